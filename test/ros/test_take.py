@@ -2,7 +2,9 @@ import gc
 
 import psutil
 import pytest
+from rclpy.duration import Duration
 from rclpy.serialization import serialize_message
+from rclpy.utilities import get_rmw_implementation_identifier
 from sensor_msgs.msg import Image
 from support.encodings import encode
 from support.models import scene
@@ -42,16 +44,15 @@ def test_it_takes_what_was_sent_and_when(peer, monkeypatch, through_rcl):
     assert 0 <= taken[0].sent_ns / 1e9 - sent[0].header.stamp.sec < 300
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda data: data[:8],
-        lambda data: data[:-100],
-        lambda data: data[:12] + b"\xff\xff\xff\x7f" + data[16:],
-        lambda data: data[: -64 * 48 - 4] + b"\xff\xff\xff\x7f" + data[-64 * 48 :],
-    ],
-    ids=["no header", "cut short", "vast frame id", "vast data"],
-)
+DAMAGE = {
+    "no header": lambda data: data[:8],
+    "cut short": lambda data: data[:-100],
+    "vast frame id": lambda data: data[:12] + b"\xff\xff\xff\x7f" + data[16:],
+    "vast data": lambda data: data[: -64 * 48 - 4] + b"\xff\xff\xff\x7f" + data[-64 * 48 :],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_bytes_that_are_no_image_are_reported_and_cost_no_other_frame(peer, damage):
     take, good = taker_for(peer), write_image(Header(), encode(scene(64, 48), "mono8"))
     peer.camera().publish(damage(good))
@@ -61,6 +62,34 @@ def test_bytes_that_are_no_image_are_reported_and_cost_no_other_frame(peer, dama
     peer.camera().publish(good)
     assert peer.wait(take).message == ImageFields.read(good)
     assert take() is None
+
+
+def queue_up(peer, messages):
+    """Everything is with the subscription before any of it is taken."""
+    for message in messages:
+        peer.camera().publish(message)
+    assert peer.camera().wait_for_all_acked(Duration(seconds=10))
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_frame_that_waits_behind_such_bytes_is_kept_and_they_are_counted_once(peer, damage):
+    take, good = taker_for(peer), write_image(Header(), encode(scene(64, 48), "mono8"))
+    taken = []
+    for messages in ([good], [damage(good), good], [damage(good)], [good]):
+        queue_up(peer, messages)
+        taken += iter(take, None)
+    assert [each.message for each in taken if each.message] == [ImageFields.read(good)] * 3
+    assert sum(each.missed + (not each.message) for each in taken) == 2
+
+
+def test_frames_that_dds_discards_are_counted_where_it_numbers_them(peer):
+    take, good = taker_for(peer), write_image(Header(), encode(scene(64, 48), "mono8"))
+    queue_up(peer, [good])
+    assert take().missed == 0
+    for _ in range(8):
+        queue_up(peer, [good])
+    discarded = 3 if "fastrtps" in get_rmw_implementation_identifier() else 0
+    assert [each.missed for each in iter(take, None)] == [discarded, 0, 0, 0, 0]
 
 
 def test_a_message_is_freed_with_its_last_view(peer):

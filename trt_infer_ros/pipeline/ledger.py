@@ -55,6 +55,7 @@ class Counts:
     in_flight: int = 0
     truncated: int = 0  # published with only the best max_detections boxes
     dropped: Counter[str] = field(default_factory=Counter)
+    missed: int = 0  # numbered by their publisher, and never received
 
 
 class Ledger:
@@ -70,8 +71,9 @@ class Ledger:
         self.last_received_at: float | None = None
         self.last_fault: tuple[float, str] | None = None  # when, and what
 
-    def receive(self) -> None:
+    def receive(self, *, missed: int = 0) -> None:
         with self._lock:
+            self._counts.missed += missed
             self._counts.received += 1
             self._counts.in_flight += 1
             self.last_received_at = perf_counter()

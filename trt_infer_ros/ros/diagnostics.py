@@ -115,7 +115,7 @@ def _camera_values(ledger: Ledger) -> dict[str, str]:
     dropped = {"superseded": 0} | counts.dropped
     numbers = {name: getattr(counts, name) for name in ("received", "published", "in_flight")}
     numbers |= {f"dropped_{reason}": count for reason, count in dropped.items()}
-    numbers["truncated"] = counts.truncated
+    numbers |= {"missed": counts.missed, "truncated": counts.truncated}
     return {key: str(n) for key, n in numbers.items()} | _percentiles(ledger.window.summary())
 
 

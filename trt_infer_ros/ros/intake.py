@@ -88,7 +88,7 @@ class Intake(threading.Thread):
                     waiting.clear_entities()
                     waiting.add_guard_condition(self._wake)
                     waiting.add_subscription(self._subscription.handle)
-                    waiting.wait(-1)
+                    waiting.wait(0 if self._taker.held else -1)
                     self._receive()
         except Exception as error:
             log.exception("cannot receive %s any more", self.name)
@@ -112,7 +112,7 @@ class Intake(threading.Thread):
         taken = self._taker()
         if taken is None:
             return None
-        self._ledger.receive()
+        self._ledger.receive(missed=taken.missed)
         stage_ms = {}
         if (transport := delay_ms(taken.sent_ns, start_ns)) is not None:
             stage_ms["transport"] = transport

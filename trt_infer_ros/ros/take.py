@@ -7,12 +7,13 @@ releases the GIL, and has it fill ROS's C message: for its serialised form, Fast
 
 import ctypes
 import os
-from ctypes import c_int32, c_size_t, c_uint8, c_uint32, c_void_p
+from ctypes import c_int32, c_int64, c_size_t, c_uint8, c_uint32, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
+from rclpy.utilities import get_rmw_implementation_identifier
 from sensor_msgs.msg import Image
 
 from trt_infer_ros.messages.cdr import Header
@@ -26,6 +27,10 @@ UNREAD = 0xFFFFFFFF  # no stamp has so many nanoseconds
 class Taken(NamedTuple):
     message: bytes | ImageFields  # no bytes at all, if the middleware could not read it
     sent_ns: int  # by the sender's system clock; 0 where the middleware does not tell
+    missed: int = 0  # how many of its publisher's messages, just before it, left no other trace
+
+
+UNREADABLE = Taken(b"", 0)
 
 
 class _Sequence(ctypes.Structure):
@@ -44,6 +49,16 @@ class _CImage(ctypes.Structure):
         *(("sec", c_int32), ("nanosec", c_uint32), ("frame_id", _Sequence)),
         *(("height", c_uint32), ("width", c_uint32), ("encoding", _Sequence)),
         *(("is_bigendian", c_uint8), ("step", c_uint32), ("data", _Sequence)),
+    )
+
+
+class _Info(ctypes.Structure):
+    """rmw_message_info_t, with room for what differs between releases."""
+
+    _fields_ = (
+        *(("sent_ns", c_int64), ("received_ns", c_int64)),
+        *(("number", c_int64), ("number_received", c_int64)),  # -1 where they are not known
+        *(("implementation", c_void_p), ("publisher", c_uint8 * 16), ("rest", c_uint8 * 256)),
     )
 
 
@@ -110,10 +125,16 @@ class Taker:
         known = os.environ.get("ROS_DISTRO") in KNOWN_LAYOUT
         direct = known and subscription.msg_type is Image
         self._libraries = _libraries() if direct else None
-        # rmw_message_info_t grows between releases, but it always starts with the send time.
-        self._info = (ctypes.c_int64 * 64)()
+        self._passes_over_unreadable = "fastrtps" in get_rmw_implementation_identifier()
+        self._info = _Info()
+        self._last_numbers: dict[bytes, int] = {}  # by publisher
+        self._unreadable = 0  # since the last whole message
+        self.held: Taken | None = None  # the next call gives this, though no wait set shows it
 
     def __call__(self) -> Taken | None:
+        if self.held:
+            held, self.held = self.held, None
+            return held
         handle = self._subscription.handle
         if self._libraries is None:
             taken = handle.take_message(self._subscription.msg_type, True)
@@ -121,12 +142,21 @@ class Taker:
         rcl, messages = self._libraries
         message = _Message(messages)
         messages.rcutils_reset_error()
-        status = rcl.rcl_take(handle.pointer, message.address, self._info, None)
+        status = rcl.rcl_take(handle.pointer, message.address, ctypes.byref(self._info), None)
         if status not in (RCL_RET_OK, RCL_RET_SUBSCRIPTION_TAKE_FAILED):
             raise RuntimeError(f"rcl cannot take from {self._subscription.topic_name}: {status}")
-        # Of a message that it read only in part, Cyclone says "taken", and Fast DDS "none".
-        # If a whole one waits behind it, Fast DDS gives that instead, and leaves no trace.
+        # Of a message that it read only in part, Cyclone says "taken". Fast DDS goes on to the
+        # next, or says "none"; and of one whose pixels are cut short, it reports no error.
         began = message.image.nanosec != UNREAD
-        if messages.rcutils_error_is_set() or (began and status != RCL_RET_OK):
-            return Taken(b"", 0)
-        return Taken(message.fields(), self._info[0]) if status == RCL_RET_OK else None
+        if not (messages.rcutils_error_is_set() or (began and status != RCL_RET_OK)):
+            return self._whole(message) if status == RCL_RET_OK else None
+        self._unreadable += 1
+        if status == RCL_RET_OK and self._passes_over_unreadable:
+            self.held = self._whole(message)
+        return UNREADABLE
+
+    def _whole(self, message: _Message) -> Taken:
+        number, publisher = self._info.number, bytes(self._info.publisher)
+        missed = number - self._last_numbers.get(publisher, number) - 1 - self._unreadable
+        self._last_numbers[publisher], self._unreadable = number, 0
+        return Taken(message.fields(), self._info.sent_ns, max(missed, 0))

@@ -5,12 +5,15 @@ own size, counted from the first field.
 """
 
 import struct
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from trt_infer_ros.errors import FrameError
 
 LITTLE_ENDIAN = b"\x00\x01\x00\x00"
 BIG_ENDIAN = b"\x00\x00\x00\x00"
+_PADDING = [bytes(size) for size in range(8)]
+_UINT32 = struct.Struct("<I").pack
 
 
 class Header(NamedTuple):
@@ -79,24 +82,33 @@ class Writer:
     def __init__(self) -> None:
         self.body = bytearray()
 
-    def _pack(self, alignment: int, layout: str, *values: object) -> "Writer":
-        self.body += struct.pack(f"<{-len(self.body) % alignment}x{layout}", *values)
+    def _append(self, alignment: int, packed: bytes) -> "Writer":
+        self.body += _PADDING[-len(self.body) % alignment] + packed
         return self
 
     def uint8(self, value: int) -> "Writer":
-        return self._pack(1, "B", value)
+        return self._append(1, struct.pack("B", value))
 
     def uint32(self, value: int) -> "Writer":
-        return self._pack(4, "I", value)
+        return self._append(4, _UINT32(value))
 
     def double(self, value: float) -> "Writer":
-        return self._pack(8, "d", value)
+        return self._append(8, struct.pack("<d", value))
 
     def string(self, value: bytes) -> "Writer":
-        return self._pack(4, f"I{len(value) + 1}s", len(value) + 1, value)
+        return self._append(4, _UINT32(len(value) + 1) + value + b"\0")
+
+    def texts(self, values: Iterable[str]) -> "Writer":
+        """Strings in a row, in one pass: a frame's timing has forty."""
+        body = self.body
+        for value in values:
+            data = value.encode("utf-8", "replace")
+            body += _PADDING[-len(body) % 4] + _UINT32(len(data) + 1) + data + b"\0"
+        return self
 
     def header(self, header: Header) -> "Writer":
-        return self._pack(4, "iI", header.sec, header.nanosec).string(header.frame_id)
+        stamp = struct.pack("<iI", header.sec, header.nanosec)
+        return self._append(4, stamp).string(header.frame_id)
 
     def message(self, *rest: bytes | memoryview) -> bytes:
         return b"".join((LITTLE_ENDIAN, self.body, *rest))

@@ -1,6 +1,7 @@
 """diagnostic_msgs/DiagnosticArray."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from trt_infer_ros.messages.cdr import Header, Reader, Writer
@@ -22,12 +23,8 @@ class Status(NamedTuple):
 def write_diagnostics(header: Header, statuses: Sequence[Status]) -> bytes:
     writer = Writer().header(header).uint32(len(statuses))
     for status in statuses:
-        writer.uint8(status.level)
-        for text in (status.name, status.message, status.hardware_id):
-            writer.string(text.encode(errors="replace"))
-        writer.uint32(len(status.values))
-        for key, value in status.values.items():
-            writer.string(key.encode()).string(value.encode(errors="replace"))
+        writer.uint8(status.level).texts((status.name, status.message, status.hardware_id))
+        writer.uint32(len(status.values)).texts(chain.from_iterable(status.values.items()))
     return writer.message()
 
 

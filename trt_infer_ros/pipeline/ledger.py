@@ -23,7 +23,10 @@ Summary = dict[str, dict[str, float]]  # by stage, then by percentile
 
 def percentiles(values: np.ndarray) -> dict[str, float]:
     """By nearest rank, so that each figure is a time that some frame really took."""
-    ordered = np.sort(values)
+    return _nearest_ranks(np.sort(values))
+
+
+def _nearest_ranks(ordered: np.ndarray) -> dict[str, float]:
     return {
         name: float(ordered[math.ceil(share * len(ordered)) - 1])
         for name, share in PERCENTILES.items()
@@ -43,9 +46,10 @@ class Window:
 
     def summary(self) -> Summary:
         """Percentiles by stage, for the stages that were measured."""
-        columns = zip(STAGES, self._rows[: self.count].T.copy(), strict=True)
-        known = ((stage, column[~np.isnan(column)]) for stage, column in columns)
-        return {stage: percentiles(values) for stage, values in known if len(values)}
+        # One sort for all stages, which frees the GIL while it runs and puts the NaNs last.
+        ordered = np.sort(self._rows[: self.count].T)
+        columns = zip(STAGES, ordered, (~np.isnan(ordered)).sum(axis=1).tolist(), strict=True)
+        return {stage: _nearest_ranks(times[:known]) for stage, times, known in columns if known}
 
 
 @dataclass

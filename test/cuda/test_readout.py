@@ -128,6 +128,19 @@ def test_a_crowd_of_one_class_with_tied_scores(device):
     assert all(len(each) > 50 for each in compare(device, outputs, {}))
 
 
+@pytest.mark.parametrize("boxes", [1, 31, 32, 33, 64, 256, 257])
+def test_a_chain_of_boxes_that_each_cover_only_the_next(device, boxes):
+    """One that is struck out covers nothing, so every second stays, across the kernels' groups."""
+    outputs = {"out": np.zeros((2, 4 + 2, 8400), np.float32)}
+    chain = outputs["out"][..., 100 : 100 + boxes]
+    chain[:, 0], chain[:, 1], chain[:, 2:4] = 100 + 1.5 * np.arange(boxes), 320, 6
+    chain[:, 4] = np.linspace(0.9, 0.3, boxes)
+    kept = (boxes + 1) // 2
+    limits = [{"max_detections": limit} for limit in (max(kept - 1, 1), kept)]
+    for found in compare(device, outputs, *limits):
+        assert (len(found), found.truncated) == (kept, False)
+
+
 def test_detr(device):
     assert all(
         len(each) > 20 for each in compare(device, detr_outputs(), {"iou_threshold": 0.2}, {})

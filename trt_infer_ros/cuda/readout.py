@@ -19,7 +19,8 @@ from trt_infer_ros.models.model import NOT_A_NUMBER, UNKNOWN_CLASS, Model
 from trt_infer_ros.models.selection import Selection
 
 # These mirror the kernels.
-CANDIDATE_BYTES, RANK_BYTES, SUPPRESS_THREADS = 24, 8, 256
+CANDIDATE_BYTES, RANK_BYTES = 24, 8
+SORT_BLOCK, SUPPRESS_BLOCK = (256, 1), (32, 32)
 FAULT_NOT_A_NUMBER, FAULT_UNKNOWN_CLASS = 1, 2
 
 
@@ -45,15 +46,17 @@ class KernelReadout:
         layouts = model.head.layouts()
         grids = [outputs[layout.scores.output].grid(layout.scores.axis) for layout in layouts]
         items = sum(map(math.prod, grids))
-        candidates = pointer(DeviceBuffer(gpu, max_batch * items * CANDIDATE_BYTES).address)
-        ranks = pointer(DeviceBuffer(gpu, max_batch * items * RANK_BYTES).address)
+        candidates, ranks, in_order = (
+            pointer(DeviceBuffer(gpu, max_batch * items * size).address)
+            for size in (CANDIDATE_BYTES, RANK_BYTES, CANDIDATE_BYTES)
+        )
         self._names = model.names
         self._frame_bytes = (1 + capacity) * CANDIDATE_BYTES
         self._results = DeviceBuffer(gpu, max_batch * self._frame_bytes)
         self._host = PinnedBuffer(gpu, self._results.size)
         self._rows = self._host.array.view(np.int32).reshape(max_batch, 1 + capacity, -1)
 
-        self._decoders: list[tuple[Kernel, int]] = []
+        self._steps: list[tuple[Kernel, tuple[int, int]]] = []  # with their threads for a frame
         first = 0
         for layout, grid in zip(layouts, grids, strict=True):
             codings = len(model.names), layout.score_coding, layout.box_coding
@@ -64,18 +67,21 @@ class KernelReadout:
             )
             shared = parameters.frames, parameters.rules, parameters.wanted, candidates, ranks
             kernel = program.kernel("decode", (64, 1), (*shared, boxes, scores, level))
-            self._decoders.append((kernel, math.prod(grid)))
+            self._steps.append((kernel, (math.prod(grid), 1)))
             first += math.prod(grid)
 
-        buffers = candidates, ranks, pointer(self._results.address)
-        sizes = struct.pack("<i", items), struct.pack("<i", capacity)
-        arguments = parameters.frames, parameters.rules, *buffers, *sizes
-        self._suppress = program.kernel("suppress", (SUPPRESS_THREADS, 1), arguments)
+        all_items, results = struct.pack("<i", items), pointer(self._results.address)
+        sort = parameters.frames, candidates, ranks, in_order, all_items
+        sizes = all_items, struct.pack("<i", capacity)
+        suppress = parameters.frames, parameters.rules, in_order, results, *sizes
+        self._steps += [
+            (program.kernel("sort", SORT_BLOCK, sort), (items, 1)),
+            (program.kernel("suppress", SUPPRESS_BLOCK, suppress), SUPPRESS_BLOCK),
+        ]
 
     def enqueue(self, stream: Stream, frames: int) -> None:
-        for kernel, items in self._decoders:
-            kernel.launch(stream, (items, 1), frames)
-        self._suppress.launch(stream, (SUPPRESS_THREADS, 1), frames)
+        for kernel, threads in self._steps:
+            kernel.launch(stream, threads, frames)
 
     def download(self, stream: Stream, frames: int) -> None:
         stream.copy(self._host.address, self._results.address, frames * self._frame_bytes)

@@ -1,14 +1,19 @@
-// Greedy non-maximum suppression: a block for each frame.
+// Greedy non-maximum suppression of the sorted candidates: a block for each frame.
 //
-// Each round takes the best candidate left and strikes out those that it covers. Nothing is sorted
-// and no candidate is cut off beforehand, so the result is that of the NumPy reference however
-// crowded the scene is.
+// It takes them a group at a time, with a warp for each member. No candidate is cut off
+// beforehand, so the result is that of the NumPy reference however crowded the scene is.
 
-constexpr int THREADS = 256, WARP = 32;
+constexpr int WARP = 32, GROUP = WARP;
 
 // Leads each frame's results, and is as large as one of them.
 struct Summary {
     int count, truncated, faults, unused[3];
+};
+
+// What covers one member of a group.
+struct Cover {
+    unsigned members;  // a bit for each better one, which counts only if that one is kept
+    bool kept_box;     // of an earlier group
 };
 
 __device__ float overlap(const Candidate& a, const Candidate& b) {
@@ -19,45 +24,55 @@ __device__ float overlap(const Candidate& a, const Candidate& b) {
     return width * height / fmaxf(areas - width * height, 1e-9f);
 }
 
-// Alternate rounds use different cells, which saves a second barrier.
-__device__ Rank best_in_block(Rank rank, int round) {
-    __shared__ Rank of_warp[2][THREADS / WARP];
-    for (int lanes = WARP / 2; lanes; lanes /= 2)
-        rank = max(rank, __shfl_xor_sync(~0u, rank, lanes));
-    if (threadIdx.x % WARP == 0) of_warp[round % 2][threadIdx.x / WARP] = rank;
-    __syncthreads();
-    for (int warp = 0; warp < THREADS / WARP; ++warp) rank = max(rank, of_warp[round % 2][warp]);
-    return rank;
+__device__ bool covers(const Candidate& better, const Candidate& box, float threshold) {
+    return threshold < 1.f && better.class_id == box.class_id && overlap(better, box) > threshold;
 }
 
-extern "C" __global__ void suppress(const Frame* frames, const Rules* rules,
-                                    const Candidate* candidates, Rank* ranks, Candidate* results,
-                                    int all_items, int capacity) {
-    const Frame frame = frames[blockIdx.z];
-    const float iou_threshold = rules->iou_threshold;
-    const int limit = min(rules->max_detections, capacity);
-    candidates += blockIdx.z * all_items;
-    ranks += blockIdx.z * all_items;
-    results += blockIdx.z * (1 + capacity);
-
-    Rank best = 0;  // no candidate ranks 0, so it stands for none
-    Candidate kept = {0, 0, 0, 0, 0, -1};
-    int count = 0;
-    for (;; ++count) {
-        Rank mine = 0;
-        for (int i = threadIdx.x; i < frame.candidates; i += THREADS) {
-            const Rank rank = ranks[i];
-            if (!rank) continue;
-            const Candidate other = candidates[item_of(rank)];
-            const bool covered = iou_threshold < 1.f && other.class_id == kept.class_id &&
-                                 overlap(kept, other) > iou_threshold;
-            if (rank == best || covered) ranks[i] = 0;
-            else mine = max(mine, rank);
-        }
-        best = best_in_block(mine, count);
-        if (!best || count == limit) break;
-        kept = candidates[item_of(best)];
-        if (threadIdx.x == 0) results[1 + count] = to_source(kept, frame);
+// A bit for each member that is kept.
+__device__ unsigned survivors_of(const Cover* group, int size) {
+    unsigned survivors = 0;
+    for (int member = 0; member < size; ++member) {
+        const Cover cover = group[member];
+        if (!cover.kept_box && !(cover.members & survivors)) survivors |= 1u << member;
     }
-    if (threadIdx.x == 0) *(Summary*)results = {count, best != 0, frame.faults};
+    return survivors;
+}
+
+extern "C" __global__ void __launch_bounds__(WARP * GROUP)
+    suppress(const Frame* frames, const Rules* rules, const Candidate* sorted, Candidate* results,
+             int all_items, int capacity) {
+    const Frame& frame = frames[blockIdx.z];
+    const float threshold = rules->iou_threshold;
+    const int candidates = frame.candidates, limit = min(rules->max_detections, capacity);
+    const int lane = threadIdx.x, member = threadIdx.y;
+    results += blockIdx.z * (1 + capacity);
+    Candidate* kept = results + 1;
+
+    __shared__ Cover cover_of[GROUP];
+    __shared__ int newly_kept;
+    int count = 0;
+    for (int first = 0; first < candidates && count <= limit; first += GROUP) {
+        const Candidate* group = sorted + blockIdx.z * all_items + first;
+        const int size = min(GROUP, candidates - first);
+        if (member < size) {
+            const Candidate box = group[member];
+            const bool by_member = lane < member && covers(group[lane], box, threshold);
+            bool by_kept = false;
+            for (int i = lane; i < count; i += WARP) by_kept |= covers(kept[i], box, threshold);
+            const Cover cover = {__ballot_sync(~0u, by_member), __any_sync(~0u, by_kept) != 0};
+            if (lane == 0) cover_of[member] = cover;
+        }
+        __syncthreads();
+        if (member == 0) {
+            const unsigned survivors = survivors_of(cover_of, size);
+            const int place = count + __popc(survivors & ((1u << lane) - 1));
+            if ((survivors >> lane & 1) && place < limit) kept[place] = group[lane];
+            if (lane == 0) newly_kept = __popc(survivors);
+        }
+        __syncthreads();
+        count += newly_kept;
+    }
+    for (int i = member * WARP + lane; i < min(count, limit); i += WARP * GROUP)
+        kept[i] = to_source(kept[i], frame);
+    if (member + lane == 0) *(Summary*)results = {min(count, limit), count > limit, frame.faults};
 }

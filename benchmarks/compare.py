@@ -6,20 +6,13 @@ scripts/run python -m benchmarks.compare yolo11n.engine PHOTOS
 import argparse
 import json
 import tempfile
-from itertools import chain
 from pathlib import Path
 
 from benchmarks.contenders import Rig
-from benchmarks.scenarios import SCENARIOS, check_agreement
-from benchmarks.summary import Repeats, Results, figures_table, gather, targets_table
+from benchmarks.scenarios import SCENARIOS, Plan
+from benchmarks.summary import Results, figures_table, gather, targets_table
 from trt_infer_ros.health.machine import read_machine
 from trt_infer_ros.ros.dds import confine_to_this_machine
-
-
-def measure(scenario: str, rig: Rig, args: argparse.Namespace) -> Repeats:
-    """Each repeat goes through every contender, so that the machine's drift falls on all alike."""
-    runs = (SCENARIOS[scenario](rig, args.frames, args.hz) for _ in range(args.repeats))
-    return gather(chain.from_iterable(runs))
 
 
 def main() -> None:
@@ -37,11 +30,10 @@ def main() -> None:
     results: Results = {}
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(args.model, args.photos, Path(folder))
-        check_agreement(rig)
-        method = {"frames": args.frames, "hz": args.hz, "device": rig.device}
-        method["machine"] = read_machine().as_dict()
+        plan = Plan(args.frames, args.hz, args.repeats)
+        method = plan._asdict() | {"device": rig.device, "machine": read_machine().as_dict()}
         for scenario in args.only:
-            results[scenario] = measure(scenario, rig, args)
+            results[scenario] = gather(SCENARIOS[scenario](rig, plan))
             table = figures_table(results[scenario])
             print(f"{scenario}: {SCENARIOS[scenario].__doc__}\n\n{table}\n", flush=True)
             args.json.write_text(json.dumps(method | {"scenarios": results}, indent=1))

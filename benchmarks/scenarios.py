@@ -1,18 +1,22 @@
-"""Each scenario measures every contender once, and gives its figures by contender."""
+"""Each scenario gives a contender's figures at a time, round after round.
 
-import sys
+A round goes through every contender, so that the machine's drift falls on all alike.
+"""
+
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import rclpy
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
-from benchmarks.contenders import ABLATIONS, FLOOR, OURS, USUAL, Rig, replay, running
+from benchmarks.contenders import ABLATIONS, FLOOR, OURS, USUAL, Rig, running
 from benchmarks.floor import floor_ms
+from benchmarks.highest_rate import RateSearch
+from benchmarks.station import Entry, Station, open_stations
 from trt_infer_ros import Detector
 from trt_infer_ros.images.files import read_source
 from trt_infer_ros.images.frame import Frame
@@ -20,30 +24,21 @@ from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import write_image
 
 HD, VGA = (1920, 1080), (640, 480)
-IDLE_S = 5
-_HIGHEST_HZ: dict[tuple[str, str], float] = {}
+IDLE_S = 3
 Figures = Iterator[tuple[str, dict[str, float]]]
 
 
-def check_agreement(rig: Rig) -> None:
-    """Ends the run unless this node gives the usual node's boxes."""
-    baseline, pace = rig.folder / "usual.json", ("--hz=5", "--loops=1")
-    replay(rig, USUAL, 1, HD, *pace, f"--report={baseline}")
-    # One frame in twenty may differ: a box can score just either side of the threshold.
-    report = replay(rig, OURS, 1, HD, *pace, f"--baseline={baseline}", "--max-changed=0.06")
-    (check,) = (each for each in report["checks"] if each["key"] == "baseline_detections")
-    if not check["passed"]:
-        sys.exit(f"the nodes disagree, so their times cannot be compared: {check['message']}")
+class Plan(NamedTuple):
+    frames: int  # for each figure
+    hz: float
+    repeats: int
 
 
-def _steady(
-    rig: Rig, name: str, cameras: int, size: Any, hz: float, frames: int, **how: Any
-) -> Any:
-    pace = f"--hz={hz}", f"--duration={frames / cameras / hz}"
-    report = replay(rig, name, cameras, size, *pace, **how)
+def _steady(station: Station, frames: int, hz: float) -> dict[str, float]:
+    report = station.play(hz, frames / station.entry.cameras / hz)
     boxes = [len(found) for camera in report["detections"].values() for found in camera.values()]
     stages = report["stage_ms"] or {}
-    return {
+    figures = {
         "total p50 ms": report["total_ms"]["p50"],
         "total p99 ms": report["total_ms"]["p99"],
         "end-to-end p50 ms": report["latency_ms"]["p50"],
@@ -51,78 +46,88 @@ def _steady(
         "CPU ms a frame": report["cpu_ms"],
         "lost %": 100 * report["loss"],
         "boxes": sum(boxes) / len(boxes),
-    } | {f"stage {stage}": spread["p50"] for stage, spread in stages.items()}
+    }
+    for rank in ("p50", "p99"):
+        figures |= {f"stage {stage} {rank}": spread[rank] for stage, spread in stages.items()}
+    return figures
 
 
-def one_camera(rig: Rig, frames: int, hz: float) -> Figures:
+def _rounds(rig: Rig, plan: Plan, entries: Mapping[str, Entry], *, faster: float = 1) -> Figures:
+    with open_stations(rig, entries) as stations:
+        for _ in range(plan.repeats):
+            for label, station in stations.items():
+                yield label, _steady(station, plan.frames, faster * plan.hz)
+
+
+def one_camera(rig: Rig, plan: Plan) -> Figures:
     """One 1080p camera."""
-    yield FLOOR, {"total p50 ms": floor_ms(rig, 1, frames)}
-    for name in (USUAL, OURS):
-        yield name, _steady(rig, name, 1, HD, hz, frames)
+    for name, figures in _rounds(rig, plan, {name: Entry(name, 1, HD) for name in (USUAL, OURS)}):
+        if name == USUAL:
+            yield FLOOR, {"total p50 ms": floor_ms(rig, 1, plan.frames)}
+        yield name, figures
 
 
-def ablations(rig: Rig, frames: int, hz: float) -> Figures:
-    """One 1080p camera at three times the rate, with each optimisation switched off in turn."""
-    for name in (OURS, *ABLATIONS):
-        yield name, _steady(rig, name, 1, HD, 3 * hz, frames)
+def ablations(rig: Rig, plan: Plan) -> Figures:
+    """One 1080p camera at five times the rate, with each optimisation switched off in turn."""
+    return _rounds(rig, plan, {name: Entry(name, 1, HD) for name in (OURS, *ABLATIONS)}, faster=5)
 
 
-def crowd(rig: Rig, frames: int, hz: float) -> Figures:
-    """One 640x480 camera at three times the rate, with the usual threshold and with none."""
-    for label, threshold in (("usual threshold", 0.25), ("300 boxes", 0)):
-        flags = [f"--score-threshold={threshold}"]
-        yield label, _steady(rig, OURS, 1, VGA, 3 * hz, frames, node_flags=flags)
+def crowd(rig: Rig, plan: Plan) -> Figures:
+    """One 640x480 camera at five times the rate, with the usual threshold and with none."""
+    thresholds = {"usual threshold": 0.25, "300 boxes": 0}
+    entries = {
+        label: Entry(OURS, 1, VGA, [f"--score-threshold={threshold}"])
+        for label, threshold in thresholds.items()
+    }
+    return _rounds(rig, plan, entries, faster=5)
 
 
-def many_cameras(rig: Rig, frames: int, hz: float) -> Figures:
-    """640x480 cameras that fire together."""
-    for cameras in (2, 16):
-        yield f"{cameras} cameras", _steady(rig, OURS, cameras, VGA, hz, frames)
+def many_cameras(rig: Rig, plan: Plan) -> Figures:
+    """640x480 cameras that fire together, at twice the rate."""
+    return _rounds(rig, plan, {f"{n} cameras": Entry(OURS, n, VGA) for n in (2, 16)}, faster=2)
 
 
-def four_cores(rig: Rig, frames: int, hz: float) -> Figures:
+def four_cores(rig: Rig, plan: Plan) -> Figures:
     """Four 1080p cameras, sharing four cores with the node and the listener."""
-    for name in (USUAL, OURS):
-        yield name, _steady(rig, name, 4, HD, hz, frames, cores="0-3")
+    return _rounds(rig, plan, {name: Entry(name, 4, HD, cores=range(4)) for name in (USUAL, OURS)})
 
 
-def highest_rate(rig: Rig, frames: int, hz: float) -> Figures:
+def highest_rate(rig: Rig, plan: Plan) -> Figures:
     """The highest rate, over all cameras, at which under 1% of the frames is lost."""
     for label, cameras, size in (("4 x 1080p", 4, HD), ("8 x 640x480", 8, VGA)):
-        for name in (USUAL, OURS):
-            # Starting near the last repeat's answer spares half of the trials.
-            start = _HIGHEST_HZ.get((name, label)) or 2 * hz
-            pace = f"--hz={start}", f"--duration={max(frames / cameras / start, 2)}"
-            found = replay(rig, name, cameras, size, "--find-max-rate", *pace)["max_rate"]
-            _HIGHEST_HZ[name, label] = found["hz"] or 0
-            figures = {
-                f"{label} frames/s": cameras * _HIGHEST_HZ[name, label],
-                f"{label} limited by the cameras": "pace" in found["limited_by"],
-            }
-            yield name, figures
+        entries = {name: Entry(name, cameras, size) for name in (USUAL, OURS)}
+        with open_stations(rig, entries) as stations:
+            searches = {name: RateSearch(each, plan.frames) for name, each in stations.items()}
+            for _ in range(plan.repeats):
+                for name, search in searches.items():
+                    hz, by_cameras = search.repeat(plan.hz)
+                    figures = {"frames/s": cameras * hz, "limited by the cameras": by_cameras}
+                    yield name, {f"{label} {key}": value for key, value in figures.items()}
 
 
-def without_ros(rig: Rig, frames: int, hz: float) -> Figures:
+def without_ros(rig: Rig, plan: Plan) -> Figures:
     """640x480 frames, eight at a time."""
-    yield FLOOR, {"images/s": 8e3 / floor_ms(rig, 8, frames // 8)}
     photos = [
         Frame.from_array(image).resized(*VGA).pixels for image in read_source(str(rig.photos))
     ]
-    images = list(islice(cycle(photos), frames))
+    images = list(islice(cycle(photos), plan.frames))
     with Detector(rig.model, device=rig.device, max_batch=8) as detector:
         detector.detect_batch(photos)
-        start = time.perf_counter()
-        detector.detect_batch(images)
-        yield "Detector", {"images/s": frames / (time.perf_counter() - start)}
+        for _ in range(plan.repeats):
+            yield FLOOR, {"images/s": 8e3 / floor_ms(rig, 8, plan.frames // 8)}
+            start = time.perf_counter()
+            detector.detect_batch(images)
+            yield "Detector", {"images/s": plan.frames / (time.perf_counter() - start)}
 
 
-def start_and_idle(rig: Rig, frames: int, hz: float) -> Figures:
+def start_and_idle(rig: Rig, plan: Plan) -> Figures:
     """From the process's start to its first result, then with no frames."""
-    _, (topic,) = rig.bag(1, VGA)
+    topic = "/benchmark/camera"
     message = write_image(Header(), Frame.from_array(next(read_source(str(rig.photos)))))
-    for name in (USUAL, OURS):
+    for name in (USUAL, OURS) * plan.repeats:
+        start = time.monotonic()
         with running(rig, name, [topic]) as node:
-            seconds = _first_answer(topic, message, node.process.poll) - node.started_at
+            seconds = _first_answer(topic, message, node.process.poll) - start
             process = psutil.Process(node.process.pid)
             idle, resident = process.cpu_percent(IDLE_S), process.memory_info().rss / 2**20
         yield name, {"first result s": seconds, "idle CPU %": idle, "resident MiB": resident}

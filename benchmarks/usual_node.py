@@ -1,11 +1,10 @@
 """The baseline: a YOLOv8/11 node as it is usually written, which shares no code with the package.
 
 Typed messages, OpenCV's letterbox and NMS, NumPy's normalisation and decoding, pageable copies,
-and one frame at a time. On exit it prints each frame's milliseconds, from callback to publish.
+and one frame at a time. It prints each frame's milliseconds, from callback to publish.
 """
 
 import argparse
-import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -72,7 +71,6 @@ class UsualNode(Node):
     def __init__(self, infer: Infer, topics: list[str], threshold: float) -> None:
         super().__init__("usual")
         self._infer, self._threshold = infer, threshold
-        self.total_ms: list[float] = []
         infer(np.zeros((1, 3, SIDE, SIDE), np.float32))
         for topic in topics:
             publisher = self.create_publisher(Detection2DArray, f"{topic}/detections", 10)
@@ -114,7 +112,7 @@ class UsualNode(Node):
             found.results.append(hypothesis)
             result.detections.append(found)
         publisher.publish(result)
-        self.total_ms.append((time.perf_counter() - start) * 1e3)
+        print((time.perf_counter() - start) * 1e3, flush=True)
 
 
 def main() -> None:
@@ -128,7 +126,6 @@ def main() -> None:
     node = UsualNode(infer, args.image_topics.split(","), args.score_threshold)
     with suppress(KeyboardInterrupt, ExternalShutdownException):
         rclpy.spin(node)
-    print(json.dumps(node.total_ms))
 
 
 if __name__ == "__main__":

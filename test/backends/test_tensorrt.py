@@ -44,7 +44,7 @@ def check(detector):
     [
         {"memory": "mapped"},
         {"memory": "pinned"},
-        {"memory": "pageable", "wait": "sleep"},
+        {"memory": "pageable", "wait": "spin"},
         {"cuda_graph": False},
         {"gpu_stages": False},
         {"gpu_stages": False, "memory": "mapped"},

@@ -1,6 +1,7 @@
 """Frames in and results out, through a real node over real DDS."""
 
 import array
+import signal
 
 import cv2
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.serialization import serialize_message
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CompressedImage, Image
 from support import expected
@@ -105,6 +107,20 @@ def test_malformed_frames_are_counted_by_reason_and_cost_no_other(peer, colour_m
     assert int(status["received"]) == int(status["published"]) + dropped + int(status["in_flight"])
     assert "'32FC1' is depth" in peer.log
     assert "Traceback" not in peer.log
+
+
+def test_a_frame_that_waits_behind_unreadable_bytes_is_answered(peer, colour_model):
+    node = peer.start_node(model=colour_model, reliability="reliable")
+    peer.detect(SCENE)
+    answers = peer.listen(Detection2DArray, "image/detections")
+    message = image_message(encode(scene(64, 48), "bgr8"), "behind")
+    node.send_signal(signal.SIGSTOP)
+    for each in (serialize_message(message)[:8], message):
+        peer.camera().publish(each)
+    node.send_signal(signal.SIGCONT)
+    peer.wait(lambda: answers[-1].header.frame_id == "behind")
+    status = peer.status("image", lambda each: "dropped_malformed" in each)
+    assert (status["dropped_malformed"], status["missed"]) == ("1", "0")
 
 
 def test_each_stage_is_timed_and_they_add_up(peer, colour_model):

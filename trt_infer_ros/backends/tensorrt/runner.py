@@ -64,7 +64,6 @@ class TensorRtRunner(Runner):
             memory = "mapped" if gpu.integrated else "pinned"
         zero_copy = self._bind(try_zero_copy=self._device.kind == "dla" and memory == "mapped")
         program = self._compile() if settings.gpu_stages else None
-        sleeps = gpu.integrated if settings.wait == "auto" else settings.wait == "sleep"
         self._free = deque(
             Slot(
                 gpu,
@@ -73,7 +72,7 @@ class TensorRtRunner(Runner):
                 self.stream,
                 program=program,
                 memory=memory,
-                sleeps=sleeps,
+                sleeps=settings.wait != "spin",
                 max_detections=settings.max_detections,
             )
             for _ in range(2)

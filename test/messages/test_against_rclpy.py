@@ -30,6 +30,7 @@ def detections(draw):
     names = draw(st.lists(texts, min_size=1, max_size=5))
     row = st.tuples(*[coordinates] * 4, st.floats(0, 1, width=32), st.integers(0, len(names) - 1))
     rows = np.array(draw(st.lists(row, max_size=8)), np.float32).reshape(-1, 6)
+    rows = np.tile(rows, (draw(st.sampled_from([1, 1, results.CROWD // 4])), 1))
     return Detections(rows[:, :4], rows[:, 4], rows[:, 5].astype(int), names)
 
 

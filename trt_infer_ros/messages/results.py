@@ -3,12 +3,17 @@
 import struct
 from collections.abc import Sequence
 
+import numpy as np
+
 from trt_infer_ros.images.detections import Detection, Detections
 from trt_infer_ros.messages.cdr import Header, Reader, Writer
 
 # A Detection2D from its score on: score, position, quaternion (w is given), covariance, centre,
 # angle, size, and an empty id. It is a multiple of 8 bytes, so the next detection starts aligned.
 _TAIL = struct.Struct("<d 24x 24xd 288x 2d 8x 2d I4x")
+_BLANK_TAIL = np.frombuffer(_TAIL.pack(0, 1.0, 0, 0, 0, 0, 1), "<f8")
+_SCORE, _CENTRE, _SIZE = 0, slice(44, 46), slice(47, 49)  # in that, as doubles
+CROWD = 64  # for fewer detections, NumPy's calls cost more than they save
 
 
 class DetectionArrayWriter:
@@ -26,13 +31,30 @@ class DetectionArrayWriter:
         opening = Writer().header(header).uint32(len(detections))
         lead = bytes(Writer().header(header).uint32(1).body)
         padded, later = self._padded[2 * len(lead) % 8], self._padded[len(lead) % 8]
-        parts: list[bytes] = []
-        columns = detections.class_ids, detections.scores, detections.boxes
-        for class_id, score, (x0, y0, x1, y1) in zip(*(c.tolist() for c in columns), strict=True):
-            tail = _TAIL.pack(score, 1.0, (x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0, 1)
-            parts += lead, padded[class_id], tail
-            padded = later
+        class_ids = detections.class_ids.tolist()
+        parts = [lead] * (3 * len(class_ids))
+        parts[1::3] = [later[id_] for id_ in class_ids]
+        parts[1:2] = [padded[id_] for id_ in class_ids[:1]]
+        parts[2::3] = _tails_at_once(detections) if len(class_ids) > CROWD else _tails(detections)
         return opening.message(*parts)
+
+
+def _tails(detections: Detections) -> list[bytes]:
+    rows = zip(detections.scores.tolist(), detections.boxes.tolist(), strict=True)
+    return [
+        _TAIL.pack(score, 1.0, (x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0, 1)
+        for score, (x0, y0, x1, y1) in rows
+    ]
+
+
+def _tails_at_once(detections: Detections) -> list[bytes]:
+    boxes = detections.boxes.astype(np.float64)
+    tails = np.empty((len(boxes), len(_BLANK_TAIL)), "<f8")
+    tails[:] = _BLANK_TAIL
+    tails[:, _SCORE] = detections.scores
+    tails[:, _CENTRE] = (boxes[:, :2] + boxes[:, 2:]) / 2
+    tails[:, _SIZE] = boxes[:, 2:] - boxes[:, :2]
+    return tails.view(f"V{_TAIL.size}").ravel().tolist()
 
 
 class ClassificationWriter:

@@ -7,11 +7,17 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from trt_infer_ros.bags.make import make_bag
+import numpy as np
 
+from trt_infer_ros.bags.make import make_bag
+from trt_infer_ros.images.files import read_source
+
+MOST_PHOTOS = 50  # each station holds them all in memory
+THRESHOLD = 0.25  # both nodes' default
 FLOOR, USUAL, OURS = "engine alone", "usual node", "this node"
 _NODE, _ABLATED = ("trt_infer_ros", "node"), "benchmarks.ablated"
 COMMANDS = {
@@ -41,10 +47,13 @@ class Rig:
     def device(self) -> str:
         return "cpu" if self.model.suffix == ".onnx" else "gpu"
 
+    def pictures(self) -> list[np.ndarray]:
+        return list(islice(read_source(str(self.photos)), MOST_PHOTOS))
+
     def bag(self, size: tuple[int, int]) -> Path:
         path = self.folder / f"{size[0]}x{size[1]}"
         if not path.exists():
-            make_bag(self.photos, path, topics=["/camera"], size=size)
+            make_bag(self.photos, path, topics=["/camera"], size=size, frames=len(self.pictures()))
         return path
 
 
@@ -69,6 +78,6 @@ def running(rig: Rig, name: str, topics: Sequence[str], *flags: str) -> Iterator
             yield Contender(process, printed)
         finally:
             process.send_signal(signal.SIGINT)
-            if process.wait(timeout=60):
+            if process.wait(timeout=60) not in (0, -signal.SIGINT):
                 log.seek(0)
                 sys.exit(f"{name} ended with status {process.returncode}:\n{log.read()}")

@@ -3,6 +3,7 @@
 A round goes through every contender, so that the machine's drift falls on all alike.
 """
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from itertools import cycle, islice
@@ -13,12 +14,11 @@ import rclpy
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
-from benchmarks.contenders import ABLATIONS, FLOOR, OURS, USUAL, Rig, running
+from benchmarks.contenders import ABLATIONS, FLOOR, OURS, THRESHOLD, USUAL, Rig, running
 from benchmarks.floor import floor_ms
 from benchmarks.highest_rate import RateSearch
 from benchmarks.station import Entry, Station, open_stations
 from trt_infer_ros import Detector
-from trt_infer_ros.images.files import read_source
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import write_image
@@ -74,7 +74,7 @@ def ablations(rig: Rig, plan: Plan) -> Figures:
 
 def crowd(rig: Rig, plan: Plan) -> Figures:
     """One 640x480 camera at five times the rate, with the usual threshold and with none."""
-    thresholds = {"usual threshold": 0.25, "300 boxes": 0}
+    thresholds = {"usual threshold": THRESHOLD, "300 boxes": 0}
     entries = {
         label: Entry(OURS, 1, VGA, [f"--score-threshold={threshold}"])
         for label, threshold in thresholds.items()
@@ -89,7 +89,11 @@ def many_cameras(rig: Rig, plan: Plan) -> Figures:
 
 def four_cores(rig: Rig, plan: Plan) -> Figures:
     """Four 1080p cameras, sharing four cores with the node and the listener."""
-    return _rounds(rig, plan, {name: Entry(name, 4, HD, cores=range(4)) for name in (USUAL, OURS)})
+    cores = sorted(os.sched_getaffinity(0))[:4]
+    if len(cores) < 4:
+        print(f"four_cores is left out: there are only {len(cores)}")
+        return iter(())
+    return _rounds(rig, plan, {name: Entry(name, 4, HD, cores=cores) for name in (USUAL, OURS)})
 
 
 def highest_rate(rig: Rig, plan: Plan) -> Figures:
@@ -107,9 +111,7 @@ def highest_rate(rig: Rig, plan: Plan) -> Figures:
 
 def without_ros(rig: Rig, plan: Plan) -> Figures:
     """640x480 frames, eight at a time."""
-    photos = [
-        Frame.from_array(image).resized(*VGA).pixels for image in read_source(str(rig.photos))
-    ]
+    photos = [Frame.from_array(image).resized(*VGA).pixels for image in rig.pictures()]
     images = list(islice(cycle(photos), plan.frames))
     with Detector(rig.model, device=rig.device, max_batch=8) as detector:
         detector.detect_batch(photos)
@@ -123,7 +125,7 @@ def without_ros(rig: Rig, plan: Plan) -> Figures:
 def start_and_idle(rig: Rig, plan: Plan) -> Figures:
     """From the process's start to its first result, then with no frames."""
     topic = "/benchmark/camera"
-    message = write_image(Header(), Frame.from_array(next(read_source(str(rig.photos)))))
+    message = write_image(Header(), Frame.from_array(rig.pictures()[0]))
     for name in (USUAL, OURS) * plan.repeats:
         start = time.monotonic()
         with running(rig, name, [topic]) as node:

@@ -1,11 +1,12 @@
 """A contender with its cameras, warmed up once and then played as often as asked.
 
 Each station is a process in a DDS domain of its own. Those of a scenario stay up together, and
-only one plays at a time.
+only one is timed at a time.
 """
 
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.contenders import Contender, Rig, running
+from benchmarks.contenders import THRESHOLD, Contender, Rig, running
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.pipeline.ledger import percentiles
 from trt_infer_ros.replay.baseline import compare
@@ -90,10 +91,22 @@ def open_stations(rig: Rig, entries: Mapping[str, Entry]) -> Iterator[dict[str, 
 
 
 def _require_agreement(label: str, report: Report, baseline: Report) -> None:
+    if not any(boxes for camera in report["detections"].values() for boxes in camera.values()):
+        sys.exit(f"{label} finds no box, so there is nothing to compare. Use other photos.")
+    baseline["node"]["score_threshold"] = THRESHOLD  # the usual node does not publish it
     # One frame in twenty may differ: a box can score just either side of the threshold.
     for check in compare(report, baseline, Limits(max_changed=0.06)):
         if check.key == "baseline_detections" and not check.passed:
             sys.exit(f"{label} disagrees, so its times cannot be compared: {check.message}")
+
+
+@dataclass(kw_only=True)
+class _Watched(Attached):
+    node: Contender
+
+    def check(self, *, ready: bool) -> None:
+        if self.node.process.poll() is not None:
+            sys.exit(1)  # `running` shows its log
 
 
 @dataclass(frozen=True)
@@ -116,13 +129,14 @@ def _cameras(bag: Bag, topics: Sequence[str]) -> list[Source]:
 
 
 def _serve(rig: Rig, entry: Entry, domain: int, pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, lambda *_: sys.exit())
     os.environ["ROS_DOMAIN_ID"] = str(domain)
     if entry.cores:
         os.sched_setaffinity(0, entry.cores)
     topics = [f"/benchmark/camera_{number}" for number in range(entry.cameras)]
     with running(rig, entry.contender, topics, *entry.flags) as node:
         with Bag(rig.bag(entry.size)) as bag:
-            cameras, target = _cameras(bag, topics), Attached(pid=node.process.pid)
+            cameras, target = _cameras(bag, topics), _Watched(pid=node.process.pid, node=node)
         with open_session(cameras, target, timeout_s=START_S) as session, suppress(EOFError):
             while pace := pipe.recv():
                 node.printed.read()

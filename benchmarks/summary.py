@@ -95,10 +95,23 @@ def targets_table(results: Results, device: str) -> str:
         with suppress(KeyError, ZeroDivisionError):
             value = target.measure(_medians(results[target.scenario]))
             met = value >= target.limit if target.at_least else value <= target.limit
-            outcome = [f"{value:.2f}", "met" if met else "**missed**"]
+            verdict = "met" if met else "**missed**"
+            outcome = [f"{value:.2f}", _doubt(results[target.scenario], met) or verdict]
         limit = f"at {'least' if target.at_least else 'most'} {target.limit:.2g}"
         rows.append([target.text, limit, *outcome])
     return markdown(["Figure", "Target", "Measured", ""], rows)
+
+
+def _doubt(repeats: Repeats, met: bool) -> str | None:
+    """What, other than the nodes' speed, may have decided a scenario."""
+    for contender, figures in repeats.items():
+        medians = {name: statistics.median(values) for name, values in figures.items()}
+        if medians.get("lost %", 0) > 1:
+            return f"in doubt: {contender} lost frames"
+        held_back = any(value for name, value in medians.items() if name.endswith("the cameras"))
+        if held_back and met == (contender == USUAL):
+            return f"in doubt: the cameras held {contender} back"
+    return None
 
 
 def _medians(repeats: Repeats) -> Median:
@@ -133,10 +146,17 @@ def main() -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="JSON")
     parser.add_argument("--plot", type=Path, metavar="FILE")
     args = parser.parse_args()
-    runs = [json.loads(file.read_text()) for file in args.files]
-    if len({(run["device"], run["machine"]["cpu"], run["machine"]["gpu"]) for run in runs}) > 1:
-        parser.error("these runs are of different devices or machines: summarise each on its own")
+    try:
+        runs = [json.loads(file.read_text()) for file in args.files]
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot read a run: {error}")
+    methods = {
+        (*map(run.get, ("model", "frames", "hz")), run["machine"]["cpu"], run["machine"]["gpu"])
+        for run in runs
+    }
     results = {name: repeats for run in runs for name, repeats in run["scenarios"].items()}
+    if len(methods) > 1 or len(results) < sum(len(run["scenarios"]) for run in runs):
+        parser.error("these runs differ in method or repeat a scenario: summarise each on its own")
     for name, repeats in results.items():
         print(f"{name}\n\n{figures_table(repeats)}\n")
     print(targets_table(results, runs[0]["device"]))

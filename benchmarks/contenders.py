@@ -30,7 +30,7 @@ COMMANDS = {
     "without packed results": (_ABLATED, "packing"),
     "without its own take": (_ABLATED, "take"),
     "without allocator tuning": (_ABLATED, "allocator"),
-    "with spinning": (*_NODE, "--wait=spin"),
+    "without polling": (*_NODE, "--wait=sleep"),
 }
 ABLATIONS = [name for name in COMMANDS if name.startswith("with")]
 

@@ -76,7 +76,7 @@ def crowd(rig: Rig, plan: Plan) -> Figures:
     """One 640x480 camera at five times the rate, with the usual threshold and with none."""
     thresholds = {"usual threshold": THRESHOLD, "300 boxes": 0}
     entries = {
-        label: Entry(OURS, 1, VGA, [f"--score-threshold={threshold}"])
+        label: Entry(OURS, 1, VGA, [f"--score-threshold={threshold}", "--iou-threshold=0.8"])
         for label, threshold in thresholds.items()
     }
     return _rounds(rig, plan, entries, faster=5)

@@ -45,7 +45,7 @@ def check(detector):
         {"memory": "mapped"},
         {"memory": "pinned"},
         {"memory": "pageable", "wait": "spin"},
-        {"cuda_graph": False},
+        {"cuda_graph": False, "wait": "sleep"},
         {"gpu_stages": False},
         {"gpu_stages": False, "memory": "mapped"},
     ],

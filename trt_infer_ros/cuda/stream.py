@@ -1,9 +1,14 @@
 """Streams, the events that time them, and the graphs that replay them."""
 
+import ctypes
+import time
 from collections.abc import Callable
 
 from trt_infer_ros.cuda.bindings import check, driver
 from trt_infer_ros.cuda.gpu import Gpu
+
+SHORTEST_NAP_S, NAP_SHARE = 30e-6, 0.03  # of the time waited so far
+PR_SET_TIMERSLACK = 29
 
 
 class Event:
@@ -18,6 +23,21 @@ class Event:
 
     def ms_until(self, later: "Event") -> float:
         return check(self._cu.cuEventElapsedTime(self.handle, later.handle))
+
+
+class PolledEvent(Event):
+    """Waits in short naps: the driver's own wake-up takes 0.3 ms, and spinning takes the core."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        """Make it on the thread that will wait, whose sleeps Linux would stretch by 50 us."""
+        super().__init__(gpu)
+        ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, *map(ctypes.c_ulong, (1000, 0, 0, 0)))
+
+    def wait(self) -> None:
+        start, not_ready = time.perf_counter(), self._cu.CUresult.CUDA_ERROR_NOT_READY
+        while (result := self._cu.cuEventQuery(self.handle))[0] == not_ready:
+            time.sleep(max(SHORTEST_NAP_S, NAP_SHARE * (time.perf_counter() - start)))
+        check(result)
 
 
 class Stream:

@@ -73,6 +73,7 @@ class TensorRtRunner(Runner):
                 program=program,
                 memory=memory,
                 sleeps=settings.wait != "spin",
+                polls=settings.wait == "auto" and not gpu.integrated,
                 max_detections=settings.max_detections,
             )
             for _ in range(2)

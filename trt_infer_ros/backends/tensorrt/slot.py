@@ -11,7 +11,7 @@ from trt_infer_ros.cuda.gpu import Gpu
 from trt_infer_ros.cuda.parameters import Parameters
 from trt_infer_ros.cuda.program import Program
 from trt_infer_ros.cuda.readout import HostReadout, KernelReadout, kernels_can_decode
-from trt_infer_ros.cuda.stream import Event, Stream
+from trt_infer_ros.cuda.stream import Event, PolledEvent, Stream
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.selection import Selection
@@ -28,6 +28,7 @@ class Slot:
         program: Program | None,
         memory: str,
         sleeps: bool,
+        polls: bool = False,
         max_detections: int,
     ) -> None:
         self._engine, self._stream, self._uploads = engine, stream, memory != "mapped"
@@ -55,7 +56,7 @@ class Slot:
             self.readout = HostReadout(gpu, model=model, outputs=engine.outputs)
         self._submitted, self._uploaded, self._started = (Event(gpu) for _ in range(3))
         self._preprocessed, self._inferred, self._decoded = (Event(gpu) for _ in range(3))
-        self._done = Event(gpu, sleeps=sleeps)
+        self._done = PolledEvent(gpu) if polls else Event(gpu, sleeps=sleeps)
         self.graphs: dict[int, Callable[[], None]] = {}  # by batch size
 
     def capture(self, frames: int) -> None:

@@ -106,7 +106,7 @@ class Settings:
         "Preprocess and decode on the GPU; false does both on the CPU")
     wait: str = _option(
         "device", "auto", read.choice("auto", "sleep", "spin"), "auto",
-        "How to wait for the GPU: auto and sleep give up the core; spin answers a little sooner")
+        "How to wait for the GPU: sleep or spin; auto sleeps on Jetson, else polls between naps")
 
     image_topics: tuple[str, ...] = _option(
         "node", ("image",), read.list_of(read.text), "[image]",

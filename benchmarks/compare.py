@@ -4,7 +4,6 @@ scripts/run python -m benchmarks.compare yolo11n.engine PHOTOS
 """
 
 import argparse
-import hashlib
 import json
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from benchmarks.summary import Results, figures_table, gather, targets_table
 from trt_infer_ros.errors import TrtInferError
 from trt_infer_ros.health.machine import read_machine
 from trt_infer_ros.ros.dds import confine_to_this_machine
+from trt_infer_ros.storage import file_sha256
 
 
 def _arguments() -> argparse.Namespace:
@@ -45,7 +45,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(args.model, args.photos, Path(folder))
         method = plan._asdict() | {"device": rig.device, "machine": read_machine().as_dict()}
-        method["model"] = hashlib.sha256(args.model.read_bytes()).hexdigest()
+        method["model"] = file_sha256(args.model)
         for scenario in args.only:
             results[scenario] = gather(SCENARIOS[scenario](rig, plan))
             table = figures_table(results[scenario])

@@ -4,6 +4,7 @@ A round goes through every contender, so that the machine's drift falls on all a
 """
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from itertools import cycle, islice
@@ -36,6 +37,8 @@ class Plan(NamedTuple):
 
 def _steady(station: Station, frames: int, hz: float) -> dict[str, float]:
     report = station.play(hz, frames / station.entry.cameras / hz)
+    if not report["answered"]:
+        sys.exit(f"{station.entry.contender} answered no frame")
     boxes = [len(found) for camera in report["detections"].values() for found in camera.values()]
     stages = report["stage_ms"] or {}
     figures = {

@@ -49,12 +49,17 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean '{close[0]}'?" if close else ""
 
 
-def require(module: str, *, package: str, purpose: str) -> ModuleType:
+def how_to_install(package: str, note: str = "") -> str:
+    """A command for this interpreter. It ends its line, so that it can be pasted."""
+    return f"Install it with: {sys.executable} -m pip install {package}\n{note}".rstrip()
+
+
+def require(module: str, *, package: str, purpose: str, note: str = "") -> ModuleType:
     """Imports an optional module, or says what to install and into which interpreter."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise MissingDependencyError(
             f"{purpose} needs '{module}', which cannot be imported: {error}.\n"
-            f"Install it with: {sys.executable} -m pip install {package}"
+            + how_to_install(package, note)
         ) from error

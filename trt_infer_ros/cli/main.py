@@ -11,7 +11,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from trt_infer_ros import __version__
-from trt_infer_ros.errors import MissingDependencyError, SetupError, TrtInferError, did_you_mean
+from trt_infer_ros.errors import (
+    MissingDependencyError,
+    SetupError,
+    TrtInferError,
+    did_you_mean,
+    how_to_install,
+)
 
 # Only the chosen verb's module is imported: between them they need ROS, TensorRT and more.
 VERBS = {
@@ -85,7 +91,7 @@ def _missing(verb: str, module: str) -> MissingDependencyError:
     if module.endswith(ROS_MODULES):
         fix = "Source ROS 2 (with ros-$ROS_DISTRO-vision-msgs installed), or use scripts/run."
     else:
-        fix = f"Install it with: {sys.executable} -m pip install {PIP_NAMES.get(module, module)}"
+        fix = how_to_install(PIP_NAMES.get(module, module))
     return MissingDependencyError(
         f"'{verb}' needs '{module}', which {sys.executable} lacks.\n{fix}"
     )

@@ -1,6 +1,7 @@
 """cuda-python, whichever generation is installed, with its status codes as exceptions."""
 
 import importlib
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -15,8 +16,13 @@ def _load(name: str, name_before_12_6_2: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        package = "cuda-python==12.6.2.post1 (JetPack 6), or cuda-bindings for your CUDA version"
-        return require(name_before_12_6_2, package=package, purpose="Running on a GPU")
+        with suppress(ImportError):
+            return importlib.import_module(name_before_12_6_2)
+    note = (
+        "That is for CUDA 13. On CUDA 12 install 'cuda-python<13', on JetPack 6 "
+        "cuda-python==12.6.2.post1; or use device:=cpu."
+    )
+    return require(name, package="cuda-bindings", purpose="running on a GPU", note=note)
 
 
 @cache

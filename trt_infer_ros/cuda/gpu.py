@@ -1,30 +1,43 @@
 """One GPU, as the owner of everything that is made on it."""
 
+import ctypes
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from trt_infer_ros.cuda.bindings import CudaError, check, driver
-from trt_infer_ros.errors import DeviceError
+from trt_infer_ros.errors import DeviceError, MissingDependencyError
 
 Handle = TypeVar("Handle")
 
 
 def gpu_names() -> list[str]:
     """The GPUs that CUDA sees. With none, raises an error that says why."""
-    cu = driver()
+    cause = "the NVIDIA driver's library is not installed"
     try:
+        cu = driver()
         check(cu.cuInit(0))
         devices = [check(cu.cuDeviceGet(index)) for index in range(check(cu.cuDeviceGetCount()))]
         return [check(cu.cuDeviceGetName(128, each)).split(b"\0")[0].decode() for each in devices]
     except CudaError as error:
         cause = str(error)
     except (RuntimeError, OSError):  # the bindings load the driver's library at the first call
-        cause = "the NVIDIA driver's library is not installed"
+        pass
+    except MissingDependencyError:
+        if _has_driver():  # without one, installing the bindings would not help
+            raise
     raise DeviceError(
         f"there is no usable GPU: {cause}.\n"
         "Check the driver (in a container: --runtime nvidia), or use device:=cpu."
     )
+
+
+def _has_driver() -> bool:
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def check_gpu(index: int) -> str:

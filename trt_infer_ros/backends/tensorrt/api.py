@@ -1,13 +1,12 @@
 """TensorRT's module and logger, and every difference between its versions, found by feature."""
 
 import logging
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from trt_infer_ros.errors import MissingDependencyError, require
+from trt_infer_ros.errors import MissingDependencyError, how_to_install, require
 
 log = logging.getLogger(__name__)
 
@@ -16,12 +15,12 @@ ERRORS = ("INTERNAL_ERROR", "ERROR")
 
 @cache
 def installed_api() -> "Api":
-    package = "tensorrt (on a Jetson: sudo apt install python3-libnvinfer)"
-    trt = require("tensorrt", package=package, purpose="Running on a GPU")
+    note = "On a Jetson, sudo apt install python3-libnvinfer instead; or use device:=cpu."
+    trt = require("tensorrt", package="tensorrt", purpose="running on a GPU", note=note)
     if not hasattr(trt, "Runtime"):  # a folder of that name, or type stubs, import as well
         raise MissingDependencyError(
             f"'tensorrt' imports from {', '.join(getattr(trt, '__path__', [])) or trt.__file__}, "
-            f"which is not TensorRT.\nInstall it with: {sys.executable} -m pip install {package}"
+            f"which is not TensorRT.\n{how_to_install('tensorrt', note)}"
         )
     return Api(trt)
 

@@ -1,0 +1,65 @@
+"""What a machine is told when it lacks the driver, cuda-python or TensorRT."""
+
+import ctypes
+import sys
+from types import ModuleType
+
+import pytest
+
+from trt_infer_ros.backends.tensorrt.api import installed_api
+from trt_infer_ros.cuda import bindings, gpu
+from trt_infer_ros.errors import DeviceError, MissingDependencyError
+
+PIP = f"Install it with: {sys.executable} -m pip install"
+
+
+@pytest.fixture
+def no_bindings(monkeypatch):
+    for name in ("cuda.bindings.driver", "cuda.cuda"):
+        monkeypatch.setitem(sys.modules, name, None)
+    monkeypatch.setattr(gpu, "driver", bindings.driver.__wrapped__)
+
+
+@pytest.mark.usefixtures("no_bindings")
+def test_without_a_driver_the_bindings_are_not_blamed(monkeypatch):
+    def absent(name):
+        raise OSError(name)
+
+    monkeypatch.setattr(ctypes, "CDLL", absent)
+    with pytest.raises(DeviceError) as caught:
+        gpu.gpu_names()
+    cause, fix = str(caught.value).splitlines()
+    assert cause == "there is no usable GPU: the NVIDIA driver's library is not installed."
+    assert "device:=cpu" in fix
+
+
+@pytest.mark.usefixtures("no_bindings")
+def test_with_a_driver_the_bindings_come_with_a_command_to_paste(monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: object())
+    with pytest.raises(MissingDependencyError) as caught:
+        gpu.gpu_names()
+    cause, command, note = str(caught.value).splitlines()
+    assert "needs 'cuda.bindings.driver'" in cause
+    assert command == f"{PIP} cuda-bindings"
+    assert "JetPack 6" in note
+    assert "device:=cpu" in note
+
+
+@pytest.mark.usefixtures("no_bindings")
+def test_older_bindings_are_found_under_their_own_name(monkeypatch):
+    older = ModuleType("cuda.cuda")
+    monkeypatch.setitem(sys.modules, "cuda.cuda", older)
+    assert bindings.driver.__wrapped__() is older
+
+
+@pytest.mark.parametrize("folder_of_that_name", [False, True])
+def test_tensorrt_comes_with_a_command_to_paste(monkeypatch, folder_of_that_name):
+    folder = ModuleType("tensorrt")
+    folder.__path__ = ["/somewhere/tensorrt"]
+    monkeypatch.setitem(sys.modules, "tensorrt", folder if folder_of_that_name else None)
+    with pytest.raises(MissingDependencyError) as caught:
+        installed_api.__wrapped__()
+    _, command, note = str(caught.value).splitlines()
+    assert command == f"{PIP} tensorrt"
+    assert "python3-libnvinfer" in note
+    assert "device:=cpu" in note

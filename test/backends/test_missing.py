@@ -52,6 +52,17 @@ def test_older_bindings_are_found_under_their_own_name(monkeypatch):
     assert bindings.driver.__wrapped__() is older
 
 
+@pytest.mark.usefixtures("no_bindings")
+def test_broken_older_bindings_give_their_own_cause(monkeypatch, tmp_path):
+    (tmp_path / "cuda.py").write_text("raise ImportError('ccuda.so: file too short')")
+    package = ModuleType("cuda")
+    package.__path__ = [str(tmp_path)]
+    monkeypatch.setitem(sys.modules, "cuda", package)
+    monkeypatch.delitem(sys.modules, "cuda.cuda")
+    with pytest.raises(MissingDependencyError, match="file too short"):
+        bindings.driver.__wrapped__()
+
+
 @pytest.mark.parametrize("folder_of_that_name", [False, True])
 def test_tensorrt_comes_with_a_command_to_paste(monkeypatch, folder_of_that_name):
     folder = ModuleType("tensorrt")

@@ -1,7 +1,6 @@
 """cuda-python, whichever generation is installed, with its status codes as exceptions."""
 
 import importlib
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -16,8 +15,12 @@ def _load(name: str, name_before_12_6_2: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
-        with suppress(ImportError):
+        try:
             return importlib.import_module(name_before_12_6_2)
+        except ImportError as error:
+            absent = isinstance(error, ModuleNotFoundError)
+            if not absent or error.name not in ("cuda", name_before_12_6_2):
+                name = name_before_12_6_2  # installed but broken, so its error is the true one
     note = (
         "That is for CUDA 13. On CUDA 12 install 'cuda-python<13', on JetPack 6 "
         "cuda-python==12.6.2.post1; or use device:=cpu."

@@ -11,6 +11,7 @@ import pytest
 from dla.graphs import yolo
 from support.models import scene
 
+from trt_infer_ros.cli.flags import as_flags
 from trt_infer_ros.cli.main import VERBS
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.precision.scales import read_cache
@@ -51,11 +52,13 @@ def test_detect_reports_and_draws_and_one_bad_file_costs_no_other(command, colou
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["inspect", "a.onnx", "device:=dla"], "Write NAME:=VALUE as --name VALUE"),
+        (["inspect", "a.onnx", "colour:=red"], "Write NAME:=VALUE as --name VALUE"),
         (["detcet"], "Did you mean 'detect'"),
         (["detect", "missing.jpg"], "missing.jpg does not exist"),
         (["detect", "in", "--model", "in/red.png"], "not a whole ONNX model"),
         (["build", "--device", "dla:7"], "device 'dla:7' is not available"),
+        (["build", "device:=dla:7"], "device 'dla:7' is not available"),
+        (["accept", "--device", "cpu", "--reference", "gpu:63"], "set by --reference"),
         (["bench", "--batch", "0"], "whole number from 1"),
         (["bench", "transfer", "--device", "cpu"], "Use --device gpu:N"),
         pytest.param(["demo", "--source", "missing.mp4"], "does not exist", marks=pytest.mark.ros),
@@ -64,6 +67,18 @@ def test_detect_reports_and_draws_and_one_bad_file_costs_no_other(command, colou
 )
 def test_bad_input_is_status_2_and_a_message(command, words, message):
     assert message in command(*words, status=2)
+
+
+def test_advice_can_be_added_to_the_command_as_it_is_written(command, colour_model):
+    words = "detect", "in/red.png", "--model", colour_model, "--device", "gpu:63"
+    assert "device:=" in command(*words, status=2)
+    (red,) = command(*words, "device:=cpu", "--json")["images"]
+    assert red["detections"] == [RED_BOX | {"class_id": 0}]
+
+
+@pytest.mark.parametrize("rest", [["--remap", "labels:=/a"], ["--ros-args", "-p", "device:=cpu"]])
+def test_what_is_meant_for_ros_is_not_read_as_a_flag(rest):
+    assert as_flags(["max_batch:=4", "model", *rest]) == ["--max-batch=4", "model", *rest]
 
 
 def test_build_checks_the_model_and_its_accuracy(command, colour_model):

@@ -38,7 +38,10 @@ def run(args: argparse.Namespace) -> int:
         cores = tuple(device for device in available_devices() if device.kind == "dla")
         settings = settings.updated({"device": cores})
     devices = resolve_devices(settings)
-    (reference, *_) = resolve_devices(settings.updated({"device": args.reference}))
+    try:
+        (reference, *_) = resolve_devices(settings.updated({"device": args.reference}))
+    except SetupError as error:
+        raise type(error)(f"{error}\nHere that device is set by --reference.") from error
     if not args.report.parent.is_dir():
         raise SetupError(f"{args.report.parent} does not exist.\nChoose another --report.")
     frames = list(CalibrationFrames(args.check_on, MOST_FRAMES).all())

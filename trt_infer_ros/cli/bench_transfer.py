@@ -18,7 +18,9 @@ log = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> int:
     device, *others = settings_from(args).device
     if others or device.kind not in ("auto", "gpu"):
-        raise SettingsError("'bench transfer' times copies to one GPU.\nUse --device gpu:N.")
+        raise SettingsError(
+            "'bench transfer' times copies to one GPU.\nUse --device gpu:N, where there is one."
+        )
     with Gpu(device.index) as gpu:
         transfers = time_transfers(gpu)
     machine = read_machine()

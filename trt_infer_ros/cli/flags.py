@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from trt_infer_ros.settings import OPTIONS, Settings
 
@@ -27,6 +27,18 @@ def add_settings(
                 metavar="VALUE",
                 **shape,
             )
+
+
+def as_flags(words: Sequence[str]) -> list[str]:
+    """Reads max_batch:=4, which is how messages name a setting, as --max-batch=4."""
+    flags = list(words)
+    for index, word in enumerate(words):
+        if word in ("--remap", "--ros-args"):  # the := of their values is ROS's own
+            break
+        name, assigns, value = word.partition(":=")
+        if assigns and name in OPTIONS:
+            flags[index] = f"--{name.replace('_', '-')}={value}"
+    return flags
 
 
 def settings_from(args: argparse.Namespace) -> Settings:

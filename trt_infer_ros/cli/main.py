@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from trt_infer_ros import __version__
+from trt_infer_ros.cli.flags import as_flags
 from trt_infer_ros.errors import (
     MissingDependencyError,
     SetupError,
@@ -82,7 +83,7 @@ def _run(words: list[str]) -> int:
         module = importlib.import_module(f"trt_infer_ros.cli.{verb.replace('-', '_')}")
         parser = _Parser(prog=f"trt-infer {verb}", description=module.__doc__)
         module.configure(parser)
-        return module.run(parser.parse_args(words[1:]))
+        return module.run(parser.parse_args(as_flags(words[1:])))
     except ModuleNotFoundError as error:
         raise _missing(verb, (error.name or "").partition(".")[0]) from error
 

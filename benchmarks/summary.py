@@ -104,11 +104,11 @@ def targets_table(results: Results, device: str) -> str:
 
 def _doubt(repeats: Repeats, met: bool) -> str | None:
     """What, other than the nodes' speed, may have decided a scenario."""
+    median = _medians(repeats)
     for contender, figures in repeats.items():
-        medians = {name: statistics.median(values) for name, values in figures.items()}
-        if medians.get("lost %", 0) > 1:
+        if "lost %" in figures and median(contender, "lost %") > 1:
             return f"in doubt: {contender} lost frames"
-        held_back = any(value for name, value in medians.items() if name.endswith("the cameras"))
+        held_back = any(median(contender, name) for name in figures if name.endswith("the cameras"))
         if held_back and met == (contender == USUAL):
             return f"in doubt: the cameras held {contender} back"
     return None

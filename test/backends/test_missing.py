@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from types import ModuleType
+from unittest import mock
 
 import pytest
 
@@ -45,20 +46,39 @@ def test_with_a_driver_the_bindings_come_with_a_command_to_paste(monkeypatch):
     assert "device:=cpu" in note
 
 
-@pytest.mark.usefixtures("no_bindings")
-def test_older_bindings_are_found_under_their_own_name(monkeypatch):
-    older = ModuleType("cuda.cuda")
-    monkeypatch.setitem(sys.modules, "cuda.cuda", older)
-    assert bindings.driver.__wrapped__() is older
+@pytest.fixture
+def install(monkeypatch, tmp_path):
+    """Lays out a `cuda` package from these modules' sources, in place of any real one."""
+
+    def install(sources):
+        for name, source in {"__init__": "", **sources}.items():
+            file = tmp_path / "cuda" / f"{name}.py"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+
+    with mock.patch.dict(sys.modules):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "cuda"]:
+            del sys.modules[name]
+        yield install
 
 
-@pytest.mark.usefixtures("no_bindings")
-def test_broken_older_bindings_give_their_own_cause(monkeypatch, tmp_path):
-    (tmp_path / "cuda.py").write_text("raise ImportError('ccuda.so: file too short')")
-    package = ModuleType("cuda")
-    package.__path__ = [str(tmp_path)]
-    monkeypatch.setitem(sys.modules, "cuda", package)
-    monkeypatch.delitem(sys.modules, "cuda.cuda")
+@pytest.mark.parametrize(
+    ("modules", "used"),
+    [
+        (["cuda"], "cuda.cuda"),
+        (["bindings/driver"], "cuda.bindings.driver"),
+        (["cuda", "bindings/driver"], "cuda.bindings.driver"),
+    ],
+)
+def test_the_newest_bindings_are_used(install, modules, used):
+    install(dict.fromkeys(modules, ""))
+    assert bindings.driver.__wrapped__().__name__ == used
+
+
+@pytest.mark.parametrize("module", ["cuda", "bindings/driver", "bindings/__init__"])
+def test_broken_bindings_give_their_own_cause(install, module):
+    install({module: "raise ImportError('ccuda.so: file too short')"})
     with pytest.raises(MissingDependencyError, match="file too short"):
         bindings.driver.__wrapped__()
 

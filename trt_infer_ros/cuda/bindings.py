@@ -1,7 +1,7 @@
 """cuda-python, whichever generation is installed, with its status codes as exceptions."""
 
-import importlib
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
 from trt_infer_ros.errors import InferenceError, require
@@ -11,16 +11,16 @@ class CudaError(InferenceError):
     pass
 
 
-def _load(name: str, name_before_12_6_2: str) -> Any:
+def _installed(module: str) -> bool:
     try:
-        return importlib.import_module(name)
-    except ImportError:
-        try:
-            return importlib.import_module(name_before_12_6_2)
-        except ImportError as error:
-            absent = isinstance(error, ModuleNotFoundError)
-            if not absent or error.name not in ("cuda", name_before_12_6_2):
-                name = name_before_12_6_2  # installed but broken, so its error is the true one
+        return find_spec(module) is not None
+    except ImportError:  # of a package above it
+        return False
+
+
+def _load(name: str, name_before_12_6_2: str) -> Any:
+    if not _installed(name) and _installed(name_before_12_6_2):
+        name = name_before_12_6_2
     note = (
         "That is for CUDA 13. On CUDA 12 install 'cuda-python<13', on JetPack 6 "
         "cuda-python==12.6.2.post1; or use device:=cpu."

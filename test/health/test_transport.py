@@ -16,7 +16,7 @@ from trt_infer_ros.health.checks.transport import (
     check_shared_memory,
     check_socket_buffers,
 )
-from trt_infer_ros.health.dds import CYCLONE
+from trt_infer_ros.health.dds import CYCLONE, read_dds
 from trt_infer_ros.health.findings import Level
 from trt_infer_ros.health.transport import read_ros_processes, read_transport
 
@@ -62,6 +62,25 @@ def test_the_advised_command_cures_the_finding(transport, environ):
     command = re.search("`(export (\\w+)=.*)`", check_own_dds(transport(**environ).dds).fix)
     value = subprocess.check_output(["sh", "-c", f'{command[1]}; printf %s "${command[2]}"'])
     assert check_own_dds(transport(**environ, **{command[2]: value.decode()}).dds).level == Level.OK
+
+
+@pytest.mark.parametrize(
+    ("environ", "profile"),
+    [
+        ({}, "frames.xml"),
+        ({"ROS_LOCALHOST_ONLY": "1"}, "frames_localhost.xml"),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}, "frames_localhost.xml"),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_DISTRO": "humble"}, "frames.xml"),
+    ],
+)
+def test_the_advice_keeps_a_process_as_confined_as_it_is(tmp_path, environ, profile):
+    variables = "".join(f"{name}={value}\0" for name, value in environ.items())
+    camera = {"maps": "/opt/ros/lib/librmw_fastrtps_cpp.so", "environ": f"A=b\0{variables}"}
+    trees.write(tmp_path / "proc/9000001", camera)
+    (other,) = check_ros_processes(read_ros_processes(tmp_path))
+    own = check_own_dds(read_dds(environ, cwd=tmp_path))
+    assert profile in own.fix
+    assert profile in other.fix
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -33,16 +33,35 @@ class Dds:
     """Cyclone: the socket receive buffer that it asks for."""
     required_receive_bytes: int | None = None
     """Cyclone: the buffer without which it refuses to start."""
+    confined: bool = False
+    """ROS is told to keep the traffic on this machine."""
+
+
+def is_confined(environ: Mapping[str, str]) -> bool:
+    has_range = environ.get("ROS_DISTRO") != "humble"
+    return environ.get("ROS_LOCALHOST_ONLY") == "1" or (
+        has_range and environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
+    )
+
+
+def shipped_profile(rmw: str, *, confined: bool = False) -> Path:
+    """Our settings for large frames, under the package's share folder."""
+    if rmw == CYCLONE:
+        return Path("config/cyclonedds_large_frames.xml")
+    # Confined to this machine, ROS adds its own loopback UDP. Ours would undo the confinement.
+    return Path(f"config/fastdds_large_frames{'_localhost' if confined else ''}.xml")
 
 
 def read_dds(environ: Mapping[str, str], *, cwd: Path, root: Path = Path("/")) -> Dds:
     """`root` and `cwd` are where the process finds absolute and relative paths."""
     rmw = environ.get("RMW_IMPLEMENTATION") or FAST_DDS
     if rmw.startswith("rmw_fastrtps"):
-        return _read_fast_dds(environ, cwd, root)
-    if rmw == CYCLONE:
-        return _read_cyclone(environ.get("CYCLONEDDS_URI", "").strip(), cwd, root)
-    return Dds(rmw)
+        dds = _read_fast_dds(environ, cwd, root)
+    elif rmw == CYCLONE:
+        dds = _read_cyclone(environ.get("CYCLONEDDS_URI", "").strip(), cwd, root)
+    else:
+        dds = Dds(rmw)
+    return replace(dds, confined=is_confined(environ))
 
 
 def parse_fast_dds_profile(name: str, xml: str) -> Dds:

@@ -10,7 +10,14 @@ from trt_infer_ros.health.dds import FAST_DDS, Dds, read_dds
 from trt_infer_ros.health.files import entries, read_int, read_match, read_text
 
 # Of another process's environment, nothing else is kept.
-_DDS_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_BUILTIN_TRANSPORTS", "CYCLONEDDS_URI")
+_DDS_VARIABLES = (
+    "FASTRTPS_DEFAULT_PROFILES_FILE",
+    "FASTDDS_BUILTIN_TRANSPORTS",
+    "CYCLONEDDS_URI",
+    "ROS_DISTRO",
+    "ROS_LOCALHOST_ONLY",
+    "ROS_AUTOMATIC_DISCOVERY_RANGE",
+)
 # These load a middleware but publish no frames.
 _TOOLS = re.compile(r"ros2-daemon|(^|[/\0])ros2\0launch\0")
 

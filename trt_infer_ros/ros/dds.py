@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from trt_infer_ros.health.dds import CYCLONE, FAST_DDS, is_confined, shipped_profile
 from trt_infer_ros.storage import share_dir
 
 PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
@@ -22,7 +23,7 @@ def confine_to_this_machine() -> None:
     # Each of these would reach the network in spite of the confinement.
     for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
         os.environ.pop(name, None)
-    if Path(os.environ.get(PROFILE, "")).name == "fastdds_large_frames.xml":
+    if Path(os.environ.get(PROFILE, "")).name == shipped_profile(FAST_DDS).name:
         del os.environ[PROFILE]
     os.environ.update(localhost_only(os.environ))
     os.environ.update(large_frame_profile(os.environ))
@@ -38,16 +39,11 @@ def _cyclone_profile(environment: Mapping[str, str]) -> dict[str, str]:
         "CYCLONEDDS_URI"
     ):
         return {}
-    return {"CYCLONEDDS_URI": f"file://{share_dir()}/config/cyclonedds_large_frames.xml"}
+    return {"CYCLONEDDS_URI": f"file://{share_dir() / shipped_profile(CYCLONE)}"}
 
 
 def _fast_dds_profile(environment: Mapping[str, str]) -> dict[str, str]:
     if any(map(environment.get, _OWN_SETTINGS)) or Path("DEFAULT_FASTRTPS_PROFILES.xml").exists():
         return {}
-    # Confined to this machine, ROS adds its own loopback UDP. Ours would undo the confinement.
-    confined = (
-        environment.get("ROS_LOCALHOST_ONLY") == "1"
-        or localhost_only(environment).items() <= dict(environment).items()
-    )
-    name = "fastdds_large_frames_localhost.xml" if confined else "fastdds_large_frames.xml"
-    return {PROFILE: str(share_dir() / "config" / name)}
+    profile = shipped_profile(FAST_DDS, confined=is_confined(environment))
+    return {PROFILE: str(share_dir() / profile)}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.health.dds import CYCLONE, FAST_DDS, Dds, parse_fast_dds_profile
+from trt_infer_ros.health.dds import CYCLONE, FAST_DDS, Dds, parse_fast_dds_profile, shipped_profile
 from trt_infer_ros.health.files import read_text
 from trt_infer_ros.health.findings import Finding, Level
 from trt_infer_ros.health.transport import RosProcess, Transport
@@ -57,7 +57,7 @@ def check_shared_memory(transport: Transport) -> Iterator[Finding]:
     if free is None or dds.rmw != FAST_DDS:
         return
     own = dds.segment_bytes or 0
-    segment = own if own >= _ENOUGH_SEGMENT else _shipped_segment()
+    segment = own if own >= _ENOUGH_SEGMENT else _advised_segment(dds)
     # One for the camera, one for the node.
     if free >= 2 * segment:
         yield Finding("shared_memory", Level.OK, f"/dev/shm has {_size(free)} free.")
@@ -109,24 +109,20 @@ def _fault(dds: Dds) -> str | None:
 
 
 def _fix(dds: Dds) -> str:
-    variable, middleware = (
-        ("CYCLONEDDS_URI", "cyclonedds")
-        if dds.rmw == CYCLONE
-        else ("FASTRTPS_DEFAULT_PROFILES_FILE", "fastdds")
-    )
-    return f"`export {variable}={shlex.quote(str(_shipped_profile(middleware)))}`"
+    variable = "CYCLONEDDS_URI" if dds.rmw == CYCLONE else "FASTRTPS_DEFAULT_PROFILES_FILE"
+    return f"`export {variable}={shlex.quote(str(_advised_profile(dds)))}`"
 
 
-def _shipped_profile(middleware: str) -> Path:
-    name = Path(f"config/{middleware}_large_frames.xml")
+def _advised_profile(dds: Dds) -> Path:
+    name = shipped_profile(dds.rmw, confined=dds.confined)
     try:
         return share_dir() / name
     except SetupError:  # Advice must not stop a node that was installed without its config.
         return name
 
 
-def _shipped_segment() -> int:
-    path = _shipped_profile("fastdds")
+def _advised_segment(dds: Dds) -> int:
+    path = _advised_profile(dds)
     return parse_fast_dds_profile(path.name, read_text(path) or "").segment_bytes or _ENOUGH_SEGMENT
 
 

@@ -1,4 +1,4 @@
-"""What a machine is told when it lacks the driver, cuda-python or TensorRT."""
+"""What a machine is told when it lacks the driver, cuda-python, NVRTC or TensorRT."""
 
 import ctypes
 import sys
@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from trt_infer_ros.backends.tensorrt.api import installed_api
-from trt_infer_ros.cuda import bindings, gpu
+from trt_infer_ros.cuda import bindings, gpu, program
 from trt_infer_ros.errors import DeviceError, MissingDependencyError
 
 PIP = f"Install it with: {sys.executable} -m pip install"
@@ -43,6 +43,7 @@ def test_with_a_driver_the_bindings_come_with_a_command_to_paste(monkeypatch):
     assert "needs 'cuda.bindings.driver'" in cause
     assert command == f"{PIP} cuda-bindings"
     assert "JetPack 6" in note
+    assert "--force-reinstall" in note
     assert "device:=cpu" in note
 
 
@@ -81,6 +82,17 @@ def test_broken_bindings_give_their_own_cause(install, module):
     install({module: "raise ImportError('ccuda.so: file too short')"})
     with pytest.raises(MissingDependencyError, match="file too short"):
         bindings.driver.__wrapped__()
+
+
+def test_nvrtc_is_named_with_the_package_for_each_cuda(monkeypatch):
+    absent = RuntimeError("Failed to dlopen libnvrtc.so.12\n  listdir: ...")
+    monkeypatch.setattr(program, "nvrtc", mock.Mock(side_effect=absent))
+    with pytest.raises(MissingDependencyError) as caught:
+        program.nvrtc_version()
+    cause, command, note = str(caught.value).splitlines()
+    assert cause.endswith("libnvrtc.so.12.")
+    assert command == f"{PIP} nvidia-cuda-nvrtc"
+    assert "nvidia-cuda-nvrtc-cu12" in note
 
 
 @pytest.mark.parametrize("folder_of_that_name", [False, True])

@@ -18,12 +18,13 @@ def _installed(module: str) -> bool:
         return False
 
 
-def _load(name: str, name_before_12_6_2: str) -> Any:
-    if not _installed(name) and _installed(name_before_12_6_2):
-        name = name_before_12_6_2
+def _load(name: str, name_before_12_6_1: str) -> Any:
+    if not _installed(name) and _installed(name_before_12_6_1):
+        name = name_before_12_6_1
     note = (
         "That is for CUDA 13. On CUDA 12 install 'cuda-python<13', on JetPack 6 "
-        "cuda-python==12.6.2.post1; or use device:=cpu."
+        "cuda-python==12.6.2.post1; or use device:=cpu. An upgrade of cuda-python can delete "
+        "this module: if pip finds nothing to do, add --force-reinstall."
     )
     return require(name, package="cuda-bindings", purpose="running on a GPU", note=note)
 

@@ -9,7 +9,7 @@ import numpy as np
 from trt_infer_ros.cuda.bindings import CudaError, check, driver, nvrtc
 from trt_infer_ros.cuda.gpu import Gpu
 from trt_infer_ros.cuda.stream import Stream
-from trt_infer_ros.errors import MissingDependencyError
+from trt_infer_ros.errors import MissingDependencyError, how_to_install
 
 KERNELS = Path(__file__).with_name("kernels")
 
@@ -18,9 +18,14 @@ def nvrtc_version() -> str:
     try:
         return "{}.{}".format(*check(nvrtc().nvrtcVersion()))
     except (RuntimeError, OSError) as error:  # the bindings load the library at the first call
+        cause = str(error).partition("\n")[0]
+        note = (
+            "That is for CUDA 13. On CUDA 12 install nvidia-cuda-nvrtc-cu12, whose lib folder an "
+            "older cuda-python needs in LD_LIBRARY_PATH. On JetPack: apt install 'cuda-nvrtc-*'."
+        )
         raise MissingDependencyError(
-            "NVRTC's library cannot be loaded.\n"
-            "On JetPack: apt install 'cuda-nvrtc-*'. Elsewhere: pip install nvidia-cuda-nvrtc."
+            f"NVRTC's library cannot be loaded: {cause}.\n"
+            + how_to_install("nvidia-cuda-nvrtc", note)
         ) from error
 
 

@@ -32,7 +32,7 @@ def typed_writer(class_ids: list[str]) -> Callable[[Header, Detections], Any]:
 
 PATCHES: dict[str, tuple[list[str], Callable[..., Any]]] = {
     "allocator": (["ros.main.keep_large_blocks"], lambda: None),
-    "take": (["ros.take._libraries"], lambda: None),
+    "take": (["ros.c_image.libraries"], lambda: None),
     "rows": (
         ["images.geometry.row_groups", "cuda.pinned_access.row_groups"],
         lambda rows, _: (1, 0, rows),

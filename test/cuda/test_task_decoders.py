@@ -99,7 +99,7 @@ def rig(kernels, outputs, *, layout="LINEAR", dtype=None, size=SIZE, metadata=No
         return list(zip(decoder.read(frames, selection), wanted, strict=True))
 
     replay = kernels.stream.capture(work)
-    return SimpleNamespace(run=run, model=model)
+    return SimpleNamespace(run=run, model=model, views=views)
 
 
 def stated(task, form, **more):
@@ -222,6 +222,16 @@ def test_a_map_that_cannot_be_right_fails_its_own_frame(kernels, bad, values, he
         (good, _), (broken, wanted) = rig(kernels, {"out": values}, head=head).run()
     assert not isinstance(good, InferenceError)
     assert isinstance(broken, InferenceError) and str(broken) == str(wanted)
+
+
+def test_a_fault_is_not_carried_into_the_next_batch(kernels):
+    good = 9 + smooth(1, 64, 96).astype(np.float32)
+    decoder = rig(kernels, {"out": good}, head="depth")
+    failed = []
+    for values in (good, good * np.nan, good):
+        kernels.stream.upload(decoder.views["out"].address, values.ctypes.data, values.nbytes)
+        failed.append([isinstance(found, InferenceError) for found, _ in decoder.run()])
+    assert failed == [[False, False], [True, True], [False, False]]
 
 
 @RESIZES

@@ -16,6 +16,7 @@ from support.ros import image_message
 from trt_infer_ros.errors import FrameError
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import ImageFields, read_image, write_image
+from trt_infer_ros.ros import c_image
 from trt_infer_ros.ros import take as taking
 from trt_infer_ros.ros.subscriber import _NotForExecutors
 
@@ -33,7 +34,7 @@ def taker_for(peer):
 @pytest.mark.parametrize("through_rcl", [True, False])
 def test_it_takes_what_was_sent_and_when(peer, monkeypatch, through_rcl):
     if not through_rcl:
-        monkeypatch.setattr(taking, "_libraries", lambda: None)
+        monkeypatch.setattr(c_image, "libraries", lambda: None)
     take = taker_for(peer)
     assert take() is None
     sent = [image_message(encode(scene(64, 48, red=(n, 0, 9, 9)), "bgr8")) for n in range(3)]
@@ -51,13 +52,13 @@ def test_it_takes_what_was_sent_and_when(peer, monkeypatch, through_rcl):
 
 def test_the_layout_decides_how_it_takes_and_the_distribution_s_name_does_not(monkeypatch, caplog):
     monkeypatch.delenv("ROS_DISTRO", raising=False)
-    assert taking._libraries.__wrapped__()
+    assert c_image.libraries.__wrapped__()
 
     class Shorter(ctypes.Structure):  # to which ROS's image is one with a field more
-        _fields_ = [each for each in taking._CImage._fields_ if each[0] not in ("height", "width")]
+        _fields_ = [each for each in c_image.CImage._fields_ if each[0] not in ("height", "width")]
 
-    monkeypatch.setattr(taking, "_CImage", Shorter)
-    assert taking._libraries.__wrapped__() is None
+    monkeypatch.setattr(c_image, "CImage", Shorter)
+    assert c_image.libraries.__wrapped__() is None
     assert "through rclpy, which is slower" in caplog.text
 
 
@@ -116,7 +117,7 @@ def test_a_frame_that_waits_behind_such_bytes_is_kept_and_they_are_counted_once(
 @pytest.mark.parametrize("through_rcl", [True, False])
 def test_frames_that_dds_discards_are_counted_where_it_numbers_them(peer, monkeypatch, through_rcl):
     if not through_rcl:
-        monkeypatch.setattr(taking, "_libraries", lambda: None)
+        monkeypatch.setattr(c_image, "libraries", lambda: None)
     is_told = through_rcl or os.environ["ROS_DISTRO"] >= "kilted"
     take, good = taker_for(peer), write_image(Header(), encode(scene(64, 48), "mono8"))
     queue_up(peer, [good])

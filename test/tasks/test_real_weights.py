@@ -14,12 +14,17 @@ from trt_infer_ros.models.onnx_file import load_onnx
 
 ON_GPU = [pytest.mark.gpu, pytest.mark.tensorrt]
 PLAN = pytest.param("plan", marks=ON_GPU)
-EXPORTS = pytest.mark.parametrize("export", ["", "-dynamic", "-nms", "cut", PLAN])
+FORMS = ["", "-dynamic", "-nms", "cut", PLAN]
+EXPORTS = pytest.mark.parametrize("export", FORMS)
 
 
 @pytest.fixture
-def load(samples, tmp_path, export):
+def load(samples, tmp_path, export, monkeypatch):
     def load(name, **options):
+        if export == "fp32":
+            monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+            options |= {"device": "gpu", "precision": "fp32", "optimization_level": 0}
+            return Detector(sample_model(samples, tmp_path, name), **options)
         if export == "plan":
             detector = Detector(sample_model(samples, tmp_path, name, plan=True), **options)
             assert (detector.facts["postprocess"], detector.facts["launch"]) == ("gpu", "graph")
@@ -52,7 +57,7 @@ def test_masks(samples, load, export, record_property):
     assert len(overlaps) > 50 and np.median(overlaps) >= 0.97 and np.percentile(overlaps, 10) > 0.9
 
 
-@EXPORTS
+@pytest.mark.parametrize("export", [*FORMS, pytest.param("fp32", marks=ON_GPU)])
 def test_pose(samples, load, export, record_property):
     errors = []
     with load("yolo11n-pose") as detector:

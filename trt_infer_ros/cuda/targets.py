@@ -36,10 +36,20 @@ class Targets:
         self._records = self._host.array.view(TARGET)
         self._memory: PinnedBuffer | None = None
         self._images: list[np.ndarray] = []
+        self._shapes: Sequence[tuple[int, int]] | None = None
+        self._uploaded = b""
         self.pointer = pointer(self._device.address)
 
     def prepare(self, shapes: Sequence[tuple[int, int]]) -> None:
         """Each frame's rows and columns; or no shapes, if nobody wants the images."""
+        # The records still hold, unless a kernel has written a fault into them.
+        if shapes == self._shapes and self._host.array.data == self._uploaded:
+            return
+        self._shapes = None  # until all of this has succeeded
+        self._lay_out(shapes)
+        self._shapes, self._uploaded = shapes, self._host.array.tobytes()
+
+    def _lay_out(self, shapes: Sequence[tuple[int, int]]) -> None:
         steps = [-(-width * self._dtype.itemsize // RUN_BYTES) * RUN_BYTES for _, width in shapes]
         sizes = [height * step for (height, _), step in zip(shapes, steps, strict=True)]
         self._host.array[:] = 0

@@ -1,5 +1,7 @@
 """Arrays as sensor_msgs/Image and sensor_msgs/PointCloud2."""
 
+import math
+
 import numpy as np
 
 from trt_infer_ros.errors import FrameError
@@ -12,13 +14,17 @@ _ENCODINGS = {np.dtype(dtype): name for name, dtype in _TYPES.items()}
 _AXES, _FLOAT32 = (b"x", b"y", b"z"), 7
 
 
+def as_image(header: Header, array: np.ndarray) -> ImageFields:
+    """A view on [rows, columns] of uint8, uint16 or float32; or on a BGR picture."""
+    height, width, *channels = array.shape
+    encoding = "bgr8" if channels else _ENCODINGS[array.dtype]
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    step = math.prod(array.shape[1:]) * array.itemsize
+    return ImageFields(header, height, width, encoding, False, step, data)
+
+
 def write_array(header: Header, array: np.ndarray) -> bytes:
-    """An Image of one channel, from [rows, columns] of uint8, uint16 or float32."""
-    height, width = array.shape
-    writer = Writer().header(header).uint32(height).uint32(width)
-    writer.string(_ENCODINGS[array.dtype].encode()).uint8(False)
-    writer.uint32(width * array.itemsize).uint32(array.nbytes)
-    return writer.message(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return as_image(header, array).write()
 
 
 def read_array(message: bytes) -> np.ndarray:

@@ -10,7 +10,7 @@ from trt_infer_ros.messages.cdr import Header, Reader, Writer
 
 
 class ImageFields(NamedTuple):
-    """An Image as it came, unchecked."""
+    """An Image's fields, unchecked. `data` may be a view."""
 
     header: Header
     height: int
@@ -25,6 +25,13 @@ class ImageFields(NamedTuple):
         reader = Reader(message)
         start = reader.header(), reader.uint32(), reader.uint32(), reader.text()
         return cls(*start, bool(reader.uint8()), reader.uint32(), reader.octets())
+
+    def write(self, *more_data: memoryview) -> bytes:
+        """The message. `more_data` are further planes, which follow `data`."""
+        writer = Writer().header(self.header).uint32(self.height).uint32(self.width)
+        writer.string(self.encoding.encode()).uint8(self.big_endian).uint32(self.step)
+        planes = self.data, *more_data
+        return writer.uint32(sum(map(len, planes))).message(*planes)
 
 
 def read_image(
@@ -64,11 +71,14 @@ def read_compressed_image(
 
 
 def write_image(header: Header, frame: Frame) -> bytes:
-    planes = [plane for plane in (frame.pixels, frame.chroma) if plane is not None]
-    writer = Writer().header(header).uint32(frame.height).uint32(frame.width)
-    writer.string(frame.encoding.name.encode()).uint8(frame.encoding.big_endian)
-    writer.uint32(frame.width * frame.encoding.pixel_bytes).uint32(sum(p.size for p in planes))
-    return writer.message(*(np.ascontiguousarray(plane).reshape(-1).data for plane in planes))
+    first, *others = (
+        np.ascontiguousarray(plane).reshape(-1).data
+        for plane in (frame.pixels, frame.chroma)
+        if plane is not None
+    )
+    encoding = frame.encoding
+    layout = encoding.name, encoding.big_endian, frame.width * encoding.pixel_bytes
+    return ImageFields(header, frame.height, frame.width, *layout, first).write(*others)
 
 
 def write_compressed_image(header: Header, data: bytes, format: str) -> bytes:

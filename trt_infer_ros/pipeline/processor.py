@@ -112,7 +112,8 @@ class Processor:
             self.gpu = next(filter(None, contexts), None)
             contexts += filter(None, (each.runner.context for each in self.own_steps.workers))
             self.has_one_gpu = len({each and each.index for each in contexts}) == 1
-            self._stager = Stager(self.gpu, self.model.preprocessing) if self.gpu else None
+            if self.gpu and len(self.stats) > 1:
+                self._stager = Stager(self.gpu, self.model.preprocessing)
             self._cutter = RegionCutter(self.gpu if self.has_one_gpu else None)
         except BaseException:
             self.close()
@@ -307,9 +308,9 @@ class Processor:
         for worker in self.workers:
             if worker.ready.is_set() and not worker.hung:
                 worker.join(timeout_s)
-        if self._stager and self._cutter:
-            self._stager.close()
-            self._cutter.close()
+        for pool in (self._stager, self._cutter):
+            if pool:
+                pool.close()
         self.gpu = self._stager = self._cutter = None
         lease, self._lease = self._lease, None
         if lease:

@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 
 class Stager:
-    """Any thread may call it, so cameras' copies run side by side and hold up no device."""
+    """Any thread may call it, so cameras' copies run side by side and hold up no device.
+
+    A lone camera has none: nothing runs beside its copy, and the device's own takes fewer steps.
+    """
 
     def __init__(self, gpu: GpuContext, preprocessing: Preprocessing) -> None:
         self._pool = MemoryPool(gpu, PinnedMemory)

@@ -5,7 +5,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
 from time import perf_counter
 from typing import Protocol
 
@@ -150,9 +149,7 @@ class Worker(threading.Thread):
         self._submit_s = perf_counter() - start
 
     def _start(self, regions: list[Region], detail: Detail) -> Batch:
-        size, selection = self.runner.max_batch, self._client.selection
-        if detail != Detail.ALL:
-            selection = replace(selection, detail=detail)
+        size, selection = self.runner.max_batch, self._client.selection.by_detail[detail]
         if len(regions) <= size:
             return self.runner.submit(regions, selection)
         parts = (regions[first : first + size] for first in range(0, len(regions), size))

@@ -9,14 +9,14 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import Image
 
-from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.messages.arrays import as_image
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.diagnostics import Status, write_diagnostics
-from trt_infer_ros.messages.image import write_image
 from trt_infer_ros.messages.results import write_label_info
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.pipeline.job import STAGES, Job
 from trt_infer_ros.pipeline.latest_only import LatestOnlyWorker
+from trt_infer_ros.ros.send import send_image
 from trt_infer_ros.ros.topics import CameraTopics, check_result_topics, message_class
 from trt_infer_ros.tasks import ResultTopic
 from trt_infer_ros.tasks.selection import Detail, Selection
@@ -63,8 +63,12 @@ class Publishers:
     def publish(self, job: Job, result: Any) -> None:
         topics = next(topics for model, topics in self._topics if model is job.model)
         for topic, publisher in zip(topics, self._results[job.camera], strict=True):
-            is_wanted = not topic.on_demand or publisher.get_subscription_count()
-            if is_wanted and (message := topic.write(job.header, result)) is not None:
+            if topic.on_demand and not publisher.get_subscription_count():
+                continue
+            if topic.array:
+                if (array := topic.array(result)) is not None:
+                    send_image(publisher, as_image(job.header, array))
+            elif (message := topic.write(job.header, result)) is not None:
                 publisher.publish(message)
 
     def publish_labels(self, model: Model, selection: Selection) -> None:
@@ -86,8 +90,8 @@ class Publishers:
             self._painter.put(job.camera, job)
 
     def _paint(self, job: Job) -> None:
-        picture = Frame.from_array(job.model.task.draw(job.frame, job.result))
-        self._pictures[job.camera].publish(write_image(job.header, picture))
+        picture = job.model.task.draw(job.frame, job.result)
+        send_image(self._pictures[job.camera], as_image(job.header, picture))
 
     def close(self) -> None:
         self._painter.close()

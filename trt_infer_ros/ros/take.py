@@ -6,9 +6,7 @@ releases the GIL, and has it fill ROS's C message: for its serialised form, Fast
 """
 
 import ctypes
-import logging
-from ctypes import c_int32, c_int64, c_size_t, c_uint8, c_uint32, c_void_p
-from functools import cache
+from ctypes import c_int64, c_uint8, c_void_p
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +16,10 @@ from sensor_msgs.msg import Image
 
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import ImageFields
+from trt_infer_ros.ros import c_image
+from trt_infer_ros.ros.c_image import RCL_RET_OK, CImage
 
-log = logging.getLogger(__name__)
-
-RCL_RET_OK, RCL_RET_SUBSCRIPTION_TAKE_FAILED = 0, 401
+RCL_RET_SUBSCRIPTION_TAKE_FAILED = 401
 # RCL_RET_ERROR and RCL_RET_BAD_ALLOC: how rmw_zenoh and others report one message as unreadable.
 BAD_MESSAGE = (1, 10)
 UNREAD = 0xFFFFFFFF  # no stamp has so many nanoseconds
@@ -36,25 +34,6 @@ class Taken(NamedTuple):
 
 
 UNREADABLE = Taken(b"", 0)
-
-
-class _Sequence(ctypes.Structure):
-    """A string or an array of bytes, as rosidl lays either out."""
-
-    _fields_ = (("data", c_void_p), ("size", c_size_t), ("capacity", c_size_t))
-
-    def copy(self) -> bytes:
-        return ctypes.string_at(self.data, self.size)
-
-
-class _CImage(ctypes.Structure):
-    """sensor_msgs__msg__Image."""
-
-    _fields_ = (
-        *(("sec", c_int32), ("nanosec", c_uint32), ("frame_id", _Sequence)),
-        *(("height", c_uint32), ("width", c_uint32), ("encoding", _Sequence)),
-        *(("is_bigendian", c_uint8), ("step", c_uint32), ("data", _Sequence)),
-    )
 
 
 class _Info(ctypes.Structure):
@@ -75,7 +54,7 @@ class _Message:
         self.address = messages.sensor_msgs__msg__Image__create()
         if not self.address:
             raise MemoryError("there is no memory for another image")
-        self.image = _CImage.from_address(self.address)
+        self.image = CImage.from_address(self.address)
         self.image.nanosec = UNREAD
 
     def fields(self) -> ImageFields:
@@ -100,60 +79,12 @@ class _Message:
         self._destroy(self.address)
 
 
-class _Libraries(NamedTuple):
-    rcl: Any
-    messages: Any
-
-
-@cache
-def _libraries() -> _Libraries | None:
-    """Found through the Python extensions, so that they are the very ones that rclpy uses."""
-    try:
-        from sensor_msgs import sensor_msgs_s__rosidl_typesupport_c as type_support
-
-        # Making and freeing a message are too quick to be worth giving up the GIL for.
-        rcl, messages = ctypes.CDLL(_rclpy.__file__), ctypes.PyDLL(type_support.__file__)
-        rcl.rcl_take.argtypes = [c_void_p] * 4
-        messages.sensor_msgs__msg__Image__create.restype = c_void_p
-        messages.sensor_msgs__msg__Image__destroy.argtypes = [c_void_p]
-        messages.rcutils_error_is_set.restype = ctypes.c_bool
-        if _has_our_layout(messages):
-            return _Libraries(rcl, messages)
-        cause = "this ROS 2 lays an Image out in another way"
-    except (ImportError, OSError, AttributeError) as error:
-        cause = str(error)
-    log.warning("frames are taken through rclpy, which is slower: %s", cause)
-    return None
-
-
-def _has_our_layout(messages: Any) -> bool:
-    """Whether ROS's C image is `_CImage`, as it is from Humble to Kilted.
-
-    In an array of two new images, the second one's empty strings are where we expect them only if
-    the size and the offsets are all ours. No pointer is followed to find that out.
-    """
-    create, destroy = (
-        getattr(messages, f"sensor_msgs__msg__Image__Sequence__{verb}")
-        for verb in ("create", "destroy")
-    )
-    create.argtypes, create.restype, destroy.argtypes = [c_size_t], c_void_p, [c_void_p]
-    pair = create(2)
-    try:
-        return all(
-            [(each.size, each.capacity) for each in (image.frame_id, image.encoding, image.data)]
-            == [(0, 1), (0, 1), (0, 0)]
-            for image in (_CImage * 2).from_address(_Sequence.from_address(pair).data)
-        )
-    finally:
-        destroy(pair)
-
-
 class MessageTaker:
     """For one subscription and one thread. A compressed image is small, and comes through rclpy."""
 
     def __init__(self, subscription: Any) -> None:
         self._subscription = subscription
-        self._libraries = _libraries() if subscription.msg_type is Image else None
+        self._libraries = c_image.libraries() if subscription.msg_type is Image else None
         self._passes_over_unreadable = "fastrtps" in get_rmw_implementation_identifier()
         self._info = _Info()
         self._last_numbers: dict[bytes, int] = {}  # by publisher

@@ -10,6 +10,7 @@ from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.region import Region
+from trt_infer_ros.messages.arrays import IMAGE, write_array
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.tasks.selection import Selection
 
@@ -32,6 +33,16 @@ class ResultTopic(NamedTuple):
     type: str  # such as vision_msgs/msg/Detection2DArray
     write: Callable[[Header, Any], bytes | None]  # one result as a message, if it was computed
     on_demand: bool = False  # it is written only while it has a subscriber
+    array: Callable[[Any], np.ndarray | None] | None = None  # what `write` would copy, if an Image
+
+    @classmethod
+    def of_arrays(cls, name: str, array: Callable[[Any], np.ndarray | None]) -> "ResultTopic":
+        """Images of one channel, on demand. `array` gives a result's, if it was computed."""
+
+        def write(header: Header, result: Any) -> bytes | None:
+            return None if (values := array(result)) is None else write_array(header, values)
+
+        return cls(name, IMAGE, write, on_demand=True, array=array)
 
 
 class Matches(NamedTuple):

@@ -11,8 +11,6 @@ from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.maps import DepthMap
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.sampling import blank_unseen, interpolate, source_axes
-from trt_infer_ros.messages.arrays import IMAGE, write_array
-from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.tasks.base import Matches, ResultTable, ResultTopic, Task, run_head
 from trt_infer_ros.tasks.selection import Selection
 
@@ -55,7 +53,7 @@ class Depth(Task[DepthMap]):
         return Matches(known.size, known.size, same)
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
-        return [ResultTopic(self.name, IMAGE, _write, on_demand=True)]
+        return [ResultTopic.of_arrays(self.name, lambda r: r.values if r.values.size else None)]
 
     def as_json(self, result: DepthMap) -> dict[str, Any]:
         figures = np.nanpercentile(result.values, [0, 50, 100]).astype(float).round(4).tolist()
@@ -82,7 +80,3 @@ def count_close(wanted: np.ndarray, found: np.ndarray, *, is_metric: bool) -> in
     """A distance is judged against itself, and any other value against the largest."""
     scale = np.abs(wanted) if is_metric else np.abs(wanted).max(initial=0)
     return int((np.abs(found - wanted) <= TOLERANCE * scale).sum())
-
-
-def _write(header: Header, result: DepthMap) -> bytes | None:
-    return write_array(header, result.values) if result.values.size else None

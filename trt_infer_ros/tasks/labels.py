@@ -12,8 +12,6 @@ from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.maps import MOST_IN_8_BITS, LabelMap, label_type, pixel_counts
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.sampling import blank_unseen, input_pixels, nearest
-from trt_infer_ros.messages.arrays import IMAGE, write_array
-from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.tasks.base import (
     UNKNOWN_CLASS,
     Matches,
@@ -74,7 +72,7 @@ class Labels(Task[LabelMap]):
         return Matches(int(counted.sum()), int(counted.sum()), int(same.sum()))
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
-        return [ResultTopic("labels", IMAGE, _write, on_demand=True)]
+        return [ResultTopic.of_arrays("labels", lambda r: r.labels if r.labels.size else None)]
 
     def as_json(self, result: LabelMap) -> dict[str, Any]:
         counts = pixel_counts(result)
@@ -92,7 +90,3 @@ class Labels(Task[LabelMap]):
 
     def as_arrays(self, result: LabelMap) -> Mapping[str, np.ndarray]:
         return {"labels": result.labels}
-
-
-def _write(header: Header, result: LabelMap) -> bytes | None:
-    return write_array(header, result.labels) if result.labels.size else None

@@ -12,8 +12,6 @@ from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.masks import MaskPatch
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.sampling import source_axes
-from trt_infer_ros.messages.arrays import IMAGE, write_array
-from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.tasks.base import NOT_A_NUMBER, ResultTopic
 from trt_infer_ros.tasks.boxes import MIN_OVERLAP, Boxes
 
@@ -56,7 +54,7 @@ class Masks(Boxes):
         return overlaps
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
-        masks = ResultTopic("masks", IMAGE, _write, on_demand=True)
+        masks = ResultTopic.of_arrays("masks", lambda found: found.mask_image)
         return [*super().topics(model, class_ids), masks]
 
     def details(self, result: Detections, index: int) -> dict[str, Any]:
@@ -97,7 +95,3 @@ def _mask_overlap(one: MaskPatch, other: MaskPatch) -> float:
     shared = np.count_nonzero(first & second)
     either = np.count_nonzero(one.pixels()) + np.count_nonzero(other.pixels()) - shared
     return shared / either if either else 1.0
-
-
-def _write(header: Header, found: Detections) -> bytes | None:
-    return None if (image := found.mask_image) is None else write_array(header, image)

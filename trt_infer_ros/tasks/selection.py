@@ -40,6 +40,11 @@ class Selection:
     def lowest_threshold(self) -> float:
         return self.score_threshold if self.by_class is None else float(self.by_class.min())
 
+    @cached_property
+    def by_detail(self) -> dict[Detail, "Selection"]:
+        """The same copies for every batch, so that a device sees that nothing has changed."""
+        return {detail: replace(self, detail=detail) for detail in Detail}
+
     def down_to(self, score: float) -> "Selection":
         """A copy in which no class has a threshold above `score`."""
         by_class = None if self.by_class is None else np.minimum(self.by_class, np.float32(score))

@@ -13,8 +13,6 @@ from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.maps import Tensors
 from trt_infer_ros.images.region import Region
-from trt_infer_ros.messages.arrays import IMAGE, write_array
-from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.tasks.base import Matches, ResultTable, ResultTopic, Task
 from trt_infer_ros.tasks.depth import TOLERANCE, count_close
 from trt_infer_ros.tasks.selection import Selection
@@ -58,7 +56,7 @@ class RawTensors(Task[Tensors]):
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
         return [
-            ResultTopic(f"tensors/{topic}", IMAGE, partial(_write, output), on_demand=True)
+            ResultTopic.of_arrays(f"tensors/{topic}", partial(_as_rows, output))
             for topic, output in topic_names(model.head.outputs).items()
         ]
 
@@ -100,6 +98,6 @@ def _finite(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
 
 
-def _write(output: str, header: Header, result: Tensors) -> bytes:
+def _as_rows(output: str, result: Tensors) -> np.ndarray:
     values = np.atleast_1d(result[output]).astype(np.float32, copy=False)
-    return write_array(header, values.reshape(-1 if values.size else 0, values.shape[-1]))
+    return values.reshape(-1 if values.size else 0, values.shape[-1])

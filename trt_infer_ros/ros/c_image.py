@@ -1,0 +1,82 @@
+"""ROS's C form of an Image, and the libraries that take and publish it, through ctypes."""
+
+import ctypes
+import logging
+from ctypes import c_int32, c_size_t, c_uint8, c_uint32, c_void_p
+from functools import cache
+from typing import Any, NamedTuple
+
+from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
+
+log = logging.getLogger(__name__)
+
+RCL_RET_OK = 0
+
+
+class CSequence(ctypes.Structure):
+    """A string or an array of bytes, as rosidl lays either out."""
+
+    _fields_ = (("data", c_void_p), ("size", c_size_t), ("capacity", c_size_t))
+
+    def copy(self) -> bytes:
+        return ctypes.string_at(self.data, self.size)
+
+
+class CImage(ctypes.Structure):
+    """sensor_msgs__msg__Image."""
+
+    _fields_ = (
+        *(("sec", c_int32), ("nanosec", c_uint32), ("frame_id", CSequence)),
+        *(("height", c_uint32), ("width", c_uint32), ("encoding", CSequence)),
+        *(("is_bigendian", c_uint8), ("step", c_uint32), ("data", CSequence)),
+    )
+
+
+class Libraries(NamedTuple):
+    """Calls into `rcl` release the GIL, and those into `messages` keep it."""
+
+    rcl: Any
+    messages: Any
+
+
+@cache
+def libraries() -> Libraries | None:
+    """Found through the Python extensions, so that they are the very ones that rclpy uses."""
+    try:
+        from sensor_msgs import sensor_msgs_s__rosidl_typesupport_c as type_support
+
+        # Making and freeing a message are too quick to be worth giving up the GIL for.
+        rcl, messages = ctypes.CDLL(_rclpy.__file__), ctypes.PyDLL(type_support.__file__)
+        rcl.rcl_take.argtypes, rcl.rcl_publish.argtypes = [c_void_p] * 4, [c_void_p] * 3
+        messages.sensor_msgs__msg__Image__create.restype = c_void_p
+        messages.sensor_msgs__msg__Image__destroy.argtypes = [c_void_p]
+        messages.rcutils_error_is_set.restype = ctypes.c_bool
+        if _has_our_layout(messages):
+            return Libraries(rcl, messages)
+        cause = "this ROS 2 lays an Image out in another way"
+    except (ImportError, OSError, AttributeError) as error:
+        cause = str(error)
+    log.warning("images are taken and published through rclpy, which is slower: %s", cause)
+    return None
+
+
+def _has_our_layout(messages: Any) -> bool:
+    """Whether ROS's C image is `CImage`, as it is from Humble to Kilted.
+
+    In an array of two new images, the second one's empty strings are where we expect them only if
+    the size and the offsets are all ours. No pointer is followed to find that out.
+    """
+    create, destroy = (
+        getattr(messages, f"sensor_msgs__msg__Image__Sequence__{verb}")
+        for verb in ("create", "destroy")
+    )
+    create.argtypes, create.restype, destroy.argtypes = [c_size_t], c_void_p, [c_void_p]
+    pair = create(2)
+    try:
+        return all(
+            [(each.size, each.capacity) for each in (image.frame_id, image.encoding, image.data)]
+            == [(0, 1), (0, 1), (0, 0)]
+            for image in (CImage * 2).from_address(CSequence.from_address(pair).data)
+        )
+    finally:
+        destroy(pair)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import cv2
 import numpy as np
@@ -42,24 +42,24 @@ class Encoding:
     bit_depth: int = 8  # the bits of a sample that the camera uses
     caveat: str | None = None  # what the user should be told, once
 
-    @property
+    @cached_property
     def pixel_bytes(self) -> int:
         return self.channels * self.sample_bytes
 
-    @property
+    @cached_property
     def to_8_bits(self) -> float:
         return 255 / ((1 << self.bit_depth) - 1)
 
-    @property
+    @cached_property
     def is_plain(self) -> bool:
         """Whether it can be resized as it is."""
         return self.packing == Packing.INTERLEAVED and self.sample_bytes == 1
 
-    @property
+    @cached_property
     def rows_stand_alone(self) -> bool:
         return self.packing in (Packing.INTERLEAVED, Packing.YUV422)
 
-    @property
+    @cached_property
     def chroma_step(self) -> int:
         """The pixels, each way, that share a pair of the second plane; 0 if there is none."""
         return {Packing.YUV420_PLANES: 2, Packing.YUV444_PLANES: 1}.get(self.packing, 0)

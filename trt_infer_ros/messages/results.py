@@ -15,7 +15,7 @@ LABEL_INFO = "vision_msgs/msg/LabelInfo"
 _TAIL = struct.Struct("<d 24x 24xd 288x 2d d 2d I4x")
 _BLANK_TAIL = np.frombuffer(_TAIL.pack(0, 1.0, 0, 0, 0, 0, 0, 1), "<f8")
 _SCORE, _CENTRE, _ANGLE, _SIZE = 0, slice(44, 46), 46, slice(47, 49)  # in that, as doubles
-_COVARIANCE = bytes(36 * 8)
+_COVARIANCE, _ONE = bytes(36 * 8), struct.pack("<I", 1)
 CROWD = 64  # for fewer detections, NumPy's calls cost more than they save
 
 
@@ -36,7 +36,7 @@ class DetectionArrayWriter:
         added = detections.track_ids, detections.secondary_ids, detections.positions
         if any(column is not None for column in added):
             return self._with_additions(opening, header, detections)
-        lead = bytes(Writer().header(header).uint32(1).body)
+        lead = bytes(opening.body[:-4]) + _ONE  # the header again, and one hypothesis
         padded, later = self._padded[2 * len(lead) % 8], self._padded[len(lead) % 8]
         class_ids = detections.class_ids.tolist()
         parts = [lead] * (3 * len(class_ids))

@@ -75,6 +75,8 @@ class Scheduler:
         cameras: Sequence[Camera],
         now: float,
     ) -> Decision:
+        if len(cameras) == len(states) == 1:  # there is no choice to spend a frame's time on
+            return Decision(cameras if cameras[0].waiting else ())
         waiting = sorted((c for c in cameras if c.waiting), key=lambda c: c.waiting_since)
         if not waiting:
             return Decision()

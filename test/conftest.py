@@ -22,7 +22,12 @@ settings.load_profile("repeatable")
 # Child processes inherit these: DDS stays on this machine, and the package is this checkout.
 os.environ.update(localhost_only(os.environ))
 os.environ.update(large_frame_profile(os.environ))
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, in hundreds of children
+# Tests run side by side, so these libraries' own threads would only spin and wait for a core.
+for variable in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "ORT_INTRA_OP_NUM_THREADS"):
+    os.environ.setdefault(variable, "1")
+# Hundreds of children would each fault in fresh pages for every large array.
+os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
+os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(64 << 20))
 os.environ.setdefault("ROS_DOMAIN_ID", str(20 + os.getpid() % 70))
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):  # a benchmark takes the next few domains too
     domain = int(os.environ["ROS_DOMAIN_ID"]) + 11 * int(worker.removeprefix("gw"))

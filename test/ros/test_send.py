@@ -50,6 +50,6 @@ def test_a_publisher_whose_context_has_ended_is_an_error():
     node = rclpy.create_node("ended", context=context)
     publisher = node.create_publisher(Image, "image", 1)
     context.shutdown()
-    with pytest.raises(RuntimeError, match="rcl cannot publish on image"):
+    with pytest.raises(RuntimeError, match="cannot publish on image: publisher's context is"):
         send_image(publisher, as_image(Header(), LEVELS))
     node.destroy_node()

@@ -38,6 +38,12 @@ class Libraries(NamedTuple):
     rcl: Any
     messages: Any
 
+    def pop_error(self) -> str:
+        """Why this thread's last call into `rcl` failed, or nothing if it gave no reason."""
+        reason = self.messages.rcutils_get_error_state()  # a struct that starts with the text
+        self.messages.rcutils_reset_error()
+        return (reason or b"").decode(errors="replace")
+
 
 @cache
 def libraries() -> Libraries | None:
@@ -51,6 +57,7 @@ def libraries() -> Libraries | None:
         messages.sensor_msgs__msg__Image__create.restype = c_void_p
         messages.sensor_msgs__msg__Image__destroy.argtypes = [c_void_p]
         messages.rcutils_error_is_set.restype = ctypes.c_bool
+        messages.rcutils_get_error_state.restype = ctypes.c_char_p
         if _has_our_layout(messages):
             return Libraries(rcl, messages)
         cause = "this ROS 2 lays an Image out in another way"

@@ -11,6 +11,7 @@ from support.heads import FLOAT, Colours, assert_colours, scenes
 from trt_infer_ros import Detector
 from trt_infer_ros.errors import ModelError, SettingsError
 from trt_infer_ros.models.heads import head_named, name_of
+from trt_infer_ros.models.heads.external import installed_heads
 
 PAGE = Path(__file__).parents[2] / "docs/models.md"
 
@@ -28,9 +29,11 @@ def install(tmp_path, monkeypatch):
         folder.mkdir()
         (folder / "METADATA").write_text("Name: my_heads\nVersion: 1.0\n")
         (folder / "entry_points.txt").write_text("\n".join(["[trt_infer_ros.heads]", *lines]))
+        installed_heads.cache_clear()
 
     yield register
     sys.modules.pop("my_heads", None)
+    installed_heads.cache_clear()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import inspect
 import logging
 import pkgutil
+from functools import cache
 from importlib.metadata import entry_points
 
 from trt_infer_ros.errors import SettingsError
@@ -38,6 +39,7 @@ def import_head(path: str) -> type[Head]:
     return found
 
 
+@cache  # finding them reads the metadata of every installed package
 def installed_heads() -> dict[str, type[Head]]:
     """One broken package must not stop a model that does not need it."""
     heads = {}

@@ -4,6 +4,7 @@ import ctypes
 import shutil
 import subprocess
 from contextlib import nullcontext
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -39,6 +40,7 @@ def emulated(tmp_path_factory):
     subprocess.run(["g++", *flags, source, "-o", library], check=True)
     units_of = ctypes.CDLL(library).units_of
     units_of.restype = ctypes.c_uint64
+    units_of = lru_cache(maxsize=4)(units_of)  # a whole picture is sent between the damaged ones
     copy = SimpleNamespace(cuMemcpyDtoH=lambda *arguments: (0, ctypes.memmove(*arguments)))
 
     def decode(jpeg, encoding):

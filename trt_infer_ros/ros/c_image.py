@@ -38,11 +38,11 @@ class Libraries(NamedTuple):
     rcl: Any
     messages: Any
 
-    def pop_error(self) -> str:
-        """Why this thread's last call into `rcl` failed, or nothing if it gave no reason."""
+    def pop_error(self, status: int) -> str:
+        """Why this thread's last call into `rcl` failed, or its status if it gave no reason."""
         reason = self.messages.rcutils_get_error_state()  # a struct that starts with the text
         self.messages.rcutils_reset_error()
-        return (reason or b"").decode(errors="replace")
+        return reason.decode(errors="replace") if reason else f"status {status}"
 
 
 @cache

@@ -33,5 +33,5 @@ def send_image(publisher: Any, image: ImageFields) -> None:
     with publisher.handle:  # keeps its pointer alive
         status = libraries.rcl.rcl_publish(publisher.handle.pointer, ctypes.byref(message), None)
     if status != RCL_RET_OK:
-        reason = libraries.pop_error() or f"status {status}"
+        reason = libraries.pop_error(status)
         raise RuntimeError(f"rcl cannot publish on {publisher.topic}: {reason}")

@@ -103,7 +103,7 @@ class MessageTaker:
         messages.rcutils_reset_error()
         status = rcl.rcl_take(handle.pointer, message.address, ctypes.byref(self._info), None)
         if status not in (*BAD_MESSAGE, RCL_RET_OK, RCL_RET_SUBSCRIPTION_TAKE_FAILED):
-            reason = self._libraries.pop_error() or f"status {status}"
+            reason = self._libraries.pop_error(status)
             raise RuntimeError(f"rcl cannot take from {self._subscription.topic_name}: {reason}")
         # Of a message that it read only in part, Cyclone says "taken". Fast DDS goes on to the
         # next, or says "none"; and of one whose pixels are cut short, it reports no error.

@@ -5,9 +5,11 @@ frame twice, hold the whole index in memory, trust damaged lengths, and lose a c
 """
 
 import io
+import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from mcap.data_stream import ReadDataStream
@@ -22,6 +24,7 @@ _PREFIX = struct.Struct("<BQ")  # opcode, length
 _MESSAGE = struct.Struct("<H4xQ8x")  # channel, log time
 _CHUNK = struct.Struct("<Q8xQII")  # start time, plain size, CRC, length of the codec's name
 _FOOTER = struct.Struct("<BQQ8xI8s")  # opcode, length, start of the summary, CRC, magic
+_PAGE = 4096
 
 
 class ByteRange(NamedTuple):
@@ -30,6 +33,22 @@ class ByteRange(NamedTuple):
     source: Callable[[int, int], bytes]  # of (size, offset), as os.pread takes them
     start: int
     size: int
+
+    @classmethod
+    def of_file(cls, descriptor: int) -> "ByteRange":
+        """A whole file. Headers that lie together share one system call, as each frees the GIL."""
+
+        @lru_cache(maxsize=8)
+        def two_pages(first: int) -> bytes:
+            return os.pread(descriptor, 2 * _PAGE, first * _PAGE)
+
+        def read(size: int, offset: int) -> bytes:
+            if size > _PAGE:
+                return os.pread(descriptor, size, offset)
+            page, start = divmod(offset, _PAGE)
+            return two_pages(page)[start : start + size]
+
+        return cls(read, 0, os.fstat(descriptor).st_size)
 
     def after(self, skipped: int, size: int = 1 << 64) -> "ByteRange":
         skipped = min(skipped, self.size)

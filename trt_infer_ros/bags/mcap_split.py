@@ -1,10 +1,8 @@
 """One MCAP file of a bag. Imported only when one is opened, because `mcap` is optional."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from mcap.opcode import Opcode
@@ -47,7 +45,7 @@ class McapSplit:
     @contextmanager
     def _open(self) -> Iterator[ByteRange]:
         with self._path.open("rb", buffering=0) as file:
-            yield ByteRange(partial(os.pread, file.fileno()), 0, os.fstat(file.fileno()).st_size)
+            yield ByteRange.of_file(file.fileno())
 
     def _inspect(self, start_times: Iterable[int]) -> None:
         """Learns the topics, and how far out of order the blocks are: no index is kept."""

@@ -43,9 +43,12 @@ class Batcher:
         return displaced
 
     def wait_for_room(self) -> None:
-        """Holds a lossless source back until its last batch is taken."""
+        """Holds a lossless source back until only one of its batches waits.
+
+        With none waiting, a device would stand idle whenever reading takes longer than staging.
+        """
         with self._changed:
-            self._changed.wait_for(lambda: not self._lossless or not self._states)
+            self._changed.wait_for(lambda: len(self._lossless) <= 1 or not self._states)
 
     def append(self, jobs: list[Job]) -> bool:
         """Queues a lossless batch; False if no device can run it any more."""

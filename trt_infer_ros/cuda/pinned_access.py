@@ -23,8 +23,9 @@ def describe_access(dma_from: int | None) -> str:
 class PinnedAccess:
     """Reads one batch's frames in place, or has their rows copied to the device first, by DMA."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
+    def __init__(self, gpu: Gpu, *, copies_staged: bool = False) -> None:
+        """With `copies_staged`, a frame that the CPU has staged is copied in any batch."""
+        self._gpu, self._copies_staged = gpu, copies_staged
         self.dma_from: int | None = None  # the smallest batch that is copied
         self._is_copied = False
         self._landing: DeviceBuffer | None = None  # where the DMA copies go
@@ -36,12 +37,12 @@ class PinnedAccess:
         self._used = 0
         self._copies.clear()
 
-    def add(self, frame: Frame, resized_height: int) -> Rows:
+    def add(self, frame: Frame, resized_height: int, *, is_staged: bool = False) -> Rows:
         """Where the kernel will find what it reads of this frame."""
         assert frame.device_address
         step, height, encoding = frame.step, frame.height, frame.encoding
         in_place = Rows(frame.device_address, frame.width, height, step)
-        if not self._is_copied or frame.is_on_device:
+        if frame.is_on_device or not (self._is_copied or (is_staged and self._copies_staged)):
             return in_place
         groups, first, taken = 1, 0, height
         if encoding.rows_stand_alone:
@@ -77,7 +78,7 @@ class PinnedAccess:
             self._landing = DeviceBuffer(self._gpu, wanted)
         except InferenceError as error:
             log.warning("pinned frames are read in place, for want of memory: %s", error)
-            self.dma_from = None
+            self.dma_from, self._copies_staged = None, False
 
     def free(self) -> None:
         if self._landing:

@@ -65,7 +65,7 @@ class KernelPreprocessor:
         self._staging = Staging(gpu, memory, target.shape[0] * max(self._cell, 4 << 20))
         self._wanted, self._can_grow = 0, True
         self._used = 0
-        self.pinned = PinnedAccess(gpu)
+        self.pinned = PinnedAccess(gpu, copies_staged=memory == "pinned")
         normalisation = struct.pack(
             "<4i6f",
             width,
@@ -91,7 +91,7 @@ class KernelPreprocessor:
             frame = _picture(given)
             at = self._preprocessing.geometry(frame)
             if (source := frame.staged or frame).device_address:
-                rows = self.pinned.add(source, at.height)
+                rows = self.pinned.add(source, at.height, is_staged=source is not frame)
                 self._parameters.set_frame(index, at, frame.encoding, rows)
                 continue
             planes = frame.planes_read(at.height)

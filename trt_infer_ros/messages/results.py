@@ -33,8 +33,7 @@ class DetectionArrayWriter:
 
     def __call__(self, header: Header, detections: Detections) -> bytes:
         opening = Writer().header(header).uint32(len(detections))
-        added = detections.track_ids, detections.secondary_ids, detections.positions
-        if any(column is not None for column in added):
+        if not (detections.track_ids is detections.secondary_ids is detections.positions is None):
             return self._with_additions(opening, header, detections)
         lead = bytes(opening.body[:-4]) + _ONE  # the header again, and one hypothesis
         padded, later = self._padded[2 * len(lead) % 8], self._padded[len(lead) % 8]

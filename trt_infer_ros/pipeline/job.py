@@ -8,6 +8,7 @@ from typing import Any
 from trt_infer_ros.images.frame import Frame, Lease
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.messages.cdr import Header
+from trt_infer_ros.pipeline.split_copy import SplitCopy
 from trt_infer_ros.tasks.selection import Detail
 
 # These are each measured on their own, and `other` is what they leave of `total`.
@@ -47,6 +48,7 @@ class Job:
     selection: Any = None  # the `Selection` of what is to be published
     detail: Detail = Detail.ALL  # of its result, that the sinks want
     staging: Lease | None = None  # of the memory that its regions were copied to
+    split_copy: SplitCopy | None = None  # if that copy is still to be made
     turn: int | None = None  # its batch's place in line, if its source is lossless
     device: str = ""
     batch_size: int = 0

@@ -112,8 +112,9 @@ class Processor:
             self.gpu = next(filter(None, contexts), None)
             contexts += filter(None, (each.runner.context for each in self.own_steps.workers))
             self.has_one_gpu = len({each and each.index for each in contexts}) == 1
-            if self.gpu and len(self.stats) > 1:
-                self._stager = Stager(self.gpu, self.model.preprocessing)
+            if self.gpu:
+                is_lone = len(self.stats) == 1
+                self._stager = Stager(self.gpu, self.model.preprocessing, split=is_lone)
             self._cutter = RegionCutter(self.gpu if self.has_one_gpu else None)
         except BaseException:
             self.close()
@@ -137,12 +138,15 @@ class Processor:
         self.settings = settings
 
     def offer(self, job: Job) -> None:
-        """Queues a camera's newest frame, in the place of one that waits. It never blocks."""
+        """Queues a camera's newest frame in the place of an older one, and waits for no device."""
         if not self._admit(job):
             return
         if stage := self._stager:
             stage(job)
-        if displaced := self._batcher.offer(job):
+        displaced = self._batcher.offer(job)
+        if job.split_copy:  # while the device's thread wakes
+            job.split_copy.begin()
+        if displaced:
             self._drop(displaced, "superseded")
 
     def consume(self, source: Source, done: Callable[[Job], None] | None = None) -> None:
@@ -224,11 +228,11 @@ class Processor:
 
     def _deliver(self, jobs: list[Job], batch: Batch) -> None:
         """Every result goes out first: reading the timing can wait."""
-        start, results, published = perf_counter(), iter(batch.results()), []
+        start, results, published = perf_counter(), batch.results(), []
         for job in jobs:
-            parts = list(islice(results, len(job.regions)))
-            if error := next((each for each in parts if isinstance(each, Exception)), None):
-                self._drop(job, "inference_failed", error)
+            parts, results = results[: len(job.regions)], results[len(job.regions) :]
+            if errors := [each for each in parts if isinstance(each, Exception)]:
+                self._drop(job, "inference_failed", errors[0])
             elif self._publish_in_order(job, parts):
                 published.append((job, perf_counter()))
         if not published:

@@ -11,6 +11,7 @@ from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.pipeline.job import Job
+from trt_infer_ros.pipeline.split_copy import SplitCopy
 
 log = logging.getLogger(__name__)
 
@@ -18,12 +19,15 @@ log = logging.getLogger(__name__)
 class Stager:
     """Any thread may call it, so cameras' copies run side by side and hold up no device.
 
-    A lone camera has none: nothing runs beside its copy, and the device's own takes fewer steps.
+    With `split`, it leaves the job a `SplitCopy` to make. That suits a lone camera, whose
+    device would only wait.
     """
 
-    def __init__(self, gpu: GpuContext, preprocessing: Preprocessing) -> None:
+    def __init__(
+        self, gpu: GpuContext, preprocessing: Preprocessing, *, split: bool = False
+    ) -> None:
         self._pool = MemoryPool(gpu, PinnedMemory)
-        self._preprocessing = preprocessing
+        self._preprocessing, self._split = preprocessing, split
         self._has_memory = True
 
     def __call__(self, job: Job) -> None:
@@ -45,16 +49,21 @@ class Stager:
             log.warning("frames are copied on the device's thread, for want of memory: %s", error)
             self._has_memory = False
             return
-        free, copies = np.asarray(memory), []
+        free, pairs, copies = np.asarray(memory), [], []
         for plane in planes:
-            copy, free = free[: plane.size].reshape(plane.shape), free[plane.size :]
-            copy[:] = plane
+            copy, free = free[: plane.size], free[plane.size :]
+            pairs.append((copy.reshape(plane.shape), plane))
             copies.append(copy.reshape(-1, *plane.shape[2:]))
         chroma = copies[1] if len(copies) > 1 else None
         staged = Frame(copies[0], frame.encoding, chroma, lease, memory.address)
         job.regions = [
             Region.whole(Frame(frame.pixels, frame.encoding, frame.chroma, staged=staged))
         ]
+        if self._split:
+            job.split_copy = SplitCopy(pairs, lease)
+        else:
+            for target, source in pairs:
+                target[:] = source
         job.staging, job.queued_at = lease, perf_counter()
         job.stage_ms["copy"] = (job.queued_at - start) * 1e3
 

@@ -137,13 +137,18 @@ class Worker(threading.Thread):
         return self._batcher.take(self.state, wait=False)
 
     def _submit(self, jobs: list[Job]) -> None:
-        start = perf_counter()
-        for job in jobs:
-            job.stage_ms["queue"] = (start - job.queued_at) * 1e3
-            job.device, job.batch_size = self.name, len(jobs)
-        regions = [region for job in jobs for region in job.regions]
+        regions: list[Region] = []
+        start, detail = perf_counter(), jobs[0].detail
         try:
-            self._running.append((jobs, self._start(regions, max(job.detail for job in jobs))))
+            for job in jobs:
+                job.stage_ms["queue"] = (start - job.queued_at) * 1e3
+                job.device, job.batch_size = self.name, len(jobs)
+                regions += job.regions
+                detail = max(detail, job.detail)
+                if job.split_copy:
+                    job.split_copy.finish()
+                    job.stage_ms["copy"] += (perf_counter() - start) * 1e3
+            self._running.append((jobs, self._start(regions, detail)))
         except Exception as error:
             self._fail(jobs, error)
         self._submit_s = perf_counter() - start

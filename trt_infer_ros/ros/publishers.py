@@ -61,7 +61,9 @@ class Publishers:
         return [publisher.topic for publisher in self._results[camera]]
 
     def publish(self, job: Job, result: Any) -> None:
-        topics = next(topics for model, topics in self._topics if model is job.model)
+        model, topics = self._topics[0]
+        if model is not job.model:
+            topics = next(topics for model, topics in self._topics if model is job.model)
         for topic, publisher in zip(topics, self._results[job.camera], strict=True):
             if topic.on_demand and not publisher.get_subscription_count():
                 continue

@@ -202,7 +202,8 @@ class TensorRtRunner(Runner):
 
     def submit(self, regions: Sequence[Region], selection: Selection) -> Batch:
         self.batches.rotate()
-        batch = next(each for each in self.batches if not each.is_running)
+        batch = self.batches[1] if self.batches[0].is_running else self.batches[0]
+        assert not batch.is_running
         batch.submit(regions, selection)
         return batch
 

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import logging
 import os
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support import archives  # noqa: F401 - it makes its folder before the workers start
 from support.gpu_as_dla import pretend_the_gpu_is_a_dla
 from support.models import colour_yolo
 
@@ -28,6 +30,7 @@ for variable in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "ORT_INTRA_OP
 # Hundreds of children would each fault in fresh pages for every large array.
 os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
 os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(64 << 20))
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
 os.environ.setdefault("ROS_DOMAIN_ID", str(20 + os.getpid() % 70))
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):  # a benchmark takes the next few domains too
     domain = int(os.environ["ROS_DOMAIN_ID"]) + 11 * int(worker.removeprefix("gw"))
@@ -51,6 +54,10 @@ def pytest_cmdline_main(config):
     if is_whole and getattr(config.option, "numprocesses", 0) is None:
         config.option.numprocesses, config.option.dist = 4, "worksteal"
     yield
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would walk all the tests and their modules
 
 
 def pytest_runtest_setup(item):

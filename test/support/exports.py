@@ -1,11 +1,10 @@
 """One YOLOv8 with other ends, as other exporters write them. The right boxes stay the same."""
 
-import tarfile
-
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from support.archives import unpacked_onnx
 from support.heads import CELLS, COLOUR_CELLS, FLOAT, ULTRALYTICS, Colours
 from support.models import _Graph
 
@@ -22,8 +21,7 @@ def dense_colours(path):
 
 
 def sample_model(samples, name):
-    with tarfile.open(samples / "models/yolov8n.tar.xz") as archive:
-        return onnx.load_from_string(archive.extractfile(f"{name}.onnx").read())
+    return onnx.load(unpacked_onnx(samples, name))
 
 
 class Export:

@@ -119,7 +119,8 @@ class Peer:
     def ask(self, message, topic="image", *, results=None, kind=Detection2DArray):
         """The answer to a message. It is repeated, as discovery and best effort can lose it."""
         answers = self.listen(kind, results or f"{topic}/detections")
-        camera, again = self.camera(topic, type(message)), [0.0, 0.5]
+        # Once answers come, a repeat would mostly make a slow model run twice.
+        camera, again = self.camera(topic, type(message)), [0.0, 4.0 if answers else 0.5]
 
         def answer():
             found = [each for each in answers if each.header == message.header]

@@ -21,15 +21,15 @@ def render(solids, transform, *, holes=0.0, noise=0.002, camera=CAMERA, seed=0):
     """Solids are a centre and a size. Gives metres, and the 2D box and visible mask of each."""
     rows, columns = np.indices((camera.height, camera.width))
     rays = np.stack(
-        [(columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy, rows * 0 + 1], -1
+        [(columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy, rows * 0 + 1]
     )
-    rays, layers = rays @ transform[:3, :3].T + 1e-12, []
+    rays, layers = np.tensordot(transform[:3, :3], rays, 1) + 1e-12, []
     for centre, size in solids:
         ends = [
-            (np.add(centre, side * np.array(size)) - transform[:3, 3]) / rays
+            (np.add(centre, side * np.array(size)) - transform[:3, 3])[:, None, None] / rays
             for side in (-0.5, 0.5)
         ]
-        enters, leaves = np.minimum(*ends).max(-1), np.maximum(*ends).min(-1)
+        enters, leaves = np.minimum(*ends).max(0), np.maximum(*ends).min(0)
         layers.append(np.where((enters < leaves) & (enters > 0), enters, np.inf))
     metres, random = np.min(layers, axis=0), np.random.default_rng(seed)
     masks = [np.isfinite(layer) & (layer == metres) for layer in layers]

@@ -1,11 +1,10 @@
 """Tiny real ONNX models for the other tasks, which find pure red, green and blue as those do."""
 
 import lzma
-import tarfile
-from functools import lru_cache
 
 import numpy as np
 
+from support.archives import unpacked_onnx
 from support.models import NAMES, SCORES, _find_colours, _Graph
 
 SIZE, ANGLE = (160, 160), 0.5
@@ -89,18 +88,11 @@ def colour_embedding(path, *, length=512, normalised=False, second="/pool/Mean:0
     return op.save(path, batch="batch", size=(32, 32), outputs=outputs, metadata={})
 
 
-@lru_cache(maxsize=8)
-def _unpacked(samples, name, plan):
-    if plan:
-        return lzma.decompress((samples / f"plans/{name}.engine.xz").read_bytes())
-    archives = samples.glob("models/*.tar.xz")
-    fitting = [each for each in archives if name.startswith(each.name.removesuffix(".tar.xz"))]
-    with tarfile.open(max(fitting, key=lambda each: len(each.name))) as archive:
-        return archive.extractfile(f"{name}.onnx").read()
-
-
 def sample_model(samples, folder, name, *, plan=False):
     """Unpacks one of the samples' ONNX files, or its plan for the GPU."""
     path = folder / f"{name}.{'engine' if plan else 'onnx'}"
-    path.write_bytes(_unpacked(samples, name, plan))
+    if plan:
+        path.write_bytes(lzma.decompress((samples / f"plans/{name}.engine.xz").read_bytes()))
+    else:
+        path.write_bytes(unpacked_onnx(samples, name).read_bytes())
     return path

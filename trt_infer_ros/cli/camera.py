@@ -8,6 +8,7 @@ from trt_infer_ros.camera.calibration import read_calibration
 from trt_infer_ros.camera.reconnect import reconnecting
 from trt_infer_ros.camera.source import SourceOptions
 from trt_infer_ros.camera.sources import find_source
+from trt_infer_ros.cli.imports import lasting_imports
 from trt_infer_ros.ros.dds import large_frame_profile
 from trt_infer_ros.settings import parsers
 from trt_infer_ros.storage import require_ros_log_dir
@@ -42,8 +43,9 @@ def run(args: argparse.Namespace) -> int:
     if args.calibration:
         calibration = read_calibration(parsers.named("calibration", parsers.path, args.calibration))
 
-    from trt_infer_ros.camera.node import camera_node
-    from trt_infer_ros.camera.publisher import CameraPublisher
+    with lasting_imports():
+        from trt_infer_ros.camera.node import camera_node
+        from trt_infer_ros.camera.publisher import CameraPublisher
 
     require_ros_log_dir()
     # The sender's DDS profile decides whether large Images arrive.

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from trt_infer_ros import __version__
 from trt_infer_ros.cli.flags import as_flags
+from trt_infer_ros.cli.imports import lasting_imports
 from trt_infer_ros.cli.terminal import guarded_stderr, guarded_stdout
 from trt_infer_ros.errors import (
     MissingDependencyError,
@@ -95,7 +96,8 @@ def _run(words: list[str]) -> int:
     if verb == "replay":  # first, since even importing the verb can fail or be interrupted
         forget_last_verdict(words[1:])
     try:
-        module = importlib.import_module(f"trt_infer_ros.cli.{verb.replace('-', '_')}")
+        with lasting_imports():
+            module = importlib.import_module(f"trt_infer_ros.cli.{verb.replace('-', '_')}")
         parser = _Parser(prog=f"trt-infer {verb}", description=module.__doc__)
         module.configure(parser)
         return module.run(parser.parse_args(as_flags(words[1:])))

@@ -3,6 +3,7 @@
 import argparse
 
 from trt_infer_ros.cli.flags import NODE_GROUPS, add_settings, given_settings
+from trt_infer_ros.cli.imports import lasting_imports
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,6 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trt_infer_ros.ros.main import run_node
+    with lasting_imports():
+        from trt_infer_ros.ros.main import run_node
 
     return run_node(["--ros-args", *args.ros_args], given_settings(args))

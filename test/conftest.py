@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import importlib.util
 import logging
@@ -8,8 +9,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import archives  # noqa: F401 - it makes its folder before the workers start
 from support.gpu_as_dla import pretend_the_gpu_is_a_dla
+from support.made_once import made_once
 from support.models import colour_yolo
 
 from trt_infer_ros import child
@@ -99,13 +100,13 @@ def no_gpu():
 
 
 @pytest.fixture(scope="session")
-def cpu_kernels(tmp_path_factory):
+def cpu_kernels():
     pytest.importorskip("cuda.bindings.driver")
     from support.cuda_on_cpu import compile_for_cpu
 
     if not shutil.which("g++"):
         pytest.skip("there is no g++")
-    return compile_for_cpu(tmp_path_factory.mktemp("kernels"))
+    return ctypes.CDLL(made_once("kernels", compile_for_cpu) / "kernels.so")
 
 
 @pytest.fixture

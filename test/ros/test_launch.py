@@ -32,10 +32,18 @@ def large_segments(process):
     return [each for each in shared if each.size >= 64 << 20]
 
 
-@pytest.mark.parametrize("name", ["detect", "cpu", "gpu", "orin_gpu", "orin_dla", "orin_all"])
+NODE_FILES = sorted({file.name.split(".")[0] for file in ROOT.glob("launch/*.py")} - {"replay"})
+
+
+@pytest.mark.parametrize("name", NODE_FILES)
 def test_every_launch_file_detects_on_the_cpu_and_stops_on_ctrl_c(peer, colour_model, name):
-    device = {} if name == "cpu" else {"device": "cpu"}
-    launch = peer.launch(name, model=colour_model, image_topics="[left, right]", **device)
+    """By the real verb, where there is one."""
+    arguments = {"model": colour_model, "image_topics": "[left, right]"}
+    arguments |= {} if name == "cpu" else {"device": "cpu"}
+    if samples := os.environ.get("TRT_INFER_SAMPLES"):
+        launch = peer.ros2_launch(name, Path(samples).resolve(), **arguments)
+    else:
+        launch = peer.launch(name, **arguments)
     assert_finds(peer.detect(SCENE, "right"), BOXES)
     os.killpg(launch.pid, signal.SIGINT)
     assert launch.wait(60) == 0
@@ -43,17 +51,10 @@ def test_every_launch_file_detects_on_the_cpu_and_stops_on_ctrl_c(peer, colour_m
     assert "Traceback" not in peer.log
 
 
-@pytest.mark.parametrize("name", [file.name.split(".")[0] for file in ROOT.glob("launch/*.py")])
-def test_the_real_verb_finds_and_runs_every_launch_file(
-    peer, samples, colour_model, name, tmp_path
-):
-    if name == "replay":
-        make_bag(PHOTOS, bag := tmp_path / "bag", frames=4, hz=2)
-        launch = peer.ros2_launch(name, samples, bag=bag, model=colour_model, device="cpu")
-        assert launch.wait(120) == 0, peer.log
-        return
-    peer.ros2_launch(name, samples, model=colour_model, device="cpu")
-    assert_finds(peer.detect(SCENE), BOXES)
+def test_the_real_verb_runs_the_replay_s_launch_file(peer, samples, colour_model, tmp_path):
+    make_bag(PHOTOS, bag := tmp_path / "bag", frames=4, hz=2)
+    launch = peer.ros2_launch("replay", samples, bag=bag, model=colour_model, device="cpu")
+    assert launch.wait(120) == 0, peer.log
 
 
 @pytest.mark.parametrize("key", ["/**", "/**/trt_infer", "{namespace}/trt_infer"])

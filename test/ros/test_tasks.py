@@ -24,9 +24,9 @@ DEVICES = pytest.mark.parametrize(
 )
 BRIDGE = """
 import pickle, sys, types, cv_bridge
-message = types.SimpleNamespace(**pickle.load(sys.stdin.buffer))
-array = cv_bridge.CvBridge().imgmsg_to_cv2(message)
-pickle.dump((array.tobytes(), array.dtype.name, array.shape), sys.stdout.buffer)
+messages = [types.SimpleNamespace(**each) for each in pickle.load(sys.stdin.buffer)]
+arrays = map(cv_bridge.CvBridge().imgmsg_to_cv2, messages)
+pickle.dump([(each.tobytes(), each.dtype.name, each.shape) for each in arrays], sys.stdout.buffer)
 """
 
 
@@ -87,15 +87,13 @@ def test_every_image_opens_in_cv_bridge(peer, tmp_path, name):
     assert f"{peer.namespace}/image/{topic}" in peer.log.partition("ready:")[2]
     assert peer.node.count_publishers(f"{peer.namespace}/image/depth") == (name == "depth")
 
-    system_python = "/usr/bin/python3", "-I", "-c"
-    bare = {"capture_output": True, "env": {}}
-    if subprocess.run([*system_python, "import cv_bridge"], **bare).returncode:
+    names, messages = ("height", "width", "step", "encoding", "is_bigendian"), (result, annotated)
+    fields = [{n: getattr(m, n) for n in names} | {"data": bytes(m.data)} for m in messages]
+    command = "/usr/bin/python3", "-I", "-c", BRIDGE
+    done = subprocess.run(command, input=pickle.dumps(fields), capture_output=True, env={})
+    if b"No module named 'cv_bridge'" in done.stderr:
         pytest.skip("the system's Python has no cv_bridge")
-    for message in (result, annotated):
-        names = "height", "width", "step", "encoding", "is_bigendian"
-        fields = {name: getattr(message, name) for name in names} | {"data": bytes(message.data)}
-        done = subprocess.run([*system_python, BRIDGE], input=pickle.dumps(fields), **bare)
-        data, dtype, shape = pickle.loads(done.stdout)
+    for message, (data, dtype, shape) in zip(messages, pickle.loads(done.stdout), strict=True):
         np.testing.assert_array_equal(np.frombuffer(data, dtype).reshape(shape), pixels(message))
 
 

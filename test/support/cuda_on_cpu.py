@@ -16,7 +16,7 @@ HALVES = {
 
 
 def compile_for_cpu(folder):
-    """All but the JPEG kernels, which test/cuda/test_jpeg.py runs its own way."""
+    """Writes kernels.so. It lacks the JPEG kernels, which test_jpeg.py runs its own way."""
     files = re.split(r"(?=#line 1 )", kernel_source())
     source = "".join(file for file in files if not re.match(r'#line 1 "(jpeg|read_all)', file))
     for instruction, plain in HALVES.items():
@@ -28,7 +28,6 @@ def compile_for_cpu(folder):
     flags = "-O2", "-std=c++17", "-shared", "-fPIC", "-fno-strict-aliasing", "-Wno-narrowing"
     command = ["g++", *flags, "-include", header, "-x", "c++", "-", "-o", library]
     subprocess.run(command, input=source, text=True, check=True)
-    return ctypes.CDLL(library)
 
 
 class KernelDriver(Driver):

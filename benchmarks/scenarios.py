@@ -20,6 +20,7 @@ from benchmarks.agreement import boxes_agree
 from benchmarks.contenders import ABLATIONS, HD, OURS, THRESHOLD, USUAL, VGA, Rig, running
 from benchmarks.floor import engine_alone, median_ms
 from benchmarks.highest_rate import CAMERAS, MAX_LOSS, NODE, RateSearch, Trial
+from benchmarks.recordings import measure_recordings
 from benchmarks.shared_cameras import open_shared_cameras
 from benchmarks.station import Entry, Station, open_stations
 from benchmarks.tasks import measure_tasks
@@ -158,6 +159,11 @@ def tasks(rig: Rig, plan: Plan) -> Figures:
     return measure_tasks(rig, *plan.halved())
 
 
+def recordings(rig: Rig, plan: Plan) -> Figures:
+    """'trt-infer process', from a bag to a bag of results."""
+    return measure_recordings(rig, plan.frames * (16 if rig.device == "gpu" else 1), plan.repeats)
+
+
 def ablations(rig: Rig, plan: Plan) -> Figures:
     """One 1080p camera at five times the rate, with each optimisation switched off in turn."""
     plan = plan._replace(frames=2 * plan.frames, hz=5 * plan.hz)
@@ -241,7 +247,7 @@ def _first_answer(topic: str, message: bytes, check: Callable[[], None]) -> floa
     return answered_at
 
 
-_DEFAULT = engine, one_camera, eight_cameras, jpeg, four_cameras, without_ros
+_DEFAULT = engine, one_camera, eight_cameras, jpeg, four_cameras, without_ros, recordings
 _EXTRA = tasks, ablations, crowd, many_cameras, four_cores, dds_rate, start_and_idle
 SCENARIOS = {each.__name__: each for each in (*_DEFAULT, *_EXTRA)}
 DEFAULT = [each.__name__ for each in _DEFAULT]

@@ -80,6 +80,10 @@ TARGETS = {
           for task, ms in {"pose": 1.5, "oriented": 1.5, "masks": 3, "labels": 3}.items()),
         *(Target(f"{task.capitalize()}: `total` / the usual node's", Figure("tasks", task, TOTAL),
                  Figure("tasks", usual, TOTAL), 1 / 4) for task, usual in USUAL_FOR.items()),
+        *(Target(f"`process`: {ours} / {theirs}", Figure("recordings", ours, RATE),
+                 Figure("recordings", theirs, RATE), limit, at_least=True)
+          for ours, theirs, limit in [(names.RAW_BAG, names.ON_ARRAYS, 0.7),
+                                      (names.JPEG_BAG, names.PLAIN_LOOP, 3)]),
     ],
 }
 # fmt: on

@@ -1,0 +1,59 @@
+"""The scenario for `trt-infer process`: a raw bag and a JPEG bag, each beside its baseline."""
+
+from collections.abc import Callable, Iterator
+from itertools import cycle, islice
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import cv2
+import numpy as np
+
+from benchmarks import names
+from benchmarks.contenders import HD, VGA, Rig
+from trt_infer_ros import Detector
+from trt_infer_ros.bags import Bag, BagWriter
+from trt_infer_ros.messages.image import CompressedFields
+from trt_infer_ros.offline.process import GPU_BATCH, Request, process
+
+LOOP_SHARE = 32  # the plain loop is slow, so it gets one frame for this many
+
+
+def longer(bag: Path, frames: int) -> Path:
+    """The same pictures, again and again."""
+    with Bag(bag) as source, BagWriter(bag.with_name(f"{bag.name}-long")) as target:
+        (topic,) = source.topics.values()
+        for number, message in enumerate(islice(cycle(source.messages()), frames)):
+            target.write(topic.name, topic.type, 10**9 + number * 10**7, message.data)
+    return target.path
+
+
+def rate_of(work: Callable[[], int]) -> float:
+    start = perf_counter()
+    return work() / (perf_counter() - start)
+
+
+def measure_recordings(rig: Rig, frames: int, repeats: int) -> Iterator[tuple[str, dict]]:
+    """The raw bag has `frames`, and the JPEG bag half as many."""
+    raw, jpeg = longer(rig.bag(VGA), frames), longer(rig.bag(HD, jpeg=True), frames // 2)
+    arrays, looped = list(islice(cycle(rig.pictures(VGA)), frames)), -(-frames // LOOP_SHARE)
+    options: dict[str, Any] = {"model": str(rig.model), "device": rig.device}
+    with Detector(max_batch=GPU_BATCH, **options) as detector:
+
+        def on_arrays() -> int:
+            return len(detector.detect_batch(arrays))
+
+        def plain_loop() -> int:
+            with Bag(jpeg) as bag:
+                for message in islice(bag.messages(), looped):
+                    data = np.frombuffer(CompressedFields.read(message.data).data, np.uint8)
+                    detector.detect(np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR)))
+            return looped
+
+        for ours, bag, theirs, baseline in [
+            (names.RAW_BAG, raw, names.ON_ARRAYS, on_arrays),
+            (names.JPEG_BAG, jpeg, names.PLAIN_LOOP, plain_loop),
+        ] * repeats:
+            outcome = process(Request(bag, rig.folder / "results", options), overwrite=True)
+            yield ours, {names.RATE: outcome.frames / outcome.seconds}
+            yield theirs, {names.RATE: rate_of(baseline)}

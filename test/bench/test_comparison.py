@@ -52,8 +52,8 @@ def test_a_jpeg_decoder_that_fell_back_is_named():
         figures = {names.CPU_JPEG: (18, False), names.GPU_JPEG: (4, on_gpu)}
         return {k: {names.TO_RESULT: ms, names.GPU_DECODED: g} for k, (ms, g) in figures.items()}
 
-    assert verdict("JPEG", jpeg=jpeg(True)) == "met"
-    assert "wrong device" in verdict("JPEG", jpeg=jpeg(False))
+    assert verdict("JPEG: camera", jpeg=jpeg(True)) == "met"
+    assert "wrong device" in verdict("JPEG: camera", jpeg=jpeg(False))
 
 
 def test_the_search_follows_a_limit_that_moves_and_says_whose_it_is():

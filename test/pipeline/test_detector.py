@@ -220,3 +220,25 @@ def test_allocate_gives_an_array_that_detect_reads(colour_model, encoding, shape
         assert detector.frame(array, encoding).height == 48
         with pytest.raises(FrameError, match="0x48"):
             detector.allocate(0, 48, encoding)
+
+
+@pytest.mark.timeout(120)
+def test_ctrl_c_at_any_call_ends_the_batch_and_leaves_the_detector_working(tmp_path):
+    boxes, calls, interrupted = {"red": (8, 8, 40, 40)}, 0, 0
+
+    def interrupt(frame, event, _):
+        """Python notices a signal as a function starts, among other places."""
+        nonlocal calls
+        if event == "call" and frame.f_code.co_filename.endswith(("batcher.py", "threading.py")):
+            calls += 1
+            if calls > interrupted:
+                raise KeyboardInterrupt
+
+    model = colour_yolo(tmp_path / "model.onnx", size=(64, 64))
+    with Detector(model, device="cpu", max_batch=2) as detector:
+        for interrupted in range(24):  # noqa: B007 - `interrupt` reads it
+            calls = 0
+            with pytest.raises(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                detector.detect_batch([scene(64, 64)] * 40)
+            assert_finds(detector.detect(scene(64, 64, **boxes)), boxes)

@@ -8,7 +8,6 @@ from trt_infer_ros.bags.metadata import FILE_NAME
 from trt_infer_ros.errors import SetupError
 
 SPARE_BYTES, LARGEST_WRITE = 1 << 20, 32 << 20
-ROOM_FOR_A_SAFE_WRITE, MOST_SAFE_WRITES = 8 * LARGEST_WRITE, 30
 INDEX_SHARE = 0.005  # of what is written: the index with which a bag or a video ends
 
 
@@ -42,15 +41,10 @@ class DiskWatch:
 
     def __init__(self, output: Path) -> None:
         self._output, self._free, self._most_free = output, 0, 0
-        self._safe_writes = 0  # that may pass before the disk is asked again
 
     def check(self) -> None:
         """Call it before each write."""
-        if self._safe_writes:
-            self._safe_writes -= 1
-            return
         free = shutil.disk_usage(self._output.parent).free
-        self._safe_writes = min(free // ROOM_FOR_A_SAFE_WRITE, MOST_SAFE_WRITES)
         last_write = min(max(self._free - free, 0), LARGEST_WRITE)
         self._free, self._most_free = free, max(self._most_free, free)
         if free < SPARE_BYTES + 2 * last_write + INDEX_SHARE * (self._most_free - free):

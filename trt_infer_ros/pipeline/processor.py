@@ -1,6 +1,7 @@
 """Frames in, results out: everything that the node does, without ROS."""
 
 import math
+import queue
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -28,7 +29,7 @@ from trt_infer_ros.pipeline.worker import Worker
 from trt_infer_ros.settings import Device, RuntimeSettings, Settings
 from trt_infer_ros.tasks.selection import Detail, Selection
 
-DRAIN_TIMEOUT_S = 10
+DRAIN_TIMEOUT_S, POLL_S = 10, 0.1
 MERGE = "merge"  # the stage that makes one result of a frame's regions
 
 
@@ -154,25 +155,36 @@ class Processor:
 
         `done` gets each job then, with its `result` or its `error`, which is then not logged.
         """
-        jobs, count, finished = iter(source), 0, threading.Semaphore(0)
+        jobs, count, finished = iter(source), 0, queue.SimpleQueue[None]()
         size = min(each.runner.max_batch for each in self.workers) if source.lossless else 1
 
         def finish(job: Job) -> None:
             if done:
                 done(job)
-            finished.release()
+            finished.put(None)
 
+        is_whole = False
         try:
             while batch := list(islice(jobs, size)):
                 count += len(batch)
                 for job in batch:
                     job.done, job.is_logged = finish, done is None
                 (self._queue if source.lossless else self.offer)(*batch)
+            is_whole = True
         finally:  # the frames that were queued are the caller's again only when they are done
-            for _ in range(count):
-                while not finished.acquire(timeout=1):
-                    if self.failure:
-                        self.drain()
+            self._wait_for(count, finished, all_queued=is_whole)
+
+    def _wait_for(self, count: int, finished: queue.SimpleQueue[None], *, all_queued: bool) -> None:
+        """After Ctrl-C, some of the `count` jobs may never have reached the batcher."""
+        while count:
+            try:
+                finished.get(timeout=POLL_S)
+                count -= 1
+            except queue.Empty:
+                if self.failure:
+                    self.drain()
+                if not all_queued and self._batcher.wait_until_idle(0):
+                    return
 
     def _queue(self, *jobs: Job) -> None:
         admitted: list[Job] = []

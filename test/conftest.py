@@ -50,10 +50,12 @@ if HAS_ROS:  # importing launch makes every later logger keep its records from c
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_cmdline_main(config):
-    """The whole suite runs in four processes unless -n is given, as many tests wait for a node."""
-    is_whole = config.args == ["test"] and "PYTEST_XDIST_WORKER" not in os.environ
-    if is_whole and getattr(config.option, "numprocesses", 0) is None:
-        config.option.numprocesses, config.option.dist = 4, "worksteal"
+    """With no path, it runs in five processes, as many tests wait, and it downloads no model."""
+    if config.args == ["test"]:
+        config.option.markexpr = config.option.markexpr or "not hub"
+        is_worker = "PYTEST_XDIST_WORKER" in os.environ
+        if not is_worker and getattr(config.option, "numprocesses", 0) is None:
+            config.option.numprocesses, config.option.dist = 5, "worksteal"
     yield
 
 

@@ -146,7 +146,8 @@ def test_each_missing_part_is_named_and_then_the_transform_is_the_frame_s_own(pe
         models.colour_objects(tmp_path / "pose.onnx", "pose"),
         f"world{peer.namespace[1:]}",
     )
-    peer.start_node(model=model, depth_topics="depth/image", target_frame=world, tracking=True)
+    tracking = {"tracking": True, "track_memory_s": 600}
+    peer.start_node(model=model, depth_topics="depth/image", target_frame=world, **tracking)
     flat = peer.listen(Detection2DArray, "image/detections")
     boxes, markers, points = (
         peer.listen(kind, f"image/{name}")

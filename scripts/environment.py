@@ -19,7 +19,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from fetch_ros import ROS_REQUIREMENTS, SetupError, call, fetch_ros, find_python312, say
+from fetch_ros import (
+    ROS_REQUIREMENTS,
+    SetupError,
+    call,
+    fetch_ros,
+    find_python312,
+    link_libpython,
+    say,
+)
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trt_infer_ros" / "env"
@@ -172,7 +180,7 @@ def prepare() -> None:
         venv = make_venv(python, wanted + ROS_REQUIREMENTS, system_packages=False, cuda=cuda)
         os.environ[FETCHED] = python
         prepend("AMENT_PREFIX_PATH", ros)
-        prepend("LD_LIBRARY_PATH", ros / "lib", Path(python).parents[1] / "lib")
+        prepend("LD_LIBRARY_PATH", ros / "lib", link_libpython(python, venv / "libpython"))
         prepend("PYTHONPATH", ros / "rclpy")
     overlay = make_overlay(venv, with_ros2_command=not sourced)
     prepend("AMENT_PREFIX_PATH", overlay)

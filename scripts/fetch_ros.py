@@ -15,6 +15,7 @@ from pathlib import Path
 WHEEL = "isaacsim-ros2==6.2.0.0"
 INSIDE_WHEEL = "isaacsim/exts/isaacsim.ros2.core"
 DISTROS = ("humble", "jazzy")
+CHOSEN_PYTHON = "chosen-python"  # a link, so that an installer that failed is not tried every time
 ROS_REQUIREMENTS = ["argcomplete", "catkin_pkg", "lark", "packaging", "psutil", "setuptools<80"]
 ROS_REQUIREMENTS += ["netifaces-plus"]  # for Humble's ros2 command; netifaces itself has no wheel
 
@@ -39,13 +40,17 @@ def call(command: Sequence[str | Path], *, fix: str) -> None:
         raise SetupError(f"'{' '.join(map(str, command[:4]))} ...' failed.\n{fix}")
 
 
-def python_candidates(cache: Path) -> Iterator[str | Path | None]:
-    """Interpreters that may be Python 3.12: installed ones first, then ones we can install."""
+def python_candidates(cache: Path) -> Iterator[Path]:
+    """Interpreters that may be Python 3.12: installed ones first, then ones we can install.
+
+    Those of pyenv come last. It compiles without profile-guided optimisation, so they are slower.
+    """
     own = cache / "python"
-    yield from own.glob("bin/python3.12")
-    yield from (sys.executable, shutil.which("python3.12"))
-    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
-    yield from sorted(pyenv.glob("versions/3.12*/bin/python3.12"))
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv").resolve()
+    installed = [Path(each) for each in (sys.executable, shutil.which("python3.12")) if each]
+    yield cache / CHOSEN_PYTHON
+    yield own / "bin/python3.12"
+    yield from (each for each in installed if not each.resolve().is_relative_to(pyenv))
     yield from own.glob("cpython*/bin/python3.12")
     conda = ["create", "-qy", "-p", str(own), "--override-channels", "-c", "conda-forge"]
     installers = {tool: [*conda, "python=3.12"] for tool in ("micromamba", "mamba", "conda")}
@@ -55,6 +60,8 @@ def python_candidates(cache: Path) -> Iterator[str | Path | None]:
             say(f"installing Python 3.12 with {tool} (once)")
             subprocess.call([tool, *arguments], stdin=subprocess.DEVNULL, stdout=sys.stderr)
             yield from [*own.glob("bin/python3.12"), *own.glob("cpython*/bin/python3.12")]
+    yield from installed
+    yield from sorted(pyenv.glob("versions/3.12*/bin/python3.12"))
 
 
 def find_python312(cache: Path) -> str:
@@ -63,14 +70,27 @@ def find_python312(cache: Path) -> str:
             "no ROS 2 is sourced, and it can be downloaded for x86-64 Linux only.\n"
             "Install ROS 2 Humble or Jazzy, then: source /opt/ros/<distro>/setup.bash"
         )
-    for candidate in filter(None, python_candidates(cache)):
+    for candidate in filter(Path.exists, python_candidates(cache)):
         probe = subprocess.run([candidate, "-c", SUITABLE], capture_output=True, text=True)
         if probe.returncode == 0:
-            return probe.stdout.strip()
+            python, chosen = probe.stdout.strip(), cache / CHOSEN_PYTHON
+            if str(chosen.resolve()) != python:
+                chosen.unlink(missing_ok=True)
+                chosen.symlink_to(python)
+            return python
     raise SetupError(
         "no ROS 2 is sourced, and the one to download needs Python 3.12 with its shared library.\n"
         "Source ROS 2, or install uv, or: sudo apt install python3.12-venv libpython3.12"
     )
+
+
+def link_libpython(python: str, folder: Path) -> Path:
+    """A folder with only that library. The rest of conda's would replace other programs' own."""
+    link = folder / "libpython3.12.so.1.0"
+    if not link.is_symlink():
+        folder.mkdir(exist_ok=True)
+        link.symlink_to(Path(python).parents[1] / "lib" / link.name)
+    return folder
 
 
 def fetch_ros(cache: Path, distro: str, python: str) -> Path:

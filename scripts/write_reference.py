@@ -89,7 +89,8 @@ def verbs() -> Iterator[str]:
 def _flag(action: argparse.Action) -> tuple[str, str]:
     value = "" if action.nargs == 0 else str(action.metavar or action.dest.upper())
     words = [*action.option_strings[:1], value + "..." * (action.nargs == "+")]
-    return f"`{' '.join(words).strip()}`", action.help or ""
+    choices = f": {', '.join(action.choices)}" if action.choices else ""
+    return f"`{' '.join(words).strip()}`", f"{action.help or ''}{choices}"
 
 
 def python_api() -> Iterator[str]:

@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         default=Path("/"),
         metavar="DIR",
-        help="read /sys, /proc and /etc under DIR, such as a host mounted in a container",
+        help="read /sys, /proc, /etc, /var and /dev/shm under DIR, such as a container's host",
     )
 
 

@@ -10,7 +10,7 @@ from trt_infer_ros.cli.flags import NODE_GROUPS, add_json, add_settings, given_s
 from trt_infer_ros.cli.terminal import library_output_to_stderr
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
 from trt_infer_ros.replay import files
-from trt_infer_ros.replay.checks import Limits
+from trt_infer_ros.replay.checks import SMALLEST_SLIP_LIMIT_MS, Limits
 from trt_infer_ros.replay.outputs import summary
 from trt_infer_ros.replay.outputs.junit import junit
 from trt_infer_ros.replay.outputs.page import page
@@ -56,7 +56,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--max-p99-ms", type=positive, metavar="MS", help="on end-to-end latency")
     add("--max-loss", type=fraction, metavar="F", help="unanswered (0.5; 0.01 in a search)")
     add("--max-stage-ms", **many, metavar="STAGE=MS", help="on a stage's p99")
-    add("--max-slip-ms", type=positive, metavar="MS", help="the player's p99 (one frame period)")
+    slip = f"the player's p99 (one frame period, and at least {SMALLEST_SLIP_LIMIT_MS:g})"
+    add("--max-slip-ms", type=positive, metavar="MS", help=slip)
     add("--baseline", **file, help="an earlier --report of this bag, to compare with")
     add("--max-regression", type=growth, metavar="F", help="growth of p50 and p95 over it (0.2)")
     add("--max-changed", type=fraction, metavar="F", help="frames with other detections (0)")

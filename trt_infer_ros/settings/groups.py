@@ -32,7 +32,7 @@ class ModelSettings(OptionGroup):
         "The layout of the outputs, such as yolov8, yolox or rtdetr_hf; or package.module:Class")
     labels: Path | None = option(
         "model", None, read.path, "from the model",
-        "A file of class names: lines, indexed lines, YAML or JSON")
+        "A file of class names: lines, indexed lines, a table, YAML, JSON or .pbtxt")
     input_size: tuple[int, int] | None = option(
         "model", None, read.size, "from the model, else 640",
         "The network's input as WIDTHxHEIGHT, for a model with a dynamic size")
@@ -52,7 +52,7 @@ class ModelSettings(OptionGroup):
         "model", None, read.path, "~/.cache/trt_infer_ros",
         "Where built-in models, calibrations and engines are kept")
     score_threshold: float | None = option(
-        "results", None, read.number(0, 1), "YOLO 0.25, DETR 0.5",
+        "results", None, read.number(0, 1), "by the head: YOLOv8 0.25, DETR 0.5",
         "A box must score more than this")
     iou_threshold: float | None = option(
         "results", None, read.number(0, 1), "YOLO 0.45, DETR none",
@@ -114,7 +114,7 @@ class RuntimeSettings(BuildSettings):
         "device", (Device("auto"),), read.devices, "auto",
         "auto (GPU, else CPU), cpu, gpu, gpu:N or dla:N; several as gpu,dla:0,dla:1")
     max_batch: int | None = option(
-        "device", None, read.integer(1, 256), "the number of cameras, at most 8",
+        "device", None, read.integer(1, 256), "one for each camera and tile, at most 8",
         "The most frames in one batch")
     memory: str = option(
         "device", "auto", read.choice("auto", "mapped", "pinned", "pageable"), "auto",

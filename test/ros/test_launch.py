@@ -36,12 +36,12 @@ NODE_FILES = sorted({file.name.split(".")[0] for file in ROOT.glob("launch/*.py"
 
 
 @pytest.mark.parametrize("name", NODE_FILES)
-def test_every_launch_file_detects_on_the_cpu_and_stops_on_ctrl_c(peer, colour_model, name):
+def test_every_launch_file_detects_and_stops_on_ctrl_c(peer, colour_model, name, request):
     """By the real verb, where there is one."""
     arguments = {"model": colour_model, "image_topics": "[left, right]"}
     arguments |= {} if name == "cpu" else {"device": "cpu"}
-    if samples := os.environ.get("TRT_INFER_SAMPLES"):
-        launch = peer.ros2_launch(name, Path(samples).resolve(), **arguments)
+    if os.environ.get("TRT_INFER_SAMPLES"):
+        launch = peer.ros2_launch(name, request.getfixturevalue("samples"), **arguments)
     else:
         launch = peer.launch(name, **arguments)
     assert_finds(peer.detect(SCENE, "right"), BOXES)

@@ -33,7 +33,11 @@ class DetectionArrayWriter:
 
     def __call__(self, header: Header, detections: Detections) -> bytes:
         opening = Writer().header(header).uint32(len(detections))
-        if not (detections.track_ids is detections.secondary_ids is detections.positions is None):
+        if (
+            detections.track_ids is not None
+            or detections.secondary_ids is not None
+            or detections.positions is not None
+        ):
             return self._with_additions(opening, header, detections)
         lead = bytes(opening.body[:-4]) + _ONE  # the header again, and one hypothesis
         padded, later = self._padded[2 * len(lead) % 8], self._padded[len(lead) % 8]

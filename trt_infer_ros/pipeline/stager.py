@@ -62,8 +62,7 @@ class Stager:
         if self._split:
             job.split_copy = SplitCopy(pairs, lease)
         else:
-            for target, source in pairs:
-                target[:] = source
+            SplitCopy(pairs, lease).finish()
         job.staging, job.queued_at = lease, perf_counter()
         job.stage_ms["copy"] = (job.queued_at - start) * 1e3
 

@@ -62,7 +62,7 @@ class Publishers:
 
     def publish(self, job: Job, result: Any) -> None:
         model, topics = self._topics[0]
-        if model is not job.model:
+        if model is not job.model:  # a reload has replaced it
             topics = next(topics for model, topics in self._topics if model is job.model)
         for topic, publisher in zip(topics, self._results[job.camera], strict=True):
             if topic.on_demand and not publisher.get_subscription_count():

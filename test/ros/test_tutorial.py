@@ -21,9 +21,9 @@ def test_its_subscriber_is_the_example_s():
 
 @pytest.mark.skipif(not shutil.which("trt-infer"), reason="this is not under scripts/run")
 def test_it_leads_to_tracked_objects(peer, samples, tmp_path, monkeypatch, request):
-    """The demo has a test of its own, and the last two commands need a camera."""
+    """The demo has a test of its own, and the last three commands need a camera."""
     lines = [line.split() for line in re.findall(r"^    scripts/run (.*)", PAGE, re.M)]
-    _, inspect, detect, launch, echo, subscribe, diagnose, _, _ = lines
+    _, inspect, detect, launch, echo, subscribe, diagnose, _, _, _ = lines
     sample_model(samples, tmp_path, "yolov8n-dynamic").rename(tmp_path / "yolo11n.onnx")
     for folder in ("trt_infer_ros", "examples"):
         (tmp_path / folder).symlink_to(ROOT / folder)

@@ -49,21 +49,6 @@ def test_an_id_ends_with_the_memory_or_the_bag_and_is_not_reused():
     assert ids_of(Tracker(memory_s=0.5), 0, 0.1, 0.7, 0.8, 0, 0.1) == [-1, 1, -1, 2, -1, 3]
 
 
-def test_frames_too_far_apart_for_the_memory_are_reported_once(caplog):
-    tracker = Tracker()
-    still = [tracker.update(walker(0), 1.5 * n).track_ids[0] for n in range(4)]
-    assert still == [-1] * 4
-    (warning,) = caplog.messages
-    assert "1.5 s apart" in warning and "raise track_memory_s" in warning
-
-
-def test_a_gap_that_ends_no_track_is_not_reported(caplog):
-    tracker = Tracker(memory_s=0.1)
-    tracker.update(as_detections([]), 0)
-    ids = [tracker.update(walker(0), 1.8e9 + n / 10).track_ids[0] for n in range(9)]
-    assert (ids, caplog.messages) == ([-1] + [1] * 8, [])
-
-
 def test_stamps_that_stand_still():
     tracker = Tracker()
     assert [tracker.update(walker(n / 30), 0).track_ids[0] for n in range(50)] == [-1] + [1] * 49

@@ -1,7 +1,6 @@
 """Follows objects from frame to frame, in the manner of ByteTrack (Zhang et al., 2022)."""
 
 import itertools
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,8 +9,6 @@ import numpy as np
 
 from trt_infer_ros.errors import SettingsError, require
 from trt_infer_ros.images.detections import Detections, overlap_matrix
-
-log = logging.getLogger(__name__)
 
 # The columns of a track's row: its box's centre and size, and their speeds. These four coordinates
 # share one 2x2 covariance matrix: the value's variance, the covariance, and the speed's variance.
@@ -59,7 +56,6 @@ class Tracker:
         self._tracks = np.empty((0, _FIELDS))
         self._stamp_s: float | None = None
         self._now_s, self._step_s = 0.0, USUAL_STEP_S
-        self._has_warned = False
 
     def update(
         self, detections: Detections, stamp_s: float, *, strong: np.ndarray | None = None
@@ -105,16 +101,8 @@ class Tracker:
         if elapsed_s < -min(GOING_BACK_S, 1.5 * max(self._step_s, USUAL_STEP_S)):
             self._tracks = self._tracks[:0]  # a bag has started again
         step = elapsed_s if elapsed_s > 0 else self._step_s
-        if step <= self._memory_s + ROUNDING_S:  # a pause says nothing of the rate
+        if step <= self._memory_s:  # a pause says nothing of the rate
             self._step_s = step
-        elif len(self._tracks) and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                f"Every track has ended, because two frames were {step:.3g} s apart and the "
-                f"tracker remembers {self._memory_s:g} s. This is said once for each camera.\n"
-                "If the model or the camera is that slow, raise track_memory_s "
-                "(a Tracker's memory_s)."
-            )
         self._now_s += step
         unseen_s = self._now_s - self._tracks[:, _SEEN_AT]
         tracks = self._tracks[unseen_s <= self._memory_s + ROUNDING_S]

@@ -1,0 +1,47 @@
+"""The warning for frames that come too seldom to be tracked."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support.tracks import as_detections
+
+from trt_infer_ros.pipeline.tracking import Tracking
+
+
+def ids_after(gaps_s, *, memory_s=1.0, cameras=1):
+    """Of an object that stands still. Several cameras take turns."""
+    step, found = Tracking(memory_s), as_detections([10, 10, 60, 120], 0.9)
+    selection = SimpleNamespace(thresholds=np.array([0.25]))
+    jobs = (
+        SimpleNamespace(camera=number % cameras, seconds=seconds, selection=selection)
+        for number, seconds in enumerate(1.8e9 + np.cumsum([0, *gaps_s]))
+    )
+    return [int(step(job, found).track_ids[0]) for job in jobs]
+
+
+@pytest.mark.parametrize(
+    ("gaps_s", "cameras", "advice"),
+    [
+        ([1.3] * 30, 1, 6),
+        ([0.9, 0.9, 1.1] * 5, 1, 5),
+        ([600, *[0.1] * 30, 1e9, 1.3, 1.3], 1, 6),
+        ([0.7] * 10, 2, 6),
+    ],
+    ids=["slow", "near the limit", "after a pause and a jump", "two cameras"],
+)
+def test_slow_frames_bring_one_warning_whose_value_works(caplog, gaps_s, cameras, advice):
+    ids_after(gaps_s, cameras=cameras)
+    (warning,) = caplog.messages
+    assert f"set track_memory_s:={advice}." in warning and "missed" in warning
+    before, after = ids_after(gaps_s, memory_s=advice, cameras=cameras)[-1 - cameras :: cameras]
+    assert before == after > 0
+
+
+@pytest.mark.parametrize(
+    "gaps_s",
+    [[0.1] * 30, [0] * 30, [5, *[0.03] * 20] * 5, [0.03, 0.03, -0.06] * 9],
+    ids=["at the limit", "stamps that stand still", "pauses", "a looping bag"],
+)
+def test_other_gaps_bring_none(caplog, gaps_s):
+    assert max(ids_after(gaps_s, memory_s=0.1)) > 0 and caplog.messages == []

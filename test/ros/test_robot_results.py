@@ -94,7 +94,8 @@ def test_ids_second_classes_and_live_changes(peer, colour_model, tmp_path):
     assert peer.set("class_thresholds", "", "roi", "160x160+60+0").successful
     (found,) = stream(peer, lambda: [d for d in answers[-1].detections if d.bbox.size_x == 60])
     assert found.id == "1" and len(found.results) == 2
-    assert {"track_ms", "secondary_ms", "merge_ms"} <= Status(timings[-1].status[0]).keys()
+    steps = {"track_ms", "secondary_ms", "merge_ms"}  # a frame's timing follows its result
+    peer.wait(lambda: timings and steps <= Status(timings[-1].status[0]).keys())
     assert peer.status("secondary cpu").number("crops") > 0
     assert peer.set("roi", "10x10+999+0").successful
     stream(peer, lambda: "lies outside this 320x240" in peer.log)
@@ -225,6 +226,14 @@ def test_the_realsense_example_on_a_bag(peer, samples, tmp_path):
         "rviz:=false",
     )
     results = peer.listen(Detection3DArray, f"{camera}/color/image_raw/detections_3d")
+    flat = peer.listen(Detection2DArray, f"{camera}/color/image_raw/detections")
+    peer.wait(lambda: "ready:" in peer.log)
+
+    def wait_for_answer(count):
+        """A slow CPU would skip too many frames to confirm a track. Discovery can lose one."""
+        lost_at = time.monotonic() + 10
+        peer.wait(lambda: len(flat) > count or time.monotonic() > lost_at)
+
     with Bag(tmp_path / "bag") as bag:
         publishers = {
             name: peer.node.create_publisher(
@@ -236,6 +245,8 @@ def test_the_realsense_example_on_a_bag(peer, samples, tmp_path):
         def play():
             for message in bag.messages():
                 publishers[message.topic].publish(bytes(message.data))
+                if message.topic == f"{camera}/color/image_raw":
+                    wait_for_answer(len(flat))
                 peer.spin(0.05)
             return [
                 d

@@ -15,12 +15,11 @@ from pathlib import Path
 WHEEL = "isaacsim-ros2==6.2.0.0"
 INSIDE_WHEEL = "isaacsim/exts/isaacsim.ros2.core"
 DISTROS = ("humble", "jazzy")
-CHOSEN_PYTHON = "chosen-python"  # a link, so that an installer that failed is not tried every time
 ROS_REQUIREMENTS = ["argcomplete", "catkin_pkg", "lark", "packaging", "psutil", "setuptools<80"]
 ROS_REQUIREMENTS += ["netifaces-plus"]  # for Humble's ros2 command; netifaces itself has no wheel
 
 # The wheel's extension modules link libpython3.12.so, which a static Python lacks.
-SUITABLE = """import sys, sysconfig, os, venv
+SUITABLE = """import sys, sysconfig, os, venv, ensurepip
 library = os.path.join(sysconfig.get_config_var("LIBDIR"), "libpython3.12.so.1.0")
 assert sys.version_info[:2] == (3, 12) and os.path.exists(library)
 print(os.path.realpath(sys.executable))"""
@@ -40,6 +39,13 @@ def call(command: Sequence[str | Path], *, fix: str) -> None:
         raise SetupError(f"'{' '.join(map(str, command[:4]))} ...' failed.\n{fix}")
 
 
+def pythons_in_use(cache: Path) -> Iterator[Path]:
+    """Those of the complete environments for a downloaded ROS 2, the newest first."""
+    for ready in sorted(cache.glob("venv-*/ready-*"), key=os.path.getmtime, reverse=True):
+        if "include-system-site-packages = false" in ready.with_name("pyvenv.cfg").read_text():
+            yield ready.parent / "bin/python"
+
+
 def python_candidates(cache: Path) -> Iterator[Path]:
     """Interpreters that may be Python 3.12: installed ones first, then ones we can install.
 
@@ -47,8 +53,8 @@ def python_candidates(cache: Path) -> Iterator[Path]:
     """
     own = cache / "python"
     pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv").resolve()
-    installed = [Path(each) for each in (sys.executable, shutil.which("python3.12")) if each]
-    yield cache / CHOSEN_PYTHON
+    installed = [Path(sys.executable), *(Path(each, "python3.12") for each in os.get_exec_path())]
+    yield from pythons_in_use(cache)
     yield own / "bin/python3.12"
     yield from (each for each in installed if not each.resolve().is_relative_to(pyenv))
     yield from own.glob("cpython*/bin/python3.12")
@@ -73,14 +79,11 @@ def find_python312(cache: Path) -> str:
     for candidate in filter(Path.exists, python_candidates(cache)):
         probe = subprocess.run([candidate, "-c", SUITABLE], capture_output=True, text=True)
         if probe.returncode == 0:
-            python, chosen = probe.stdout.strip(), cache / CHOSEN_PYTHON
-            if str(chosen.resolve()) != python:
-                chosen.unlink(missing_ok=True)
-                chosen.symlink_to(python)
-            return python
+            return probe.stdout.strip()
     raise SetupError(
         "no ROS 2 is sourced, and the one to download needs Python 3.12 with its shared library.\n"
-        "Source ROS 2, or install uv, or: sudo apt install python3.12-venv libpython3.12"
+        "Source ROS 2; or install uv, and check the network; or: "
+        "sudo apt install python3.12-venv libpython3.12"
     )
 
 

@@ -3,7 +3,6 @@
 import platform
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 from support.checkout import ROOT
@@ -35,7 +34,17 @@ def pyenv(tmp_path, monkeypatch):
     return python
 
 
-def test_the_system_s_python_is_preferred_to_pyenv_s(pyenv, tmp_path):
+def environment_of(python, cache, *, system_packages="false"):
+    """A complete one."""
+    (venv := cache / "venv-0/bin").mkdir(parents=True)
+    (venv / "python").symlink_to(python)
+    venv.with_name("pyvenv.cfg").write_text(f"include-system-site-packages = {system_packages}\n")
+    venv.with_name("ready-0").touch()
+
+
+def test_the_system_s_python_is_found_behind_pyenv_s_shim(pyenv, tmp_path, monkeypatch):
+    script(tmp_path / "pyenv/shims/python3.12", pyenv)
+    monkeypatch.setenv("PATH", f"{tmp_path}/pyenv/shims:{tmp_path}/bin")
     system = python_at(tmp_path / "bin/python3.12")
     assert find_python312(tmp_path) == system
 
@@ -47,13 +56,20 @@ def test_one_is_installed_rather_than_pyenv_s_used(pyenv, tmp_path):
     assert find_python312(tmp_path) == str(own)
 
 
-def test_pyenv_s_serves_without_a_network_and_the_installer_is_tried_once(pyenv, tmp_path):
+def test_pyenv_s_serves_without_a_network_and_a_complete_environment_is_kept(pyenv, tmp_path):
     script(tmp_path / "bin/micromamba", f"echo tried >> {tmp_path}/tries; exit 1")
-    assert [find_python312(tmp_path) for _ in range(2)] == [pyenv] * 2
+    assert find_python312(tmp_path) == pyenv
+    environment_of(pyenv, tmp_path)
+    python_at(tmp_path / "python/bin/python3.12")
+    assert find_python312(tmp_path) == pyenv
     assert (tmp_path / "tries").read_text() == "tried\n"
 
 
-def test_a_chosen_python_that_is_gone_is_replaced(pyenv, tmp_path):
-    system = python_at(tmp_path / "bin/python3.12")
-    Path(find_python312(tmp_path)).unlink()
-    assert find_python312(tmp_path) == pyenv != system
+def test_an_environment_whose_python_is_gone_is_passed_over(pyenv, tmp_path):
+    environment_of(tmp_path / "gone", tmp_path)
+    assert find_python312(tmp_path) == pyenv
+
+
+def test_the_environment_of_a_sourced_ros_is_passed_over(pyenv, tmp_path):
+    environment_of(python_at(tmp_path / "other"), tmp_path, system_packages="true")
+    assert find_python312(tmp_path) == pyenv

@@ -27,20 +27,21 @@ def ids_after(gaps_s, *, memory_s=1.0, cameras=1):
         ([0.9, 0.9, 1.1] * 5, 1, 5),
         ([600, *[0.1] * 30, 1e9, 1.3, 1.3], 1, 6),
         ([0.7] * 10, 2, 6),
+        ([1.6, *[0.001] * 63] * 4, 1, 7),
     ],
-    ids=["slow", "near the limit", "after a pause and a jump", "two cameras"],
+    ids=["slow", "near the limit", "after a pause and a jump", "two cameras", "large batches"],
 )
 def test_slow_frames_bring_one_warning_whose_value_works(caplog, gaps_s, cameras, advice):
     ids_after(gaps_s, cameras=cameras)
-    (warning,) = caplog.messages
-    assert f"set track_memory_s:={advice}." in warning and "missed" in warning
+    assert len(caplog.messages) == cameras
+    assert all(f"track_memory_s to {advice}," in each for each in caplog.messages)
     before, after = ids_after(gaps_s, memory_s=advice, cameras=cameras)[-1 - cameras :: cameras]
     assert before == after > 0
 
 
 @pytest.mark.parametrize(
     "gaps_s",
-    [[0.1] * 30, [0] * 30, [5, *[0.03] * 20] * 5, [0.03, 0.03, -0.06] * 9],
+    [[0.1] * 30, [0] * 30, [5, *[0.03] * 40] * 5, [0.03, 0.03, -0.06] * 9],
     ids=["at the limit", "stamps that stand still", "pauses", "a looping bag"],
 )
 def test_other_gaps_bring_none(caplog, gaps_s):

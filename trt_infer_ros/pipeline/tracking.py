@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,7 +18,39 @@ from trt_infer_ros.tasks.selection import Detail
 log = logging.getLogger(__name__)
 
 WEAKEST_SCORE = 0.1  # down to which the model is asked for detections that may continue a track
-LONG_GAPS, RECENT_FRAMES = 3, 20  # so many among so many are a rate; fewer are pauses
+LONG_GAPS = 3  # so many are a camera's rate, and fewer are pauses
+STEADY_MEMORIES = 10  # so long without one, and the count starts again
+
+
+class GapCheck:
+    """Warns once if a camera's frames keep coming too far apart for any track to last."""
+
+    def __init__(self, memory_s: float) -> None:
+        self._memory_s, self._has_warned = memory_s, False
+        self._last_s, self._steady_s = math.inf, 0.0
+        self._long_gaps_s: list[float] = []
+
+    def __call__(self, stamp_s: float) -> None:
+        gap_s, self._last_s = max(stamp_s - self._last_s, 0.0), stamp_s
+        if gap_s <= self._memory_s + ROUNDING_S:
+            self._steady_s += gap_s
+        elif not self._has_warned:
+            if self._steady_s > STEADY_MEMORIES * self._memory_s:
+                self._long_gaps_s.clear()
+            self._steady_s = 0.0
+            self._long_gaps_s.append(gap_s)
+            if len(self._long_gaps_s) == LONG_GAPS:
+                self._warn()
+
+    def _warn(self) -> None:
+        self._has_warned = True
+        log.warning(
+            "objects get no ids, or new ones, because a camera's frames are often more than "
+            f"track_memory_s ({self._memory_s:g} s) apart.\n"
+            "If the model or the camera is that slow, raise track_memory_s to "
+            f"{math.ceil(4 * min(self._long_gaps_s))}, or as near as it allows. If a node's status "
+            "counts frames as missed, give the camera's driver the DDS profile for large frames."
+        )
 
 
 class Tracking:
@@ -31,34 +63,16 @@ class Tracking:
         ids = itertools.count(1)
         self._trackers = defaultdict[int, Tracker](lambda: Tracker(memory_s=memory_s, ids=ids))
         self._trackers[0]  # made now, so that a missing dependency fails at the start
-        self._memory_s, self._has_warned = memory_s, False
-        self._stamps_s = defaultdict[int, deque[float]](lambda: deque(maxlen=RECENT_FRAMES))
+        self._gap_checks = defaultdict[int, GapCheck](lambda: GapCheck(memory_s))
 
     def __call__(self, job: Job, result: Detections) -> Detections:
-        if not self._has_warned:
-            self._check_rate(job)
+        self._gap_checks[job.camera](job.seconds)
         strong = _is_strong(job, result)
         tracked = self._trackers[job.camera].update(result, job.seconds, strong=strong)
         if strong.all():
             return tracked
         # The list is sorted by score, so max_detections cost a strong box only if the last is one.
         return replace(tracked[strong], truncated=result.truncated and bool(strong[-1]))
-
-    def _check_rate(self, job: Job) -> None:
-        """A gap longer than the memory ends every track, so frames that slow never get ids."""
-        stamps_s = self._stamps_s[job.camera]
-        stamps_s.append(job.seconds)
-        gaps_s = (later - earlier for earlier, later in itertools.pairwise(stamps_s))
-        long_s = sorted(gap for gap in gaps_s if gap > self._memory_s + ROUNDING_S)
-        if len(long_s) >= LONG_GAPS:
-            self._has_warned = True
-            log.warning(
-                "objects get no ids, or new ones, because a camera's results are often more than "
-                f"track_memory_s ({self._memory_s:g} s) apart.\n"
-                "If the model or the camera is that slow, set "
-                f"track_memory_s:={min(math.ceil(4 * long_s[0]), 600)}. If the camera's status "
-                "counts frames as missed, give its driver the DDS profile for large frames."
-            )
 
 
 def merge_for_tracking(job: Job, parts: Sequence[tuple[Region, Detections]]) -> Detections:

@@ -56,7 +56,7 @@ def python_candidates(cache: Path) -> Iterator[Path]:
     installed = [Path(sys.executable), *(Path(each, "python3.12") for each in os.get_exec_path())]
     yield from pythons_in_use(cache)
     yield own / "bin/python3.12"
-    yield from (each for each in installed if not each.resolve().is_relative_to(pyenv))
+    yield from (each for each in installed if pyenv not in each.resolve().parents)
     yield from own.glob("cpython*/bin/python3.12")
     conda = ["create", "-qy", "-p", str(own), "--override-channels", "-c", "conda-forge"]
     installers = {tool: [*conda, "python=3.12"] for tool in ("micromamba", "mamba", "conda")}
@@ -76,7 +76,7 @@ def find_python312(cache: Path) -> str:
             "no ROS 2 is sourced, and it can be downloaded for x86-64 Linux only.\n"
             "Install ROS 2 Humble or Jazzy, then: source /opt/ros/<distro>/setup.bash"
         )
-    for candidate in filter(Path.exists, python_candidates(cache)):
+    for candidate in filter(shutil.which, python_candidates(cache)):
         probe = subprocess.run([candidate, "-c", SUITABLE], capture_output=True, text=True)
         if probe.returncode == 0:
             return probe.stdout.strip()

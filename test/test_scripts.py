@@ -73,3 +73,8 @@ def test_an_environment_whose_python_is_gone_is_passed_over(pyenv, tmp_path):
 def test_the_environment_of_a_sourced_ros_is_passed_over(pyenv, tmp_path):
     environment_of(python_at(tmp_path / "other"), tmp_path, system_packages="true")
     assert find_python312(tmp_path) == pyenv
+
+
+def test_a_python_that_cannot_be_run_is_passed_over(pyenv, tmp_path):
+    script(tmp_path / "bin/python3.12", "").chmod(0o644)
+    assert find_python312(tmp_path) == pyenv

@@ -26,7 +26,7 @@ class GapCheck:
     """Warns once if a camera's frames keep coming too far apart for any track to last."""
 
     def __init__(self, memory_s: float) -> None:
-        self._memory_s, self._has_warned = memory_s, False
+        self._memory_s = memory_s
         self._last_s, self._steady_s = math.inf, 0.0
         self._long_gaps_s: list[float] = []
 
@@ -34,7 +34,7 @@ class GapCheck:
         gap_s, self._last_s = max(stamp_s - self._last_s, 0.0), stamp_s
         if gap_s <= self._memory_s + ROUNDING_S:
             self._steady_s += gap_s
-        elif not self._has_warned:
+        elif len(self._long_gaps_s) < LONG_GAPS:  # or it has warned
             if self._steady_s > STEADY_MEMORIES * self._memory_s:
                 self._long_gaps_s.clear()
             self._steady_s = 0.0
@@ -43,7 +43,6 @@ class GapCheck:
                 self._warn()
 
     def _warn(self) -> None:
-        self._has_warned = True
         log.warning(
             "objects get no ids, or new ones, because a camera's frames are often more than "
             f"track_memory_s ({self._memory_s:g} s) apart.\n"

@@ -12,19 +12,18 @@ from hypothesis import settings
 from support.gpu_as_dla import pretend_the_gpu_is_a_dla
 from support.made_once import made_once
 from support.models import colour_yolo
+from support.shell import isolate
 
 from trt_infer_ros import child
 from trt_infer_ros.backends.tensorrt import api, probe
 from trt_infer_ros.cuda import bindings, program
 from trt_infer_ros.dla.modules import Module
-from trt_infer_ros.ros.dds import large_frame_profile, localhost_only
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 
 # Child processes inherit these: DDS stays on this machine, and the package is this checkout.
-os.environ.update(localhost_only(os.environ))
-os.environ.update(large_frame_profile(os.environ))
+isolate(os.environ)
 # Tests run side by side, so these libraries' own threads would only spin and wait for a core.
 for variable in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "ORT_INTRA_OP_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
@@ -32,10 +31,6 @@ for variable in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM", "ORT_INTRA_OP
 os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(32 << 20))
 os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(64 << 20))
 os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
-os.environ.setdefault("ROS_DOMAIN_ID", str(20 + os.getpid() % 70))
-if worker := os.environ.get("PYTEST_XDIST_WORKER"):  # a benchmark takes the next few domains too
-    domain = int(os.environ["ROS_DOMAIN_ID"]) + 11 * int(worker.removeprefix("gw"))
-    os.environ["ROS_DOMAIN_ID"] = str(domain % 90)
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])])
 )
@@ -57,6 +52,11 @@ def pytest_cmdline_main(config):
         if not is_worker and getattr(config.option, "numprocesses", 0) is None:
             config.option.numprocesses, config.option.dist = 5, "worksteal"
     yield
+
+
+def pytest_report_header():
+    names = "ROS_DISTRO", "RMW_IMPLEMENTATION", "ROS_DOMAIN_ID"
+    return ", ".join(f"{name}={os.environ.get(name, 'unset')}" for name in names)
 
 
 def pytest_collection_finish():

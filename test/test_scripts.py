@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from support.checkout import ROOT
+from support.shell import isolate
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it downloads for x86-64")
 
@@ -78,3 +79,21 @@ def test_the_environment_of_a_sourced_ros_is_passed_over(pyenv, tmp_path):
 def test_a_python_that_cannot_be_run_is_passed_over(pyenv, tmp_path):
     script(tmp_path / "bin/python3.12", "").chmod(0o644)
     assert find_python312(tmp_path) == pyenv
+
+
+def test_no_ros_or_dds_setting_of_the_shell_reaches_the_tests():
+    clean = {"ROS_DISTRO": "jazzy", "TRT_INFER_TEST_DOMAIN": "33", "HOME": "/home/user"}
+    shell = clean | {
+        "ROS_DOMAIN_ID": "0",
+        "ROS_LOCALHOST_ONLY": "1",
+        "ROS_AUTOMATIC_DISCOVERY_RANGE": "SUBNET",
+        "ROS_DISCOVERY_SERVER": "127.0.0.1:11811",
+        "RMW_IMPLEMENTATION": "rmw_zenoh_cpp",
+        "FASTRTPS_DEFAULT_PROFILES_FILE": "own.xml",
+        "CYCLONEDDS_URI": "own.xml",
+        "RCUTILS_CONSOLE_OUTPUT_FORMAT": "{time}",
+    }
+    isolate(clean)
+    isolate(shell)
+    assert shell == clean
+    assert (shell["ROS_DOMAIN_ID"], shell["ROS_AUTOMATIC_DISCOVERY_RANGE"]) == ("33", "LOCALHOST")

@@ -39,12 +39,17 @@ struct Error : std::runtime_error {
   Error(const std::string& cause, const char* fix) : runtime_error(cause + ".\n" + fix) {}
 };
 
-/// A picture's layout, as in sensor_msgs/Image.
+enum class YuvMatrix : uint8_t { bt601, bt709, bt2020, smpte240m, fcc };
+
+/// A picture's layout, as in sensor_msgs/Image, and what that message cannot say.
 struct Format {
   uint32_t width = 0, height = 0;
   std::string encoding;
   uint32_t step = 0;  // the bytes from one row to the next; 0 if rows are not padded
   bool big_endian = false;
+  uint8_t bit_depth = 0;  // the low bits that 16-bit samples fill; with 0, readers infer that
+  YuvMatrix yuv_matrix = YuvMatrix::bt601;
+  bool full_range = false;  // of YUV
 };
 
 /// What the frame's results will carry.
@@ -249,9 +254,16 @@ inline size_t complete(Format& format) {
   const bool is_422 = name == "uyvy" || name.rfind("yu", 0) == 0;
   require(!((is_420 || is_422) && width % 2) && !(is_420 && height % 2),
           "the frame has an odd side, which its encoding cannot have", "Check the camera driver.");
+  require(format.bit_depth == 0 || (format.bit_depth >= 8 && format.bit_depth <= 16),
+          "bit_depth is out of range", "Give 8 to 16, or leave it out.");
   if (format.step == 0) format.step = static_cast<uint32_t>(row);
   require(format.step >= row, "step is less than a row", "Give step in bytes, or leave it out.");
   return format.step * (is_420 ? height * 3 / 2 : name == "nv24" ? height * 3 : height);
+}
+
+inline uint32_t flags_of(const Format& format) {
+  return uint32_t{format.big_endian} | uint32_t{format.full_range} << 1 |
+         uint32_t{format.bit_depth} << 8 | static_cast<uint32_t>(format.yuv_matrix) << 16;
 }
 
 /// The socket, its readers and the current ring. No call here waits for a reader.
@@ -406,8 +418,8 @@ class Loan {
     detail::require(header.frame_id.size() <= 255, "frame_id is too long",
                     "Keep it within 255 bytes.");
     detail::FrameMessage frame{
-        {},           slot().offset(),    size_, stamp, now, format_.width, format_.height,
-        format_.step, format_.big_endian, {},    {}};
+        {}, slot().offset(), size_, stamp, now, format_.width, format_.height,
+        format_.step, detail::flags_of(format_), {}, {}};
     frame.start.kind = detail::kFrame;
     format_.encoding.copy(frame.encoding, sizeof frame.encoding);
     const size_t id_length = header.frame_id.copy(frame.frame_id, sizeof frame.frame_id);

@@ -35,6 +35,7 @@ class Seen(NamedTuple):
     def bgr(self):
         names = "width", "height", "step", "encoding"
         fields = {name: getattr(self.capture, name) for name in names}
+        fields["yuv"] = self.capture.coding.yuv
         is_jpeg = self.capture.encoding == "jpeg"
         frame = decode_compressed(self.data) if is_jpeg else Frame.from_buffer(self.data, **fields)
         return frame.rgb()[..., ::-1].astype(int)

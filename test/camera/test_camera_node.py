@@ -2,6 +2,7 @@
 
 import os
 import signal
+from functools import partial
 
 import cv2
 import numpy as np
@@ -11,9 +12,12 @@ from camera.reading import CALIBRATION
 from support.models import assert_finds, scene
 
 pytest.importorskip("rclpy")
+from rclpy.serialization import serialize_message
 from sensor_msgs.msg import CameraInfo, Image
 from support.ros import detections_of
 from vision_msgs.msg import Detection2DArray
+
+from trt_infer_ros.messages.image import read_image
 
 pytestmark = pytest.mark.ros
 
@@ -140,3 +144,19 @@ def test_the_camera_follows_the_detector_s_private_topic_and_group():
     parameters = {"image_topics": "[~/in, b]", "shared_frames_group": "video"}
     flags = " ".join(camera_flags(given, parameters, "left"))
     assert flags == "0 --topic=left/in --wait-for-reader --group=video --encoding=jpeg"
+
+
+def test_a_pipeline_s_yuv_reaches_the_detector_and_other_subscribers_in_its_colours(
+    gst, peer, colour_model
+):
+    green = "videotestsrc is-live=true pattern=solid-color foreground-color=0xff20c040"
+    rgb = "video/x-raw,format=RGB,width=64,height=48,framerate=5/1"
+    start_camera(
+        peer, f"gst:{green} ! {rgb} ! videoconvert ! video/x-raw,format=NV12,colorimetry=1:3:5:1"
+    )
+    peer.start_node(model=colour_model)
+    peer.status("image", lambda status: status["source"] == "shared memory")
+    for topic in ("image", "image/annotated"):
+        image = peer.wait(partial(peer.listen, Image, topic))[-1]
+        _, frame = read_image(serialize_message(image))
+        assert np.abs(np.median(frame.rgb(), axis=(0, 1)) - [0x20, 0xC0, 0x40]).max() <= 3

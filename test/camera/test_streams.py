@@ -65,12 +65,16 @@ def test_a_recording_ends_or_loops_and_loses_no_frame(gst, reading):
     assert [each.data for each in islice(reading.open(source, loop=True), 6)] == 2 * once
 
 
-def test_other_colours_than_bt_601_are_warned_of(gst, reading, caplog):
-    source = "gst:videotestsrc num-buffers=2 ! video/x-raw,format=NV12,colorimetry="
-    list(reading.open(source + "bt601"))
-    assert not caplog.text
-    list(reading.open(source + "bt709"))
-    assert caplog.text.count("YUV in bt709") == 1
+@pytest.mark.parametrize("name", ["NV12", "YUY2"])
+@pytest.mark.parametrize(
+    "colorimetry", ["bt601", "bt709", "bt2020", "smpte240m", "1:3:5:1", "1:2:5:1"]
+)
+def test_gstreamer_s_own_yuv_comes_back_as_the_colour_that_it_was(gst, reading, name, colorimetry):
+    green = "videotestsrc num-buffers=1 pattern=solid-color foreground-color=0xff20c040"
+    rgb = "video/x-raw,format=RGB,width=64,height=48"
+    yuv = f"video/x-raw,format={name},colorimetry={colorimetry}"
+    (seen,) = reading.open(f"gst:{green} ! {rgb} ! videoconvert ! {yuv}")
+    assert np.abs(seen.bgr - [0x40, 0xC0, 0x20]).max() <= 3
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import errno
 import fcntl
 import os
-import re
 import time
 from contextlib import closing
 from functools import partial
@@ -57,28 +56,31 @@ def test_each_format_is_passed_on_as_it_is(driver, camera, code, refusal):
 
 
 @pytest.mark.parametrize(
-    ("name", "advice"), [(b"uvcvideo", "bit_depth:=10"), (b"tegra-video", "bit_depth unset")]
+    ("name", "code", "bits"),
+    [(b"uvcvideo", "RG10", 10), (b"tegra-video", "RG10", 16), (b"uvcvideo", "RG16", None)],
 )
-def test_a_jetson_s_raw_samples_need_no_bit_depth(driver, camera, caplog, name, advice):
-    driver.name, driver.modes = name, {"RG10": {(64, 48): 30}}
-    next(camera())
-    assert [advice in each for each in caplog.messages if "bit_depth" in each] == [True]
+def test_the_bit_depth_is_passed_on_where_the_format_tells_it(driver, camera, name, code, bits):
+    driver.name, driver.modes = name, {code: {(64, 48): 30}}
+    assert next(camera()).capture.coding.bit_depth == bits
 
 
 @pytest.mark.parametrize(
-    ("stated", "colours"),
+    ("stated", "yuv"),
     [
-        ({}, []),
-        ({"ycbcr_enc": v.YCBCR_ENC_709}, ["BT.709"]),
-        ({"colorspace": v.COLORSPACE_REC709}, ["BT.709"]),
-        ({"colorspace": v.COLORSPACE_REC709, "ycbcr_enc": 1}, []),
-        ({"colorspace": v.COLORSPACE_JPEG}, ["full range"]),
+        ({}, ("bt601", False)),
+        ({"ycbcr_enc": v.YCBCR_ENC_709}, ("bt709", False)),
+        ({"colorspace": v.COLORSPACE_REC709}, ("bt709", False)),
+        ({"colorspace": v.COLORSPACE_REC709, "ycbcr_enc": 1}, ("bt601", False)),
+        ({"colorspace": v.COLORSPACE_JPEG}, ("bt601", True)),
+        ({"colorspace": v.COLORSPACE_JPEG, "quantization": 2}, ("bt601", False)),
+        ({"colorspace": v.COLORSPACE_BT2020, "quantization": 1}, ("bt2020", True)),
     ],
 )
-def test_other_colours_are_told_whether_stated_or_implied(driver, camera, caplog, stated, colours):
+def test_yuv_s_matrix_and_range_are_passed_on_whether_stated_or_implied(
+    driver, camera, stated, yuv
+):
     driver.stated = stated
-    next(camera())
-    assert re.findall("sends YUV in (.*?),", caplog.text) == colours
+    assert next(camera()).capture.coding.yuv == yuv
 
 
 def test_the_driver_never_writes_a_slot_that_a_reader_holds(driver, camera, reading):

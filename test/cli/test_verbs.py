@@ -98,9 +98,8 @@ def test_build_calibrates_without_a_gpu(command, tmp_path):
 def test_detect_reads_12_bit_pictures(command, colour_model, tmp_path):
     cv2.imwrite(str(tmp_path / "raw.png"), cv2.imread(str(tmp_path / "in/red.png")) * np.uint16(16))
     words = "detect", "raw.png", "--model", colour_model, "--device=cpu"
-    assert "Set bit_depth" in command(*words)
-    (image,) = command(*words, "--bit-depth=12", "--json")["images"]
-    assert image["detections"] == [RED_BOX | {"class_id": 0}]
+    assert command(*words, "--json")["images"][0]["detections"] == [RED_BOX | {"class_id": 0}]
+    assert command(*words, "--bit-depth=16", "--json")["images"][0]["detections"] == []
 
 
 def test_bench_gives_each_figure_beside_its_twin(command, colour_model, tmp_path):

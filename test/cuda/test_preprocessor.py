@@ -12,6 +12,7 @@ from support.preprocessor_rig import Rig, noise
 from trt_infer_ros.cuda.bindings import CudaError
 from trt_infer_ros.cuda.context import GpuContext
 from trt_infer_ros.cuda.uploader import Uploader
+from trt_infer_ros.images.coding import Yuv
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
@@ -49,6 +50,16 @@ def test_every_encoding_in_one_batch_is_within_two_levels_of_opencv(kernels, ord
     frames = [encode(picture, name, **options) for name in ENCODINGS]
     rig.check(frames)
     rig.check(frames, like=[Frame.from_array(rgb, "rgb8") for rgb in wanted], tolerance=1 / 255)
+
+
+@pytest.mark.parametrize("encoding", encodings.YUV_ENCODINGS)
+def test_each_frame_of_a_batch_has_its_own_yuv_matrix_and_range(kernels, encoding):
+    picture = encodings.patches(128, 96)
+    kinds = [Yuv(matrix, full) for matrix in encodings.STANDARDS for full in (False, True)]
+    frames = [encode(picture, encoding, yuv=yuv) for yuv in kinds]
+    rig = Rig(kernels, replace(YoloV8.preprocessing, size=(128, 128)), len(frames))
+    rig.check(frames)
+    rig.check(frames, like=[Frame.from_array(picture)] * len(frames), tolerance=1 / 255)
 
 
 @pytest.mark.parametrize("encoding", ["nv24", "bayer_rggb16", "yuyv"])

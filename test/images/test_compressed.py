@@ -6,6 +6,7 @@ import pytest
 from support.encodings import planes_of
 
 from trt_infer_ros.errors import FrameError, SetupError
+from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.compressed import decode_compressed
 from trt_infer_ros.images.files import read_picture
 
@@ -47,9 +48,10 @@ def test_every_spelling_of_the_format_gives_the_true_colour(format):
     assert bool(frame.encoding.caveat) == format.endswith("mono8")
 
 
-def test_an_encoding_and_a_bit_depth_overrule_the_format():
+def test_an_encoding_overrules_the_format():
     infrared = packed(".png", np.full((4, 4), 1023, np.uint16))
-    frame = decode_compressed(infrared, "16UC1; png compressed ", encoding="mono16", bit_depth=10)
+    frame = decode_compressed(infrared, "16UC1; png compressed ", encoding="mono16")
+    frame = BitDepth(10).apply(frame)
     assert (frame.rgb() == 255).all()
 
 

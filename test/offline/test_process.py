@@ -25,6 +25,7 @@ from support.recordings import (
 
 from trt_infer_ros.bags import Bag, BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
+from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.arrays import write_array
 from trt_infer_ros.messages.cdr import Header, Writer
 from trt_infer_ros.messages.image import write_compressed_image, write_image
@@ -301,3 +302,15 @@ def test_the_fall_back_to_the_cpu_is_said_once(no_gpu, tmp_path, model, caplog):
     cv2.imwrite(str(tmp_path / "one.png"), scene(160, 120))
     process(Request(tmp_path / "one.png", tmp_path / "out.jsonl", {"model": str(model)}))
     assert caplog.text.count("running on the CPU") == 1
+
+
+@pytest.mark.parametrize("source", ["folder", "bag"])
+@pytest.mark.parametrize(("flags", "boxes"), [([], 1), (["--bit-depth=16"], 0)])
+def test_10_bit_frames_are_read_at_their_depth(command, tmp_path, model, source, flags, boxes):
+    image = scene(160, 160, red=(16, 32, 96, 80)).astype(np.uint16) * 4
+    (tmp_path / "folder").mkdir()
+    cv2.imwrite(str(tmp_path / "folder/a.png"), image)
+    with BagWriter(tmp_path / "bag") as bag:
+        bag.write("/image", IMAGE, START_NS, write_image(Header(), Frame.from_array(image)))
+    command("process", source, "--model", model, "--output=out.jsonl", *flags)
+    assert [len(line["detections"]) for line in lines_of(tmp_path / "out.jsonl")] == [boxes]

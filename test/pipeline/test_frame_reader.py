@@ -83,9 +83,7 @@ def test_a_guessed_encoding_is_said_once_and_can_be_overruled(caplog):
         Camera(camera_encodings="bayer_rggb")
 
 
-def test_a_dark_16_bit_frame_points_to_bit_depth(caplog):
+@pytest.mark.parametrize(("bit_depth", "level"), [(None, 255), ("auto", 255), (12, 64), (16, 4)])
+def test_a_10_bit_camera_is_white_unless_the_user_says_otherwise(bit_depth, level):
     infrared = Frame.from_array(np.full((4, 4), 1023, np.uint16))
-    assert Camera(bit_depth=10).send(infrared).frame.rgb().min() == 255
-    assert not caplog.text
-    assert Camera().send(infrared).frame.rgb().max() == 4
-    assert "Set bit_depth" in caplog.text
+    assert Camera(bit_depth=bit_depth).send(infrared).frame.rgb().max() == level

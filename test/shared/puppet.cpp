@@ -47,6 +47,13 @@ static std::string run(const std::string& name, std::istream& words) {
     std::vector<uint8_t> pixels(format.step * format.height * 3);
     fill(pixels.data(), pixels.size(), stamp);
     frames->publish(pixels.data(), format, {text, stamp});
+  } else if (name == "coded") {
+    Format format{4, 4, "yuyv"};
+    int bit_depth, matrix;
+    words >> bit_depth >> matrix >> format.full_range;
+    format.bit_depth = bit_depth;
+    format.yuv_matrix = YuvMatrix(matrix);
+    lend(format, 1);
   } else if (name == "abandon") {
     frames->loan({64, 48, "rgb8"});
   } else if (name == "jpeg") {

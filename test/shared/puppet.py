@@ -7,6 +7,7 @@ import sys
 import numpy as np
 
 from trt_infer_ros.errors import TrtInferError
+from trt_infer_ros.images.coding import YUV_MATRICES
 from trt_infer_ros.images.encodings import find_encoding
 from trt_infer_ros.shared.protocol import socket_path
 from trt_infer_ros.shared.publisher import FramePublisher
@@ -38,6 +39,11 @@ class Commands:
         slot.data[:] = pattern(len(slot.data), stamp_ns)
         shape = {"width": width, "height": height, "step": step}
         self.frames.send(slot, encoding=encoding, stamp_ns=stamp_ns, frame_id=frame_id, **shape)
+
+    def coded(self, bit_depth, matrix, full_range):
+        name = list(YUV_MATRICES)[matrix]
+        self.frames.describe(bit_depth=bit_depth, yuv_matrix=name, full_range=full_range)
+        self.loan(4, 4, "yuyv", 0, 1)
 
     def abandon(self):
         self.frames.cancel(self.frames.reserve(64 * 48 * 3))

@@ -46,6 +46,16 @@ def test_every_encoding_arrives_with_its_padding_at_the_start_of_a_page(camera, 
             frame.lease.release()
 
 
+def test_a_frame_carries_its_bit_depth_and_its_yuv(camera, connect):
+    reader = connect()
+    camera.send(1)
+    camera("coded", 12, 1, 1)
+    plain, coded = (frame.image for frame in waiting(reader))
+    assert (plain.coding, coded.coding) == ((None, ("bt601", False)), (12, ("bt709", True)))
+    assert read_image(coded)[1].encoding.yuv == ("bt709", True)
+    assert "8 to 16" in camera.ask("coded", 17, 0, 0)
+
+
 def test_jpegs_of_changing_size_share_one_ring(camera, connect):
     reader = connect(register=(pins := Pins()))
     for size in (10_000, 3_000, 19_000):

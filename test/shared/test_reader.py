@@ -11,6 +11,7 @@ from support.shared import Pins, frame_at, held_by, new_topic, send_ring
 
 from trt_infer_ros import FramePublisher
 from trt_infer_ros.errors import FrameError
+from trt_infer_ros.images.coding import Coding, Yuv
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.messages.image import read_image
 from trt_infer_ros.shared.protocol import Descriptor, Release, Ring, parse, socket_path
@@ -85,6 +86,8 @@ def test_the_bytes_are_those_of_the_manual():
     wide = b"".join(n.to_bytes(8, "little") for n in (1, 2, 3, 4, 5))
     narrow = b"".join(n.to_bytes(4, "little") for n in (6, 7, 8, 1))
     assert frame == b"TRTF\1\0\2\0" + wide + narrow + b"rgb8" + bytes(28) + b"cam"
+    coded = parse(frame)._replace(coding=Coding(12, Yuv("bt2020", True)))
+    assert coded.pack() == frame[:60] + bytes([3, 12, 2, 0]) + frame[64:]
     assert Ring(9).pack() == b"TRTF\1\0\1\0\x09" + bytes(7)
     assert Release(9).pack() == b"TRTF\1\0\3\0\x09" + bytes(7)
 

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from trt_infer_ros.images.coding import ROS_YUV
 from trt_infer_ros.images.frame import Frame
 
 GENERIC = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8"}
@@ -10,22 +11,26 @@ YUV422 = {"uyvy": "UYVY", "yuv422": "UYVY", "yuyv": "YUYV", "yuv422_yuy2": "YUYV
 OPENCV_MOSAICS = {"rggb": "BG", "bggr": "RG", "gbrg": "GR", "grbg": "GB"}
 
 
-def _limited_yuv(bgr):
-    matrix = [[24.966, 128.553, 65.481], [112, -74.203, -37.797], [-18.214, -93.786, 112]]
-    return np.rint(bgr / 255 @ np.transpose(matrix) + [16, 128, 128]).astype(np.uint8)
+def _as_yuv(bgr, yuv):
+    red, blue = STANDARDS[yuv.matrix]
+    b, g, r = (bgr / 255).transpose(2, 0, 1)
+    y = red * r + (1 - red - blue) * g + blue * b
+    planes = np.dstack([y, (b - y) / (2 - 2 * blue), (r - y) / (2 - 2 * red)])
+    levels = planes * 255 if yuv.full_range else planes * [219, 224, 224] + [16, 0, 0]
+    return np.rint(levels + np.array([0, 128, 128])).clip(0, 255).astype(np.uint8)
 
 
-def planes_of(bgr, encoding, *, bit_depth=16):
+def planes_of(bgr, encoding, *, bit_depth=16, yuv=ROS_YUV):
     """Each plane as [rows, samples]."""
     name, height = GENERIC.get(encoding, encoding), len(bgr)
     if name in YUV422:
-        y, u, v = _limited_yuv(bgr).transpose(2, 0, 1)
+        y, u, v = _as_yuv(bgr, yuv).transpose(2, 0, 1)
         parts = {"U": [u[:, ::2]], "V": [v[:, ::2]], "Y": [y[:, ::2], y[:, 1::2]]}
         return [np.dstack([parts[letter].pop(0) for letter in YUV422[name]]).reshape(height, -1)]
     if name.startswith("nv"):
-        yuv, step = _limited_yuv(bgr), 1 if name == "nv24" else 2
-        chroma = yuv[::step, ::step, [2, 1] if name == "nv21" else [1, 2]]
-        return [yuv[..., 0], chroma.reshape(len(chroma), -1)]
+        levels, step = _as_yuv(bgr, yuv), 1 if name == "nv24" else 2
+        chroma = levels[::step, ::step, [2, 1] if name == "nv21" else [1, 2]]
+        return [levels[..., 0], chroma.reshape(len(chroma), -1)]
     kind = name.rstrip("168")
     if kind.startswith("bayer"):
         plane = np.empty(bgr.shape[:2], np.uint8)
@@ -41,9 +46,9 @@ def planes_of(bgr, encoding, *, bit_depth=16):
     return [plane.reshape(height, -1)]
 
 
-def fields_of(bgr, encoding, *, padding=0, big_endian=False, bit_depth=16):
+def fields_of(bgr, encoding, *, padding=0, big_endian=False, **coding):
     """The fields of an Image, with `padding` junk bytes after each row."""
-    planes = planes_of(bgr, encoding, bit_depth=bit_depth)
+    planes = planes_of(bgr, encoding, **coding)
     planes = [
         np.ascontiguousarray(p.byteswap() if big_endian else p).view(np.uint8) for p in planes
     ]
@@ -89,3 +94,13 @@ def opencv_rgb(bgr, encoding, *, bit_depth=16):
 
 def noise(width, height):
     return np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8)
+
+
+# The luma shares of red and blue, from ITU-R BT.601, BT.709 and BT.2020.
+STANDARDS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
+YUV_ENCODINGS = "uyvy", "yuyv", "nv12", "nv21", "nv24"
+
+
+def patches(width, height):
+    """Random colours in cells of 2x2 pixels, which every YUV encoding holds whole."""
+    return noise(width // 2, height // 2).repeat(2, 0).repeat(2, 1)

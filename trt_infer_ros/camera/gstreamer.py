@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib
-import logging
 import sys
 import time
 from contextlib import suppress
@@ -10,19 +9,16 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from trt_infer_ros.camera.gstreamer_sample import FORMATS, copy_sample, unusual_colours
+from trt_infer_ros.camera.gstreamer_sample import FORMATS, copy_sample
 from trt_infer_ros.camera.source import (
     POLL_S,
     CameraError,
     Captures,
     SourceOptions,
-    colour_warning,
     without_password,
 )
 from trt_infer_ros.errors import MissingDependencyError, SettingsError
 from trt_infer_ros.shared.publisher import FramePublisher
-
-log = logging.getLogger(__name__)
 
 _SINK = "trt_infer_sink"
 _CONVERT = (
@@ -75,8 +71,6 @@ def read_pipeline(description: str, options: SourceOptions, frames: FramePublish
                         break
                     yield None
                     continue
-                if not count and (colours := unusual_colours(video, sample)):
-                    log.warning(colour_warning("the pipeline", colours))
                 captured_ns = time.monotonic_ns() - (_age_ns(gst, sink, sample) if is_live else 0)
                 count += 1
                 capture = copy_sample(video, sample, frames)

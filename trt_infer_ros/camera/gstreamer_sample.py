@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trt_infer_ros.camera.source import CameraError, Capture
+from trt_infer_ros.images.coding import YUV_MATRICES, Coding, Yuv
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.images.file_header import claimed_size
 from trt_infer_ros.shared.protocol import JPEG
@@ -98,24 +99,15 @@ def copy_sample(video: Any, sample: Any, frames: FramePublisher) -> Capture | No
         slot.data[: first.size].reshape(first.shape)[:] = first
         for index, plane in enumerate(others):
             slot.data[first.size + index :: len(others)].reshape(plane.shape)[:] = plane
-        return Capture(slot, encoding.name, width, height, step, len(slot.data))
+        coding = Coding(yuv=_yuv(video, info.colorimetry))
+        return Capture(slot, encoding.name, width, height, step, len(slot.data), coding=coding)
 
 
 def _is_raw(caps: Any) -> bool:
     return caps.to_string().startswith("video/x-raw")
 
 
-def unusual_colours(video: Any, sample: Any) -> str | None:
-    """The colorimetry of YUV frames, if it is not what the node assumes."""
-    if not _is_raw(sample.get_caps()):
-        return None
-    info = video.VideoInfo.new_from_caps(sample.get_caps())
-    if not info.finfo.flags & video.VideoFormatFlags.YUV:
-        return None
-    if info.colorimetry.range == video.VideoColorRange(1):
-        return "full range"
-    is_usual = info.colorimetry.matrix in (
-        video.VideoColorMatrix.BT601,
-        video.VideoColorMatrix.UNKNOWN,
-    )
-    return None if is_usual else info.colorimetry.to_string()
+def _yuv(video: Any, colorimetry: Any) -> Yuv:
+    matrix = colorimetry.matrix.value_nick  # which are our names too
+    full_range = colorimetry.range == video.VideoColorRange(1)
+    return Yuv(matrix if matrix in YUV_MATRICES else "bt601", full_range)

@@ -6,17 +6,18 @@ import cv2
 import numpy as np
 
 from trt_infer_ros.camera.source import Capture, Captures, SourceOptions
-from trt_infer_ros.images.files import list_pictures, read_picture
+from trt_infer_ros.images.files import Pictures, list_pictures
 from trt_infer_ros.shared.publisher import FramePublisher
 
 DEFAULT_RATE = 10.0
 
 
 def read_pictures(path: Path, options: SourceOptions, frames: FramePublisher) -> Captures:
-    files, duration_s = list_pictures(path), 1 / (options.rate or DEFAULT_RATE)
+    pictures = Pictures(list_pictures(path))
+    duration_s = 1 / (options.rate or DEFAULT_RATE)
     while True:
-        for file in files:
-            image = read_picture(file)
+        for file in pictures.files:
+            image = pictures.read(file)
             width, height = options.size or image.shape[1::-1]
             size = 3 * width * height
             slot = frames.reserve(size)

@@ -64,6 +64,8 @@ class CameraPublisher:
         return Header.at(stamp_ns, self._frame_id.encode())
 
     def _send(self, capture: Capture, stamp_ns: int) -> None:
+        bit_depth, yuv = capture.coding
+        self.frames.describe(bit_depth=bit_depth, yuv_matrix=yuv.matrix, full_range=yuv.full_range)
         try:
             self.frames.send(
                 capture.slot,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.images.coding import UNSTATED, Coding
 from trt_infer_ros.shared.publisher import FramePublisher
 from trt_infer_ros.shared.ring import Slot
 
@@ -39,18 +40,12 @@ class Capture:
     captured_ns: int | None = None  # on the monotonic clock; None for a recording
     duration_s: float = 0.0  # in a recording, the time since the frame before
     name: str = ""  # of a picture's file
+    coding: Coding = UNSTATED
 
 
 # Opens the camera, and closes it when the generator is closed. It ends where a recording ends.
 Captures = Generator[Capture | None, None, None]
 Source = Callable[[FramePublisher], Captures]
-
-
-def colour_warning(name: str, colours: str) -> str:
-    return (
-        f"{name} sends YUV in {colours}, and ROS's encodings are read as BT.601 in limited range, "
-        "so colours will be a little off.\nFor exact colours, have it send RGB or JPEG."
-    )
 
 
 def without_password(text: str) -> str:

@@ -163,5 +163,5 @@ def _captures(path: Path, queue: _Queue, layout: Layout, started_ns: int) -> Cap
                 )
             captured_ns, has_warned = now_ns, True
         slot = queue.take(buffer.index, size)
-        yield Capture(slot, *layout[:4], size, captured_ns)
+        yield Capture(slot, *layout[:4], size, captured_ns, coding=layout.coding)
         queue.enqueue(buffer.index)

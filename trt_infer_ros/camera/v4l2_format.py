@@ -2,24 +2,35 @@
 
 import errno
 import fcntl
-import logging
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trt_infer_ros.camera import videodev as v
-from trt_infer_ros.camera.source import CameraError, SourceOptions, colour_warning
-from trt_infer_ros.images.encodings import ENCODINGS, Packing
+from trt_infer_ros.camera.source import CameraError, SourceOptions
+from trt_infer_ros.images.coding import UNSTATED, Coding, Yuv
+from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.shared.protocol import JPEG
-
-log = logging.getLogger(__name__)
 
 CAPTURE = v.BUF_TYPE_VIDEO_CAPTURE
 RATE_TOLERANCE = 0.02  # 29.97 will do for 30
 _KNOWN = {v.fourcc(code): (name, bits) for code, name, bits in v.PIXEL_FORMATS.values()}
 _ALIASES = {"yuyv": "yuv422_yuy2", "uyvy": "yuv422", "mjpeg": JPEG, "mjpg": JPEG}
-_YUV = Packing.YUV422, Packing.YUV420_PLANES, Packing.YUV444_PLANES
+# Any other is BT.601.
+_MATRICES = {
+    v.YCBCR_ENC_709: "bt709",
+    v.YCBCR_ENC_XV709: "bt709",
+    v.YCBCR_ENC_BT2020: "bt2020",
+    v.YCBCR_ENC_BT2020_CONST_LUM: "bt2020",
+    v.YCBCR_ENC_SMPTE240M: "smpte240m",
+}
+_IMPLIED_MATRICES = {
+    v.COLORSPACE_REC709: v.YCBCR_ENC_709,
+    v.COLORSPACE_DCI_P3: v.YCBCR_ENC_709,
+    v.COLORSPACE_BT2020: v.YCBCR_ENC_BT2020,
+    v.COLORSPACE_SMPTE240M: v.YCBCR_ENC_SMPTE240M,
+}
 _BY_GSTREAMER = "read it with 'gst:v4l2src device=DEVICE ! decodebin ! videoconvert'."
 
 
@@ -32,6 +43,7 @@ class Layout(NamedTuple):
     step: int
     frame_bytes: int  # 0 for JPEG
     buffer_bytes: int
+    coding: Coding = UNSTATED
 
 
 def ioctl(device: int, request: int, argument: Any) -> Any:
@@ -134,26 +146,24 @@ def _layout(path: Path, pix: Any, driver: bytes) -> Layout:
             "Set the camera to a progressive mode."
         )
     encoding = ENCODINGS[name]
-    if bits in (10, 12) and driver.startswith(b"tegra"):
-        log.warning(
-            "%s is on a Jetson's CSI port, which puts its %d bits at the top of 16.\n"
-            "Leave the detector's bit_depth unset, or read it with 'gst:nvarguscamerasrc'.",
-            path,
-            bits,
-        )
-    elif bits in (10, 12):
-        log.warning("%s uses %d bits of 16.\nSet the detector's bit_depth:=%d.", path, bits, bits)
-    if encoding.packing in _YUV and (colours := _unusual_colours(pix)):
-        log.warning(colour_warning(str(path), colours))
     step = pix.bytesperline or pix.width * encoding.pixel_bytes
     size = step * encoding.rows(pix.height)
-    return Layout(name, pix.width, pix.height, step, size, max(size, pix.sizeimage))
+    coding = Coding(_bit_depth(bits, driver), _yuv(pix))
+    return Layout(name, pix.width, pix.height, step, size, max(size, pix.sizeimage), coding)
 
 
-def _unusual_colours(pix: Any) -> str | None:
+def _bit_depth(bits: int, driver: bytes) -> int | None:
+    if bits not in (10, 12):  # V4L2 lets a 16-bit format hold fewer, and does not say how many
+        return None
+    # A Jetson's CSI port puts the bits at the top of 16.
+    return 16 if driver.startswith(b"tegra") else bits
+
+
+def _yuv(pix: Any) -> Yuv:
     """Where a driver leaves the matrix or the range at 0, its colour space implies it."""
-    matrix = pix.ycbcr_enc or (pix.colorspace == v.COLORSPACE_REC709 and v.YCBCR_ENC_709)
-    levels = pix.quantization or (pix.colorspace == v.COLORSPACE_JPEG and v.QUANTIZATION_FULL_RANGE)
-    if matrix == v.YCBCR_ENC_709:
-        return "BT.709"
-    return "full range" if levels == v.QUANTIZATION_FULL_RANGE else None
+    matrix = pix.ycbcr_enc or _IMPLIED_MATRICES.get(pix.colorspace, 0)
+    if pix.quantization:
+        full_range = pix.quantization == v.QUANTIZATION_FULL_RANGE
+    else:
+        full_range = pix.colorspace == v.COLORSPACE_JPEG
+    return Yuv(_MATRICES.get(matrix, "bt601"), full_range)

@@ -13,7 +13,7 @@ import numpy as np
 from trt_infer_ros.cli.flags import add_json, add_settings, settings_from
 from trt_infer_ros.cli.show import print_json, print_results, say
 from trt_infer_ros.errors import FrameError, SetupError
-from trt_infer_ros.images.files import exists, list_pictures, read_picture, write_picture
+from trt_infer_ros.images.files import Pictures, exists, list_pictures, write_picture
 from trt_infer_ros.pipeline.detector import Detector
 from trt_infer_ros.text import printable
 
@@ -25,14 +25,19 @@ _MAX_STEM_BYTES = 225  # leaves room for our endings in a name of 255 bytes
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="pictures or folders")
     parser.add_argument("--output", type=Path, metavar="DIR", help="write annotated pictures here")
-    parser.add_argument("--bit-depth", metavar="BITS", help="the bits that 16-bit pictures use")
+    parser.add_argument(
+        "--bit-depth", metavar="BITS", help="the bits that 16-bit pictures use (default: auto)"
+    )
     add_json(parser)
     add_settings(parser, "model", "results", "device", "regions", "secondary")
 
 
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
-    paths = [path for given in args.images for path in list_pictures(given)]
+    bit_depth = settings.for_camera("bit_depth", 0)
+    sources = [Pictures(list_pictures(given), bit_depth) for given in args.images]
+    files = [(path, source) for source in sources for path in source.files]
+    paths = [path for path, _ in files]
     if not any(map(os.path.exists, paths)) and not exists(paths[0]):
         raise SetupError(
             f"{printable(paths[0])} does not exist.\nGive pictures, or folders of them."
@@ -40,9 +45,9 @@ def run(args: argparse.Namespace) -> int:
     entries: list[dict[str, Any]] = []
     found, written = [], set[Path]()
     with Detector(settings=settings) as detector:
-        for path in paths:
+        for path, source in files:
             try:
-                frame = detector.frame(read_picture(path, any_depth=True))
+                frame = detector.frame(source.read(path))
                 result = detector.detect(frame)
             except (SetupError, FrameError) as error:  # one bad file does not cost the others
                 name = "" if printable(path) in str(error) else f"{printable(path)}: "

@@ -8,6 +8,7 @@ import numpy as np
 from trt_infer_ros.cuda.gpu import Gpu
 from trt_infer_ros.cuda.memory import DeviceBuffer, PinnedBuffer
 from trt_infer_ros.cuda.stream import Stream
+from trt_infer_ros.images.coding import yuv_factors
 from trt_infer_ros.images.encodings import Encoding
 from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.region import Region
@@ -15,7 +16,7 @@ from trt_infer_ros.tasks.selection import Selection
 
 # These mirror kernels/common.cuh.
 RULES = struct.Struct("<2fi4x")
-FRAME = struct.Struct("<Qq9if11i12x")
+FRAME = struct.Struct("<Qq9if17i12x")
 
 
 class Rows(NamedTuple):
@@ -68,9 +69,8 @@ class Parameters:
         pixels = *where, encoding.packing, *encoding.offsets, encoding.pixel_bytes, *samples
         place = at.source_width, at.source_height, at.width, at.height, at.left, at.top
         view = (0, 0, source.columns, source.rows, 0) if region is None else region[1:]
-        FRAME.pack_into(
-            self._host.array.data, RULES.size + index * FRAME.size, *pixels, *place, *view
-        )
+        record = *pixels, *yuv_factors(encoding.yuv), *place, *view
+        FRAME.pack_into(self._host.array.data, RULES.size + index * FRAME.size, *record)
 
     def upload(self, stream: Stream) -> None:
         stream.copy(self._device.address, self._host.address, self._host.size)

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from trt_infer_ros.images.coding import ROS_YUV, yuv_to_rgb
 from trt_infer_ros.images.encodings import Encoding, Packing
 
 
@@ -13,17 +14,11 @@ def samples(pixels: np.ndarray, encoding: Encoding) -> np.ndarray:
     return stored.astype(np.uint16, copy=False)
 
 
-def too_dark(pixels: np.ndarray, encoding: Encoding) -> str | None:
-    """A warning, if 16-bit samples use no more than a 12-bit camera would."""
-    if encoding.bit_depth < 16 or (brightest := samples(pixels, encoding)[..., :3].max()) >= 4096:
-        return None
-    return (
-        f"its brightest sample is {brightest} of 65535, so the model sees black.\n"
-        "Set bit_depth to the camera's, such as 10 or 12."
-    )
-
-
 def to_rgb(pixels: np.ndarray, chroma: np.ndarray | None, encoding: Encoding) -> np.ndarray:
+    if encoding.yuv != ROS_YUV:  # OpenCV knows no other
+        luma, u, v = _full_planes(pixels, chroma, encoding)
+        planes = cv2.merge([np.maximum(luma, encoding.yuv.black), u, v])
+        return cv2.transform(planes, yuv_to_rgb(encoding.yuv)[:3])
     height, width = pixels.shape[:2]
     if encoding.sample_bytes == 2:
         pixels = cv2.convertScaleAbs(samples(pixels, encoding), alpha=encoding.to_8_bits)
@@ -32,6 +27,38 @@ def to_rgb(pixels: np.ndarray, chroma: np.ndarray | None, encoding: Encoding) ->
             return _from_yuv444(pixels, chroma)
         pixels = np.concatenate([pixels.reshape(height, width), chroma.reshape(-1, width)])
     return pixels if encoding.to_rgb is None else cv2.cvtColor(pixels, encoding.to_rgb)
+
+
+def to_ros_yuv(
+    pixels: np.ndarray, chroma: np.ndarray | None, encoding: Encoding
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A copy of both planes with the same colours, in the YUV that readers of an Image assume."""
+    matrix = np.linalg.inv(yuv_to_rgb(ROS_YUV)) @ yuv_to_rgb(encoding.yuv)
+    converted = cv2.transform(cv2.merge(_full_planes(pixels, chroma, encoding)), matrix[:3])
+    pixels = np.empty(pixels.shape, np.uint8)
+    chroma = None if chroma is None else np.empty(chroma.shape, np.uint8)
+    for index, plane in enumerate(_planes(pixels, chroma, encoding)):
+        down = len(converted) // plane.shape[0]
+        across = converted.shape[1] // plane.shape[1]
+        plane[:] = converted[::down, ::across, index]
+    return pixels, chroma
+
+
+def _planes(pixels: np.ndarray, chroma: np.ndarray | None, encoding: Encoding) -> list[np.ndarray]:
+    """Views of Y, U and V, each at its own size."""
+    y, u, v = encoding.offsets
+    if chroma is not None:
+        return [pixels[..., 0], chroma[..., u], chroma[..., v]]
+    return [pixels[..., y], pixels[:, u // 2 :: 2, u % 2], pixels[:, v // 2 :: 2, v % 2]]
+
+
+def _full_planes(
+    pixels: np.ndarray, chroma: np.ndarray | None, encoding: Encoding
+) -> list[np.ndarray]:
+    """Y, U and V with a sample for each pixel."""
+    size = pixels.shape[1::-1]
+    planes = _planes(pixels, chroma, encoding)
+    return [cv2.resize(plane, size, interpolation=cv2.INTER_NEAREST) for plane in planes]
 
 
 def _from_yuv444(luma: np.ndarray, chroma: np.ndarray) -> np.ndarray:

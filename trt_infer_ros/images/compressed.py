@@ -16,12 +16,12 @@ _AS_STORED = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIEN
 
 
 def decode_compressed(
-    data: bytes | memoryview, format: str = "", *, encoding: str | None = None, bit_depth: int = 16
+    data: bytes | memoryview, format: str = "", *, encoding: str | None = None
 ) -> Frame:
     """`format` is `jpeg`, or `ORIGINAL; jpeg compressed STORED`. `encoding` overrules it."""
     image = _decode(data, format)
     if encoding:
-        return Frame.from_array(image, encoding, bit_depth=bit_depth)
+        return Frame.from_array(image, encoding)
     original, _, rest = format.partition(";") if ";" in format else ("", "", format)
     original = original.strip()
     refuse_depth_and_video(original)
@@ -34,7 +34,7 @@ def decode_compressed(
         name = stored.rstrip("168")
     else:
         name = "mono"
-    frame = Frame.from_array(image, f"{name}{bits}", bit_depth=bit_depth)
+    frame = Frame.from_array(image, f"{name}{bits}")
     had_colour = original in ENCODINGS and ENCODINGS[original].to_rgb != cv2.COLOR_GRAY2RGB
     return _without_colour(frame, original) if name == "mono" and had_colour else frame
 

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from trt_infer_ros.errors import FrameError, did_you_mean
+from trt_infer_ros.images.coding import ROS_YUV, Yuv
 
 _VIDEO = re.compile(r"h\.?26[456]|x26[45]|hevc|av1|vp[89]|theora|ffmpeg|mpeg", re.IGNORECASE)
 _DEPTH = re.compile(r"16UC1|32FC1|64FC1|.*compressedDepth.*")
@@ -40,6 +41,7 @@ class Encoding:
     sample_bytes: int = 1
     big_endian: bool = False
     bit_depth: int = 8  # the bits of a sample that the camera uses
+    yuv: Yuv = ROS_YUV
     caveat: str | None = None  # what the user should be told, once
 
     @cached_property
@@ -54,6 +56,10 @@ class Encoding:
     def is_plain(self) -> bool:
         """Whether it can be resized as it is."""
         return self.packing == Packing.INTERLEAVED and self.sample_bytes == 1
+
+    @cached_property
+    def is_yuv(self) -> bool:
+        return self.packing in (Packing.YUV422, Packing.YUV420_PLANES, Packing.YUV444_PLANES)
 
     @cached_property
     def rows_stand_alone(self) -> bool:
@@ -124,8 +130,10 @@ _BY_LOWER_NAME = {name.lower(): encoding for name, encoding in ENCODINGS.items()
 
 
 @lru_cache(maxsize=256)
-def find_encoding(name: str, *, big_endian: bool = False, bit_depth: int = 16) -> Encoding:
-    """The byte order and the bit depth matter only to 16-bit samples."""
+def find_encoding(
+    name: str, *, big_endian: bool = False, bit_depth: int = 16, yuv: Yuv = ROS_YUV
+) -> Encoding:
+    """The byte order and the bit depth matter only to 16-bit samples, and `yuv` only to YUV."""
     found = _BY_LOWER_NAME.get(name.lower())
     if found is None:
         refuse_depth_and_video(name)
@@ -134,6 +142,8 @@ def find_encoding(name: str, *, big_endian: bool = False, bit_depth: int = 16) -
             f"the encoding {name[:40]!r} is not supported.{did_you_mean(name[:40], ENCODINGS)}\n"
             f"Have the camera publish one of {_COLOUR_NAMES}.",
         )
+    if found.is_yuv and yuv != ROS_YUV:
+        return replace(found, yuv=yuv)
     if found.sample_bytes == 1:
         return found
     return replace(found, big_endian=big_endian, bit_depth=bit_depth)

@@ -3,17 +3,20 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from functools import cached_property
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from trt_infer_ros.errors import FrameError, SetupError
+from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.decoding import decode_picture
 from trt_infer_ros.images.file_header import HEAD_BYTES, claimed_size, picture_format
-from trt_infer_ros.images.frame import check_size
+from trt_infer_ros.images.frame import Frame, check_size
 from trt_infer_ros.storage import save_result
 from trt_infer_ros.text import printable
 
@@ -27,6 +30,7 @@ _VIDEO_MARK = re.compile(
 )
 _VIDEO_SUFFIXES = (".h264", ".264", ".h265", ".hevc", ".ts", ".mts", ".m2ts", ".mov", ".ogv")
 _FIRST_PICTURE_BYTES = 64 << 20
+_JUDGED_PICTURES = 16
 
 
 def is_pictures(path: Path) -> bool:
@@ -62,8 +66,43 @@ def exists(path: Path) -> bool:
     return True
 
 
-def read_picture(path: Path, *, any_depth: bool = False) -> np.ndarray:
-    """BGR in 8 bits, or with `any_depth` in as many as the file has."""
+class Pictures:
+    """One camera's files, read as 8-bit BGR in any order and by any thread.
+
+    The depth of 16-bit ones is judged on several, so that a dark one among them stays dark.
+    """
+
+    def __init__(self, files: Sequence[Path], bit_depth: int | None = None) -> None:
+        self.files = files
+        self._given = bit_depth
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.read, self.files)
+
+    def read(self, file: Path) -> np.ndarray:
+        image = _read_samples(file)
+        if image.dtype == np.uint8:
+            return image
+        frame = deepcopy(self._bit_depth).apply(Frame.from_array(image))
+        return cv2.convertScaleAbs(image, alpha=frame.encoding.to_8_bits)
+
+    @cached_property
+    def _bit_depth(self) -> BitDepth:
+        depth = BitDepth(self._given)
+        if not self._given and len(self.files) > 1:
+            for file in self.files[:: -(-len(self.files) // _JUDGED_PICTURES)]:
+                with suppress(SetupError):  # it is reported in its own turn
+                    depth.apply(Frame.from_array(_read_samples(file)))
+        return depth
+
+
+def read_picture(path: Path) -> np.ndarray:
+    """A picture on its own, as 8-bit BGR."""
+    return Pictures([path]).read(path)
+
+
+def _read_samples(path: Path) -> np.ndarray:
+    """BGR in 8 or 16 bits, as the file has it."""
     with _reading(path), path.open("rb") as file:
         data = file.read(HEAD_BYTES)
         if picture_format(data):
@@ -74,7 +113,10 @@ def read_picture(path: Path, *, any_depth: bool = False) -> np.ndarray:
                 f"Run it with: trt-infer demo --source {shlex.quote(printable(path))}"
             )
     with _decoding(path):
-        return decode_picture(data, cv2.IMREAD_COLOR | (cv2.IMREAD_ANYDEPTH if any_depth else 0))
+        image = decode_picture(data, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+        if image.dtype not in (np.uint8, np.uint16):
+            return decode_picture(data, cv2.IMREAD_COLOR)
+        return image
 
 
 def write_picture(path: Path, image: np.ndarray) -> None:
@@ -86,7 +128,7 @@ def read_source(source: str) -> Iterator[np.ndarray]:
     """Each frame of a picture, a folder, a video, or a camera (`0` or `/dev/video0`), once."""
     path = Path(os.path.expanduser(source))
     if is_pictures(path):
-        yield from map(read_picture, list_pictures(path))
+        yield from Pictures(list_pictures(path))
         return
     with _opened(source) as capture:
         ok, image = capture.read()

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trt_infer_ros.errors import FrameError
+from trt_infer_ros.images.coding import ROS_YUV, Yuv
 from trt_infer_ros.images.colour import to_rgb
 from trt_infer_ros.images.encodings import ENCODINGS, Encoding, Packing, find_encoding
 from trt_infer_ros.images.geometry import rows_read
@@ -71,9 +72,10 @@ class Frame:
         encoding: str,
         big_endian: bool = False,
         bit_depth: int = 16,
+        yuv: Yuv = ROS_YUV,
     ) -> "Frame":
         """Views the fields of a sensor_msgs/Image, without copying."""
-        known = find_encoding(encoding, big_endian=big_endian, bit_depth=bit_depth)
+        known = find_encoding(encoding, big_endian=big_endian, bit_depth=bit_depth, yuv=yuv)
         _check_shape(width, height, known)
         row, shared = width * known.pixel_bytes, known.chroma_step
         rows = known.rows(height)

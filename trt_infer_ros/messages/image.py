@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trt_infer_ros.images.coding import ROS_YUV, UNSTATED, Coding
+from trt_infer_ros.images.colour import to_ros_yuv
 from trt_infer_ros.images.compressed import decode_compressed
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.cdr import Header, Reader, Writer
@@ -19,6 +21,7 @@ class ImageFields(NamedTuple):
     big_endian: bool
     step: int
     data: bytes | memoryview
+    coding: Coding = UNSTATED  # only a shared frame can state it
 
     @classmethod
     def read(cls, message: bytes | memoryview) -> "ImageFields":
@@ -35,7 +38,7 @@ class ImageFields(NamedTuple):
 
 
 def read_image(
-    message: bytes | memoryview | ImageFields, *, encoding: str | None = None, bit_depth: int = 16
+    message: bytes | memoryview | ImageFields, *, encoding: str | None = None
 ) -> tuple[Header, Frame]:
     """The frame is a view on `message`. `encoding` overrules the one that the message states."""
     image = message if isinstance(message, ImageFields) else ImageFields.read(message)
@@ -46,7 +49,7 @@ def read_image(
         step=image.step,
         encoding=encoding or image.encoding[:64],
         big_endian=image.big_endian,
-        bit_depth=bit_depth,
+        yuv=image.coding.yuv,
     )
 
 
@@ -64,19 +67,20 @@ class CompressedFields(NamedTuple):
 
 
 def read_compressed_image(
-    message: bytes | memoryview, *, encoding: str | None = None, bit_depth: int = 16
+    message: bytes | memoryview, *, encoding: str | None = None
 ) -> tuple[Header, Frame]:
     header, format, data = CompressedFields.read(message)
-    return header, decode_compressed(data, format, encoding=encoding, bit_depth=bit_depth)
+    return header, decode_compressed(data, format, encoding=encoding)
 
 
 def write_image(header: Header, frame: Frame) -> bytes:
-    first, *others = (
-        np.ascontiguousarray(plane).reshape(-1).data
-        for plane in (frame.pixels, frame.chroma)
-        if plane is not None
-    )
     encoding = frame.encoding
+    planes = frame.pixels, frame.chroma
+    if encoding.yuv != ROS_YUV:  # which an Image cannot say
+        planes = to_ros_yuv(*planes, encoding)
+    first, *others = (
+        np.ascontiguousarray(plane).reshape(-1).data for plane in planes if plane is not None
+    )
     layout = encoding.name, encoding.big_endian, frame.width * encoding.pixel_bytes
     return ImageFields(header, frame.height, frame.width, *layout, first).write(*others)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from trt_infer_ros.bags import is_bag
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.images.files import read_picture
+from trt_infer_ros.images.files import Pictures
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.offline.coco import coco_results, score
 from trt_infer_ros.offline.datasets import DataSet
@@ -105,8 +105,9 @@ def _frames(data: DataSet) -> Iterator[tuple[Any, Frame]]:
     sizes = {
         each["id"]: (each.get("width"), each.get("height")) for each in data.document["images"]
     }
+    pictures = Pictures(list(data.files.values()))
     for id_, file in data.files.items():
-        frame = Frame.from_array(read_picture(file))
+        frame = Frame.from_array(pictures.read(file))
         if all(sizes[id_]) and sizes[id_] != (frame.width, frame.height):
             raise SetupError(
                 f"{file} is {frame.width}x{frame.height}, and its annotations are for "

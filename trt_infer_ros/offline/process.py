@@ -11,10 +11,10 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 from trt_infer_ros.backends import resolve_devices
 from trt_infer_ros.errors import FrameError, InferenceError, SetupError
+from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.messages.cdr import Header
@@ -28,7 +28,7 @@ from trt_infer_ros.pipeline.frame_reader import encoding_override
 from trt_infer_ros.pipeline.job import Job
 from trt_infer_ros.pipeline.picture_decoder import PictureDecoder
 from trt_infer_ros.pipeline.processor import Processor
-from trt_infer_ros.settings import Settings
+from trt_infer_ros.settings import OPTIONS, Settings
 from trt_infer_ros.tasks.selection import Detail
 from trt_infer_ros.text import printable
 
@@ -71,7 +71,9 @@ def process(
     check_way(request.source, request.output, overwrite=overwrite)
     topics = Settings.parse({"image_topics": request.options.get("image_topics")}).image_topics
     wanted = topics if "image_topics" in request.options else ()
-    with open_recording(request.source, wanted, request.hz) as recording:
+    bit_depths = OPTIONS["bit_depth"].read(request.options.get("bit_depth"))
+    bit_depth = Settings(bit_depth=bit_depths[:1]).for_camera("bit_depth", 0)
+    with open_recording(request.source, wanted, request.hz, bit_depth) as recording:
         settings = Settings.parse(request.options | {"image_topics": recording.topics})
         settings = replace(settings, device=tuple(resolve_devices(settings)))
         if not settings.max_batch and any(device.kind == "gpu" for device in settings.device):
@@ -117,13 +119,8 @@ class _Run(Sink):
         uses_gpu = processor.has_one_gpu and processor.settings.jpeg_decoder == "auto"
         self._gpu = processor.gpu if uses_gpu else None
         settings, cameras = processor.settings, range(len(recording.topics))
-        self._reading: list[dict[str, Any]] = [
-            {
-                "encoding": encoding_override(settings, n),
-                "bit_depth": settings.for_camera("bit_depth", n) or 16,
-            }
-            for n in cameras
-        ]
+        self._encodings = [encoding_override(settings, n) for n in cameras]
+        self._bit_depths = [BitDepth(settings.for_camera("bit_depth", n)) for n in cameras]
 
     def run(self) -> Outcome:
         writer, start = threading.Thread(target=self._write_all, daemon=True), perf_counter()
@@ -164,19 +161,21 @@ class _Run(Sink):
             self._skip(entry, error)
         else:
             self._entries.append(entry)
-            yield job
+            frame = self._bit_depths[job.camera].apply(job.frame)  # here, they are in order
+            yield job if frame is job.frame else replace(job, frame=frame, regions=())
 
     def _job(self, entry: Entry) -> Job:
-        content, reading = entry.read(), self._reading[entry.camera]
+        content = entry.read()
+        encoding = self._encodings[entry.camera]
         header: Header
         frame: Frame
         if isinstance(content, CompressedFields):
             decoders = vars(self._local)  # each thread has its own, for each camera
             if (name := str(entry.camera)) not in decoders:
-                decoders[name] = PictureDecoder(self._gpu, self._warn_once, **reading)
+                decoders[name] = PictureDecoder(self._gpu, self._warn_once, encoding=encoding)
             header, frame = content.header, decoders[name](content)
         elif isinstance(content, ImageFields):
-            header, frame = read_image(content, **reading)
+            header, frame = read_image(content, encoding=encoding)
         else:
             header, frame = content
         return Job(entry.camera, header, frame, recorded_s=entry.time_ns / 1e9)

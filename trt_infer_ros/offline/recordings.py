@@ -12,7 +12,7 @@ import cv2
 
 from trt_infer_ros.bags import Bag, Topic, is_bag
 from trt_infer_ros.errors import FrameError, SetupError
-from trt_infer_ros.images.files import exists, is_pictures, list_pictures, read_picture, video_rate
+from trt_infer_ros.images.files import Pictures, exists, is_pictures, list_pictures, video_rate
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import CompressedFields, ImageFields
@@ -63,36 +63,38 @@ class Recording:
             self.bag.close()
 
 
-def open_recording(path: Path, topics: Sequence[str] = (), hz: float | None = None) -> Recording:
-    """`topics` chooses among a bag's, and `hz` is the rate of a folder's pictures."""
+def open_recording(
+    path: Path, topics: Sequence[str] = (), hz: float | None = None, bit_depth: int | None = None
+) -> Recording:
+    """`topics` chooses among a bag's. `hz` and `bit_depth` are those of a folder's pictures."""
     if not exists(path):
         raise SetupError(f"{printable(path)} does not exist.\nGive a bag, a video or a folder.")
     if is_bag(path):
         return _BagRecording(path, topics)
-    return _Folder(path, hz or USUAL_HZ) if is_pictures(path) else _Video(path)
+    return _Folder(path, hz or USUAL_HZ, bit_depth) if is_pictures(path) else _Video(path)
 
 
 class _Folder(Recording):
-    def __init__(self, path: Path, hz: float) -> None:
+    def __init__(self, path: Path, hz: float, bit_depth: int | None) -> None:
         super().__init__(path)
         self.files = sorted(list_pictures(path), key=_by_numbers)
         self.count, self.hz = len(self.files), hz
+        self._pictures = Pictures(self.files, bit_depth)
 
     def __iter__(self) -> Iterator[Entry]:
         for number, file in enumerate(self.files):
             time_ns = START_NS + round(number * 1e9 / self.hz)
             name = str(file.relative_to(self.path)) if self.path.is_dir() else file.name
-            yield Entry(0, number, time_ns, partial(_picture, file, time_ns), True, name)
+            yield Entry(0, number, time_ns, partial(self._picture, file, time_ns), True, name)
+
+    def _picture(self, file: Path, time_ns: int) -> Content:
+        return Header.at(time_ns, FRAME_ID), Frame.from_array(self._pictures.read(file))
 
 
 def _by_numbers(file: Path) -> list[list[str | int]]:
     """So that frame9 comes before frame10."""
     parts = (enumerate(re.split(r"(\d+)", part)) for part in file.parts)
     return [[int(text) if n % 2 else text for n, text in part] for part in parts]
-
-
-def _picture(file: Path, time_ns: int) -> Content:
-    return Header.at(time_ns, FRAME_ID), Frame.from_array(read_picture(file))
 
 
 class _Video(Recording):

@@ -1,7 +1,6 @@
 """The node's processor for a plain Python program."""
 
 import ctypes
-import logging
 import os
 import threading
 import weakref
@@ -15,7 +14,7 @@ import numpy as np
 
 from trt_infer_ros.cuda.context import with_device_address
 from trt_infer_ros.errors import FrameError, SettingsError
-from trt_infer_ros.images.colour import too_dark
+from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.pipeline.frame_reader import encoding_override
@@ -23,8 +22,6 @@ from trt_infer_ros.pipeline.job import MEASURED, Job
 from trt_infer_ros.pipeline.processor import Processor
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.options import LIVE
-
-log = logging.getLogger(__name__)
 
 _processors: weakref.WeakSet[Processor] = weakref.WeakSet()
 
@@ -62,7 +59,7 @@ class Detector:
         self.model = self._processor.model
         self.facts = self._processor.workers[0].runner.facts
         self.stage_ms = {}
-        self._checked_brightness = False
+        self._bit_depth = BitDepth(self.settings.for_camera("bit_depth", 0))
 
     def detect(self, image: np.ndarray | Frame, encoding: str | None = None) -> Any:
         """`Detections`, or by the model's task a `LabelMap`, a `DepthMap` or `Tensors`.
@@ -129,12 +126,7 @@ class Detector:
         if isinstance(image, Frame):
             return image
         encoding = encoding or encoding_override(self.settings, 0)
-        bit_depth = self.settings.for_camera("bit_depth", 0)
-        frame = Frame.from_array(image, encoding, bit_depth=bit_depth or 16)
-        if frame.encoding.sample_bytes == 2 and not bit_depth and not self._checked_brightness:
-            self._checked_brightness = True
-            if darkness := too_dark(frame.pixels, frame.encoding):
-                log.warning("the image is 16-bit, and %s", darkness)
+        frame = self._bit_depth.apply(Frame.from_array(image, encoding))
         return with_device_address(frame) if self._processor.gpu else frame
 
     def _require_open(self) -> None:

@@ -2,12 +2,13 @@
 
 import logging
 import threading
+from collections.abc import Hashable
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from trt_infer_ros.cuda.context import GpuContext
 from trt_infer_ros.errors import FrameError, SettingsError
-from trt_infer_ros.images.colour import too_dark
+from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.encodings import Encoding, find_encoding
 from trt_infer_ros.images.frame import Frame, Lease
 from trt_infer_ros.messages.cdr import Header
@@ -32,6 +33,7 @@ class Arrival(NamedTuple):
     simulated: bool = False  # whether that clock follows /clock
     lease: Lease | None = None  # of shared memory; the frame reader takes it over
     device_address: int | None = None
+    sender: Hashable = None  # tells a topic's publishers apart, and a camera that has restarted
 
 
 class FrameReader:
@@ -50,12 +52,10 @@ class FrameReader:
         self._camera, self.stats = camera, stats
         self.compressed = compressed  # may change between one subscription and the next
         self._encoding = encoding_override(settings, camera)
-        self._bit_depth = settings.for_camera("bit_depth", camera)
-        self.decoder = PictureDecoder(
-            gpu, self._warn_once, encoding=self._encoding, bit_depth=self._bit_depth or 16
-        )
+        self._bit_depth = BitDepth(settings.for_camera("bit_depth", camera))
+        self.decoder = PictureDecoder(gpu, self._warn_once, encoding=self._encoding)
         self._rate = RateLimit()
-        self._last_encoding: Encoding | None = None
+        self.encoding: Encoding | None = None  # of the latest frame
         self._last_stamp_ns = 0
         self._warned: set[str] = set()
         self._lock = threading.Lock()  # two threads meet as a camera changes to shared memory
@@ -82,8 +82,8 @@ class FrameReader:
         except Exception as error:  # whatever one frame does, the next must not pay for it
             self.stats.reject(error.reason if isinstance(error, FrameError) else "malformed", error)
             return None
-        if frame.encoding is not self._last_encoding:
-            self._check_encoding(frame)
+        if frame.encoding is not self.encoding:
+            self._note_encoding(frame.encoding)
         now, header = perf_counter(), fields.header
         stage_ms["decode"] = (now - received_at) * 1e3
         return Job(self._camera, header, frame, received_at, now, stage_ms, age, is_counted=True)
@@ -95,9 +95,9 @@ class FrameReader:
 
     def _frame(self, fields: ImageFields | CompressedFields, arrival: Arrival) -> Frame:
         if isinstance(fields, CompressedFields):
-            return self.decoder(fields)
-        depth = self._bit_depth or 16
-        _, frame = read_image(fields, encoding=self._encoding, bit_depth=depth)
+            return self._bit_depth.apply(self.decoder(fields), sender=arrival.sender)
+        _, frame = read_image(fields, encoding=self._encoding)
+        frame = self._bit_depth.apply(frame, stated=fields.coding.bit_depth, sender=arrival.sender)
         if not arrival.lease:
             return frame
         return Frame(
@@ -126,13 +126,10 @@ class FrameReader:
             )
         return age
 
-    def _check_encoding(self, frame: Frame) -> None:
-        encoding = self._last_encoding = frame.encoding
+    def _note_encoding(self, encoding: Encoding) -> None:
+        self.encoding = encoding
         if encoding.caveat:
             self._warn_once(encoding.caveat, encoding.caveat)
-        is_wide = encoding.sample_bytes == 2 and self._bit_depth is None
-        if is_wide and (darkness := too_dark(frame.pixels, encoding)):
-            self._warn_once("dark", darkness)
 
     def _warn_once(self, kind: str, text: str) -> None:
         if kind not in self._warned:

@@ -34,11 +34,10 @@ class PictureDecoder:
         warn_once: Callable[[str, str], None],
         *,
         encoding: str | None = None,
-        bit_depth: int = 16,
     ) -> None:
         """`warn_once` takes the kind of warning, and its text."""
         self._gpu, self._warn_once = gpu, warn_once
-        self._on_cpu = partial(decode_compressed, encoding=encoding, bit_depth=bit_depth)
+        self._on_cpu = partial(decode_compressed, encoding=encoding)
         self._on_gpu: GpuJpegDecoder | None = None
         self._last: BaselineJpeg | None = None
         # Each kind of JPEG's encoding, by the CPU; None where the GPU's picture differed.

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from trt_infer_ros.bags import Bag, is_bag
 from trt_infer_ros.bags.contents import IMAGE
 from trt_infer_ros.errors import FrameError, SetupError
-from trt_infer_ros.images.files import list_pictures, read_picture
+from trt_infer_ros.images.bit_depth import BitDepth
+from trt_infer_ros.images.files import Pictures, list_pictures
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.image import read_compressed_image, read_image
 from trt_infer_ros.text import printable
@@ -89,20 +90,23 @@ def _digest(frame: Frame) -> bytes:
 
 
 def _from_folder(path: Path, limit: int) -> Iterator[_Entry]:
-    def decode(file: Path) -> Frame:
-        return Frame.from_array(read_picture(file))
-
     files = list_pictures(path)
+    pictures = Pictures(files)
+
+    def decode(file: Path) -> Frame:
+        return Frame.from_array(pictures.read(file))
+
     for index in sorted(_evenly_spaced(len(files), limit)):
         yield index, partial(decode, files[index])
 
 
 def _from_bag(path: Path, limit: int) -> Iterator[_Entry]:
+    bit_depth = BitDepth()
     with Bag(path) as bag:
 
         def decode(topic: str, data: bytes | memoryview) -> Frame:
             read = read_image if bag.topics[topic].type == IMAGE else read_compressed_image
-            return read(data)[1]
+            return bit_depth.apply(read(data)[1], sender=topic)
 
         def is_camera(topic: str) -> bool:
             """False for depth and the like, which would use up the limit."""

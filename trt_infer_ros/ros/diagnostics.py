@@ -39,7 +39,7 @@ class Diagnostics:
         statuses = []
         for camera, stats in enumerate(processor.stats):
             level, message = self._camera_state(camera, stats)
-            values = _camera_values(stats) | self._source_and_decoder(camera)
+            values = _camera_values(stats) | self._how_it_is_read(camera)
             statuses.append(Status(level, f"{node}: {stats.camera}", message, devices, values))
         level, message = model_change or (Level.OK, str(processor.model))
         values = {"model": processor.settings.model}
@@ -86,11 +86,15 @@ class Diagnostics:
         silent_for = None if last is None else now - last
         return explain_silence(self._node, stats.camera, reliable=reliable, silent_for=silent_for)
 
-    def _source_and_decoder(self, camera: int) -> dict[str, str]:
+    def _how_it_is_read(self, camera: int) -> dict[str, str]:
         shared = self._configured.shared.get(camera)
         values = {"source": "shared memory" if shared and shared.route.is_shared else "dds"}
-        decoder = self._configured.readers[camera].decoder.runs_on
-        return values | {"decoder": decoder} if decoder else values
+        reader = self._configured.readers[camera]
+        if decoder := reader.decoder.runs_on:
+            values["decoder"] = decoder
+        if (encoding := reader.encoding) and encoding.sample_bytes == 2:
+            values["bit_depth"] = str(encoding.bit_depth)
+        return values
 
     def _current_advice(self) -> list[Finding]:
         elapsed = perf_counter() - self._advised_at

@@ -161,8 +161,8 @@ class CameraSettings(OptionGroup):
     camera_encodings: tuple[str, ...] = option(
         "node", (), read.list_of(read.text), "auto for all",
         "Overrules the encoding that a camera states: one for all, or one for each image topic")
-    bit_depth: tuple[int, ...] = option(
-        "node", (), read.list_of(read.integer(8, 16)), "16",
+    bit_depth: tuple[int | str, ...] = option(
+        "node", (), read.list_of(read.bit_depth), "auto: from the camera or its pictures",
         "The bits that a 16-bit camera really uses: one for all, or one for each image topic")
     disabled_topics: tuple[str, ...] = option(
         "node", (), read.list_of(read.text), "none",
@@ -226,6 +226,7 @@ class CameraSettings(OptionGroup):
                 )
 
     def for_camera(self, name: str, camera: int) -> Any:
-        """An option that has one value for all cameras, or one for each; None if it is unset."""
+        """An option that has one value for all cameras, or one for each; None if unset or auto."""
         given = getattr(self, name)
-        return given[camera if len(given) > 1 else 0] if given else None
+        value = given[camera if len(given) > 1 else 0] if given else None
+        return None if value == "auto" else value

@@ -127,6 +127,15 @@ def auto_or_off(value: Any) -> str:
     return choice("auto", "off")(value)
 
 
+def bit_depth(value: Any) -> int | str:
+    if str(value).strip().lower() == "auto":
+        return "auto"
+    try:
+        return integer(8, 16)(value)
+    except ValueError as error:
+        raise ValueError(f"{error}, or auto") from None
+
+
 def list_of(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
     """A list, one bare item, `a,b` or `[a, b]`."""
 

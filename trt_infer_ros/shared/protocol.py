@@ -4,10 +4,12 @@ import grp
 import os
 import re
 import struct
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from trt_infer_ros.errors import FrameError, SettingsError
+from trt_infer_ros.images.coding import UNSTATED, YUV_MATRICES, Coding, Yuv
 
 # include/trt_infer_ros/frame_publisher.hpp mirrors these.
 MAGIC, VERSION = b"TRTF", 1
@@ -24,6 +26,8 @@ _NUMBER = struct.Struct("<4sHHQ")
 _FRAME = struct.Struct(f"<4sHHQQQqqIIII{MAX_ENCODING}s")
 LONGEST_MESSAGE = _FRAME.size + MAX_FRAME_ID
 _TOPIC = re.compile(r"(/[A-Za-z_]\w*)+", re.ASCII)
+_BIG_ENDIAN, _FULL_RANGE = 1, 2  # of a frame's flags, whose next two bytes are numbers
+_MATRICES = list(YUV_MATRICES)
 
 
 class Ring(NamedTuple):
@@ -49,9 +53,14 @@ class Descriptor(NamedTuple):
     big_endian: bool
     encoding: str
     frame_id: bytes
+    coding: Coding = UNSTATED
 
     def pack(self) -> bytes:
-        return _FRAME.pack(MAGIC, VERSION, FRAME, *self[:9], self.encoding.encode()) + self.frame_id
+        bit_depth, yuv = self.coding
+        flags = _BIG_ENDIAN * self.big_endian | _FULL_RANGE * yuv.full_range
+        flags |= (bit_depth or 0) << 8 | _MATRICES.index(yuv.matrix) << 16
+        fields = *self[:8], flags, self.encoding.encode()
+        return _FRAME.pack(MAGIC, VERSION, FRAME, *fields) + self.frame_id
 
 
 class Release(NamedTuple):
@@ -79,8 +88,18 @@ def parse(message: bytes) -> Ring | Descriptor | Release:
     if kind == FRAME and _FRAME.size <= len(message) <= LONGEST_MESSAGE:
         *numbers, flags, encoding = _FRAME.unpack_from(message)[3:]
         name = encoding.partition(b"\0")[0].decode("ascii", "replace")
-        return Descriptor._make((*numbers, bool(flags & 1), name, message[_FRAME.size :]))
+        big_endian = bool(flags & _BIG_ENDIAN)
+        frame_id = message[_FRAME.size :]
+        return Descriptor._make((*numbers, big_endian, name, frame_id, _coding(flags)))
     raise refusal(f"sent a message of kind {kind} and {len(message)} bytes")
+
+
+@lru_cache(maxsize=64)
+def _coding(flags: int) -> Coding:
+    _, bit_depth, matrix, _ = flags.to_bytes(4, "little")
+    if (bit_depth and not 8 <= bit_depth <= 16) or matrix >= len(_MATRICES):
+        raise refusal(f"sent a frame with the bit depth {bit_depth} and the YUV matrix {matrix}")
+    return Coding(bit_depth or None, Yuv(_MATRICES[matrix], bool(flags & _FULL_RANGE)))
 
 
 def refusal(what: str, reason: str = "bad_offer") -> FrameError:

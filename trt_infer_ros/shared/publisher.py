@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from trt_infer_ros.errors import FrameError, SettingsError
+from trt_infer_ros.images.coding import ROS_YUV, YUV_MATRICES, Coding, Yuv
 from trt_infer_ros.images.compressed import decode_compressed
 from trt_infer_ros.images.depth import DEPTH_TYPES, DepthImage
 from trt_infer_ros.images.encodings import DEPTH_ENCODINGS, Encoding, find_encoding
@@ -47,6 +48,7 @@ class FramePublisher:
     """
 
     def __init__(self, topic: str, *, node: Any = None, group: str | int | None = None) -> None:
+        self._coding = Coding()
         self._node, self._images, domain = node, None, None
         if node is not None:
             self.topic, domain = node.resolve_topic_name(topic), node.context.get_domain_id()
@@ -73,6 +75,22 @@ class FramePublisher:
             if self._close.alive:
                 self._server.serve()
             return len(self._server.readers)
+
+    def describe(
+        self, *, bit_depth: int | None = None, yuv_matrix: str = "bt601", full_range: bool = False
+    ) -> None:
+        """Says what the encoding's name does not, of every frame from now on.
+
+        `bit_depth` is the low bits that 16-bit samples fill; without it, readers infer that.
+        `yuv_matrix` is bt601, bt709, bt2020, smpte240m or fcc.
+        """
+        if bit_depth is not None and bit_depth not in range(8, 17):
+            raise SettingsError(f"bit_depth is {bit_depth!r}.\nGive 8 to 16, or leave it out.")
+        if _checked_text("yuv_matrix", yuv_matrix) not in YUV_MATRICES:
+            raise SettingsError(
+                f"yuv_matrix is {yuv_matrix!r}.\nGive one of {', '.join(YUV_MATRICES)}."
+            )
+        self._coding = Coding(bit_depth and int(bit_depth), Yuv(yuv_matrix, bool(full_range)))
 
     @contextmanager
     def loan(
@@ -183,6 +201,7 @@ class FramePublisher:
             if given != (checked := self._checked)[0]:  # a camera's frames are mostly alike
                 checked = self._checked = given, _checked_picture(slot, *given[:-1])
             (size, *picture), header = checked[1], self._header(stamp_ns, frame_id)
+            coding = self._coding
             with self._lock:
                 self._require_open()
                 if slot not in self._reserved:
@@ -190,10 +209,11 @@ class FramePublisher:
                 self._server.serve()
                 self._sequence += 1
                 place = self._sequence, slot.offset, size, header.stamp_ns, time.time_ns()
-                descriptor = Descriptor._make((*place, *picture, header.frame_id))
+                descriptor = Descriptor._make((*place, *picture, header.frame_id, coding))
                 self._server.offer(slot, self._sequence, descriptor.pack())
             if (images := self._images) and images.get_subscription_count():
-                images.publish(write_image(header, _frame(slot.data[:size].data, *picture)))
+                frame = _frame(slot.data[:size].data, *picture, yuv=coding.yuv)
+                images.publish(write_image(header, frame))
         finally:
             self.cancel(slot)
 
@@ -282,7 +302,14 @@ def _array_as_frame(image: Any, encoding: str | None) -> Frame:
 
 
 def _frame(
-    data: memoryview, width: int, height: int, step: int, big_endian: bool, encoding: str
+    data: memoryview,
+    width: int,
+    height: int,
+    step: int,
+    big_endian: bool,
+    encoding: str,
+    *,
+    yuv: Yuv = ROS_YUV,
 ) -> Frame:
     if encoding == JPEG:
         return decode_compressed(data)
@@ -293,7 +320,13 @@ def _frame(
             np.ndarray((*depth.shape, depth.itemsize), "u1", data, 0, (*depth.strides, 1)), known
         )
     return Frame.from_buffer(
-        data, width=width, height=height, step=step, encoding=encoding, big_endian=big_endian
+        data,
+        width=width,
+        height=height,
+        step=step,
+        encoding=encoding,
+        big_endian=big_endian,
+        yuv=yuv,
     )
 
 

@@ -149,6 +149,7 @@ class RingReader:
             frame.big_endian,
             frame.step,
             ring.data[frame.offset : end],
+            frame.coding,
         )
         address = ring.device_address and ring.device_address + frame.offset
         return SharedFrame(image, lease, address, frame.sent_ns, missed)

@@ -18,18 +18,17 @@ __device__ int sample(const Frame& frame, int row, int column, int channel = 0) 
 
 __device__ int saturated(int fixed_point) { return min(max(fixed_point >> 20, 0), 255); }
 
-// BT.601 in limited range, with 20 bits after the point.
-__device__ Rgb from_yuv(int y, int u, int v) {
-    const int luma = max(y - 16, 0) * 1220542 + (1 << 19);
+__device__ Rgb from_yuv(const YuvFactors& by, int y, int u, int v) {
+    const int luma = max(y - by.black, 0) * by.luma + (1 << 19);
     u -= 128, v -= 128;
-    return {saturated(luma + 1673527 * v), saturated(luma - 852492 * v - 409993 * u),
-            saturated(luma + 2116026 * u)};
+    return {saturated(luma + by.red_v * v), saturated(luma + by.green_u * u + by.green_v * v),
+            saturated(luma + by.blue_u * u)};
 }
 
 __device__ Rgb from_yuv422(const Frame& frame, int row, int column) {
     const int* at = frame.offsets;
     const int pair = column & ~1;
-    return from_yuv(sample(frame, row, column, at[0]), sample(frame, row, pair, at[1]),
+    return from_yuv(frame.yuv, sample(frame, row, column, at[0]), sample(frame, row, pair, at[1]),
                     sample(frame, row, pair, at[2]));
 }
 
@@ -37,7 +36,8 @@ __device__ Rgb from_planes(const Frame& frame, int row, int column, int shift) {
     const unsigned char* plane = frame.pixels + frame.rows * frame.step;
     const unsigned char* chroma =
         plane + (row >> shift) * (2 * frame.step >> shift) + 2 * (column >> shift);
-    return from_yuv(sample(frame, row, column), chroma[frame.offsets[1]], chroma[frame.offsets[2]]);
+    return from_yuv(frame.yuv, sample(frame, row, column), chroma[frame.offsets[1]],
+                    chroma[frame.offsets[2]]);
 }
 
 // Bilinear. A pixel on the border repeats the one inside it.

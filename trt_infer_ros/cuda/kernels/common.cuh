@@ -1,5 +1,10 @@
 // What the kernels share. No CUDA header is included, because a robot may not have them.
 
+// What Y, U and V add to each colour, with 20 bits after the point. Mirrors images/coding.py.
+struct YuvFactors {
+    int black, luma, red_v, green_u, green_v, blue_u;
+};
+
 // One frame of the batch. Mirrors FRAME in parameters.py.
 struct Frame {
     const unsigned char* pixels;
@@ -7,6 +12,7 @@ struct Frame {
     int columns, rows;  // of the staged pixels, which may be only the rows that the resize reads
     int packing, offsets[3], pixel_bytes, sample_bytes, big_endian;
     float to_8_bits;
+    YuvFactors yuv;
     int source_width, source_height;
     int width, height, left, top;  // where the picture lies in the network's input
     // The region of the staged pixels that is the picture, and its clockwise turn in degrees.

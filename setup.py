@@ -8,7 +8,9 @@ PACKAGE = "trt_infer_ros"
 setup(
     python_requires=">=3.10",  # in setup.cfg it becomes an object that colcon cannot read
     packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
-    package_data={"": ["py.typed", "kernels/*", "photos/*", "*.cache", "*.txt", "*.html"]},
+    package_data={
+        "": ["py.typed", "kernels/*", "preload/*", "photos/*", "*.cache", "*.txt", "*.html"]
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
         (f"share/{PACKAGE}", ["package.xml"]),

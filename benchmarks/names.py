@@ -1,6 +1,9 @@
 """The contenders and figures that the scenarios measure and the targets read."""
 
 DDS, SHARED = "this node, DDS", "this node, shared frames"
+DRIVER_DDS = "C++ driver, DDS with the profile"
+DRIVER_DEFAULTS = "C++ driver, DDS's defaults"
+DRIVER_SHARED = "C++ driver, trt-infer share"
 CPU_JPEG, GPU_JPEG = "CPU decoder", "default decoder"
 ALLOCATED = "from allocate"
 RAW_BAG, ON_ARRAYS = "raw 640x480 bag", "Detector on arrays"

@@ -18,6 +18,7 @@ from vision_msgs.msg import Detection2DArray
 from benchmarks import names
 from benchmarks.agreement import boxes_agree
 from benchmarks.contenders import ABLATIONS, HD, OURS, THRESHOLD, USUAL, VGA, Rig, running
+from benchmarks.driver import measure_driver
 from benchmarks.floor import engine_alone, median_ms
 from benchmarks.highest_rate import CAMERAS, MAX_LOSS, NODE, RateSearch, Trial
 from benchmarks.recordings import measure_recordings
@@ -106,6 +107,11 @@ def one_camera(rig: Rig, plan: Plan) -> Figures:
     """One 1080p camera."""
     entries = {USUAL: Entry(USUAL), names.DDS: Entry(), names.SHARED: Entry(shared=True)}
     return _rounds(rig, plan, entries)
+
+
+def driver(rig: Rig, plan: Plan) -> Figures:
+    """One 1080p camera, from an unchanged C++ driver."""
+    return measure_driver(rig, *plan)
 
 
 def eight_cameras(rig: Rig, plan: Plan) -> Figures:
@@ -247,7 +253,7 @@ def _first_answer(topic: str, message: bytes, check: Callable[[], None]) -> floa
     return answered_at
 
 
-_DEFAULT = engine, one_camera, eight_cameras, jpeg, four_cameras, without_ros, recordings
+_DEFAULT = engine, one_camera, driver, eight_cameras, jpeg, four_cameras, without_ros, recordings
 _EXTRA = tasks, ablations, crowd, many_cameras, four_cores, dds_rate, start_and_idle
 SCENARIOS = {each.__name__: each for each in (*_DEFAULT, *_EXTRA)}
 DEFAULT = [each.__name__ for each in _DEFAULT]

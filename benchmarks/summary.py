@@ -18,8 +18,13 @@ from trt_infer_ros.replay.recording import ALL_STAGES
 
 Repeats = dict[str, dict[str, list[float]]]  # by contender, then by figure
 Results = dict[str, Repeats]  # by scenario
-PLOTTED = ("one_camera", "jpeg", "ablations")
-COLOURS = {SHARED: "#2563eb", names.GPU_JPEG: "#2563eb", DDS: "#93c5fd"}
+PLOTTED = ("one_camera", "driver", "jpeg", "ablations")
+COLOURS = {
+    SHARED: "#2563eb",
+    names.DRIVER_SHARED: "#2563eb",
+    names.GPU_JPEG: "#2563eb",
+    DDS: "#93c5fd",
+}
 
 
 class Figure(NamedTuple):
@@ -64,6 +69,9 @@ TARGETS = {
                _one(SHARED, names.TO_RESULT_P99), _one(SHARED, TO_RESULT), 1.5),
         Target("Shared frames: the node's CPU for a frame / the usual node's",
                _one(SHARED, CPU), _one(USUAL, CPU), 1 / 8),
+        Target("An unchanged driver: camera to result under `share` / over DDS",
+               Figure("driver", names.DRIVER_SHARED, TO_RESULT),
+               Figure("driver", names.DRIVER_DDS, TO_RESULT), 0.55),
         Target("Eight cameras: highest rate / the engine's at batch 8",
                Figure("eight_cameras", SHARED, RATE), _ENGINE_RATE, 0.4, at_least=True),
         Target("JPEG: camera to result / the same with CPU decoding",

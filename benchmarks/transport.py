@@ -21,7 +21,7 @@ from sensor_msgs.msg import Image
 from benchmarks.summary import figures_table, gather
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import read_image, write_image
+from trt_infer_ros.messages.image import write_image
 from trt_infer_ros.pipeline.stats import percentiles
 from trt_infer_ros.replay.senders import restamp
 from trt_infer_ros.ros.allocator import keep_large_blocks
@@ -53,7 +53,8 @@ def as_this_node(node: Any, topic: str, arrived: Callable[[int], None]) -> Calla
         waiting.add_subscription(subscription.handle)
         waiting.wait(500_000_000)
         if taken := take():
-            arrived(read_image(taken.message)[0].stamp_ns)
+            assert taken.header
+            arrived(taken.header.stamp_ns)
 
     return receive
 

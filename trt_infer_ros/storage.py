@@ -45,6 +45,12 @@ def share_dir() -> Path:
     )
 
 
+def include_dir() -> Path:
+    """The folder that holds trt_infer_ros/frame_publisher.hpp."""
+    share = share_dir()
+    return share / "include" if (share / "include").is_dir() else share.parents[1] / "include"
+
+
 def sourced_prefixes() -> list[Path]:
     """The install prefixes of the ROS workspaces that are sourced. The first one wins."""
     return [Path(each) for each in os.getenv("AMENT_PREFIX_PATH", "").split(os.pathsep) if each]

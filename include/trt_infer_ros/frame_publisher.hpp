@@ -6,6 +6,7 @@
 #include <grp.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -115,6 +116,9 @@ inline size_t whole_pages(size_t bytes) {
 struct Ring {
   Ring(size_t slots, size_t bytes) : slot_size(whole_pages(bytes)), busy(slots) {
     require(size() <= kMaxRingBytes, "the ring needs over 16 GiB", "Publish smaller frames.");
+    rlimit limit{};  // beyond it, ftruncate would end the process with a signal
+    require(getrlimit(RLIMIT_FSIZE, &limit) != 0 || size() <= limit.rlim_cur,
+            "the ring is larger than a file may be", "Raise that limit (ulimit -f).");
     const int seals = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW;
     require_call(file.fd >= 0 && ftruncate(file.fd, static_cast<off_t>(size())) == 0 &&
                      fcntl(file.fd, F_ADD_SEALS, seals) == 0,
@@ -200,15 +204,30 @@ inline std::optional<uint32_t> whole_number(const std::string& text) {
   return number;
 }
 
+inline int64_t now_ns() {
+  using namespace std::chrono;
+  return nanoseconds(system_clock::now().time_since_epoch()).count();
+}
+
+constexpr const char* kSocketPrefix = "/dev/shm/trt_infer_frames.";
+
+inline std::string socket_path(const std::string& full_topic, size_t domain) {
+  uint64_t digest = 0xCBF29CE484222325;  // FNV-1a
+  for (const char c : full_topic) digest = (digest ^ static_cast<uint8_t>(c)) * 0x100000001B3;
+  char path[80];
+  std::snprintf(path, sizeof path, "%s%zu.%016llx", kSocketPrefix, domain,
+                static_cast<unsigned long long>(digest));
+  return path;
+}
+
+/// In the domain of ROS_DOMAIN_ID.
 inline std::string socket_path(std::string topic) {
   if (topic.rfind('/', 0) != 0) topic.insert(0, "/");
   bool is_name = topic.back() != '/';
-  uint64_t digest = 0xCBF29CE484222325;  // FNV-1a
   char before = 0;
   for (const char c : topic) {
     const bool is_letter = c == '_' || ((c | 32) >= 'a' && (c | 32) <= 'z');
     is_name &= is_letter || (before != '/' && (c == '/' || (c >= '0' && c <= '9')));
-    digest = (digest ^ static_cast<uint8_t>(c)) * 0x100000001B3;
     before = c;
   }
   if (!is_name)
@@ -216,10 +235,7 @@ inline std::string socket_path(std::string topic) {
   const char* given = std::getenv("ROS_DOMAIN_ID");
   const auto domain = whole_number(given && *given ? given : "0");
   require(domain.has_value(), "ROS_DOMAIN_ID is not a number", "Set it to a whole number.");
-  char path[64];
-  std::snprintf(path, sizeof path, "/dev/shm/trt_infer_frames.%u.%016llx", *domain,
-                static_cast<unsigned long long>(digest));
-  return path;
+  return socket_path(topic, *domain);
 }
 
 inline std::optional<gid_t> group_id(const std::string& name) {
@@ -269,13 +285,13 @@ inline uint32_t flags_of(const Format& format) {
 /// The socket, its readers and the current ring. No call here waits for a reader.
 class Server {
  public:
-  Server(const std::string& topic, const std::string& group)
-      : path_(socket_path(topic)), group_(group_id(group)) {
+  Server(std::string topic, std::string path, const std::string& group)
+      : topic_(std::move(topic)), path_(std::move(path)), group_(group_id(group)) {
     static const int once =
         pthread_atfork([] { all().mutex.lock(); }, [] { all().mutex.unlock(); }, close_in_child);
     require(once == 0, "cannot watch for forks", "Free some memory.");
     const std::lock_guard lock(all().mutex);
-    listener_.emplace(listen_at_path(topic));
+    listener_.emplace(listen_at_path());
     all().servers.insert(this);
   }
 
@@ -335,17 +351,17 @@ class Server {
     readers_.clear();
   }
 
-  File listen_at_path(const std::string& topic) {
+  File listen_at_path() {
     sockaddr_un address{AF_UNIX, {}};
     path_.copy(address.sun_path, sizeof address.sun_path - 1);
     const auto* name = reinterpret_cast<const sockaddr*>(&address);
     File probe = new_socket(), listener = new_socket();
     if (connect(probe.fd, name, sizeof address) == 0 || errno == EAGAIN)
-      throw Error("another camera already offers " + topic, "Stop it, or use another topic.");
+      throw Error("another camera already offers " + topic_, "Stop it, or use another topic.");
     if (errno == ECONNREFUSED) unlink(path_.c_str());  // a killed camera left it
     if (bind(listener.fd, name, sizeof address) != 0) {
       const std::string reason = std::strerror(errno);
-      throw Error(topic + " cannot be offered at " + path_ + ": " + reason,
+      throw Error(topic_ + " cannot be offered at " + path_ + ": " + reason,
                   "If another user has made that file, stop their camera and remove it.");
     }
     if (group_ && chown(path_.c_str(), static_cast<uid_t>(-1), *group_) != 0) {
@@ -366,6 +382,24 @@ class Server {
     require(listener_.has_value(),
             "this FramePublisher belongs to the process that forked this one", "Make a new one.");
     readers_.remove_if([](Reader& reader) { return !reader.collect(); });
+    accept_readers();
+    restore_file();
+  }
+
+  /// systemd empties a user's part of /dev/shm when they log out, unless RemoveIPC is off.
+  void restore_file() {
+    const auto now = std::chrono::steady_clock::now();
+    if (now < check_file_at_) return;
+    check_file_at_ = now + std::chrono::seconds(1);
+    struct stat file;
+    if (lstat(path_.c_str(), &file) == 0) return;
+    try {
+      listener_.emplace(listen_at_path());
+    } catch (const Error&) {  // the readers that it has go on, and it tries again
+    }
+  }
+
+  void accept_readers() {
     while (readers_.size() < kMaxReaders) {
       Reader reader(File(accept4(listener_->fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)));
       ucred peer{};
@@ -377,10 +411,11 @@ class Server {
     }
   }
 
-  std::string path_;
+  std::string topic_, path_;
   std::optional<gid_t> group_;
   std::optional<File> listener_;  // none in a forked child
   ino_t inode_ = 0;
+  std::chrono::steady_clock::time_point check_file_at_;
   std::list<Reader> readers_;
   std::shared_ptr<Ring> ring_;
   uint64_t sequence_ = 0;
@@ -408,8 +443,7 @@ class Loan {
   }
 
   void publish(const Header& header = {}) {
-    using namespace std::chrono;
-    const int64_t now = nanoseconds(system_clock::now().time_since_epoch()).count();
+    const int64_t now = detail::now_ns();
     const int64_t stamp = header.stamp_ns.value_or(now);
     const auto server = server_.lock();
     detail::require(server != nullptr, "this loan's FramePublisher is gone", "Keep it for longer.");
@@ -418,8 +452,8 @@ class Loan {
     detail::require(header.frame_id.size() <= 255, "frame_id is too long",
                     "Keep it within 255 bytes.");
     detail::FrameMessage frame{
-        {}, slot().offset(), size_, stamp, now, format_.width, format_.height,
-        format_.step, detail::flags_of(format_), {}, {}};
+        {},           slot().offset(),           size_, stamp, now, format_.width, format_.height,
+        format_.step, detail::flags_of(format_), {},    {}};
     frame.start.kind = detail::kFrame;
     format_.encoding.copy(frame.encoding, sizeof frame.encoding);
     const size_t id_length = header.frame_id.copy(frame.frame_id, sizeof frame.frame_id);
@@ -453,7 +487,7 @@ class FramePublisher {
  public:
   /// `topic` is the full name. The members of the Unix `group`, a name or a number, may read too.
   explicit FramePublisher(const std::string& topic, const std::string& group = "")
-      : server_(std::make_shared<detail::Server>(topic, group)) {}
+      : server_(std::make_shared<detail::Server>(topic, detail::socket_path(topic), group)) {}
   FramePublisher(const FramePublisher&) = delete;
   FramePublisher& operator=(const FramePublisher&) = delete;
 

@@ -13,7 +13,7 @@ from camera.absent_camera import Driver, picture
 from trt_infer_ros.camera import reconnect, v4l2
 from trt_infer_ros.camera import videodev as v
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.shared.protocol import socket_path
+from trt_infer_ros.shared.address import socket_path
 from trt_infer_ros.shared.reader import RingReader
 
 BOTH_WAYS = pytest.mark.parametrize("refusal", [None, v.VIDIOC_REQBUFS], ids=["userptr", "mmap"])

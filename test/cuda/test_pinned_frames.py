@@ -19,7 +19,7 @@ from trt_infer_ros.messages.image import read_image
 from trt_infer_ros.models.heads import YoloV8
 from trt_infer_ros.pipeline.job import Job
 from trt_infer_ros.pipeline.stager import Stager
-from trt_infer_ros.shared.protocol import socket_path
+from trt_infer_ros.shared.address import socket_path
 from trt_infer_ros.shared.reader import RingReader
 
 pytestmark = pytest.mark.gpu

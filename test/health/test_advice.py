@@ -82,7 +82,7 @@ def test_shared_frames_are_advised_when_dds_takes_longer_than_the_node():
     slow = {"transport": 3.0, "take": 1.5, "total": 2.0}
     advice = advise(Figures(stage_ms=slow, take_share=0.7))
     assert [each.key for each in advice] == ["slow_take", "transport_dominates"]
-    assert all("camera_source:=" in each.fix for each in advice)
+    assert all("trt-infer share" in each.fix for each in advice)
     assert not advise(Figures(stage_ms=slow, take_share=0.7, shared_frames=True))
     assert not advise(Figures(stage_ms=slow | {"total": 30.0}))
     assert not advise(Figures(stage_ms={"transport": 0.5, "take": 0.5, "total": 0.8}))

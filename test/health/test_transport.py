@@ -126,11 +126,14 @@ def test_only_ros_processes_without_a_profile_are_named(tmp_path):
     trees.write(tmp_path / "proc/9000002", ros | tuned | {"comm": "zed"})
     trees.write(tmp_path / "proc/9000003", ros | {"cmdline": "python3\0--name\0ros2-daemon\0"})
     trees.write(tmp_path / "proc/9000004", ros | {"maps": "/usr/bin/bash", "comm": "bash"})
+    sharing = {"environ": "LD_PRELOAD=/cache/libtrt_infer_share-1.so\0", "comm": "realsense"}
+    trees.write(tmp_path / "proc/9000006", ros | sharing)
     trees.write(tmp_path / "proc/9000005", {"maps": ros["maps"]})
     processes = read_ros_processes(tmp_path)
-    assert [process.name for process in processes] == ["usb_cam_node_ex", "zed"]
+    assert [process.name for process in processes] == ["usb_cam_node_ex", "zed", "realsense"]
     (finding,) = check_ros_processes(processes)
     assert ": usb_cam_node_ex (pid 9000001). " in finding.message
+    assert "trt-infer share" in finding.fix
 
 
 @contextmanager
@@ -168,7 +171,7 @@ def test_a_real_node(monkeypatch, tmp_path, profile):
 
 def test_shared_frames_are_advised_until_a_camera_offers_them(monkeypatch):
     monkeypatch.setenv("ROS_DOMAIN_ID", str(1000 + os.getpid()))  # no other camera is in it
-    assert "camera_source:=" in check_shared_frames(count_shared_cameras()).fix
+    assert "trt-infer share" in check_shared_frames(count_shared_cameras()).fix
     with FramePublisher("/front"), FramePublisher("/rear"):
         assert count_shared_cameras() == 2 and not check_shared_frames(2).fix
         monkeypatch.setenv("ROS_DOMAIN_ID", f"{1000 + os.getpid()}0")

@@ -15,7 +15,7 @@ from trt_infer_ros.errors import SetupError
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import write_compressed_image, write_image
 from trt_infer_ros.replay import assert_replay_passes
-from trt_infer_ros.shared.protocol import socket_path
+from trt_infer_ros.shared.address import socket_path
 
 pytestmark = pytest.mark.ros
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trt_infer_ros.health.advice import USE_SHARED_FRAMES
+from trt_infer_ros.health.advice import USE_SHARE
 from trt_infer_ros.messages.diagnostics import Status
 from trt_infer_ros.replay.advice import gather_advice
 from trt_infer_ros.replay.recording import KEPT_FRAMES, FrameLog, SentFrame, stamp_for
@@ -103,7 +103,7 @@ def test_advice_on_transport(made_up, track, inference, keys):
 @pytest.mark.parametrize("shared", [False, True])
 def test_shared_frames_are_advised_only_over_dds(made_up, track, shared):
     report, _ = made_up(track([20] * 5, inference=0.1))
-    stale = Status(1, "trt_infer: advice slow_take", "", "", {"fix": USE_SHARED_FRAMES})
+    stale = Status(1, "trt_infer: advice slow_take", "", "", {"fix": USE_SHARE})
     advice = gather_advice(report | {"shared_frames": shared}, [stale])
     assert ["camera_source:=" in each.fix for each in advice] == ([False] if shared else [True] * 2)
 

@@ -30,6 +30,7 @@ def test_a_camera_moves_between_dds_and_its_ring_and_no_frame_is_answered_twice(
     assert peer.status("image")["source"] == "dds"
     answers, topic = peer.listen(Detection2DArray, "image/detections"), f"{peer.namespace}/image"
     answers.clear()
+    peer.unplug()
     for _ in range(3):
         with FramePublisher("image", node=peer.node) as frames:
 
@@ -87,3 +88,23 @@ def test_off_keeps_to_dds_and_a_disabled_camera_lets_go_of_its_ring(peer, colour
         peer.wait(lambda: frames.readers == 0)
         assert peer.set("disabled_topics", "").successful
         peer.wait(lambda: frames.readers == 1)
+
+
+def test_a_camera_without_stamps_loses_no_frame_as_it_changes_to_shared_frames(peer, colour_model):
+    peer.start_node(model=colour_model, reliability="reliable")
+    small = scene(64, 48)
+    message = Image(width=64, height=48, step=192, encoding="bgr8", data=small.tobytes())
+    peer.ask(message)
+    answers = peer.listen(Detection2DArray, "image/detections")
+
+    def is_answered(send):
+        before = len(answers)
+        time.sleep(0.03)
+        send()
+        return peer.wait(lambda: len(answers) > before)
+
+    with FramePublisher(f"{peer.namespace}/image") as frames:
+        peer.wait(lambda: frames.readers)
+        assert all(is_answered(partial(peer.camera().publish, message)) for _ in range(5))
+        assert all(is_answered(partial(frames.publish, small, stamp_ns=0)) for _ in range(5))
+    assert peer.status("image")["duplicates"] == "0"

@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import os
+from functools import partial
 from types import SimpleNamespace
 
 import psutil
@@ -8,25 +9,27 @@ import pytest
 from rclpy.duration import Duration
 from rclpy.serialization import serialize_message
 from rclpy.utilities import get_rmw_implementation_identifier
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import CompressedImage, Image
 from support.encodings import encode
 from support.models import scene
 from support.ros import image_message
 
 from trt_infer_ros.errors import FrameError
 from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import ImageFields, read_image, write_image
+from trt_infer_ros.messages.image import CompressedFields, ImageFields, read_image, write_image
+from trt_infer_ros.pipeline.loss import RecentLoss
 from trt_infer_ros.ros import c_image
 from trt_infer_ros.ros import take as taking
-from trt_infer_ros.ros.subscriber import _NotForExecutors
+from trt_infer_ros.ros.dds_topic import DdsTopic
+from trt_infer_ros.ros.subscription import _NotForExecutors
 
 pytestmark = pytest.mark.ros
 
 
-def taker_for(peer):
+def taker_for(peer, kind=Image):
     group = _NotForExecutors()
     subscription = peer.node.create_subscription(
-        Image, "image", lambda _: None, 5, callback_group=group
+        kind, "image", lambda _: None, 5, callback_group=group
     )
     return taking.MessageTaker(subscription)
 
@@ -48,6 +51,13 @@ def test_it_takes_what_was_sent_and_when(peer, monkeypatch, through_rcl):
     fields = [each.message if through_rcl else ImageFields.read(each.message) for each in taken]
     assert fields == [ImageFields.read(serialize_message(each)) for each in sent]
     assert 0 <= taken[0].sent_ns / 1e9 - sent[0].header.stamp.sec < 300
+
+
+def test_a_compressed_image_is_taken_in_the_same_way(peer):
+    take, sent = taker_for(peer, CompressedImage), CompressedImage(format="png", data=b"abc")
+    sent.header.frame_id = "cam"
+    peer.camera(kind=CompressedImage).publish(sent)
+    assert peer.wait(take).message == CompressedFields(Header(0, 0, b"cam"), "png", b"abc")
 
 
 def test_the_layout_decides_how_it_takes_and_the_distribution_s_name_does_not(monkeypatch, caplog):
@@ -73,7 +83,7 @@ def test_an_error_for_one_message_as_rmw_zenoh_gives_does_not_end_the_camera(pee
 
     take._libraries = real._replace(rcl=SimpleNamespace(rcl_take=rcl_take))
     queue_up(peer, [good, good])
-    assert [each[::2] for each in iter(take, None)] == [(b"", 0), (ImageFields.read(good), 0)]
+    assert [each.message for each in iter(take, None)] == [b"", ImageFields.read(good)]
 
 
 DAMAGE = {
@@ -96,6 +106,13 @@ def test_bytes_that_are_no_image_are_reported_and_cost_no_other_frame(peer, dama
     assert take() is None
 
 
+def counting_taker_for(peer):
+    """Gives each message with the count of those that were lost before it."""
+    topic = DdsTopic(peer.node, "unused", print, RecentLoss(), compressed=False, reliability="auto")
+    topic.close()
+    return partial(topic._take, taker_for(peer))
+
+
 def queue_up(peer, messages):
     """Everything is with the subscription before any of it is taken."""
     for message in messages:
@@ -105,13 +122,13 @@ def queue_up(peer, messages):
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_frame_that_waits_behind_such_bytes_is_kept_and_they_are_counted_once(peer, damage):
-    take, good = taker_for(peer), write_image(Header(), encode(scene(64, 48), "mono8"))
+    take, good = counting_taker_for(peer), write_image(Header(), encode(scene(64, 48), "mono8"))
     taken = []
     for messages in ([good], [damage(good), good], [damage(good)], [good]):
         queue_up(peer, messages)
         taken += iter(take, None)
-    assert [each.message for each in taken if each.message] == [ImageFields.read(good)] * 3
-    assert sum(each.missed + (not each.message) for each in taken) == 2
+    assert [each.message for each, _ in taken if each.message] == [ImageFields.read(good)] * 3
+    assert sum(missed + (not each.message) for each, missed in taken) == 2
 
 
 @pytest.mark.parametrize("through_rcl", [True, False])
@@ -119,13 +136,13 @@ def test_frames_that_dds_discards_are_counted_where_it_numbers_them(peer, monkey
     if not through_rcl:
         monkeypatch.setattr(c_image, "libraries", lambda: None)
     is_told = through_rcl or os.environ["ROS_DISTRO"] >= "kilted"
-    take, good = taker_for(peer), write_image(Header(), encode(scene(64, 48), "mono8"))
+    take, good = counting_taker_for(peer), write_image(Header(), encode(scene(64, 48), "mono8"))
     queue_up(peer, [good])
-    assert take().missed == 0
+    assert take()[1] == 0
     for _ in range(8):
         queue_up(peer, [good])
     discarded = 3 if is_told and "fastrtps" in get_rmw_implementation_identifier() else 0
-    assert [each.missed for each in iter(take, None)] == [discarded, 0, 0, 0, 0]
+    assert [missed for _, missed in iter(take, None)] == [discarded, 0, 0, 0, 0]
 
 
 def test_a_message_is_freed_with_its_last_view(peer):

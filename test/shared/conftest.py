@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 from support.shared import Puppet, new_topic
 
-from trt_infer_ros.shared.protocol import socket_path
+from trt_infer_ros.shared.address import socket_path
 from trt_infer_ros.shared.reader import RingReader
 
 

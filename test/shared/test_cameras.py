@@ -4,6 +4,7 @@ import gc
 import mmap
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -13,7 +14,8 @@ from support.shared import Pins, held_by, is_intact
 
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.messages.image import read_image
-from trt_infer_ros.shared.protocol import MAX_HELD, MAX_READERS, Release, socket_path
+from trt_infer_ros.shared.address import socket_path
+from trt_infer_ros.shared.protocol import MAX_HELD, MAX_READERS, Release
 from trt_infer_ros.shared.reader import RingReader
 
 
@@ -54,6 +56,19 @@ def test_a_frame_carries_its_bit_depth_and_its_yuv(camera, connect):
     assert (plain.coding, coded.coding) == ((None, ("bt601", False)), (12, ("bt709", True)))
     assert read_image(coded)[1].encoding.yuv == ("bt709", True)
     assert "8 to 16" in camera.ask("coded", 17, 0, 0)
+
+
+def test_a_socket_file_that_is_removed_comes_back(camera, connect, topic):
+    old = connect()
+    passes(camera, old, 1)
+    socket_path(topic).unlink()
+    while not socket_path(topic).exists():
+        passes(camera, old, 2)
+        time.sleep(0.05)
+    passes(camera, connect(), 3)
+    assert camera.ask("readers") == "2"
+    camera("close")
+    assert not socket_path(topic).exists()
 
 
 def test_jpegs_of_changing_size_share_one_ring(camera, connect):

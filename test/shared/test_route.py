@@ -3,56 +3,59 @@
 import pytest
 
 from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.pipeline import route as module
-from trt_infer_ros.pipeline.route import OVERLAP_S, Route
+from trt_infer_ros.pipeline.route import OVERLAP_NS, Route
+
+START_NS, PERIOD_NS, DDS_LATER_NS = 10**18, 33_000_000, 4_000_000
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    now = [100.0]
-    monkeypatch.setattr(module, "perf_counter", lambda: now[0])
-    return now
+def route():
+    return Route()
 
 
-@pytest.fixture
-def route(clock):
-    return Route(lambda: None)
+def admitted(route, numbers, *, shared, stamp=None, later_ns=0):
+    """A camera sends each frame in shared memory, and a moment later over DDS."""
 
+    def admits(number):
+        sent_ns = START_NS + number * PERIOD_NS + later_ns + (0 if shared else DDS_LATER_NS)
+        return route.admits(Header.at(number if stamp is None else stamp), sent_ns, shared=shared)
 
-def admitted(route, stamps, **way):
-    return [stamp for stamp in stamps if route.admits(Header.at(stamp), **way)]
+    return list(filter(admits, numbers))
 
 
 def test_a_shared_frame_closes_dds_until_the_camera_leaves():
     changes = []
     route = Route(lambda: changes.append(route.is_shared))
     route.leave_shared()
-    assert admitted(route, [1], shared=False) == [1] and route.admits(None, shared=False)
+    assert admitted(route, [1], shared=False) == [1] and route.admits(None, 0, shared=False)
     assert admitted(route, [2, 3], shared=True) == [2, 3]
-    assert admitted(route, [4], shared=False) == [] and not route.admits(None, shared=False)
+    assert admitted(route, [4], shared=False) == [] and not route.admits(None, 0, shared=False)
     route.leave_shared()
     assert admitted(route, [5], shared=False) == [5] and changes == [True, False]
 
 
-def test_what_came_one_way_is_not_let_in_the_other(route):
-    admitted(route, [1, 3], shared=False)
-    assert admitted(route, [1, 2, 3, 4, 5], shared=True) == [2, 4, 5]
+@pytest.mark.parametrize("stamp", [None, 0], ids=["stamped", "zero stamps"])
+def test_what_came_one_way_is_not_let_in_the_other(route, stamp):
+    admitted(route, [1, 3], shared=False, stamp=stamp)
+    assert admitted(route, [1, 2, 3, 4, 5], shared=True, stamp=stamp) == [2, 4, 5]
     route.leave_shared()
-    assert admitted(route, [4, 5, 6], shared=False) == [6]
+    assert admitted(route, [4, 5, 6], shared=False, stamp=stamp) == [6]
+    assert route.duplicates == 4
 
 
-def test_frames_that_waited_while_the_node_was_frozen_are_still_known(route, clock):
+def test_a_bag_that_is_played_again_later_is_answered_again(route):
     admitted(route, [1, 2], shared=False)
-    clock[0] += 60
-    assert admitted(route, [1, 2, 3], shared=True, waited_s=60) == [3]
+    assert admitted(route, [1, 2], shared=True, later_ns=2 * OVERLAP_NS) == [1, 2]
 
 
-def test_a_bag_that_is_played_again_later_is_answered_again(route, clock):
-    admitted(route, [1, 2], shared=False)
-    clock[0] += OVERLAP_S
-    assert admitted(route, [1, 2], shared=True) == [1, 2]
+@pytest.mark.parametrize("stamp", [0, 77])
+def test_new_frames_of_a_camera_whose_headers_are_all_alike_are_all_answered(route, stamp):
+    assert len(admitted(route, range(40), shared=False, stamp=stamp)) == 40
+    assert len(admitted(route, range(40, 60), shared=True, stamp=stamp)) == 20
 
 
-def test_a_camera_that_does_not_stamp_loses_no_more_than_it_could_have_sent_twice(route):
-    assert len(admitted(route, [0] * 3, shared=False)) == 3
-    assert len(admitted(route, [0] * 10, shared=True)) == 7
+def test_beside_another_publisher_dds_stays_open_and_only_copies_are_left_out(route):
+    route.has_other_publishers = True
+    assert admitted(route, [1, 3], shared=True) == [1, 3] and route.needs_dds
+    assert admitted(route, [1, 2, 3, 4, 5], shared=False) == [2, 4, 5]
+    assert admitted(route, [5, 7], shared=True) == [7]

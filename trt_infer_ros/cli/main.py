@@ -31,6 +31,7 @@ VERBS = {
     "demo": "run sample pictures through the real launch file",
     "node": "run the ROS 2 node",
     "camera": "publish a camera, a video or pictures as shared frames",
+    "share": "run your own camera driver so that its frames bypass DDS",
     "detect": "find objects in pictures, without ROS",
     "process": "run every frame of bags, videos or folders, without ROS",
     "evaluate": "measure accuracy beside latency, for each device and precision",
@@ -100,7 +101,8 @@ def _run(words: list[str]) -> int:
             module = importlib.import_module(f"trt_infer_ros.cli.{verb.replace('-', '_')}")
         parser = _Parser(prog=f"trt-infer {verb}", description=module.__doc__)
         module.configure(parser)
-        return module.run(parser.parse_args(as_flags(words[1:])))
+        flags = words[1:] if verb == "share" else as_flags(words[1:])  # the driver's own words
+        return module.run(parser.parse_args(flags))
     except ModuleNotFoundError as error:
         raise _missing(verb, (error.name or "").partition(".")[0]) from error
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from trt_infer_ros.health.findings import Finding, Level
 from trt_infer_ros.text import some
 
-__all__ = ["NOTABLE_TRANSPORT_MS", "USE_SHARED_FRAMES", "Figures", "advise"]
+__all__ = ["NOTABLE_TRANSPORT_MS", "USE_SHARE", "Figures", "advise"]
 
 NOTABLE_TRANSPORT_MS = 2.0
-USE_SHARED_FRAMES = (
-    "If the camera is on this machine, use shared frames, which are not copied: launch with "
-    "camera_source:=/dev/video0, or see docs/shared-frames.md."
+USE_SHARE = (
+    "If the driver is on this machine, start it with `trt-infer share -- COMMAND`: its frames "
+    "then bypass DDS."
 )
 _OR_SMALLER = "Otherwise publish smaller or fewer frames: the model sees only its own input size."
 
@@ -222,7 +222,7 @@ def _slow_take(figures: Figures) -> _Advice | None:
     return (
         f"A camera's thread spends {figures.take_share:.0%} of its time copying frames out of the "
         "middleware: the transport is the limit, not the model.",
-        f"{USE_SHARED_FRAMES} {_OR_SMALLER}",
+        f"{USE_SHARE} {_OR_SMALLER}",
     )
 
 
@@ -234,7 +234,7 @@ def _transport_dominates(figures: Figures) -> _Advice | None:
     return (
         f"A frame takes {way_in:.1f} ms to reach the node over DDS, and {total:.1f} ms in it: "
         "a faster model would gain little.",
-        f"{USE_SHARED_FRAMES} {_OR_SMALLER}",
+        f"{USE_SHARE} {_OR_SMALLER}",
     )
 
 

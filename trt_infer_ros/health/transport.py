@@ -8,10 +8,12 @@ from pathlib import Path
 
 from trt_infer_ros.board import entries, read_int, read_match, read_text
 from trt_infer_ros.health.dds import FAST_DDS, DdsConfig, read_dds
-from trt_infer_ros.shared.protocol import FOLDER
+from trt_infer_ros.shared.address import FOLDER
+from trt_infer_ros.shared.library import NAME as LIBRARY
 
 # These load a middleware but publish no frames.
 _TOOLS = re.compile(r"ros2-daemon|(^|[/\0])ros2\0launch\0")
+_INODE = 9  # among the columns of /proc/net/udp
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class RosProcess:
     pid: int
     name: str
     dds: DdsConfig
+    shares: bool = False  # whether it runs under `trt-infer share`
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,17 @@ def count_shared_cameras(root: Path = Path("/")) -> int:
     return len(re.findall(listening, read_text(root / "proc/net/unix") or "", re.MULTILINE))
 
 
+def count_dropped_datagrams() -> int:
+    """Those that the kernel has thrown away because a UDP socket of this process was full."""
+    own = set()
+    for descriptor in entries(Path("/proc/self/fd"), r"\d+"):
+        with suppress(OSError):
+            own.add(os.readlink(descriptor))
+    tables = (read_text(Path("/proc/self/net", name)) or "" for name in ("udp", "udp6"))
+    rows = (line.split() for table in tables for line in table.splitlines()[1:])
+    return sum(int(row[-1]) for row in rows if f"socket:[{row[_INODE]}]" in own)
+
+
 def read_ros_processes(root: Path = Path("/")) -> tuple[RosProcess, ...]:
     """The other processes that have a middleware loaded, among those that this user may read."""
     folders = [path for path in entries(root / "proc", r"\d+") if int(path.name) != os.getpid()]
@@ -76,7 +90,7 @@ def _read_process(folder: Path) -> RosProcess | None:
         dds = replace(dds, segment_bytes=segment)
     node = re.search(r"__node:=([^\0]+)", command)
     name = node[1] if node else read_text(folder / "comm") or "?"
-    return RosProcess(int(folder.name), name, dds)
+    return RosProcess(int(folder.name), name, dds, shares=LIBRARY in environ.get("LD_PRELOAD", ""))
 
 
 def _segment_in_use(folder: Path) -> int:

@@ -81,10 +81,12 @@ class Locator:
         except FrameError as error:
             self.camera = error
 
-    def read_depth(self, message: bytes | ImageFields, kind: Any = ImageFields) -> None:
+    def read_depth(
+        self, message: bytes | ImageFields | CompressedFields, kind: Any = ImageFields
+    ) -> None:
         """The message is kept. `kind` is ImageFields or CompressedFields."""
         try:
-            fields = message if isinstance(message, ImageFields) else kind.read(message)
+            fields = message if isinstance(message, tuple) else kind.read(message)
             if isinstance(fields, CompressedFields):
                 image = DepthImage.from_compressed(fields.data, fields.format)
             else:

@@ -49,6 +49,7 @@ class SharedSource(threading.Thread):
         self._ring: RingReader | None = None
         self._refused_socket: tuple[int, ...] | None = None
         self._after_duplicate = False
+        self._connections = 0
         self._stopping = threading.Event()
         self.start()
 
@@ -102,6 +103,7 @@ class SharedSource(threading.Thread):
         gpu = self._processor().gpu
         register = gpu.registered if gpu else None
         self._ring = RingReader.connect(self._path, group=self._group, register=register)
+        self._connections += self.is_connected
         return self.is_connected
 
     def _disconnect(self) -> None:
@@ -110,6 +112,7 @@ class SharedSource(threading.Thread):
             ring.close()
         if self.route.is_shared and not self._stopping.is_set():
             log.info("reading %s from DDS: its shared frames have ended", self._stats.camera)
+            self._stats.loss.clear()
             self.route.leave_shared()
 
     def _read_until_gone(self) -> Iterator[Job]:
@@ -153,8 +156,7 @@ class SharedSource(threading.Thread):
         if not self.route.is_shared:
             log.info("reading %s from shared memory", self._stats.camera)
         was_duplicate = self._after_duplicate
-        waited_s = max(now_ns - frame.sent_ns, 0) / 1e9
-        self._after_duplicate = not self.route.admits(image.header, shared=True, waited_s=waited_s)
+        self._after_duplicate = not self.route.admits(image.header, frame.sent_ns, shared=True)
         if self._after_duplicate:
             frame.lease.release()
             return None
@@ -170,7 +172,9 @@ class SharedSource(threading.Thread):
         simulated_ns = self._simulated_ns()
         clock = now_ns if simulated_ns is None else simulated_ns
         when = clock, received_at, simulated_ns is not None
-        return Arrival(message, stage_ms, *when, frame.lease, frame.device_address)
+        return Arrival(
+            message, stage_ms, *when, frame.lease, frame.device_address, self._connections
+        )
 
     def _refuse(self, error: FrameError) -> None:
         self._stats.receive()

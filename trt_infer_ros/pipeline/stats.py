@@ -12,6 +12,7 @@ import numpy as np
 
 from trt_infer_ros.errors import TrtInferError
 from trt_infer_ros.pipeline.job import STAGES
+from trt_infer_ros.pipeline.loss import RecentLoss
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,7 @@ class Counts:
     in_flight: int = 0
     truncated: int = 0  # published with only the best max_detections boxes
     dropped: Counter[str] = field(default_factory=Counter)
-    missed: int = 0  # numbered by their publisher, and never received
+    missed: int = 0  # sent, and never received
 
 
 class CameraStats:
@@ -75,12 +76,14 @@ class CameraStats:
         self._logged: dict[str, float] = {}
         self.doubt: str | None = None  # about the latest frame's stamp
         self._counts = Counts()
+        self.loss = RecentLoss()
         self.times = RecentTimes(self._steps)
         self.last_received_at: float | None = None
         self.last_fault: tuple[float, str] | None = None  # when, and what
 
     def receive(self, *, missed: int = 0) -> None:
         with self._lock:
+            self.loss.arrive(missed)
             self._counts.missed += missed
             self._counts.received += 1
             self._counts.in_flight += 1

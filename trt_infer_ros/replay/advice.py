@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from trt_infer_ros.health.advice import NOTABLE_TRANSPORT_MS, USE_SHARED_FRAMES, Figures, advise
+from trt_infer_ros.health.advice import NOTABLE_TRANSPORT_MS, USE_SHARE, Figures, advise
 from trt_infer_ros.health.findings import Finding, Level
 from trt_infer_ros.messages.diagnostics import Status
+from trt_infer_ros.pipeline.loss import NOTABLE_LOSS
 from trt_infer_ros.replay.report import Report
 from trt_infer_ros.shared.protocol import MAX_HELD
 
-NOTABLE_LOSS = 0.01
 ABOUT_DDS = ("slow_take", "transport_dominates", "dds", "shared_memory")  # of the node's keys
 
 
@@ -43,8 +43,8 @@ def _of_the_run(report: Report) -> Iterator[Finding]:
             f"A node that holds {MAX_HELD} of a camera's shared frames is sent no more. Unless a "
             "note names frames that could not be shared, lower the rate or free some CPU cores."
             if report["shared_frames"]
-            else "Run `trt-infer doctor`: large frames need a large shared-memory segment at the "
-            "sender. If it finds nothing, the node lacks the CPU time to take them.",
+            else f"{USE_SHARE} `trt-infer replay --shared-frames` shows the gain. If "
+            "`trt-infer doctor` finds no fault in DDS, the node lacks the CPU time to take them.",
         )
     if (late := dropped.pop("superseded", 0) + dropped.pop("overtaken", 0)) > notable:
         yield _warning(
@@ -69,7 +69,7 @@ def _of_the_run(report: Report) -> Iterator[Finding]:
             "ms: a faster model would gain little.",
             "The node's threads wait for the CPU: free some cores, or lower the rate."
             if report["shared_frames"]
-            else f"{USE_SHARED_FRAMES} `trt-infer replay --shared-frames` shows the gain. "
+            else f"{USE_SHARE} `trt-infer replay --shared-frames` shows the gain. "
             "Otherwise publish smaller frames: the model sees only its own input size.",
         )
 

@@ -1,4 +1,4 @@
-"""ROS's C form of an Image, and the libraries that take and publish it, through ctypes."""
+"""ROS's C forms of images, and the libraries that take and publish them, through ctypes."""
 
 import ctypes
 import logging
@@ -32,6 +32,15 @@ class CImage(ctypes.Structure):
     )
 
 
+class CCompressedImage(ctypes.Structure):
+    """sensor_msgs__msg__CompressedImage."""
+
+    _fields_ = (
+        *(("sec", c_int32), ("nanosec", c_uint32), ("frame_id", CSequence)),
+        *(("format", CSequence), ("data", CSequence)),
+    )
+
+
 class Libraries(NamedTuple):
     """Calls into `rcl` release the GIL, and those into `messages` keep it."""
 
@@ -54,11 +63,13 @@ def libraries() -> Libraries | None:
         # Making and freeing a message are too quick to be worth giving up the GIL for.
         rcl, messages = ctypes.CDLL(_rclpy.__file__), ctypes.PyDLL(type_support.__file__)
         rcl.rcl_take.argtypes, rcl.rcl_publish.argtypes = [c_void_p] * 4, [c_void_p] * 3
-        messages.sensor_msgs__msg__Image__create.restype = c_void_p
-        messages.sensor_msgs__msg__Image__destroy.argtypes = [c_void_p]
+        layouts = {"Image": CImage, "CompressedImage": CCompressedImage}
+        for name in layouts:
+            getattr(messages, f"sensor_msgs__msg__{name}__create").restype = c_void_p
+            getattr(messages, f"sensor_msgs__msg__{name}__destroy").argtypes = [c_void_p]
         messages.rcutils_error_is_set.restype = ctypes.c_bool
         messages.rcutils_get_error_state.restype = ctypes.c_char_p
-        if _has_our_layout(messages):
+        if all(_has_our_layout(messages, *each) for each in layouts.items()):
             return Libraries(rcl, messages)
         cause = "this ROS 2 lays an Image out in another way"
     except (ImportError, OSError, AttributeError) as error:
@@ -67,23 +78,22 @@ def libraries() -> Libraries | None:
     return None
 
 
-def _has_our_layout(messages: Any) -> bool:
-    """Whether ROS's C image is `CImage`, as it is from Humble to Kilted.
+def _has_our_layout(messages: Any, name: str, layout: Any) -> bool:
+    """Whether ROS's C message is `layout`, as it is from Humble to Kilted.
 
     In an array of two new images, the second one's empty strings are where we expect them only if
     the size and the offsets are all ours. No pointer is followed to find that out.
     """
     create, destroy = (
-        getattr(messages, f"sensor_msgs__msg__Image__Sequence__{verb}")
+        getattr(messages, f"sensor_msgs__msg__{name}__Sequence__{verb}")
         for verb in ("create", "destroy")
     )
     create.argtypes, create.restype, destroy.argtypes = [c_size_t], c_void_p, [c_void_p]
     pair = create(2)
     try:
-        return all(
-            [(each.size, each.capacity) for each in (image.frame_id, image.encoding, image.data)]
-            == [(0, 1), (0, 1), (0, 0)]
-            for image in (CImage * 2).from_address(CSequence.from_address(pair).data)
-        )
+        images = (layout * 2).from_address(CSequence.from_address(pair).data)
+        names = [field for field, kind in layout._fields_ if kind is CSequence]
+        sequences = [getattr(image, field) for image in images for field in names]
+        return [(each.size, each.capacity) for each in sequences] == 2 * [(0, 1), (0, 1), (0, 0)]
     finally:
         destroy(pair)

@@ -9,23 +9,33 @@ from trt_infer_ros.health.findings import Level
 IMAGE_TYPES = {"sensor_msgs/msg/Image": False, "sensor_msgs/msg/CompressedImage": True}
 SILENT_AFTER_S = 3
 QUEUE_DEPTH = 5
+RELIABLE_QUEUE_DEPTH = 16  # frames wait there behind one whose lost parts are being sent again
 
 
 def type_name(*, compressed: bool) -> str:
     return "CompressedImage" if compressed else "Image"
 
 
-def camera_qos(reliability: str) -> QoSProfile:
+def camera_qos(*, reliable: bool) -> QoSProfile:
     """For a subscription to a camera's images, depth or CameraInfo."""
-    reliable = reliability == "reliable"
-    policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
-    return QoSProfile(depth=QUEUE_DEPTH, reliability=policy)
+    if reliable:
+        return QoSProfile(depth=RELIABLE_QUEUE_DEPTH, reliability=ReliabilityPolicy.RELIABLE)
+    return QoSProfile(depth=QUEUE_DEPTH, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 
 def published_forms(node: Node, topic: str) -> set[bool]:
     """Whether the topic's publishers compress: one answer, both, or none without a camera."""
     types = {each.topic_type for each in node.get_publishers_info_by_topic(topic)}
     return {IMAGE_TYPES[each] for each in types if each in IMAGE_TYPES}
+
+
+def offered_reliability(node: Node, topic: str) -> set[bool]:
+    """Whether the topic's publishers are reliable: one answer, both, or none without a camera."""
+    return {
+        each.qos_profile.reliability != ReliabilityPolicy.BEST_EFFORT
+        for each in node.get_publishers_info_by_topic(topic)
+        if each.topic_type in IMAGE_TYPES
+    }
 
 
 def explain_unread_type(node: Node, topic: str, *, compressed: bool) -> str | None:
@@ -43,17 +53,16 @@ def explain_silence(
 ) -> tuple[Level, str]:
     """`silent_for` is the seconds since the last frame, or None if there has been none."""
     publishers = node.get_publishers_info_by_topic(topic)
-    fitting = [each for each in publishers if each.topic_type in IMAGE_TYPES]
-    best_effort = [p.qos_profile.reliability == ReliabilityPolicy.BEST_EFFORT for p in fitting]
-    if publishers and not fitting:
+    offers = offered_reliability(node, topic)
+    if publishers and not offers:
         return Level.ERROR, (
             f"wrong type: {topic} carries {publishers[0].topic_type}, not Image or "
             "CompressedImage. Correct image_topics."
         )
-    if reliable and fitting and all(best_effort):
+    if reliable and offers == {False}:
         return Level.ERROR, (
             f"incompatible QoS: {topic} is published with best-effort reliability, and "
-            "this node asks for reliable. Set reliability:=best_effort."
+            "this node asks for reliable. Set reliability:=auto."
         )
     if silent_for is not None:
         where = "still there" if publishers else "gone"
@@ -62,5 +71,5 @@ def explain_silence(
         return Level.WARN, f"no publisher on {topic}. Start the camera, or set image_topics."
     return Level.WARN, (
         "matched but silent: a publisher is there, but no frame has arrived. If it is sending, "
-        "run 'trt-infer doctor'; across containers, share /dev/shm and the user id."
+        "start it with 'trt-infer share'; across containers, share /dev/shm and the user id."
     )

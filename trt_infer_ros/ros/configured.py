@@ -20,7 +20,7 @@ from trt_infer_ros.ros.subscriber import ImageSubscriber
 from trt_infer_ros.ros.topics import camera_topics
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.parsers import shortened
-from trt_infer_ros.shared.protocol import group_id, socket_path
+from trt_infer_ros.shared.address import group_id, socket_path
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class ConfiguredNode:
     @property
     def failure(self) -> Exception | None:
         """Why no more frames can be answered, if none can."""
-        errors = [each.error for each in self.subscribers.values()]
+        errors = [each.topic.error for each in self.subscribers.values()]
         errors += [each.error for each in self.shared.values()]
         return self.processor.failure or next(filter(None, errors), None)
 
@@ -107,10 +107,14 @@ class ConfiguredNode:
         self.processor.watch()
         for camera, subscriber in list(self.subscribers.items()):
             switch = self._should_switch(camera, subscriber.silent_for)
-            if switch or subscriber.needs_renewing():
+            if switch or subscriber.topic.needs_renewing():
                 self.subscribers.pop(camera).close()
+            else:
+                subscriber.topic.tend()
             if switch:
                 self._switch(camera)
+        if self.spatial:
+            self.spatial.tend()
         self._subscribe()
 
     def adjust(self, settings: Settings) -> None:
@@ -161,9 +165,12 @@ class ConfiguredNode:
             route = self._update_shared_source(
                 camera, is_wanted and self.processor.settings.shared_frames != "off"
             )
-            if not is_wanted or (route and route.is_shared):
+            if route:
+                route.has_other_publishers = self._node.count_publishers(topics.image) > 1
+            if not is_wanted or (route and not route.needs_dds):
                 if subscriber := self.subscribers.pop(camera, None):
                     subscriber.close()
+                    self.processor.stats[camera].loss.clear()
             elif camera not in self.subscribers:
                 if self._should_switch(camera):
                     self._switch(camera)

@@ -3,34 +3,39 @@
 import threading
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 from rclpy.node import Node
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.msg import CameraInfo
 
 from trt_infer_ros.errors import FrameError
 from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.pipeline.locator import Locator
+from trt_infer_ros.pipeline.loss import RecentLoss
+from trt_infer_ros.pipeline.route import Route
 from trt_infer_ros.ros.camera_graph import camera_qos, published_forms
+from trt_infer_ros.ros.dds_topic import DdsTopic, Take
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.shared.protocol import group_id, socket_path
+from trt_infer_ros.shared.address import group_id, socket_path
 from trt_infer_ros.shared.reader import RingReader
 
 POLL_S = 0.1
 
 
 class DepthSource:
-    """Feeds a locator while it lives. The executor's thread owns it, and takes its messages."""
+    """Feeds a locator while it lives. The executor's thread owns it."""
 
     def __init__(
         self, node: Node, topics: tuple[str, str], locator: Locator, settings: Settings
     ) -> None:
-        self._node, self._topic, self._locator = node, topics[0], locator
-        self._qos = camera_qos(settings.reliability)
+        self._node, self.topic, self._locator = node, topics[0], locator
+        self._reliability = settings.reliability
+        qos = camera_qos(reliable=settings.reliability == "reliable")
         self._info = node.create_subscription(
-            CameraInfo, topics[1], locator.read_info, self._qos, raw=True
+            CameraInfo, topics[1], locator.read_info, qos, raw=True
         )
-        self._depth: Any = None
+        self._dds: DdsTopic | None = None
+        self._loss = RecentLoss()
+        self._route = Route()
         self._ring: RingReader | None = None
         self._stopping = threading.Event()
         self._sharing = threading.Thread(target=self._read_shared, args=(settings,), daemon=True)
@@ -39,26 +44,50 @@ class DepthSource:
 
     @property
     def is_shared(self) -> bool:
-        return self._ring is not None
+        return self._route.is_shared
 
     def follow_publisher(self) -> None:
         """Subscribes with the publisher's type, or not at all to a shared camera. Call it often."""
-        forms = published_forms(self._node, self._topic)
-        is_compressed = forms == {True} if forms else self._topic.endswith("/compressedDepth")
-        kind = None if self.is_shared else CompressedImage if is_compressed else Image
-        if self._depth and self._depth.msg_type is not kind:
-            self._node.destroy_subscription(self._depth)
-            self._depth = None
-        if kind and not self._depth:
-            callback = partial(
-                self._locator.read_depth, kind=CompressedFields if is_compressed else ImageFields
-            )
-            self._depth = self._node.create_subscription(
-                kind, self._topic, callback, self._qos, raw=True
+        forms = published_forms(self._node, self.topic)
+        compressed = forms == {True} if forms else self.topic.endswith("/compressedDepth")
+        self._route.has_other_publishers = self._node.count_publishers(self.topic) > 1
+        if self._dds and (self._dds.compressed != compressed or not self._route.needs_dds):
+            self._unsubscribe()
+        if self._route.needs_dds and not self._dds:
+            self._dds = DdsTopic(
+                self._node,
+                self.topic,
+                partial(self._receive, CompressedFields if compressed else ImageFields),
+                self._loss,
+                compressed=compressed,
+                reliability=self._reliability,
             )
 
+    def tend(self) -> None:
+        """Call it once a second."""
+        if self._dds and (self._dds.error or self._dds.needs_renewing()):
+            self._unsubscribe()
+        elif self._dds:
+            self._dds.tend()
+
+    def explain_loss(self) -> str | None:
+        return self._dds.explain_loss() if self._dds else None
+
+    def _unsubscribe(self) -> None:
+        if self._dds:
+            self._dds.close()
+            self._dds = None
+            self._loss.clear()
+
+    def _receive(self, kind: type, take: Take, _is_reliable: bool) -> None:
+        if found := take():
+            taken, missed = found
+            if self._route.admits(taken.header, taken.sent_ns, shared=False):
+                self._loss.arrive(missed)
+                self._locator.read_depth(taken.message, kind)
+
     def _read_shared(self, settings: Settings) -> None:
-        path = socket_path(self._topic, self._node.context.get_domain_id())
+        path = socket_path(self.topic, self._node.context.get_domain_id())
         group = (
             None if settings.shared_frames_group is None else group_id(settings.shared_frames_group)
         )
@@ -74,18 +103,20 @@ class DepthSource:
                 pass
             finally:
                 self._ring = None
+                self._route.leave_shared()
 
     def _read_ring(self, ring: RingReader) -> None:
         """Each frame is copied: it is kept for longer than a camera lends its slots."""
         while not self._stopping.is_set() and (frame := ring.receive()):
             image = frame.image._replace(data=bytes(frame.image.data))
             frame.lease.release()
-            self._locator.read_depth(image)
+            if self._route.admits(image.header, frame.sent_ns, shared=True):
+                self._locator.read_depth(image)
 
     def close(self) -> None:
         self._stopping.set()
         if ring := self._ring:
             ring.interrupt()
         self._sharing.join()
-        for subscription in filter(None, (self._info, self._depth)):
-            self._node.destroy_subscription(subscription)
+        self._unsubscribe()
+        self._node.destroy_subscription(self._info)

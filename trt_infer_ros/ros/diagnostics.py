@@ -12,10 +12,12 @@ from trt_infer_ros.health.advice import Figures, advise
 from trt_infer_ros.health.checks import runtime_findings
 from trt_infer_ros.health.findings import Finding, Level
 from trt_infer_ros.messages.diagnostics import Status
+from trt_infer_ros.pipeline.loss import NOTABLE_LOSS
 from trt_infer_ros.pipeline.stats import CameraStats
 from trt_infer_ros.pipeline.worker import Worker
 from trt_infer_ros.ros.camera_graph import SILENT_AFTER_S, explain_silence, explain_unread_type
 from trt_infer_ros.ros.configured import ConfiguredNode
+from trt_infer_ros.shared.protocol import MAX_HELD
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,9 @@ class Diagnostics:
         devices = ",".join(worker.name for worker in processor.workers)
         statuses = []
         for camera, stats in enumerate(processor.stats):
-            level, message = self._camera_state(camera, stats)
+            loss = self._explain_loss(camera, stats)
+            self._log_loss(stats.camera, loss)
+            level, message = self._camera_state(camera, stats, loss)
             values = _camera_values(stats) | self._how_it_is_read(camera)
             statuses.append(Status(level, f"{node}: {stats.camera}", message, devices, values))
         level, message = model_change or (Level.OK, str(processor.model))
@@ -53,22 +57,29 @@ class Diagnostics:
                 status = _device_status(node, worker, unpinned=False)
                 name, values = f"{node}: secondary {worker.name}", {**status.values, **crops}
                 statuses.append(status._replace(name=name, values=values))
-        statuses += self._configured.spatial.statuses(devices) if self._configured.spatial else []
+        if spatial := self._configured.spatial:
+            losses = spatial.explain_losses()
+            for topic, loss in losses.items():
+                self._log_loss(topic, loss)
+            statuses += spatial.statuses(devices, losses)
         for each in self._current_advice():
             name = f"{node}: advice {each.key}"
             statuses.append(Status(Level.WARN, name, each.message, devices, {"fix": each.fix}))
         return statuses
 
-    def _camera_state(self, camera: int, stats: CameraStats) -> tuple[int, str]:
+    def _camera_state(self, camera: int, stats: CameraStats, loss: str | None) -> tuple[int, str]:
         configured, now, last = self._configured, perf_counter(), stats.last_received_at
         shared = configured.shared.get(camera)
         if camera not in configured.subscribers and not shared:
             return Level.OK, "disabled" if configured.active else "inactive"
+        is_receiving = last is not None and now - last < SILENT_AFTER_S
         if shared and (refusal := shared.refusal):
             return Level.WARN, f"reading DDS only, because {_one_line(str(refusal))}"
         if stats.last_fault and now - stats.last_fault[0] < FAULT_SHOWN_S:
             return Level.WARN, f"dropping frames: {_one_line(stats.last_fault[1])}"
-        if last is not None and now - last < SILENT_AFTER_S:
+        if is_receiving and loss:
+            return Level.WARN, f"losing frames: {_one_line(loss)}"
+        if is_receiving:
             compressed = configured.readers[camera].compressed
             unread = None
             if camera in configured.subscribers:
@@ -86,9 +97,27 @@ class Diagnostics:
         silent_for = None if last is None else now - last
         return explain_silence(self._node, stats.camera, reliable=reliable, silent_for=silent_for)
 
+    def _explain_loss(self, camera: int, stats: CameraStats) -> str | None:
+        if subscriber := self._configured.subscribers.get(camera):
+            return subscriber.topic.explain_loss()
+        if stats.loss.share <= NOTABLE_LOSS:
+            return None
+        return (
+            f"the camera has held back {stats.loss}, because the node still had {MAX_HELD}.\n"
+            "Free some CPU time, or lower the camera's rate."
+        )
+
+    def _log_loss(self, topic: str, loss: str | None) -> None:
+        if loss and topic not in self._logged:
+            self._logged.add(topic)
+            log.warning("%s: %s", topic, loss)
+
     def _how_it_is_read(self, camera: int) -> dict[str, str]:
         shared = self._configured.shared.get(camera)
         values = {"source": "shared memory" if shared and shared.route.is_shared else "dds"}
+        values["duplicates"] = str(shared.route.duplicates if shared else 0)
+        if subscriber := self._configured.subscribers.get(camera):
+            values["reliability"] = subscriber.topic.reliability
         reader = self._configured.readers[camera]
         if decoder := reader.decoder.runs_on:
             values["decoder"] = decoder

@@ -80,6 +80,15 @@ class Spatial(Sink):
                     self._node, topics, self._locators[camera], self._settings
                 )
 
+    def tend(self) -> None:
+        """Call it once a second."""
+        for source in self._sources.values():
+            source.tend()
+
+    def explain_losses(self) -> dict[str, str | None]:
+        """For each depth topic, the cause and the remedy if its frames are being lost."""
+        return {source.topic: source.explain_loss() for source in self._sources.values()}
+
     def __call__(self, job: Job, result: Detections) -> Detections:
         if locator := self._locators.get(job.camera):
             return locator.place(job.header, Size(job.frame.width, job.frame.height), result)
@@ -109,13 +118,15 @@ class Spatial(Sink):
         if publishers["markers"].get_subscription_count():
             self._drawing.put(camera, (publishers["markers"], boxes))
 
-    def statuses(self, hardware: str) -> list[Status]:
+    def statuses(self, hardware: str, losses: dict[str, str | None]) -> list[Status]:
         statuses = []
         for camera, locator in self._locators.items():
             fault, located_at = locator.last_fault, locator.last_located_at
             level, message = Level.OK, "locating" if located_at else "no picture is answered yet"
             if fault and fault[0] > min(located_at or 0, perf_counter() - FAULT_SHOWN_S):
                 level, message = Level.WARN, f"frames get no 3D: {' '.join(fault[1].splitlines())}"
+            if loss := losses.get(self._topics[camera][0]):
+                level, message = Level.WARN, f"losing frames: {' '.join(loss.splitlines())}"
             is_shared = camera in self._sources and self._sources[camera].is_shared
             values = {key: str(count) for key, count in locator.counts.copy().items()}
             values["source"] = "shared memory" if is_shared else "dds"

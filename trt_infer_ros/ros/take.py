@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.utilities import get_rmw_implementation_identifier
-from sensor_msgs.msg import Image
 
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import ImageFields
+from trt_infer_ros.errors import FrameError
+from trt_infer_ros.messages.cdr import Header, Reader
+from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.ros import c_image
-from trt_infer_ros.ros.c_image import RCL_RET_OK, CImage
+from trt_infer_ros.ros.c_image import RCL_RET_OK, CCompressedImage, CImage
 
 RCL_RET_SUBSCRIPTION_TAKE_FAILED = 401
 # RCL_RET_ERROR and RCL_RET_BAD_ALLOC: how rmw_zenoh and others report one message as unreadable.
@@ -28,9 +28,19 @@ UNREAD = 0xFFFFFFFF  # no stamp has so many nanoseconds
 class Taken(NamedTuple):
     """One message from a subscription, and what the middleware says about it."""
 
-    message: bytes | ImageFields  # no bytes at all, if the middleware could not read it
+    message: bytes | ImageFields | CompressedFields  # b"" if the middleware could not read it
     sent_ns: int  # by the sender's system clock; 0 where the middleware does not tell
-    missed: int = 0  # how many of its publisher's messages were lost just before it
+    publisher: bytes = b""
+    number: int | None = None  # among its publisher's messages, where the middleware counts them
+
+    @property
+    def header(self) -> Header | None:
+        if not isinstance(self.message, bytes):
+            return self.message.header
+        try:
+            return Reader(self.message).header()
+        except FrameError:
+            return None
 
 
 UNREADABLE = Taken(b"", 0)
@@ -49,15 +59,16 @@ class _Info(ctypes.Structure):
 class _Message:
     """Owns a C image, for as long as any view of its pixels lives."""
 
-    def __init__(self, messages: Any) -> None:
-        self._destroy = messages.sensor_msgs__msg__Image__destroy
-        self.address = messages.sensor_msgs__msg__Image__create()
+    def __init__(self, messages: Any, name: str) -> None:
+        self._destroy = getattr(messages, f"sensor_msgs__msg__{name}__destroy")
+        self.address = getattr(messages, f"sensor_msgs__msg__{name}__create")()
         if not self.address:
             raise MemoryError("there is no memory for another image")
-        self.image = CImage.from_address(self.address)
+        layout = CImage if name == "Image" else CCompressedImage
+        self.image = layout.from_address(self.address)
         self.image.nanosec = UNREAD
 
-    def fields(self) -> ImageFields:
+    def fields(self) -> ImageFields | CompressedFields:
         image = self.image
         self.__array_interface__ = {
             "data": (image.data.data, True),  # read-only
@@ -65,14 +76,18 @@ class _Message:
             "typestr": "|u1",
             "version": 3,
         }
+        header = Header(image.sec, image.nanosec, image.frame_id.copy())
+        data = np.asarray(self).data if image.data.size else b""
+        if isinstance(image, CCompressedImage):
+            return CompressedFields(header, image.format.copy().decode(errors="replace"), data)
         return ImageFields(
-            Header(image.sec, image.nanosec, image.frame_id.copy()),
+            header,
             image.height,
             image.width,
             image.encoding.copy().decode(errors="replace"),
             bool(image.is_bigendian),
             image.step,
-            np.asarray(self).data if image.data.size else b"",
+            data,
         )
 
     def __del__(self) -> None:
@@ -80,15 +95,13 @@ class _Message:
 
 
 class MessageTaker:
-    """For one subscription and one thread. A compressed image is small, and comes through rclpy."""
+    """For one subscription to an Image or a CompressedImage, and one thread."""
 
     def __init__(self, subscription: Any) -> None:
         self._subscription = subscription
-        self._libraries = c_image.libraries() if subscription.msg_type is Image else None
+        self._libraries = c_image.libraries()
         self._passes_over_unreadable = "fastrtps" in get_rmw_implementation_identifier()
         self._info = _Info()
-        self._last_numbers: dict[bytes, int] = {}  # by publisher
-        self._unreadable = 0  # since the last whole message
         self.held: Taken | None = None  # the next call gives this, though no wait set shows it
 
     def __call__(self) -> Taken | None:
@@ -99,7 +112,7 @@ class MessageTaker:
             return self._take_through_rclpy()
         handle = self._subscription.handle
         rcl, messages = self._libraries
-        message = _Message(messages)
+        message = _Message(messages, self._subscription.msg_type.__name__)
         messages.rcutils_reset_error()
         status = rcl.rcl_take(handle.pointer, message.address, ctypes.byref(self._info), None)
         if status not in (*BAD_MESSAGE, RCL_RET_OK, RCL_RET_SUBSCRIPTION_TAKE_FAILED):
@@ -111,7 +124,6 @@ class MessageTaker:
         failed = status in BAD_MESSAGE or messages.rcutils_error_is_set()
         if not (failed or (began and status != RCL_RET_OK)):
             return self._whole(message) if status == RCL_RET_OK else None
-        self._unreadable += 1
         if status == RCL_RET_OK and self._passes_over_unreadable:
             self.held = self._whole(message)
         return UNREADABLE
@@ -120,21 +132,17 @@ class MessageTaker:
         try:
             taken = self._subscription.handle.take_message(self._subscription.msg_type, True)
         except (_rclpy.RCLError, MemoryError):
-            self._unreadable += 1
             return UNREADABLE
         if not taken:
             return None
         message, info = taken
         # Numbers mean nothing without their publisher, which older releases leave out.
-        number, publisher = info.get("publication_sequence_number"), info.get("publisher_gid")
-        missed = self._missed(number, bytes(publisher["data"])) if number and publisher else 0
-        return Taken(message, info["source_timestamp"], missed)
+        if not (publisher := info.get("publisher_gid")):
+            return Taken(message, info["source_timestamp"])
+        number = info.get("publication_sequence_number")
+        return Taken(message, info["source_timestamp"], bytes(publisher["data"]), number)
 
     def _whole(self, message: _Message) -> Taken:
-        missed = self._missed(self._info.number, bytes(self._info.publisher))
-        return Taken(message.fields(), self._info.sent_ns, missed)
-
-    def _missed(self, number: int, publisher: bytes) -> int:
-        missed = number - self._last_numbers.get(publisher, number) - 1 - self._unreadable
-        self._last_numbers[publisher], self._unreadable = number, 0
-        return max(missed, 0)
+        info = self._info
+        number = info.number if info.number > 0 else None
+        return Taken(message.fields(), info.sent_ns, bytes(info.publisher), number)

@@ -183,8 +183,8 @@ class CameraSettings(OptionGroup):
         "node", "name", read.choice("name", "index"), "name",
         "name or index; the index when there are no labels")
     reliability: str = option(
-        "node", "best_effort", read.choice("best_effort", "reliable"), "best_effort",
-        "Of the image subscriptions: best_effort or reliable. Outputs are reliable")
+        "node", "auto", read.choice("auto", "best_effort", "reliable"), "auto",
+        "Of the image subscriptions: best_effort, reliable, or auto, which is reliable after loss")
     shared_frames: str = option(
         "node", "auto", read.auto_or_off, "auto",
         "auto reads a camera from shared memory while it is offered there; off always uses DDS")

@@ -1,20 +1,15 @@
-"""Where a camera's socket is, and the three messages that cross it. See docs/shared-frames.md."""
+"""The three messages that cross a camera's socket. See docs/shared-frames.md."""
 
-import grp
-import os
-import re
 import struct
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple
 
-from trt_infer_ros.errors import FrameError, SettingsError
+from trt_infer_ros.errors import FrameError
 from trt_infer_ros.images.coding import UNSTATED, YUV_MATRICES, Coding, Yuv
 
 # include/trt_infer_ros/frame_publisher.hpp mirrors these.
 MAGIC, VERSION = b"TRTF", 1
 RING, FRAME, RELEASE = 1, 2, 3
-FOLDER = Path("/dev/shm")  # containers share it for DDS
 MAX_HELD = 6  # frames for each reader; it is sent no more until it releases one
 MAX_READERS = 32
 MAX_RING_BYTES = 1 << 34
@@ -25,7 +20,6 @@ _PREFIX = struct.Struct("<4sHH")
 _NUMBER = struct.Struct("<4sHHQ")
 _FRAME = struct.Struct(f"<4sHHQQQqqIIII{MAX_ENCODING}s")
 LONGEST_MESSAGE = _FRAME.size + MAX_FRAME_ID
-_TOPIC = re.compile(r"(/[A-Za-z_]\w*)+", re.ASCII)
 _BIG_ENDIAN, _FULL_RANGE = 1, 2  # of a frame's flags, whose next two bytes are numbers
 _MATRICES = list(YUV_MATRICES)
 
@@ -108,31 +102,3 @@ def refusal(what: str, reason: str = "bad_offer") -> FrameError:
         f"the camera that offers shared frames {what}.\n"
         "Publish with FramePublisher or frame_publisher.hpp, or set shared_frames:=off.",
     )
-
-
-def socket_path(topic: str, domain: int | None = None) -> Path:
-    """`topic` is a full name. The domain is by default that of ROS_DOMAIN_ID."""
-    if not _TOPIC.fullmatch(topic):
-        raise SettingsError(
-            f"{topic[:100]!r} is not a full topic name.\nGive one such as /camera/image_raw."
-        )
-    if domain is None:
-        given = os.environ.get("ROS_DOMAIN_ID") or "0"
-        if not given.strip().isdecimal():
-            raise SettingsError(f"ROS_DOMAIN_ID is {given!r}.\nSet it to a whole number.")
-        domain = int(given)
-    digest = 0xCBF29CE484222325  # FNV-1a: a topic's name can be longer than a socket's
-    for byte in topic.encode():
-        digest = (digest ^ byte) * 0x100000001B3 % (1 << 64)
-    return FOLDER / f"trt_infer_frames.{domain}.{digest:016x}"
-
-
-def group_id(group: str | int) -> int:
-    """Of a Unix group, given by its name or its number."""
-    try:
-        is_number = str(group).isdecimal() and int(group) < (1 << 32) - 1
-        return int(group) if is_number else grp.getgrnam(str(group)).gr_gid
-    except (KeyError, ValueError):
-        raise SettingsError(
-            f"this machine has no group '{group}'.\nName one that 'id' lists for both users."
-        ) from None

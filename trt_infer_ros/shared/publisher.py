@@ -19,14 +19,8 @@ from trt_infer_ros.images.encodings import DEPTH_ENCODINGS, Encoding, find_encod
 from trt_infer_ros.images.frame import Frame, check_size
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import write_image
-from trt_infer_ros.shared.protocol import (
-    JPEG,
-    MAX_FRAME_ID,
-    MAX_HELD,
-    Descriptor,
-    group_id,
-    socket_path,
-)
+from trt_infer_ros.shared.address import full_topic_name, group_id, socket_path
+from trt_infer_ros.shared.protocol import JPEG, MAX_FRAME_ID, MAX_HELD, Descriptor
 from trt_infer_ros.shared.ring import Slot, SlotRing
 from trt_infer_ros.shared.server import Server
 
@@ -53,7 +47,7 @@ class FramePublisher:
         if node is not None:
             self.topic, domain = node.resolve_topic_name(topic), node.context.get_domain_id()
         else:
-            self.topic = topic if topic.startswith("/") else f"/{topic}"
+            self.topic = full_topic_name(topic)
         path = socket_path(self.topic, domain)
         self._server = Server(path, self.topic, None if group is None else group_id(group))
         self._close = weakref.finalize(self, self._server.close)

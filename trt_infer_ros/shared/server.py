@@ -6,6 +6,7 @@ import logging
 import os
 import select
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from trt_infer_ros.shared.protocol import (
 from trt_infer_ros.shared.ring import Slot, SlotRing
 
 log = logging.getLogger(__name__)
+
+CHECK_FILE_S = 1.0
 
 
 class _Reader:
@@ -75,20 +78,26 @@ class Server:
         self._path, self._topic, self._group = path, topic, group
         self.readers: dict[int, _Reader] = {}  # by file descriptor
         self._refused_users: set[int] = set()
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        try:
-            self._listen()
-        except BaseException:
-            self._listener.close()
-            raise
-        self._file, self._pid = path.lstat().st_ino, os.getpid()
+        self._pid = os.getpid()
         self._events = select.poll()
-        self._events.register(self._listener, select.POLLIN)
+        self._check_file_at = 0.0
+        self._listener = self._new_listener()
 
-    def _listen(self) -> None:
+    def _new_listener(self) -> socket.socket:
+        listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        try:
+            self._listen(listener)
+            self._file = self._path.lstat().st_ino
+        except BaseException:
+            listener.close()
+            raise
+        self._events.register(listener, select.POLLIN)
+        return listener
+
+    def _listen(self, listener: socket.socket) -> None:
         try:
             self._remove_dead_socket()
-            self._listener.bind(str(self._path))
+            listener.bind(str(self._path))
         except OSError as error:
             raise SettingsError(
                 f"{self._topic} cannot be offered at {self._path}: {error.strerror}.\n"
@@ -102,8 +111,8 @@ class Server:
             raise SettingsError(
                 f"this user is not in the group {self._group}.\nName a group that 'id' lists."
             ) from None
-        self._listener.listen(MAX_READERS)
-        self._listener.setblocking(False)
+        listener.listen(MAX_READERS)
+        listener.setblocking(False)
 
     def _remove_dead_socket(self) -> None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as probe:
@@ -125,6 +134,18 @@ class Server:
             elif not self.readers[descriptor].collect():
                 self._events.unregister(descriptor)
                 self.readers.pop(descriptor).connection.close()
+        if (now := time.monotonic()) >= self._check_file_at:
+            self._check_file_at = now + CHECK_FILE_S
+            self._restore_file()
+
+    def _restore_file(self) -> None:
+        """systemd empties a user's part of /dev/shm when they log out, unless RemoveIPC is off."""
+        if os.path.lexists(self._path):
+            return
+        with suppress(SettingsError, OSError):  # the readers that it has go on, and it tries again
+            old, self._listener = self._listener, self._new_listener()
+            self._events.unregister(old)
+            old.close()
 
     def _accept(self) -> None:
         with suppress(OSError):  # nobody else is waiting

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trt_infer_ros.board import read_text
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.health.advice import USE_SHARED_FRAMES
+from trt_infer_ros.health.advice import USE_SHARE
 from trt_infer_ros.health.dds import (
     CYCLONE,
     FAST_DDS,
@@ -31,7 +31,8 @@ def check_own_dds(dds: DdsConfig) -> Finding:
             "dds",
             Level.ERROR if dds.unreadable else Level.WARN,
             f"{_name(dds)} {fault}. Large frames sent with these settings get lost.",
-            f"Before starting the camera, and the node: {_export_command(dds)}",
+            "Start the driver with `trt-infer share -- COMMAND`. To keep to DDS, start it and the "
+            f"node after: {_export_command(dds)}",
         )
     if dds.segment_bytes:
         state = f"has a {_size(dds.segment_bytes)} segment. The camera's process needs it too"
@@ -43,7 +44,7 @@ def check_own_dds(dds: DdsConfig) -> Finding:
 
 
 def check_ros_processes(processes: Sequence[RosProcess]) -> Iterator[Finding]:
-    lacking = [process for process in processes if _dds_fault(process.dds)]
+    lacking = [process for process in processes if _dds_fault(process.dds) and not process.shares]
     if lacking:
         names = ", ".join(f"{process.name} (pid {process.pid})" for process in lacking)
         fixes = " or ".join(dict.fromkeys(_export_command(process.dds) for process in lacking))
@@ -52,7 +53,7 @@ def check_ros_processes(processes: Sequence[RosProcess]) -> Iterator[Finding]:
             Level.WARN,
             f"Running without DDS settings for large frames: {names}. "
             "That matters for any that publishes images, above all the camera.",
-            f"Restart it after: {fixes}",
+            f"Restart it with `trt-infer share -- COMMAND`, or else after: {fixes}",
         )
     elif processes:
         message = f"Every ROS process in sight ({len(processes)}) is set up for large frames."
@@ -68,7 +69,7 @@ def check_shared_frames(cameras: int) -> Finding:
         Level.OK,
         "No camera in sight offers shared frames, so DDS copies each frame. That matters when "
         "the node's transport and take are most of a frame's time.",
-        USE_SHARED_FRAMES,
+        USE_SHARE,
     )
 
 

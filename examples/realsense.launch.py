@@ -1,5 +1,6 @@
-"""Tracked 3D objects from a RealSense, whose driver runs with align_depth.enable:=true.
+"""Tracked 3D objects from a RealSense. Start its driver, and then this:
 
+trt-infer share -- ros2 launch realsense2_camera rs_launch.py align_depth.enable:=true
 ros2 launch examples/realsense.launch.py [model:=yolo11n.onnx] [rviz:=false]
 """
 

@@ -3,15 +3,14 @@
 ros2 launch examples/with_camera.launch.py [model:=yolo11n.onnx]
 """
 
-import os
 from pathlib import Path
 
 from ament_index_python import get_package_share_directory
 from launch.actions import GroupAction, IncludeLaunchDescription
 from launch_ros.actions import Node, PushRosNamespace
+from launch_ros.substitutions import ExecutableInPackage
 
 from launch import LaunchDescription
-from trt_infer_ros.ros.dds import large_frame_profile
 
 
 def generate_launch_description() -> LaunchDescription:
@@ -20,8 +19,8 @@ def generate_launch_description() -> LaunchDescription:
         executable="v4l2_camera_node",
         # The detector converts YUYV on the GPU, so the driver need not.
         parameters=[{"output_encoding": "yuv422_yuy2"}],
-        # It is the sender's DDS settings that decide whether large frames arrive.
-        additional_env=large_frame_profile(os.environ),
+        # Its frames then reach the detector in shared memory, and other subscribers as before.
+        prefix=[ExecutableInPackage("trt-infer", "trt_infer_ros"), " share --"],
     )
     detector = IncludeLaunchDescription(
         str(Path(get_package_share_directory("trt_infer_ros"), "launch", "detect.launch.py")),

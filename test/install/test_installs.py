@@ -65,6 +65,9 @@ def check(environment, folder, source, model):
     for header in source.glob("include/trt_infer_ros/*.hpp"):
         installed = set(folder.rglob(f"include/trt_infer_ros/{header.name}")) - {header}
         assert installed
+    share = *ros2_run, "trt_infer_ros", "trt-infer", "share", f"--cache-dir={folder}/cache", "--"
+    maps = run(*share, "cat", "/proc/self/maps", cwd="/", environment=environment)
+    assert f"{folder}/cache/share/libtrt_infer_share" in maps
     flags = f"--model={model}", "--device=cpu", f"--output={folder}/demo", "--json"
     said = run(
         *ros2_run, "trt_infer_ros", "trt-infer", "demo", *flags, cwd="/", environment=environment

@@ -3,6 +3,7 @@
 import configparser
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -12,9 +13,11 @@ from dla.graphs import yolo
 from support.checkout import ROOT
 
 from trt_infer_ros.images.files import PHOTOS
+from trt_infer_ros.shared.library import OWN_RUNTIME, compile_library
 from trt_infer_ros.storage import default_cache_dir
 
 ABORTING = "onnxruntime==1.23.2"
+CROSS_COMPILER = "aarch64-linux-gnu-g++"
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +93,12 @@ def test_a_runtime_that_would_abort_is_named_and_the_dla_does_without_it(
         "findings"
     ]
     assert [each["level"] for each in findings if each["key"] == "onnxruntime"] == ["WARN"]
+
+
+def test_the_library_of_share_compiles_for_arm(tmp_path):
+    if not shutil.which(CROSS_COMPILER):
+        pytest.skip(f"{CROSS_COMPILER} is not installed")
+    library = tmp_path / "share.so"
+    compile_library([CROSS_COMPILER, *OWN_RUNTIME, "-Wall", "-Wextra", "-Werror"], library)
+    symbols = subprocess.check_output(["readelf", "-hW", "--dyn-syms", library], text=True)
+    assert "AArch64" in symbols and " rcl_publish\n" in symbols

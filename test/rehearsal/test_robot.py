@@ -89,7 +89,8 @@ def test_the_core_works_with_no_extras(robot):
     assert "bare/bin/python -m pip install onnxruntime" in said.replace("python3", "python")
 
 
-def test_kilted_has_the_fast_take_the_count_of_missed_frames_and_the_profile(make_robot):
-    chosen = "test/ros/test_take.py test/ros/test_launch.py -k 'take or profile'"
+def test_kilted_has_the_fast_take_the_count_of_missed_frames_the_profile_and_share(make_robot):
+    chosen = "test/ros/test_{take,launch}.py test/share/test_{library,with_the_node}.py"
+    chosen += " -k 'take or profile or library and not sanitiser or second_publisher'"
     said = make_robot("kilted").run(f"scripts/run pytest -q {chosen}")
     assert "skipped" not in said

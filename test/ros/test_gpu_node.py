@@ -19,7 +19,9 @@ from support.ros import Status, answer_to, detections_of, image_message
 from support.shared import send_fields
 from vision_msgs.msg import Detection2DArray
 
+from benchmarks.driver import Way, running_driver
 from trt_infer_ros import Detector, FramePublisher
+from trt_infer_ros.images.coding import Yuv
 from trt_infer_ros.storage import default_cache_dir
 
 pytestmark = [pytest.mark.ros, pytest.mark.gpu, pytest.mark.tensorrt]
@@ -40,6 +42,30 @@ def test_gpu_launch_builds_fp16_and_gives_the_cpu_s_boxes_at_1080p(peer, samples
     status = peer.status("gpu:0")
     path = [status[key] for key in ("precision", "launch", "preprocess", "postprocess")]
     assert path == ["fp16", "graph", "gpu", "gpu"]
+
+
+def test_gpu_launch_gives_the_cpu_s_boxes_from_an_unchanged_driver_under_share(
+    peer, samples, tmp_path
+):
+    plan = samples / "models/yolo11n-fp16-batch1to8-sm90-trt8.6.plan"
+    pictures = [cv2.resize(each, (1920, 1080)) for each in expected.photos(samples).values()]
+    answers = peer.listen(Detection2DArray, "image/detections")
+    way = Way(shares=True, has_profile=False)
+    with running_driver(tmp_path, f"{peer.namespace}/image", pictures, way) as driver:
+        peer.ros2_launch("gpu", samples, model=plan, class_id_format="index")
+        peer.wait(lambda: "ready:" in peer.log)
+        print(30, 150, file=driver.stdin)
+        peer.wait(lambda: len({each.header.frame_id for each in answers}) == len(pictures))
+        status = peer.status("image")
+        assert (status.level, status["source"], status["missed"]) == (0, "shared memory", "0")
+        assert peer.status("gpu:0")["shared_frames"].startswith(("in place", "dma"))
+        peer.wait(lambda: not peer.node.count_subscribers(f"{peer.namespace}/image"))
+    with Detector(expected.model_setting(samples, "yolo11n"), device="cpu") as cpu:
+        for number, answer in {int(each.header.frame_id): each for each in answers}.items():
+            wanted = [
+                each._replace(label=str(each.class_id)) for each in cpu.detect(pictures[number])
+            ]
+            assert expected.worst_overlap(wanted, detections_of(answer), threshold=0.25) >= 0.9
 
 
 PRETENDING = """import sys
@@ -149,6 +175,11 @@ def test_shared_frames_and_gpu_jpeg_give_the_cpu_s_boxes(peer, samples, memory):
             check(detections_of(peer.ask(message, "jpeg")), decoded)
         assert [peer.status(camera)["decoder"] for camera in ("image", "jpeg")] == ["gpu"] * 2
         assert peer.status("gpu:0")["shared_frames"].startswith(("in place", "dma"))
+        coding = {"bit_depth": 10, "yuv": Yuv("bt709", full_range=True)}
+        frames.describe(yuv_matrix="bt709", full_range=True)  # the depth is left to the node
+        for encoding in ("nv12", "bgr16"):
+            send = partial(send_fields, frames, photo, encoding, **coding)
+            check(answer_to(peer, send), encode(photo, encoding, **coding))
         frames.publish(jpeg[: len(jpeg) // 2].tobytes() + b"\xff\xd9", encoding="jpeg")
         peer.status("image", lambda status: status.number("dropped_undecodable") == 1)
     drawn = np.frombuffer(pictures[-1].data, np.uint8).reshape(decoded.shape)

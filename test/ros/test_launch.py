@@ -162,9 +162,10 @@ def test_the_profile_is_named_and_read_by_each_distribution_s_own_variable(distr
 
 def test_the_example_runs_beside_a_camera_driver_in_its_namespace(peer, colour_model, tmp_path):
     """The driver is absent hardware: a script that only keeps running stands in for it."""
+    script = f'#!/bin/sh\necho "$LD_PRELOAD $*" > {tmp_path}/started\nexec sleep 600\n'
     driver = tmp_path / "lib/v4l2_camera/v4l2_camera_node"
     index = tmp_path / "share/ament_index/resource_index/packages/v4l2_camera"
-    for file, text in ((driver, "#!/bin/sh\nexec sleep 600\n"), (index, "")):
+    for file, text in ((driver, script), (index, "")):
         file.parent.mkdir(parents=True)
         file.write_text(text)
     driver.chmod(0o755)
@@ -173,6 +174,8 @@ def test_the_example_runs_beside_a_camera_driver_in_its_namespace(peer, colour_m
     words = "trt_infer_ros.ros.launch_file", example, f"model:={colour_model}", "device:=cpu"
     peer.run("-m", *words, env=os.environ | {"AMENT_PREFIX_PATH": prefixes})
     assert_finds(peer.detect(SCENE, "/front/image_raw"), BOXES)
+    started = peer.wait(lambda: "".join(map(Path.read_text, tmp_path.glob("started"))))
+    assert "libtrt_infer_share" in started and "__ns:=/front" in started
 
 
 def test_two_nodes_run_side_by_side(peer, colour_model):

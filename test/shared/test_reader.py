@@ -1,12 +1,16 @@
 """What a reader refuses, from a camera that these tests play by hand."""
 
 import gc
+import shutil
 import socket
+import subprocess
+import time
 from contextlib import closing, contextmanager, suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.checkout import ROOT
 from support.shared import Pins, frame_at, held_by, new_topic, send_ring
 
 from trt_infer_ros import FramePublisher
@@ -165,3 +169,22 @@ def check_next_frame(reader):
             assert picture.rgb().shape == (frame.image.height, frame.image.width, 3)
         finally:
             frame.lease.release()
+
+
+def test_a_camera_built_with_the_header_of_release_0_1_is_read(topic, tmp_path):
+    name = "trt_infer_ros/frame_publisher.hpp"
+    old = subprocess.run(["git", "show", f"6d35cc2:include/{name}"], cwd=ROOT, capture_output=True)
+    if old.returncode or not shutil.which("g++"):
+        pytest.skip("this needs the repository's history, and g++")
+    (tmp_path / name).parent.mkdir()
+    (tmp_path / name).write_bytes(old.stdout)
+    build = "g++", "-std=c++17", "-pthread", "-I.", ROOT / "examples/camera.cpp", "-o", "camera"
+    subprocess.run(build, cwd=tmp_path, check=True)
+    with subprocess.Popen([tmp_path / "camera", topic]) as camera:
+        while not (reader := RingReader.connect(socket_path(topic))):
+            time.sleep(0.01)
+        frame = reader.receive()
+        camera.terminate()
+    reader.close()
+    assert frame.image.coding == Coding()
+    assert read_image(frame.image)[1].rgb().sum(axis=(0, 1)).tolist() == [255 * 120 * 120, 0, 0]

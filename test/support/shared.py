@@ -25,13 +25,15 @@ ROOT = Path(__file__).parents[2]
 _numbers = itertools.count()
 
 
-def send_fields(frames, bgr, encoding, *, padding=0, big_endian=False, **header):
+def send_fields(
+    frames, bgr, encoding, *, padding=0, big_endian=False, frame_id="", stamp_ns=None, **coding
+):
     """Publishes the very bytes that a driver would put in an Image."""
-    fields = fields_of(bgr, encoding, padding=padding, big_endian=big_endian)
+    fields = fields_of(bgr, encoding, padding=padding, big_endian=big_endian, **coding)
     data = np.frombuffer(fields.pop("data"), np.uint8)
     slot = frames.reserve(len(data))
     slot.data[:] = data
-    frames.send(slot, big_endian=big_endian, **fields, **header)
+    frames.send(slot, big_endian=big_endian, frame_id=frame_id, stamp_ns=stamp_ns, **fields)
 
 
 def new_topic():

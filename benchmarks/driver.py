@@ -4,7 +4,6 @@ import os
 import select
 import subprocess
 import sys
-import sysconfig
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -52,7 +51,7 @@ def compile_driver(source: Path, output: Path, flags: Sequence[str] = ("-O2",)) 
     """Links a program that includes bare_rcl.hpp against the ROS 2 that is sourced."""
     folders = [f"-L{prefix / 'lib'}" for prefix in sourced_prefixes()]
     # The message libraries in ROS's wheels use Python's, and do not name it.
-    python = Path(sysconfig.get_config_var("LIBDIR"), f"libpython3.{sys.version_info.minor}.so")
+    python = Path(sys.base_prefix, f"lib/libpython3.{sys.version_info.minor}.so")
     extra = ["-Wl,--no-as-needed", str(python)] if python.exists() else []
     command = [*find_compiler(), "-std=c++17", "-pthread", f"-I{Path(__file__).parent}", *flags]
     libraries = [*folders, *(f"-l{name}" for name in LIBRARIES), *extra]

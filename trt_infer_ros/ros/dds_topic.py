@@ -15,7 +15,7 @@ from trt_infer_ros.health.advice import USE_SHARE
 from trt_infer_ros.health.transport import count_dropped_datagrams
 from trt_infer_ros.pipeline.loss import NOTABLE_LOSS, GapCounter, RecentLoss
 from trt_infer_ros.ros.camera_graph import offered_reliability
-from trt_infer_ros.ros.reliability import AutoReliability, Mode
+from trt_infer_ros.ros.reliability import FLOWING_FRAMES, AutoReliability, Mode
 from trt_infer_ros.ros.subscription import Subscription
 from trt_infer_ros.ros.take import MessageTaker, Taken
 
@@ -58,6 +58,7 @@ class DdsTopic:
         self._subscriptions: dict[bool, Subscription] = {}  # by whether it is reliable
         self._publishers_seen: set[bytes] = set()
         self._dropped_datagrams = 0 if self._is_numbered else count_dropped_datagrams()
+        self._frames_flow = node.create_guard_condition(self._end_probe)
         self.subscribed_at = perf_counter()
 
         self._lock = threading.Lock()  # for the rest, which the subscriptions' threads write
@@ -132,6 +133,7 @@ class DdsTopic:
     def close(self) -> None:
         while self._subscriptions:
             self._subscriptions.popitem()[1].close()
+        self._node.destroy_guard_condition(self._frames_flow)
 
     def _subscribe(self) -> None:
         kind = CompressedImage if self.compressed else Image
@@ -142,6 +144,11 @@ class DdsTopic:
                 )
         if self._mode is Mode.BEST_EFFORT and True in self._subscriptions:
             self._subscriptions.pop(True).close()
+
+    def _end_probe(self) -> None:
+        """At once, where numbers show that nothing was lost: it takes each frame a second time."""
+        if self._mode is Mode.PROBING and self._is_numbered and not self._loss.count:
+            self.tend()
 
     def _has_overflowed(self) -> bool:
         """Whether a socket was full since the last call. Cyclone DDS gives no other sure sign."""
@@ -168,5 +175,7 @@ class DdsTopic:
                 self._unreadable = 0
                 self._frames += 1
                 self._missed += missed
+                if self._mode is Mode.PROBING and self._frames == FLOWING_FRAMES:
+                    self._frames_flow.trigger()
                 return taken, missed
         return None

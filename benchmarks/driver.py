@@ -21,6 +21,7 @@ from benchmarks.contenders import HD, OURS, STOP_S, Contender, Rig, running
 from benchmarks.station import START_S, Entry
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.health.dds import PROFILE_VARIABLES
+from trt_infer_ros.messages.cdr import Reader
 from trt_infer_ros.messages.results import read_detection_array
 from trt_infer_ros.pipeline.stats import percentiles
 from trt_infer_ros.replay.ros_node import ros_node
@@ -129,6 +130,7 @@ class _Station:
     def _play(self, hz: float, frames: int) -> tuple[list[tuple[bytes, int]], float]:
         """The answers with their times of arrival, and the driver's CPU seconds."""
         assert self._driver.stdout
+        start_ns = time.time_ns()
         print(hz, frames, file=self._driver.stdin)
         answers: list[tuple[bytes, int]] = []
         while True:
@@ -140,7 +142,9 @@ class _Station:
             self._node.check()
         if not (line := self._driver.stdout.readline()):
             raise InferenceError("the driver has ended")
-        return answers, float(line)
+        # Reliable DDS can hold an earlier play's last frames back until now.
+        own = [each for each in answers if Reader(each[0]).header().stamp_ns >= start_ns]
+        return own, float(line)
 
     def _next_answer(self) -> tuple[bytes, int] | None:
         self._waiting.clear_entities()

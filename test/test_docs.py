@@ -19,9 +19,14 @@ from support.models import scene
 from trt_infer_ros.bags.make import make_bag
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 NEEDS_MORE = re.compile(
-    r"\b(gpu|dla:\d|transfer|resnet-50|accept|demo|camera(?= ))\b|--attach|--ray"
+    r"\b(gpu|dla:\d|transfer|resnet-50|accept|demo|share|camera(?= ))\b|--attach|--ray"
 )
 
 

@@ -105,7 +105,7 @@ def test_shared_frames_are_advised_only_over_dds(made_up, track, shared):
     report, _ = made_up(track([20] * 5, inference=0.1))
     stale = Status(1, "trt_infer: advice slow_take", "", "", {"fix": USE_SHARE})
     advice = gather_advice(report | {"shared_frames": shared}, [stale])
-    assert ["camera_source:=" in each.fix for each in advice] == ([False] if shared else [True] * 2)
+    assert ["share --" in each.fix for each in advice] == ([False] if shared else [True] * 2)
 
 
 def test_announcing_a_frame_is_not_the_detectors_time(track):

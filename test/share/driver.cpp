@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <sys/wait.h>
 
+#include <cstring>
 #include <iostream>
 #include <sstream>
 #include <thread>
@@ -21,9 +22,14 @@ bool rcutils_error_is_set();
 
 static std::atomic<int> given_to_dds{0};
 
+/// The third field of an rmw_publisher_t. Cyclone DDS's own announcements pass through here too.
+static const char* topic_of(const void* publisher) {
+  return static_cast<const char* const*>(publisher)[2];
+}
+
 int rmw_publish(const void* publisher, const void* message, void* allocation) {
   static const auto next = reinterpret_cast<decltype(&rmw_publish)>(dlsym(RTLD_NEXT, __func__));
-  ++given_to_dds;
+  if (!std::strstr(topic_of(publisher), "ros_discovery_info")) ++given_to_dds;
   return next(publisher, message, allocation);
 }
 

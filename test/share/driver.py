@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import rclpy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from std_msgs.msg import Int32
 
 namespace, frame_id = sys.argv[1:]
 rclpy.init(args=[])
@@ -25,6 +26,7 @@ messages = {
     "camera_info": CameraInfo(**size, k=[50.0, 0.0, 32.0, 0.0, 50.0, 24.0, 0.0, 0.0, 1.0]),
 }
 matched = {}
+counts = node.create_publisher(Int32, "matched", 10)
 
 
 def make_publisher(topic):
@@ -37,6 +39,7 @@ def make_publisher(topic):
 
 
 def publish():
+    counts.publish(Int32(data=matched.get("image", 0)))
     stamp = node.get_clock().now().to_msg()
     for topic, publisher in reversed(publishers.items()):
         messages[topic].header.frame_id = frame_id

@@ -51,6 +51,7 @@ def test_a_cache_needs_no_compiler_and_may_have_a_space_in_its_name(tmp_path):
         (["--"], "no command to run"),
         (["--", "no-such-driver"], "cannot run 'no-such-driver'"),
         (["--topics", "/a b", "--", "true"], "not a full topic name"),
+        (["--topics", "/a", "/b", "--", "true"], "commas between the topics"),
         (["--group", "no-such-group", "--", "true"], "has no group"),
     ],
 )
@@ -71,3 +72,8 @@ def test_the_library_brings_no_c_plus_plus_runtime_and_exports_only_its_hooks():
     assert not [word for word in words_of("readelf", "-d") if "stdc++" in word or "gcc" in word]
     exported = words_of("nm", "-D", "--defined-only")[2::3]
     assert [name for name in exported if not name.startswith("rcl_")] == ["connect"]
+
+
+def test_a_compiler_s_command_that_cannot_be_read_is_named(tmp_path):
+    done = share(f"--cache-dir={tmp_path}", "--", "true", CXX='"')
+    assert done.returncode == 2 and "CXX is not a command" in done.stderr

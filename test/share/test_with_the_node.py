@@ -10,6 +10,7 @@ from support.models import assert_finds, colour_yolo
 
 pytest.importorskip("rclpy")
 from sensor_msgs.msg import Image
+from std_msgs.msg import Int32
 from support.ros import detections_of
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 
@@ -75,3 +76,18 @@ def test_a_topic_s_second_publisher_is_answered_too_and_each_frame_once(peer, mo
     peer.wait(both_are_answered)
     assert len({str(each.header) for each in answers}) == len(answers)
     assert peer.status("image", is_shared).number("duplicates") > 0
+
+
+def test_a_driver_s_matched_event_tells_it_that_the_node_has_died(peer, model):
+    pytest.importorskip("rclpy.event_handler", reason="Humble has no such event")
+    counts = peer.listen(Int32, "matched")
+    start_driver(peer, "cam")
+    node = peer.start_node(model=model)
+    peer.status("image", is_shared)
+    peer.wait(lambda: not peer.node.count_subscribers(f"{peer.namespace}/image"))
+    wait_for_more(peer, peer.listen(Detection2DArray, "image/detections"))
+    assert wait_for_more(peer, counts)[-1].data == 1
+    peer.processes.remove(node)
+    node.kill()
+    node.wait()
+    peer.wait(lambda: counts[-1].data == 0)

@@ -12,6 +12,7 @@ from trt_infer_ros.storage import default_cache_dir
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--topics A,B] [--group GROUP] [--cache-dir DIR] -- COMMAND..."
     add = parser.add_argument
     add("--topics", metavar="A,B", help="offer only these, by their full names (default: all)")
     add("--group", help="a Unix group whose members may read the shared frames too")
@@ -25,6 +26,11 @@ def run(args: argparse.Namespace) -> int:
         raise SettingsError(
             "there is no command to run.\n"
             "Give the driver's, as in: trt-infer share -- ros2 run v4l2_camera v4l2_camera_node"
+        )
+    if args.topics and args.command[0] != "--" and "--" in args.command:
+        raise SettingsError(
+            f"'{args.command[0]}' stands between the options and --.\n"
+            "Put commas between the topics, as in --topics /left,/right."
         )
     topics = parsers.named("topics", parsers.list_of(parsers.text), args.topics or "")
     environment = os.environ | {

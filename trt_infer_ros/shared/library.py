@@ -46,7 +46,10 @@ def _build() -> bytes:
 
 def find_compiler() -> list[str]:
     """The command in CXX, or else the system's."""
-    given = shlex.split(os.environ.get("CXX", ""))
+    try:
+        given = shlex.split(os.environ.get("CXX", ""))
+    except ValueError as error:
+        raise SetupError(f"CXX is not a command: {error}.\nCorrect it, or unset it.") from None
     for command in [given] if given else [["g++"], ["c++"], ["clang++"]]:
         if shutil.which(command[0]):
             return command

@@ -59,11 +59,27 @@ size_t domain_of(const void* node) {
 void add_publisher(const Handle* handle, const void* node, const TypeSupport& type) {
   const std::string topic = rcl::topic_name(handle);
   try {
-    if (const auto layout = Layout::of(type))
-      Registry::get().add(handle->impl, topic, domain_of(node), *layout, always_needs_dds(handle));
+    const auto layout = Layout::of(type);
+    if (!layout) return;
+    const Origin origin{rcl::rmw_node(node), &type};
+    Registry::get().add(handle->impl, topic, domain_of(node), *layout, origin,
+                        always_needs_dds(handle));
   } catch (const std::exception& error) {
     say_once(topic, std::string("left to DDS, because ") + error.what());
   }
+}
+
+/// Only DDS can raise a `matched` event. So when a reader has gone, a subscription comes and goes.
+void report_lost_readers(const Handle* handle, Publisher& publisher) {
+  if (publisher.readers_reported == 0) return;
+  const size_t readers = publisher.offer->readers();
+  if (publisher.readers_reported.exchange(readers) <= readers) return;
+  const auto [node, type] = publisher.origin;
+  const void* const default_options[32] = {};
+  void* subscription = rcl::create_subscription(node, type, rcl::topic_name(handle),
+                                                rcl::actual_qos(handle), default_options);
+  if (!subscription || rcl::destroy_subscription(node, subscription) != rcl::kOk)
+    rcl::reset_error();
 }
 
 /// Offers the message that `read` makes a Picture of. True if DDS then need not have it.
@@ -78,6 +94,7 @@ bool is_delivered(const Handle* handle, Read read) noexcept {
     if (is_shut_down) return rcl::reset_error();
     const bool is_sent = publisher->offer->send([&] { return read(publisher->layout); });
     delivered = is_sent && subscribers == 0 && !publisher->always_needs_dds;
+    report_lost_readers(handle, *publisher);
   });
   return delivered;
 }
@@ -148,7 +165,10 @@ EXPORT Status rcl_publisher_get_subscription_count(const Handle* handle, size_t*
   const Status status = next(handle, count);
   if (status != rcl::kOk) return status;
   guarded([&] {
-    if (const auto publisher = find_publisher(handle)) *count += publisher->offer->readers();
+    const auto publisher = find_publisher(handle);
+    if (!publisher) return;
+    *count += publisher->offer->readers();
+    report_lost_readers(handle, *publisher);
   });
   return status;
 }
@@ -171,7 +191,7 @@ EXPORT Status rcl_publisher_event_init(Handle* event, const Handle* handle, int 
   guarded([&] {
     if (const auto publisher = find_publisher(handle))
       Registry::get().events.insert(event->impl,
-                                    std::make_shared<MatchedEvent>(MatchedEvent{publisher->offer}));
+                                    std::make_shared<MatchedEvent>(MatchedEvent{publisher}));
   });
   return status;
 }
@@ -189,9 +209,10 @@ EXPORT Status rcl_take_event(const Handle* handle, void* report) {
   if (status != rcl::kOk) return status;
   guarded([&] {
     const auto event = Registry::get().events.find(handle->impl);
-    const auto offer = event ? event->offer.lock() : nullptr;
-    if (!offer) return;
-    const size_t before = std::exchange(event->readers, offer->readers());
+    const auto publisher = event ? event->publisher.lock() : nullptr;
+    if (!publisher) return;
+    const size_t before = std::exchange(event->readers, publisher->offer->readers());
+    publisher->readers_reported = event->readers;
     auto& matched = *static_cast<rcl::Matched*>(report);
     matched.current_count += event->readers;
     matched.current_count_change += static_cast<int32_t>(event->readers - before);

@@ -105,5 +105,9 @@ inline Function<const Qos*(const Handle*)> actual_qos("rcl_publisher_get_actual_
 inline Function<Status(const void* node, size_t*)> domain_id("rcl_node_get_domain_id");
 inline Function<Status(const Handle*, size_t*)> subscription_count(
     "rcl_publisher_get_subscription_count");
+inline Function<void*(const void* node)> rmw_node("rcl_node_get_rmw_handle");
+inline Function<void*(void* node, const void* type, const char*, const Qos*, const void* options)>
+    create_subscription("rmw_create_subscription");
+inline Function<Status(void* node, void*)> destroy_subscription("rmw_destroy_subscription");
 
 }  // namespace share::rcl

@@ -11,15 +11,23 @@
 
 namespace share {
 
+/// What a publisher was made with.
+struct Origin {
+  void* rmw_node;
+  const TypeSupport* type;
+};
+
 struct Publisher {
   Layout layout;
+  Origin origin;
   bool always_needs_dds;
   std::shared_ptr<Offer> offer;
+  std::atomic<size_t> readers_reported{0};  // by its `matched` event, if it has one
 };
 
 /// A publisher's `matched` event, by which a lazy driver may count its subscribers.
 struct MatchedEvent {
-  std::weak_ptr<Offer> offer;
+  std::weak_ptr<Publisher> publisher;
   size_t readers = 0;  // at its last report
 };
 
@@ -60,14 +68,15 @@ class Registry {
   static Registry& get() { return PerProcess<Registry>::get(); }
 
   void add(const void* key, const std::string& topic, size_t domain, const Layout& layout,
-           bool always_needs_dds) {
+           Origin origin, bool always_needs_dds) {
     if (!is_chosen(topic)) return say_once(topic, "left to DDS, because --topics does not name it");
     const std::string path = trt_infer_ros::detail::socket_path(topic, domain);
     const std::lock_guard lock(changing_);
     std::shared_ptr<Offer> offer = offers.find(path);
     if (!offer) offer = std::make_shared<Offer>(topic, path, setting("TRT_INFER_SHARE_GROUP"));
     offers.insert(path, offer);
-    publishers.insert(key, std::make_shared<Publisher>(Publisher{layout, always_needs_dds, offer}));
+    std::shared_ptr<Publisher> added(new Publisher{layout, origin, always_needs_dds, offer});
+    publishers.insert(key, std::move(added));
     offer->readers();  // which opens its socket
   }
 

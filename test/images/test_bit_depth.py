@@ -109,3 +109,18 @@ def test_a_folder_that_begins_in_the_dark_has_one_depth(tmp_path):
     assert np.abs(pictures.read(files[0]) - 0.1 * PHOTO).max() < 1
     np.testing.assert_array_equal(pictures.read(files[1]), PHOTO)
     assert Pictures(files, 16).read(files[1]).max() == 16
+
+
+def test_noise_that_happens_to_end_at_255_is_no_clipping():
+    noise = np.random.default_rng(0).normal(248, 2, PHOTO.shape)
+    capped_lens = np.rint(np.where(noise < 255.4, noise, 248)).astype(np.uint16)
+    assert np.count_nonzero(capped_lens == 255) > 100
+    assert depths(exposed(12), capped_lens) == [12, 12]
+
+
+def test_each_change_of_the_inferred_depth_is_logged_once(caplog):
+    caplog.set_level("INFO")
+    black = exposed(12, 0)
+    depths(black, black, exposed(12), exposed(12))
+    undecided, decided = caplog.messages
+    assert "too dark" in undecided and "fill 12 bits" in decided

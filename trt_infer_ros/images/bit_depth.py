@@ -1,5 +1,6 @@
 """How many of its 16 bits a camera fills, told from its pictures."""
 
+import logging
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import lru_cache
@@ -10,6 +11,8 @@ import numpy as np
 from trt_infer_ros.images.colour import samples
 from trt_infer_ros.images.encodings import Encoding
 from trt_infer_ros.images.frame import Frame
+
+log = logging.getLogger(__name__)
 
 USUAL_DEPTHS = 10, 12, 16
 DEPTH_BY_WHITE = {(1 << bits) - 1: bits for bits in (8, 10, 12, 14)}
@@ -46,8 +49,19 @@ class BitDepth:
             return known
         if len(self._inferred) >= MOST_SOURCES:
             self._inferred.clear()
-        bits = self._inferred[source] = _depth_of(_colour_samples(frame), known)
+        bits = _depth_of(_colour_samples(frame), known)
+        if bits != known or source not in self._inferred:
+            _log_depth(frame, bits)
+        self._inferred[source] = bits
         return bits
+
+
+def _log_depth(frame: Frame, bits: int | None) -> None:
+    pictures = f"{frame.width}x{frame.height} {frame.encoding.name} pictures"
+    if bits is None:
+        log.info("%s are too dark to show their depth: 16 bits, unless bit_depth is set", pictures)
+    else:
+        log.info("%s seem to fill %d bits. If they do not, set bit_depth", pictures, bits)
 
 
 @lru_cache(maxsize=256)
@@ -69,7 +83,7 @@ def _fits(peak: int, bits: int) -> bool:
 def _depth_of(levels: np.ndarray, known: int | None) -> int | None:
     """None if the picture may as well be a dark one in 16 bits."""
     peak = int(levels.max())
-    if peak in DEPTH_BY_WHITE and np.count_nonzero(levels == peak) >= LEAST_CLIPPED:
+    if peak in DEPTH_BY_WHITE and _clips_at(levels, peak):
         return DEPTH_BY_WHITE[peak]
     if known and peak < 1 << known:
         return known
@@ -78,6 +92,12 @@ def _depth_of(levels: np.ndarray, known: int | None) -> int | None:
         return bits
     some = levels[::ROW_STEP]
     return None if _is_widened(some, peak) or _is_blank(some, bits) else bits
+
+
+def _clips_at(levels: np.ndarray, peak: int) -> bool:
+    """Samples pile up where a sensor stops. In noise, fewer reach each level than the one below."""
+    below = np.count_nonzero(levels == peak - 1)
+    return bool(np.count_nonzero(levels == peak) >= max(LEAST_CLIPPED, below))
 
 
 def _is_widened(levels: np.ndarray, peak: int) -> bool:

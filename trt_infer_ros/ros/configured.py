@@ -110,7 +110,7 @@ class ConfiguredNode:
             if switch or subscriber.topic.needs_renewing():
                 self.subscribers.pop(camera).close()
             else:
-                subscriber.topic.tend()
+                subscriber.tend()
             if switch:
                 self._switch(camera)
         if self.spatial:

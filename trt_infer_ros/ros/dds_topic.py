@@ -60,6 +60,7 @@ class DdsTopic:
         self._dropped_datagrams = 0 if self._is_numbered else count_dropped_datagrams()
         self._frames_flow = node.create_guard_condition(self._end_probe)
         self.subscribed_at = perf_counter()
+        self.has_lost_frames = False
 
         self._lock = threading.Lock()  # for the rest, which the subscriptions' threads write
         self._gaps = defaultdict[bytes, GapCounter](GapCounter)  # by publisher
@@ -78,8 +79,11 @@ class DdsTopic:
     def reliability(self) -> str:
         return "reliable" if self._mode is Mode.RELIABLE else "best_effort"
 
-    def tend(self) -> None:
-        """Follows the loss and the publishers. Call it once a second."""
+    def tend(self, *, is_shared: bool = False) -> None:
+        """Follows the loss and the publishers. Call it once a second.
+
+        While frames come as shared frames too, a full socket need not have lost any.
+        """
         with self._lock:
             frames, missed = self._frames, self._missed
             self._frames = self._missed = 0
@@ -88,8 +92,10 @@ class DdsTopic:
             self._subscriptions.pop(False).close()  # only now, so that the change loses no frame
             self._loss.clear()
         offers = offered_reliability(self._node, self.name)
-        if self._has_overflowed() and offers and not missed:
+        if self._has_overflowed() and offers and not missed and not is_shared:
             self._loss.lose(1)  # at the least
+            missed = 1
+        self.has_lost_frames |= missed > 0
         if not self._auto:
             return
         mode = self._auto.update(frames=frames, loss=self._loss.share, offers=offers)
@@ -109,7 +115,9 @@ class DdsTopic:
             cause = f"DDS has lost {self._loss}."
         else:
             cause = f"about {self._loss} are missing: DDS has lost them, or the driver skips them."
-        if self._mode is Mode.RELIABLE:
+        if self._mode is Mode.RELIABLE and not self._is_numbered:
+            otherwise = "Otherwise check the driver's own rate, or free some CPU time."
+        elif self._mode is Mode.RELIABLE:
             otherwise = "Otherwise free some CPU time, or send smaller or fewer frames."
         elif False in offered_reliability(self._node, self.name):
             otherwise = "Otherwise have it publish reliably."

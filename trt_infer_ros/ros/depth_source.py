@@ -68,7 +68,7 @@ class DepthSource:
         if self._dds and (self._dds.error or self._dds.needs_renewing()):
             self._unsubscribe()
         elif self._dds:
-            self._dds.tend()
+            self._dds.tend(is_shared=self._route.is_shared)
 
     def explain_loss(self) -> str | None:
         return self._dds.explain_loss() if self._dds else None

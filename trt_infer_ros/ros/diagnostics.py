@@ -98,7 +98,8 @@ class Diagnostics:
         return explain_silence(self._node, stats.camera, reliable=reliable, silent_for=silent_for)
 
     def _explain_loss(self, camera: int, stats: CameraStats) -> str | None:
-        if subscriber := self._configured.subscribers.get(camera):
+        subscriber = self._configured.subscribers.get(camera)
+        if subscriber and subscriber.explains_loss:
             return subscriber.topic.explain_loss()
         if stats.loss.share <= NOTABLE_LOSS:
             return None

@@ -48,6 +48,19 @@ class ImageSubscriber:
         """The seconds since this subscription's last message, or since it was made."""
         return perf_counter() - max(self.topic.subscribed_at, self._stats.last_received_at or 0.0)
 
+    def tend(self) -> None:
+        """Call it once a second."""
+        self.topic.tend(is_shared=self._is_shared)
+
+    @property
+    def explains_loss(self) -> bool:
+        """False where the loss is among frames that come as shared frames."""
+        return self.topic.has_lost_frames or not self._is_shared
+
+    @property
+    def _is_shared(self) -> bool:
+        return self._route is not None and self._route.is_shared
+
     def close(self) -> None:
         self.topic.close()
 

@@ -13,6 +13,7 @@ class Driver:
     def __init__(self):
         self.buffers, self.pinned, self.captures = {}, set(), 0
         self.multiprocessors, self.integrated = 16, 1
+        self.before_free = lambda address: None
         self._captured = None
 
     is_capturing = property(lambda self: self._captured is not None)
@@ -61,6 +62,7 @@ class Driver:
         return OK, address
 
     def cuMemFree(self, address):
+        self.before_free(address)
         del self.buffers[address]
         self.pinned.discard(address)
 

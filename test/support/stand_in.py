@@ -7,6 +7,7 @@ Enums, the logger, class members and signatures come from NVIDIA's bindings of e
 import ctypes
 import json
 from types import SimpleNamespace
+from weakref import WeakSet
 
 import numpy as np
 import onnxruntime
@@ -31,13 +32,25 @@ def stand_in(generation, driver=None, *, cores=2):
         dla_formats={"DLA_HWC4", "DLA_LINEAR", "CHW16"},  # any other fails a DLA's build
         dla_takes_int8=True,
         int8_is_broken=False,  # True makes an INT8 engine read zeros
-        dla_takes_pinned=True,  # False refuses it, and "stale" reads zeros from it
+        # False refuses it, and "stale" reads zeros from it. "spoils the context" and "spoils the
+        # core" make that one read zeros from then on, from any memory.
+        dla_takes_pinned=True,
+        broken_cores=set(),  # these read zeros
+        dla_contexts=WeakSet(),
+        freed_in_use=[],  # the addresses that were freed while a DLA's context had them
         capturable=True,
         placement_severity="INFO" if generation == 8 else "VERBOSE",  # None logs no placement
         inspector=lambda layers: json.dumps({"Layers": layers}),
         strides=lambda strides, layout: strides,  # what it reports, for the true ones
         warnings=[],  # logged by each build
     )
+
+    def before_free(address):
+        if any(address in each._addresses.values() for each in world.dla_contexts):
+            world.freed_in_use.append(address)
+
+    if driver:
+        driver.before_free = before_free
     trt = SimpleNamespace(**{name: getattr(real, name) for name in dir(real) if name[0] != "_"})
     trt.real, trt.__version__ = real, real.__version__
     trt.init_libnvinfer_plugins = lambda logger, namespace: True
@@ -51,6 +64,7 @@ def _define_runtime(trt, world):
 
     class IExecutionContext:
         _batch = None
+        _is_spoilt = False
         active_optimization_profile, nvtx_verbosity, device_memory = 0, None, 0
 
         def set_device_memory(self, address, size):
@@ -58,6 +72,8 @@ def _define_runtime(trt, world):
 
         def __init__(self, engine):
             self._engine, self._addresses = engine, {}
+            if engine._dla:
+                world.dla_contexts.add(self)
 
         def set_optimization_profile_async(self, index, stream):
             assert self._batch is None, "a profile must be chosen before the shapes"
@@ -79,7 +95,15 @@ def _define_runtime(trt, world):
             scalars = layouts.scalar_strides(shape, dtype, layout)
             return trt.Dims(world.strides([s // layouts.BLOCKS[layout] for s in scalars], layout))
 
+        def get_tensor_address(self, name):
+            return self._addresses.get(name, 0)
+
         def set_tensor_address(self, name, address):
+            # trtexec's rule from 11.0 on. Earlier releases are held to it as well.
+            if self._engine._dla and address and self.get_tensor_address(name):
+                text = f"{name} is still registered with the DLA"
+                self._engine._logger.log(trt.ILogger.Severity.ERROR, text)
+                return False
             self._addresses[name] = address
             return True
 
@@ -93,7 +117,12 @@ def _define_runtime(trt, world):
             )
             if pinned and not world.dla_takes_pinned:
                 return False
-            self._reads_zeros = pinned and world.dla_takes_pinned == "stale"
+            if pinned and world.dla_takes_pinned == "spoils the context":
+                self._is_spoilt = True
+            if pinned and world.dla_takes_pinned == "spoils the core":
+                world.broken_cores.add(self._engine._core)
+            self._reads_zeros = self._is_spoilt or (pinned and world.dla_takes_pinned == "stale")
+            self._reads_zeros |= self._engine._dla and self._engine._core in world.broken_cores
             self._reads_zeros |= self._engine._int8 and world.int8_is_broken
             return bool(world.driver.do(self._run))
 
@@ -176,10 +205,15 @@ def _define_runtime(trt, world):
         num_DLA_cores, DLA_core = world.cores, -1
 
         def __init__(self, logger):
-            pass
+            self._logger = logger
 
         def deserialize_cuda_engine(self, plan):
             calls.append("Runtime.deserialize_cuda_engine")
-            return trt.ICudaEngine(bytes(plan)) if bytes(plan[:4]) == b"ptrt" else None
+            if bytes(plan[:4]) != b"ptrt":
+                return None
+            engine = trt.ICudaEngine(bytes(plan))
+            engine._core = max(self.DLA_core, 0)
+            engine._logger = self._logger
+            return engine
 
     return IExecutionContext, EngineInspector, ICudaEngine, Runtime

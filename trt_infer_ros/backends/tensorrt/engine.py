@@ -21,6 +21,8 @@ from trt_infer_ros.settings import Device, RuntimeSettings
 _DTYPES = {"FLOAT": "float32", "HALF": "float16"}  # NumPy names the others as TensorRT does
 _USABLE_DTYPES = ("float32", "float16", "int8", "uint8", "int32", "int64")
 
+Buffer = DeviceBuffer | PinnedBuffer
+
 
 class Engine:
     """A plan loaded on a device. The thread that made it must be the one that uses it."""
@@ -35,12 +37,14 @@ class Engine:
             self._runtime.DLA_core = device.index
         self._engines: list[Any] = []
         self._contexts: dict[int, Any] = {}
-        self._buffers: list[DeviceBuffer | PinnedBuffer] = []
+        self._addresses: dict[str, int] = {}  # of every input and output, once they are bound
+        self._buffers: list[Buffer] = []  # all that a context may point to
+        self._bound: list[Buffer] = []  # those of them that the next binding replaces
         gpu.callback(self.close)
-        self._load()
         try:
+            self._load()
             self._read_tensors(settings)
-        except ModelError:
+        except BaseException:
             self.close()
             raise
 
@@ -52,8 +56,7 @@ class Engine:
         self._axes = (0, 3, 1, 2) if image.is_channels_last else (0, 1, 2, 3)
         self.min_batch, self.max_batch, self._picture = self._shapes(settings)
         self._others = {each.name: self._range(each.name)[1] for each in declared.other_inputs}
-        self._work = DeviceBuffer(self._gpu, self.api.activation_bytes(self.handle))
-        self._gpu.callback(self._contexts.clear)  # they must go before their memory does
+        self._work = self._allocate(DeviceBuffer, self.api.activation_bytes(self.handle))
         context = self.context(self.max_batch)
         self._views = {each.name: self._view(context, each) for each in (image, *declared.outputs)}
         inputs, outputs = (
@@ -63,7 +66,8 @@ class Engine:
         if PADDED in self.plan.metadata:  # its head reads the outputs as the model had them
             outputs = tuple(replace(each, shape=each.shape[1:]) for each in outputs)
         self.signature = Signature(inputs, outputs, self.plan.metadata)
-        self._constants = self._upload_constants(settings) if self._others else {}
+        if self._others:
+            self._addresses = self._upload_constants(settings)
 
     @property
     def handle(self) -> Any:
@@ -79,15 +83,25 @@ class Engine:
 
     def bind(self, *, zero_copy: bool) -> None:
         """Allocates the input and the outputs, in mapped host memory or on the device."""
-        replaced, self._buffers = self._buffers, []
+        replaced = list(self._bound)
         for name, view in self._views.items():
             size = max(view.size(), view.padded_size() if self.device.kind == "dla" else 0)
-            self._buffers.append((PinnedBuffer if zero_copy else DeviceBuffer)(self._gpu, size))
-            self._views[name] = replace(view, address=self._buffers[-1].address)
+            buffer = self._allocate(PinnedBuffer if zero_copy else DeviceBuffer, size)
+            self._bound.append(buffer)
+            self._views[name] = replace(view, address=buffer.address)
+        self._addresses |= {name: view.address for name, view in self._views.items()}
         for frames in range(self.min_batch, self.max_batch + 1):
             self._set_addresses(self.context(frames))
         for buffer in replaced:
+            self._bound.remove(buffer)
             buffer.free()
+
+    def _allocate(self, kind: type[Buffer], size: int) -> Buffer:
+        buffer = kind(self._gpu, size)
+        self._buffers.append(buffer)
+        # The GPU releases the last thing first, and a context must go before any of its memory.
+        self._gpu.callback(self.close)
+        return buffer
 
     def run_once(self, stream: Stream, values: np.ndarray) -> dict[str, np.ndarray]:
         """The raw outputs for one frame's input. It allocates and waits, so it is for checks."""
@@ -119,14 +133,17 @@ class Engine:
     def profile(self, stream: Stream, frames: int, runs: int) -> dict[str, float]:
         """Each layer's mean time. A profiler cannot be detached, so it gets a context to itself."""
         context = self._new_context(max(frames, self.min_batch))
-        self._set_addresses(context)
-        self._execute(context, stream)
-        stream.wait()
         times: dict[str, float] = {}
-        context.profiler = _profiler = self.api.create_profiler(times)
-        for _ in range(runs):
+        try:
+            self._set_addresses(context)
             self._execute(context, stream)
             stream.wait()
+            context.profiler = _profiler = self.api.create_profiler(times)
+            for _ in range(runs):
+                self._execute(context, stream)
+                stream.wait()
+        finally:
+            self._unregister(context)
         return {layer: ms / runs for layer, ms in times.items()}
 
     def _execute(self, context: Any, stream: Stream) -> None:
@@ -153,10 +170,19 @@ class Engine:
         return context
 
     def _set_addresses(self, context: Any) -> None:
-        addresses = {name: view.address for name, view in self._views.items()} | self._constants
-        for name, address in addresses.items():
+        if not self._unregister(context):
+            raise InferenceError(f"TensorRT does not give a buffer back: {self.api.last_error}")
+        for name, address in self._addresses.items():
             if not context.set_tensor_address(name, address):
                 raise InferenceError(f"TensorRT refuses a buffer: {self.api.last_error}")
+
+    def _unregister(self, context: Any) -> bool:
+        """A DLA holds on to a tensor's buffer, and takes no other, until the address is null."""
+        if self.device.kind != "dla":
+            return True
+        held = filter(context.get_tensor_address, self._addresses)
+        refused = [name for name in held if not context.set_tensor_address(name, 0)]
+        return not refused
 
     def _upload_constants(self, settings: RuntimeSettings) -> dict[str, int]:
         """The address of each input besides the image, for a plan that was built elsewhere."""
@@ -165,7 +191,7 @@ class Engine:
         stream, addresses = Stream(self._gpu), {}
         for tensor in self.signature.other_inputs:
             values = np.stack([constants[tensor.name]] * (tensor.shape[0] or 1))
-            addresses[tensor.name] = DeviceBuffer(self._gpu, values.nbytes).address
+            addresses[tensor.name] = self._allocate(DeviceBuffer, values.nbytes).address
             stream.upload(addresses[tensor.name], values.ctypes.data, values.nbytes)
             stream.wait()
         return addresses
@@ -244,6 +270,11 @@ class Engine:
         return TensorView(dtype=dtype, shape=shape, strides=strides, block=block, scale=scale)
 
     def close(self) -> None:
-        self._contexts.clear()
+        """Releases the contexts, then the engines, then the memory. It may be called again."""
+        while self._contexts:
+            # An error's traceback can keep a context alive, so it is made to let go of its buffers.
+            self._unregister(self._contexts.popitem()[1])
         self._engines.clear()
         self._runtime = None
+        while self._buffers:
+            self._buffers.pop().free()

@@ -7,14 +7,13 @@ tried here, and one that fails gives way to a slower way that assumes less.
 import logging
 from functools import partial
 
-import numpy as np
-
 from trt_infer_ros.backends.tensorrt import spot_check
 from trt_infer_ros.backends.tensorrt.api import Api
 from trt_infer_ros.backends.tensorrt.cache import describe_hardware, plan_sources
 from trt_infer_ros.backends.tensorrt.engine import Engine
 from trt_infer_ros.backends.tensorrt.layers import placement_of, read_layers
 from trt_infer_ros.backends.tensorrt.plan import Plan
+from trt_infer_ros.backends.tensorrt.zero_copy import try_zero_copy
 from trt_infer_ros.cuda.gpu import Gpu
 from trt_infer_ros.cuda.stream import Stream
 from trt_infer_ros.errors import DeviceError, InferenceError, ModelError, TrtInferError
@@ -71,10 +70,32 @@ def load_engine(
             errors.append(error)
             continue
         if mapped and device.kind == "dla":
-            loaded.zero_copy = _try_zero_copy(loaded, stream, device)
+            loaded = _with_best_buffers(loaded, gpu, stream, settings)
         loaded.warnings = _warnings(loaded, gpu, failure)
         return loaded
     raise errors[0]
+
+
+def _with_best_buffers(
+    loaded: LoadedEngine, gpu: Gpu, stream: Stream, settings: RuntimeSettings
+) -> LoadedEngine:
+    """An engine that the trial of zero-copy buffers has spoilt is loaded and checked anew."""
+    engine = loaded.engine
+    try:
+        loaded.zero_copy = try_zero_copy(engine, stream, photo_inputs(loaded.model.preprocessing))
+        return loaded
+    except InferenceError as error:
+        cause = str(error)
+    log.info("loading the engine for %s again, because %s", engine.device, cause)
+    engine.close()
+    try:
+        engine = Engine(engine.api, gpu, loaded.plan, settings, engine.device)
+        return LoadedEngine(engine, stream, settings, must_match=True)
+    except TrtInferError as error:  # some CUDA errors last as long as the process
+        raise DeviceError(
+            f"{engine.device} stopped working when it was given zero-copy buffers: {cause}\n"
+            "Set memory:=pinned."
+        ) from error
 
 
 def _as_built(plan: Plan, settings: RuntimeSettings) -> RuntimeSettings:
@@ -89,32 +110,6 @@ def _mismatch(plan: Plan) -> str:
         f"in {plan.record['precision']} and {formats} tensor formats, the engine does not give the "
         "results that its model gives on the CPU."
     )
-
-
-def _try_zero_copy(loaded: LoadedEngine, stream: Stream, device: Device) -> bool:
-    """Not every release lets a DLA use mapped memory, and only a trial tells."""
-    engine, inputs = loaded.engine, photo_inputs(loaded.model.preprocessing)
-    wanted = [engine.run_once(stream, each) for each in inputs]
-    try:
-        engine.bind(zero_copy=True)
-        if all(
-            np.allclose(values, outputs[name], rtol=1e-2, atol=1e-3, equal_nan=True)
-            for each, outputs in zip(inputs, wanted, strict=True)
-            for name, values in engine.run_once(stream, each).items()
-        ):
-            return True
-        cause = "they change its results"
-    except InferenceError as error:
-        cause = str(error)
-    log.info("%s cannot use zero-copy buffers, so it gets device ones: %s", device, cause)
-    try:
-        engine.bind(zero_copy=False)
-    except InferenceError as error:  # some CUDA errors last as long as the process
-        raise DeviceError(
-            f"{device} stopped working when it was given zero-copy buffers: {cause}\n"
-            "Set memory:=pinned."
-        ) from error
-    return False
 
 
 def _warnings(loaded: LoadedEngine, gpu: Gpu, failure: str | None) -> list[str]:

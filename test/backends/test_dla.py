@@ -213,6 +213,16 @@ def test_a_core_that_is_not_there_is_never_a_gpu_engine(jetson, model, module, c
     assert not world.calls
 
 
+def test_a_jetpack_7_without_a_dla_is_told_which_package_has_one(jetson, model):
+    jetson(11, cores=0)
+    manual = (Path(__file__).parents[2] / "docs/jetson.md").read_text()
+    with pytest.raises(DeviceError) as caught:
+        Detector(model, device="dla:0")
+    for words in ("SBSA package of 11.4.1", "11.5.0 is not for a Jetson"):
+        assert words in str(caught.value)
+        assert words in manual
+
+
 def test_a_core_that_tensorrt_sees_is_used_whatever_the_device_tree_suggests(jetson, model):
     jetson(cores=2, module=Module("Orin NX 8 GB", 1))
     with Detector(model, device="dla:1", **EVERY_BOX) as detector:

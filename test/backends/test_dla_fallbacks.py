@@ -120,7 +120,7 @@ def test_a_format_that_the_builder_refuses_is_given_up_once(jetson, model, fallb
         with Detector(model, device="dla:0", allow_gpu_fallback=fallback, **EVERY_BOX) as detector:
             assert share_found(model, detector) > 0.97
         assert "an I/O format is not supported" in caplog.text
-        assert f"delete {detector.facts['engine']}" in caplog.text
+        assert f"delete {Path(detector.facts['engine']).parent}/model-dla-*" in caplog.text
     assert builds(world) == 2
 
 
@@ -131,16 +131,6 @@ def test_int8_that_cannot_be_built_gives_way_to_fp16_unless_it_was_asked_for(jet
     assert "a simpler, slower engine (fp16" in caplog.text
     with pytest.raises(DeviceError, match="Could not find any implementation"):
         Detector(model, device="dla:0", calibration=PHOTOS, precision="int8")
-
-
-def test_int8_that_gives_other_results_gives_way_to_fp16_or_is_doubted(jetson, model, caplog):
-    world = jetson()
-    world.int8_is_broken = True
-    with Detector(model, device="dla:0", calibration=PHOTOS, **EVERY_BOX) as detector:
-        assert detector.facts["precision"] == "fp16" and share_found(model, detector) > 0.97
-    assert "trt-infer accept" not in caplog.text
-    Detector(model, device="dla:0", calibration=PHOTOS, precision="int8").close()
-    assert "See how much it finds, with 'trt-infer accept'" in caplog.text
 
 
 def test_a_plan_is_checked_with_the_preprocessing_that_it_was_built_with(jetson, model):

@@ -6,6 +6,16 @@ from itertools import groupby
 import onnx
 
 DLA_OPS = {"Conv", "Relu", "Sigmoid", "Mul", "Add", "Concat", "AveragePool", "MaxPool", "Resize"}
+# From TensorRT 10 on, these pools of ResNet-50 pass its check of each layer, and then fail in the
+# DLA's compiler, as NVIDIA's cuDLA sample tells. Each is an operator, its window and its input.
+FAILING_POOLS = [("MaxPool", [3, 3], [64, 112, 112]), ("AveragePool", [7, 7], [2048, 7, 7])]
+
+
+def _fails_in_the_compiler(node, graph):
+    window = next((list(each.ints) for each in node.attribute if each.name == "kernel_shape"), None)
+    types = {info.name: info.type for info in (*graph.input, *graph.value_info)}
+    shape = [dim.dim_value for dim in types[node.input[0]].tensor_type.shape.dim[1:]]
+    return (node.op_type, window, shape) in FAILING_POOLS
 
 
 def define_builder(trt, world):
@@ -173,6 +183,13 @@ def define_builder(trt, world):
             ops = world.dla_ops | typing
             return [each.name for each in network._layers if each._node.op_type not in ops]
 
+        def _failing_pools(self, network):
+            pools = [each for each in network._layers if each._node.op_type.endswith("Pool")]
+            if world.generation < 10 or not pools:
+                return []
+            graph = onnx.shape_inference.infer_shapes(network._model).graph
+            return [each for each in pools if _fails_in_the_compiler(each._node, graph)]
+
         def _refusal(self, network, config, tensors):
             has_qdq = any("Quantize" in each._node.op_type for each in network._layers)
             assert not (weak and has_qdq)
@@ -182,6 +199,9 @@ def define_builder(trt, world):
                 return "No conformant implementation: an I/O format is not supported."
             if (refused := self._refused(network)) and "GPU_FALLBACK" not in config._flags:
                 return f"Layer '{refused[0]}' is not supported on DLA, and fallback is off"
+            for layer in self._failing_pools(network):
+                if layer.name not in config._pinned:
+                    return f"DLA compiler error code 2 in {{ForeignNode[{layer.name}]}}."
             return None
 
         def _place(self, network, config):

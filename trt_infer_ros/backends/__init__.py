@@ -4,6 +4,7 @@ import logging
 
 from trt_infer_ros.backends.batch_check import limit_batch
 from trt_infer_ros.backends.runner import Runner
+from trt_infer_ros.backends.substitute import INSTEAD_OF, WrongEngineError, substitute_for
 from trt_infer_ros.backends.tensorrt.probe import check_device, probe
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.settings import Device, RuntimeSettings
@@ -42,9 +43,7 @@ def open_runner(settings: RuntimeSettings, device: Device) -> Runner:
 
         runner = CpuRunner(settings)
     else:
-        from trt_infer_ros.backends.tensorrt.runner import TensorRtRunner
-
-        runner = TensorRtRunner(settings, device)
+        runner = _open_tensorrt(settings, device)
     try:
         for text in filter(None, (*runner.model.doubts, runner.model.threshold_warning(settings))):
             runner.warn(text)
@@ -52,4 +51,19 @@ def open_runner(settings: RuntimeSettings, device: Device) -> Runner:
     except BaseException:
         runner.close()
         raise
+    return runner
+
+
+def _open_tensorrt(settings: RuntimeSettings, device: Device) -> Runner:
+    from trt_infer_ros.backends.tensorrt.runner import TensorRtRunner
+
+    try:
+        return TensorRtRunner(settings, device)
+    except WrongEngineError as error:
+        gpu = substitute_for(device, settings, error)
+        cause = str(error)
+    log.info("trying %s, because no engine for %s gives the right results", gpu, device)
+    runner = TensorRtRunner(settings, gpu)
+    runner.facts[INSTEAD_OF] = str(device)
+    runner.warn(f"{gpu} runs this model instead of {device}, because {cause}")
     return runner

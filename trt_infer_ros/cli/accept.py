@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trt_infer_ros.backends import available_devices, resolve_devices
+from trt_infer_ros.backends.substitute import refuse_substitute
 from trt_infer_ros.cli.flags import add_json, add_settings, settings_from
 from trt_infer_ros.cli.show import print_json, print_table, say, to_json
 from trt_infer_ros.errors import SetupError, TrtInferError
@@ -90,6 +91,7 @@ def _compare_devices(
     for device in devices:
         try:
             with Detector(settings=replace(settings, device=(device,), max_batch=1)) as detector:
+                refuse_substitute(detector.facts)
                 found = measure(detector, frames)
         except TrtInferError as error:
             log.error("%s: %s", device, error)

@@ -1,5 +1,6 @@
 """Frames in, results out: everything that the node does, without ROS."""
 
+import logging
 import math
 import queue
 import threading
@@ -12,6 +13,7 @@ from typing import Any
 
 from trt_infer_ros.backends import open_runner, resolve_devices
 from trt_infer_ros.backends.runner import Batch, FinishedBatch, Runner
+from trt_infer_ros.backends.substitute import UnusedDeviceError
 from trt_infer_ros.cuda.context import GpuContext
 from trt_infer_ros.errors import FrameError, InferenceError
 from trt_infer_ros.images.frame import Lease
@@ -28,6 +30,8 @@ from trt_infer_ros.pipeline.tracking import WEAKEST_SCORE, merge_for_tracking
 from trt_infer_ros.pipeline.worker import Worker
 from trt_infer_ros.settings import Device, RuntimeSettings, Settings
 from trt_infer_ros.tasks.selection import Detail, Selection
+
+log = logging.getLogger(__name__)
 
 DRAIN_TIMEOUT_S, POLL_S = 10, 0.1
 MERGE = "merge"  # the stage that makes one result of a frame's regions
@@ -81,6 +85,7 @@ class Processor:
             Worker(name, device, partial(load, settings, device), self._batcher, self, measure=live)
             for name, device in zip(_unique_names(devices), devices, strict=True)
         ]
+        self.unused: dict[str, str] = {}  # why a device that was asked for has no worker, by name
 
     def replacement(self, settings: Settings) -> "Processor":
         """One for other settings, with this one's steps, sinks, counts and order of results."""
@@ -99,13 +104,8 @@ class Processor:
         """Loads and warms up each device in turn, so that none disturbs another's timing."""
         self._lease = self.own_steps.hold()
         try:
-            for worker in self.workers:
-                worker.start()
-                while not worker.ready.wait(0.1):
-                    if cancelled():
-                        raise InterruptedError
-                if worker.error:
-                    raise worker.error
+            for worker in list(self.workers):
+                self._start_worker(worker, cancelled)
             self.model: Model = self.workers[0].runner.model
             self.reselect(self.settings)
             self.own_steps.start(self.model, self.settings, cancelled)
@@ -120,6 +120,24 @@ class Processor:
         except BaseException:
             self.close()
             raise
+
+    def _start_worker(self, worker: Worker, cancelled: Callable[[], bool]) -> None:
+        asked_for = worker.name
+        worker.start()
+        while not worker.ready.wait(0.1):
+            if cancelled():
+                raise InterruptedError
+        if isinstance(worker.error, UnusedDeviceError):
+            log.warning("%s", worker.error)
+            self.unused[asked_for] = str(worker.error)
+            self.workers.remove(worker)
+        elif worker.error:
+            raise worker.error
+        elif worker.name != asked_for:
+            self.unused[asked_for] = (
+                f"{asked_for} is not used, because no engine gives the right results on it.\n"
+                f"See the status of {worker.name}, which runs in its place."
+            )
 
     @property
     def failure(self) -> Exception | None:

@@ -85,6 +85,8 @@ class Worker(threading.Thread):
     def run(self) -> None:
         try:
             with self._load() as self.runner:
+                if real := self.runner.facts.get("device"):  # the GPU may have taken a DLA's place
+                    self.name = self.name.replace(str(self._device), real)
                 self.state = self._warm_up()
                 self._batcher.add(self.state)
                 self.ready.set()

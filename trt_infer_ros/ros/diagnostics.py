@@ -51,7 +51,9 @@ class Diagnostics:
         sources = self._configured.shared.values()
         unpinned = any(each.route.is_shared and not each.is_pinned for each in sources)
         statuses += [_device_status(node, each, unpinned=unpinned) for each in processor.workers]
+        statuses += _unused_statuses(f"{node}: ", processor.unused)
         if second := processor.own_steps.second_stage:
+            statuses += _unused_statuses(f"{node}: secondary ", second.processor.unused)
             crops = {"crops": str(second.crops), "crops_over_cap": str(second.over_cap)}
             for worker in second.processor.workers:
                 status = _device_status(node, worker, unpinned=False)
@@ -180,6 +182,13 @@ def _camera_values(stats: CameraStats) -> dict[str, str]:
     for stage, percentiles in stats.times.summary().items():
         values |= {f"{stage}_{name}_ms": f"{ms:.3f}" for name, ms in percentiles.items()}
     return values
+
+
+def _unused_statuses(prefix: str, unused: dict[str, str]) -> list[Status]:
+    return [
+        Status(Level.WARN, prefix + device, _one_line(cause), device, {})
+        for device, cause in unused.items()
+    ]
 
 
 def _device_status(node: str, worker: Worker, *, unpinned: bool) -> Status:

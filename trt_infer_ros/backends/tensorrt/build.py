@@ -14,10 +14,12 @@ from trt_infer_ros.backends.tensorrt.placement import Placement, may_tell_placem
 from trt_infer_ros.backends.tensorrt.plan import FORMAT_VERSION, RECORD_KEY, Plan
 from trt_infer_ros.backends.tensorrt.prepare import BuildGraph, prepare_graph
 from trt_infer_ros.backends.tensorrt.recipe import Recipe
+from trt_infer_ros.backends.tensorrt.shortfall import predicted_layers
 from trt_infer_ros.backends.tensorrt.spot_check import expected_values
 from trt_infer_ros.cuda.gpu import Gpu
 from trt_infer_ros.errors import DeviceError, ModelError
 from trt_infer_ros.models.graph_notes import graph_notes
+from trt_infer_ros.precision.qdq import has_qdq, strip_qdq
 from trt_infer_ros.settings import Device
 
 log = logging.getLogger(__name__)
@@ -81,6 +83,8 @@ def build_plan(api: Api, recipe: Recipe, device: Device) -> Plan:
     """Whatever TensorRT builds is returned: a plan is judged when it is loaded from the cache."""
     options = recipe.options
     title = f"{recipe.name} for {device} in {options.precision}, batch {options.shape[0]}"
+    if options.precision == "fp16" and has_qdq(recipe.proto):  # it has failed in INT8
+        recipe = replace(recipe, proto=strip_qdq(recipe.proto)[0])
     with BuildLog(title) as build_log:
         graph = prepare_graph(recipe, strongly_typed=api.strongly_typed)
         expected = None
@@ -115,6 +119,8 @@ def build_plan(api: Api, recipe: Recipe, device: Device) -> Plan:
         "rewrites": graph.rewrites,
         "placement": asdict(placement) if options.on_dla else None,
         "plain": graph.options.plain,
+        "pools_on_gpu": options.pools_on_gpu,
+        "predicted": predicted_layers(graph),
         "spot_check": expected,
         "single_frame_profile": len(options.batch_ranges) > 1,
     }

@@ -3,15 +3,17 @@
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trt_infer_ros.backends.tensorrt.api import Api
+from trt_infer_ros.backends.tensorrt.failed_builds import earlier_failure, noting_failure
 from trt_infer_ros.backends.tensorrt.plan import Plan
 from trt_infer_ros.board import read_l4t
 from trt_infer_ros.cuda.gpu import Gpu
-from trt_infer_ros.errors import SetupError
+from trt_infer_ros.errors import DeviceError, SetupError
 from trt_infer_ros.models.source import is_plan, locate_model
 from trt_infer_ros.settings import Device, RuntimeSettings
 from trt_infer_ros.storage import cached
@@ -21,8 +23,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Reads or builds a plan. It is told why the one before it failed, if one did.
-PlanSource = Callable[[str | None], Plan]
+
+@dataclass(frozen=True)
+class PlanSource:
+    """One plan to try."""
+
+    get: Callable[[str | None], Plan]  # is told why the one before it failed, if one did
+    is_given: bool = False  # by the user, so that no other can be built
+    gives_up_int8: bool = False
+    how_to_retry: str = "To try a better one, give the ONNX file."
 
 
 def describe_hardware(gpu: Gpu) -> str:
@@ -35,22 +44,43 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
     """The plans to try, best first. Only a DLA has more than one."""
     path = locate_model(settings)
     if is_plan(path):
-        return [lambda _: Plan.read(path)]
+        return [PlanSource(lambda _: Plan.read(path), is_given=True)]
     # Imported late, so that a prebuilt plan starts without loading onnx.
     from trt_infer_ros.backends.tensorrt.recipe import Recipe, check_before_building
 
     best = Recipe.of(path, settings, device)
-    recipes = [best, *best.fallbacks(may_change_precision=settings.precision == "auto")]
-    entries = [_entry(api, gpu, recipe, settings.cache / "engines") for recipe in recipes]
+    recipes = [best, *best.fallbacks()]
+    folder = settings.cache / "engines"
+    entries = [_entry(api, gpu, recipe, folder) for recipe in recipes]
     if not any(map(os.path.exists, entries)):
         check_before_building(path, settings)
-    # A cached fallback shows that the builds before it failed, so those are not repeated.
-    last_built = max((n for n, entry in enumerate(entries) if os.path.exists(entry)), default=0)
+    built = [n for n, entry in enumerate(entries) if os.path.exists(entry)]
+    # A cached fallback shows that the builds before it failed, even where no note of them is left.
+    # One in FP16 may be from before the model was calibrated, so INT8 is still tried, if its
+    # failure can be noted.
+    settles_for_fp16 = settings.precision == "auto" and not os.access(folder, os.W_OK)
+
+    def is_superseded(index: int) -> bool:
+        precision = recipes[index].options.precision
+        return index not in built and any(
+            recipes[n].options.precision == precision or settles_for_fp16
+            for n in built
+            if n > index
+        )
+
     return [
-        partial(_read_or_build, gpu, recipe, device, entry)
-        for n, (recipe, entry) in enumerate(zip(recipes, entries, strict=True))
-        if n >= last_built or os.path.exists(entry)
+        PlanSource(
+            partial(_read_or_build, gpu, recipe, device, entries[n]),
+            gives_up_int8=recipe.options.precision != best.options.precision,
+            how_to_retry=_how_to_retry(recipe, folder),
+        )
+        for n, recipe in enumerate(recipes)
+        if not is_superseded(n)
     ]
+
+
+def _how_to_retry(recipe: "Recipe", folder: Path) -> str:
+    return f"To build for the DLA afresh, delete {folder / recipe.file_prefix}-dla-*"
 
 
 def _entry(api: Api, gpu: Gpu, recipe: "Recipe", folder: Path) -> Path:
@@ -79,7 +109,14 @@ def _read_or_build(
 
     @cache
     def build() -> Plan:
-        plan = build_in_child(recipe, device)
+        if not recipe.options.on_dla:
+            plan = build_in_child(recipe, device)
+        elif error := earlier_failure(entry):
+            retry = _how_to_retry(recipe, entry.parent)
+            raise DeviceError(f"{error}\nThat build failed before, and is not repeated. {retry}")
+        else:
+            with noting_failure(entry):
+                plan = build_in_child(recipe, device)
         plan.record.update(hardware=describe_hardware(gpu), fallback=failure)
         return plan
 
@@ -88,5 +125,7 @@ def _read_or_build(
     except SetupError as error:
         if type(error) is not SetupError:  # the build's own, and not the cache's
             raise
-        log.warning("the engine is not cached, so the next start must build it again: %s", error)
-    return build()
+        unwritten = str(error)
+    plan = build()
+    log.warning("the engine is not cached, so the next start must build it again: %s", unwritten)
+    return plan

@@ -5,12 +5,14 @@ from typing import Any
 from trt_infer_ros.backends.tensorrt.api import Api
 from trt_infer_ros.backends.tensorrt.placement import Placement
 from trt_infer_ros.backends.tensorrt.prepare import BuildGraph
+from trt_infer_ros.backends.tensorrt.recipe import POOLS
 from trt_infer_ros.errors import DeviceError
 from trt_infer_ros.onnx_graph.view import Node
 from trt_infer_ros.text import some
 
 CORE_SRAM_KIB = 1024
 SMALLEST_POOL_KIB = 4
+_POOLS_MOVED = "no engine worked with the pools on the DLA"
 
 
 def configure_dla(
@@ -24,12 +26,11 @@ def configure_dla(
     config.DLA_core = core
     if options.allow_gpu_fallback:
         config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
-    _set_pools(trt, config, graph)
+    _set_memory_pools(trt, config, graph)
+    _pin_to_gpu(trt, config, network, graph)
     if options.plain:
         return
-    if options.allow_gpu_fallback:
-        _pin_to_gpu(trt, config, network, graph)
-    else:
+    if not options.allow_gpu_fallback:
         config.set_flag(trt.BuilderFlag.DIRECT_IO)  # a reformat would run on the GPU
     _set_io_formats(api, network, graph)
 
@@ -40,6 +41,8 @@ def pinned_to_gpu(graph: BuildGraph) -> dict[str, str]:
     A node that only our rules reject, and that borders a subgraph, is left for TensorRT to judge:
     it may join that subgraph. Any other could only form an island too small to pay.
     """
+    if graph.options.pools_on_gpu:
+        return dict.fromkeys(_pooling_nodes(graph), _POOLS_MOVED)
     if not graph.prediction or graph.options.plain or not graph.options.allow_gpu_fallback:
         return {}
     on_gpu = {node.name: node.reason for node in graph.prediction.nodes if node.device == "gpu"}
@@ -53,6 +56,10 @@ def pinned_to_gpu(graph: BuildGraph) -> dict[str, str]:
     }
 
 
+def _pooling_nodes(graph: BuildGraph) -> list[str]:
+    return [node.name for node in graph.planned.nodes if node.op in POOLS]
+
+
 def _pin_to_gpu(trt: Any, config: Any, network: Any, graph: BuildGraph) -> None:
     pinned, owner = pinned_to_gpu(graph), ""
     producers = {tensor: node.name for node in graph.proto.graph.node for tensor in node.output}
@@ -64,7 +71,7 @@ def _pin_to_gpu(trt: Any, config: Any, network: Any, graph: BuildGraph) -> None:
             config.set_device_type(layer, trt.DeviceType.GPU)
 
 
-def _set_pools(trt: Any, config: Any, graph: BuildGraph) -> None:
+def _set_memory_pools(trt: Any, config: Any, graph: BuildGraph) -> None:
     assert graph.prediction
     sram, local, weights = graph.options.dla_pools_kib
     # Each subgraph takes its own pool from the core's SRAM, and spills into DRAM if none is left.
@@ -118,8 +125,11 @@ def needs_gpu_error(graph: BuildGraph, placement: Placement, tensorrt_says: str)
         if node.device == "gpu" and node.name not in graph.prediction.pinned_to_gpu
     }
     layers = [f"{name} ({reason})" for name, reason in (placement.reasons or illegal).items()]
+    cause = some(layers) or "no rule known here is broken"
+    if not layers and (pools := _pooling_nodes(graph)):
+        cause += f", but the DLA's compiler fails on some pools, and it has {some(pools)}"
     return DeviceError(
         f"allow_gpu_fallback is false, and this model does not run wholly on the DLA: "
-        f"{some(layers) or 'no rule known here is broken'}. TensorRT: {tensorrt_says}\n"
+        f"{cause}. TensorRT: {tensorrt_says}\n"
         "Set allow_gpu_fallback:=true; 'trt-infer inspect MODEL --device dla:0' lists every layer."
     )

@@ -39,12 +39,15 @@ def read_layers(api: Api, engine: Any) -> list[dict[str, Any]]:
 
 def count_int8(layers: list[dict[str, Any]]) -> int:
     """How many layers compute on an INT8 input."""
-    working = (layer for layer in layers if layer.get("LayerType") not in ("Reformat", "NoOp"))
-    return sum(
-        any("int8" in str(value).lower() for key, value in each.items() if "Datatype" in key)
-        for layer in working
-        for each in layer.get("Inputs", [])[:1]
-    )
+    return sum("int8" in input_type(layer) for layer in layers)
+
+
+def input_type(layer: dict[str, Any]) -> str:
+    """TensorRT's words for what a layer computes on; none if it only copies, or does not tell."""
+    if layer.get("LayerType") in ("Reformat", "NoOp") or not layer.get("Inputs"):
+        return ""
+    first = layer["Inputs"][0]
+    return " ".join(str(value).lower() for key, value in first.items() if "Datatype" in key)
 
 
 def placement_of(plan: Plan, layers: list[dict[str, Any]], device: Device) -> Placement | None:

@@ -1,18 +1,22 @@
 """Loads an engine, binds its buffers and checks its results.
 
 How a DLA takes its tensors and its memory is assumed from NVIDIA's documents. Each assumption is
-tried here, and one that fails gives way to a slower way that assumes less.
+tried here, and one that fails gives way to a slower way that assumes less. An engine whose
+results are wrong is never returned.
 """
 
 import logging
+import traceback
 from functools import partial
 
+from trt_infer_ros.backends.substitute import WrongEngineError
 from trt_infer_ros.backends.tensorrt import spot_check
 from trt_infer_ros.backends.tensorrt.api import Api
-from trt_infer_ros.backends.tensorrt.cache import describe_hardware, plan_sources
+from trt_infer_ros.backends.tensorrt.cache import PlanSource, describe_hardware, plan_sources
 from trt_infer_ros.backends.tensorrt.engine import Engine
 from trt_infer_ros.backends.tensorrt.layers import placement_of, read_layers
 from trt_infer_ros.backends.tensorrt.plan import Plan
+from trt_infer_ros.backends.tensorrt.shortfall import shortfalls
 from trt_infer_ros.backends.tensorrt.zero_copy import try_zero_copy
 from trt_infer_ros.cuda.gpu import Gpu
 from trt_infer_ros.cuda.stream import Stream
@@ -27,22 +31,22 @@ log = logging.getLogger(__name__)
 class LoadedEngine:
     """An engine with its buffers bound, and what was learnt while loading it."""
 
-    def __init__(
-        self, engine: Engine, stream: Stream, settings: RuntimeSettings, *, must_match: bool
-    ) -> None:
+    def __init__(self, engine: Engine, stream: Stream, settings: RuntimeSettings) -> None:
         self.engine, self.plan = engine, engine.plan
         self.layers = read_layers(engine.api, engine.handle)
         self.placement = placement_of(self.plan, self.layers, engine.device)  # None on a GPU
         self.zero_copy = False  # whether the engine's own input and outputs are in mapped memory
         self.deviation: float | None = None  # from the CPU, where that was checked
+        self.has_lost_int8 = False  # whether the model has scales, but they have failed
         self.warnings: list[str] = []
         engine.bind(zero_copy=False)
         run = partial(engine.run_once, stream)
         if expected := self.plan.record.get("spot_check"):
             self.deviation = spot_check.deviation(expected, run)
-            if must_match and self.deviation > spot_check.TOLERANCE:
-                raise DeviceError(
-                    f"{_mismatch(self.plan)}\nGive the ONNX file, for another to be built."
+            if self.deviation > spot_check.TOLERANCE:
+                raise WrongEngineError(
+                    f"the DLA's engine ({_kind(self.plan)}) does not give the results that its "
+                    "model gives on the CPU."
                 )
         settings = _as_built(self.plan, settings)
         self.model = prove_model(engine.signature, settings, lambda _, values: run(values))
@@ -51,29 +55,43 @@ class LoadedEngine:
 def load_engine(
     api: Api, gpu: Gpu, stream: Stream, settings: RuntimeSettings, device: Device, *, mapped: bool
 ) -> LoadedEngine:
-    """The first plan that works on `device`. If none does, raises the first one's error."""
-    sources = plan_sources(api, gpu, settings, device)
+    """The first plan that works on `device`.
+
+    If none does, raises WrongEngineError where one that was built here gave wrong results, and
+    otherwise the first one's error.
+    """
     errors: list[TrtInferError] = []
-    for source in sources:
+    wrong: WrongEngineError | None = None
+    for source in plan_sources(api, gpu, settings, device):
+        if source.gives_up_int8 and settings.precision != "auto" and not wrong:
+            break  # a precision that was asked for and cannot be built is an error
         failure = str(errors[-1]).splitlines()[0] if errors else None
         if failure:
             log.info("trying a simpler engine for %s, because %s", device, failure)
         engine = None
         try:
-            engine = Engine(api, gpu, source(failure), settings, device)
-            # With no assumption left to give up, a poor match with the CPU is only a warning.
-            is_last = source is sources[-1] and engine.plan.record.get("plain")
-            loaded = LoadedEngine(engine, stream, settings, must_match=not is_last)
+            engine = Engine(api, gpu, source.get(failure), settings, device)
+            loaded = LoadedEngine(engine, stream, settings)
         except (DeviceError, ModelError, InferenceError) as error:
+            # A core holds only 16 subgraphs, and the next plan needs them.
+            traceback.clear_frames(error.__traceback__)
             if engine:
-                engine.close()  # a core holds only 16 subgraphs, and the next plan needs them
+                engine.close()
+            if isinstance(error, WrongEngineError):
+                if source.is_given:
+                    raise DeviceError(
+                        f"{error}\nGive the ONNX file, for another to be built."
+                    ) from error
+                wrong = WrongEngineError(f"{error}\n{source.how_to_retry}")
             errors.append(error)
             continue
         if mapped and device.kind == "dla":
             loaded = _with_best_buffers(loaded, gpu, stream, settings)
-        loaded.warnings = _warnings(loaded, gpu, failure)
+        failure = failure or loaded.plan.record.get("fallback")
+        loaded.has_lost_int8 = source.gives_up_int8
+        loaded.warnings = _warnings(loaded, gpu, source, failure)
         return loaded
-    raise errors[0]
+    raise wrong or errors[0]
 
 
 def _with_best_buffers(
@@ -90,7 +108,7 @@ def _with_best_buffers(
     engine.close()
     try:
         engine = Engine(engine.api, gpu, loaded.plan, settings, engine.device)
-        return LoadedEngine(engine, stream, settings, must_match=True)
+        return LoadedEngine(engine, stream, settings)
     except TrtInferError as error:  # some CUDA errors last as long as the process
         raise DeviceError(
             f"{engine.device} stopped working when it was given zero-copy buffers: {cause}\n"
@@ -104,29 +122,25 @@ def _as_built(plan: Plan, settings: RuntimeSettings) -> RuntimeSettings:
     return settings.updated(unset | {"head": plan.record.get("head") or settings.head})
 
 
-def _mismatch(plan: Plan) -> str:
+def _kind(plan: Plan) -> str:
     formats = "TensorRT's usual" if plan.record.get("plain") else "the DLA's own"
-    return (
-        f"in {plan.record['precision']} and {formats} tensor formats, the engine does not give the "
-        "results that its model gives on the CPU."
-    )
+    pools = ", with its pools on the GPU" if plan.record.get("pools_on_gpu") else ""
+    return f"{plan.record['precision']}, in {formats} tensor formats{pools}"
 
 
-def _warnings(loaded: LoadedEngine, gpu: Gpu, failure: str | None) -> list[str]:
+def _warnings(loaded: LoadedEngine, gpu: Gpu, source: PlanSource, failure: str | None) -> list[str]:
     plan, warnings = loaded.plan, []
-    if cause := failure or plan.record.get("fallback"):
-        retry = f"\nTo try the better one again, delete {plan.path}." if plan.path else ""
+    if failure:
         warnings.append(
-            f"this is a simpler, slower engine ({plan.record['precision']}, in TensorRT's usual "
-            f"tensor formats), because {cause}{retry}"
+            f"this is a simpler, slower engine ({_kind(plan)}), because {failure}\n"
+            f"{source.how_to_retry}"
         )
     elif plan.record.get("plain"):
         warnings.append(
             "the DLA's own tensor formats are not used, which is slower: this model cannot be "
             "checked against the CPU."
         )
-    if (loaded.deviation or 0) > spot_check.TOLERANCE:
-        warnings.append(f"{_mismatch(plan)}\nSee how much it finds, with 'trt-infer accept'.")
+    warnings += shortfalls(plan, loaded.layers, loaded.placement)
     if (built_on := plan.record.get("hardware")) not in (None, here := describe_hardware(gpu)):
         warnings.append(
             f"this plan was built on {built_on}, and this is {here}: it may fail or hang.\n"

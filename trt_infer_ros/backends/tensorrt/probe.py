@@ -70,7 +70,8 @@ def check_device(device: Device) -> None:
     else:
         cause = (
             f"TensorRT {api.version} sees no DLA core on this {module.name}. Releases 10.8 to "
-            "11.4.0 have no DLA support, and a container needs --runtime nvidia"
+            "11.4.0 have no DLA support, and 11.5.0 is not for a Jetson: on JetPack 7.2.2, an AGX "
+            "Orin needs the SBSA package of 11.4.1. A container needs --runtime nvidia"
         )
     raise _no_core(device, cause, seen)
 

@@ -26,6 +26,9 @@ from trt_infer_ros.settings import Device, RuntimeSettings
 # Raise it whenever the engines that are already in caches must not be used.
 BUILDER_VERSION = 1
 PREPROCESSING = ("resize", "channel_order", "mean", "std")
+POOLS = frozenset({"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"})
+_REWRITTEN_AS_POOLS = frozenset({"ReduceMean", "ReduceMax"})
+_NAMED_IN_WORDS = ("plain", "pools_on_gpu")  # the options that a file's digest leaves out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +43,7 @@ class Options:
     allow_gpu_fallback: bool = True
     dla_pools_kib: tuple[int | None, ...] = (None, None, None)  # SRAM, local DRAM, global DRAM
     plain: bool = False  # leaves a DLA's tensor formats, placement and SRAM to TensorRT
+    pools_on_gpu: bool = False  # the DLA's compiler fails on some that TensorRT has accepted
 
     @property
     def batch_ranges(self) -> list[tuple[int, int]]:
@@ -99,28 +103,42 @@ class Recipe:
             },
         )
 
-    def fallbacks(self, *, may_change_precision: bool) -> list["Recipe"]:
-        """What to build for a DLA if this fails, each assuming less than the one before."""
+    def fallbacks(self) -> list["Recipe"]:
+        """What to build for a DLA if this fails, best first.
+
+        Everything else is given up before INT8 is, since FP16 slows every layer on the DLA.
+        """
         if not self.options.on_dla:
             return []
-        plain = replace(self, options=replace(self.options, plain=True))
-        if not (may_change_precision and self.calibration):
-            return [plain]
-        half = replace(plain.options, precision="fp16")
-        return [plain, replace(plain, options=half, calibration=None)]
+        plain = [replace(self.options, plain=True)]
+        operators = {node.op_type for node in self.proto.graph.node}
+        if self.options.allow_gpu_fallback and operators & (POOLS | _REWRITTEN_AS_POOLS):
+            plain.append(replace(self.options, plain=True, pools_on_gpu=True))
+        recipes = [replace(self, options=options) for options in plain]
+        if self.options.precision == "int8":
+            halves = (replace(options, precision="fp16") for options in plain)
+            recipes += [replace(self, options=half, calibration=None) for half in halves]
+        return recipes
+
+    @property
+    def file_prefix(self) -> str:
+        return self.name[:80]
 
     def file_name(self, *, tensorrt: str, hardware: str) -> str:
         """Both DLA cores share a file: the core is chosen when the engine is loaded."""
         options = [
-            getattr(self.options, each.name) for each in fields(Options) if each.name != "plain"
+            getattr(self.options, each.name)
+            for each in fields(Options)
+            if each.name not in _NAMED_IN_WORDS
         ]
         scales = sorted(self.calibration.scales.items()) if self.calibration else None
         head = self.head, self.stated_preprocessing
         key = repr((BUILDER_VERSION, self.sha256, tensorrt, hardware, head, options, scales))
         digest = hashlib.sha256(key.encode()).hexdigest()[:16]
         kind = ("dla" if self.options.on_dla else "gpu") + "-plain" * self.options.plain
+        kind += "-gpupools" * self.options.pools_on_gpu
         precision, batch = self.options.precision, self.options.shape[0]
-        return f"{self.name[:80]}-{kind}-{precision}-b{batch}-{digest}.engine"
+        return f"{self.file_prefix}-{kind}-{precision}-b{batch}-{digest}.engine"
 
 
 def check_before_building(path: Path, settings: RuntimeSettings) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from trt_infer_ros.backends.runner import Batch, Runner
+from trt_infer_ros.backends.substitute import INSTEAD_OF
 from trt_infer_ros.backends.tensorrt.api import installed_api
 from trt_infer_ros.backends.tensorrt.batch import GpuBatch
 from trt_infer_ros.backends.tensorrt.layers import count_int8
@@ -110,7 +111,9 @@ class TensorRtRunner(Runner):
                 "this plan does not say whether its one output is a logit or a probability, and "
                 "it is read as a logit.\nGive the ONNX file, which shows it."
             )
-        if settings.precision not in ("auto", self.facts["precision"]):
+        if loaded.has_lost_int8 and settings.precision == "int8":
+            self.facts[INSTEAD_OF] = f"{self._device} in int8"
+        elif settings.precision not in ("auto", self.facts["precision"]):
             self.warn(
                 f"precision {settings.precision} is ignored: this model's file fixes its own."
             )
@@ -186,7 +189,7 @@ class TensorRtRunner(Runner):
                 "'trt-infer inspect MODEL --device dla:0' predicts it."
             )
         self.facts["placement"] = str(placement)
-        if self.facts["precision"] == "fp16":
+        if self.facts["precision"] == "fp16" and not loaded.has_lost_int8:
             self.warn(
                 "FP16 is slow on Orin's DLA by design: it is built for INT8. To use INT8:\n"
                 f"trt-infer build --model {self._settings.model} --device {self._device} "

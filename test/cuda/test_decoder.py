@@ -11,7 +11,7 @@ from trt_infer_ros.cuda.parameters import Parameters, Rows
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.model import Model
-from trt_infer_ros.models.signature import Signature, Tensor
+from trt_infer_ros.models.signature import TOP_K, Signature, Tensor
 from trt_infer_ros.settings import Settings
 
 CENTRED, CORNERS = [(2, 0, 640), (2, 20, 200)], [(2, 0, 300), (2, 310, 640)]
@@ -35,10 +35,13 @@ def detr_outputs():
     return {"logits": logits.astype(np.float32), "boxes": boxes.astype(np.float32)}
 
 
-def map_outputs(dtype):
+def map_outputs(dtype, sides=64):
     random = np.random.default_rng(2)
-    shapes = [(2, channels, side, side) for side in (80, 40, 20) for channels in (64, 21)]
-    maps = [random.normal(0, 3, s) if s[1] == 64 else random.normal(-6, 1.7, s) for s in shapes]
+    shapes = [(2, channels, side, side) for side in (80, 40, 20) for channels in (sides, 21)]
+    maps = [
+        random.normal(2 * (sides == 4), 3, s) if s[1] == sides else random.normal(-6, 1.7, s)
+        for s in shapes
+    ]
     return {
         f"map{n}": (each * 8 if dtype == np.int8 else each).astype(dtype)
         for n, each in enumerate(maps)
@@ -59,12 +62,20 @@ def listed_outputs(*boxes, dtype=np.float32):
 
 
 def compare(
-    kernels, outputs, *choices, layout="LINEAR", scale=1.0, head=None, size=(640, 640), **proved
+    kernels,
+    outputs,
+    *choices,
+    layout="LINEAR",
+    scale=1.0,
+    head=None,
+    size=(640, 640),
+    metadata=None,
+    **proved,
 ):
     """Captures once, then checks each choice of settings. Returns the last one's results."""
     tensors = tuple(Tensor(name, values.shape, "float32") for name, values in outputs.items())
     image = Tensor("in", (2, 3, size[1], size[0]), "float32")
-    model = Model.describe(Signature((image,), tensors), Settings(head=head))
+    model = Model.describe(Signature((image,), tensors, metadata or {}), Settings(head=head))
     model = replace(model, **proved)
     views = {
         name: replace(
@@ -149,7 +160,7 @@ def test_detr(kernels):
     )
 
 
-@pytest.mark.parametrize(
+DLA_LAYOUTS = pytest.mark.parametrize(
     ("layout", "dtype"),
     [
         ("LINEAR", np.float32),
@@ -159,10 +170,54 @@ def test_detr(kernels):
         ("CHW32", np.int8),
     ],
 )
-def test_a_cut_yolo_in_the_dla_s_layouts(kernels, layout, dtype):
+
+
+@DLA_LAYOUTS
+@pytest.mark.parametrize("sides", [64, 4], ids=["yolov8", "yolo26"])
+def test_a_cut_yolo_in_the_dla_s_layouts(kernels, layout, dtype, sides):
     scale = 1 / 8 if dtype == np.int8 else 1.0
-    results = compare(kernels, map_outputs(dtype), {}, layout=layout, scale=scale)
+    outputs = map_outputs(dtype, sides)
+    results = compare(kernels, outputs, {}, layout=layout, scale=scale, head="yolov8_maps")
     assert all(len(each) > 20 for each in results)
+
+
+@pytest.mark.parametrize(("layout", "dtype"), [("LINEAR", np.float32), ("CHW16", np.float16)])
+def test_a_cut_yolox(kernels, layout, dtype):
+    outputs = {}
+    for rows, columns in ((48, 80), (24, 40), (12, 20)):
+        cells = table(rows * columns, *CELL_OFFSETS, (1 + 20, 0, 1), dtype=dtype)
+        outputs[f"map{rows}"] = cells.transpose(0, 2, 1).reshape(2, -1, rows, columns)
+    choices = {"score_threshold": 0.6, "classes": [0, 19]}, {"score_threshold": 0.9}
+    results = compare(kernels, outputs, *choices, layout=layout, head="yolox_maps", size=(640, 384))
+    assert all(len(each) > 20 for each in results)
+
+
+def end_to_end_maps(dtype):
+    """The logits are eighths, so many are tied. Some anchors are high in two classes."""
+    outputs = map_outputs(np.int8, sides=4)
+    for logits in list(outputs.values())[1::2]:
+        logits[:, 20, ::2] = logits[:, :20, ::2].max(axis=1) - 1
+    return {n: each if dtype == np.int8 else each.astype(dtype) / 8 for n, each in outputs.items()}
+
+
+@DLA_LAYOUTS
+@pytest.mark.parametrize("top", [(300, True), (300, False), (40, True)], ids=str)
+def test_a_cut_end_to_end_yolo(kernels, layout, dtype, top):
+    scale = 1 / 8 if dtype == np.int8 else 1.0
+    choices = [{"score_threshold": 1}, {"score_threshold": 0.5}, {"classes": [3, 20]}]
+    choices += [{"max_detections": 7}, {"iou_threshold": 0.1}, {"score_threshold": 0}]
+    given = {"layout": layout, "scale": scale, "metadata": {TOP_K: repr(top)}}
+    limit, every_class = top
+    for found in compare(kernels, end_to_end_maps(dtype), *choices, **given):
+        assert limit / 5 < len(found) <= limit
+        assert (len(set(found.anchors)) < len(found)) == every_class
+
+
+def test_an_end_to_end_map_that_is_no_number_fails_its_own_frame_only(kernels):
+    outputs = end_to_end_maps(np.float32)
+    outputs["map3"][1, 5, 7, 7] = np.nan
+    good, broken = compare(kernels, outputs, {}, metadata={TOP_K: "(300, True)"})
+    assert len(good) > 0 and isinstance(broken, InferenceError)
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

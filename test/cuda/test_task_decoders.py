@@ -14,7 +14,7 @@ from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.model import Model
-from trt_infer_ros.models.signature import Signature, Tensor
+from trt_infer_ros.models.signature import TOP_K, Signature, Tensor
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.tasks.selection import Detail
 
@@ -27,6 +27,8 @@ FORMS = pytest.mark.parametrize(
         ("anchors", "LINEAR", np.float32),
         ("objects", "LINEAR", np.float16),
         ("maps", "CHW16", np.float16),
+        ("yolo26 maps", "CHW16", np.float16),
+        ("end-to-end maps", "CHW16", np.float16),
     ],
 )
 RESIZES = pytest.mark.parametrize("resize", ["letterbox", "stretch", "crop"])
@@ -44,11 +46,11 @@ def object_outputs(form, extras, low, high, *, is_turned=False):
     def values(count, low, high):
         return random.uniform(low, high, (2, count, 504))
 
-    if form == "maps":
-        levels = [(64, 0, 3), (3, -3, 1.5), (extras, 0, 2)]
+    if form.endswith("maps"):
+        levels = [(64, 0, 3) if form == "maps" else (4, 2, 0.6), (3, -3, 1.5), (extras, 0, 2)]
         shapes = [((2, n, *grid), *normal) for grid in GRIDS for n, *normal in levels]
         maps = [random.normal(mean, spread, shape) for shape, mean, spread in shapes]
-        for boxes in maps[::3]:
+        for boxes in maps[::3] if form == "maps" else ():
             boxes -= 2 * np.tile(np.arange(16), 4).reshape(-1, 1, 1)  # a few cells wide
         return {f"map{n}": each for n, each in enumerate(maps)}
     centres, sizes, more = values(2, 0, 190), values(2, 5, 70), values(extras, low, high)
@@ -103,7 +105,8 @@ def rig(kernels, outputs, *, layout="LINEAR", dtype=None, size=SIZE, metadata=No
 
 
 def stated(task, form, **more):
-    return {"task": task, "end2end": str(form == "objects"), **NAMES, **more}
+    top = {TOP_K: "(100, True)"} if form == "end-to-end maps" else {}
+    return {"task": task, "end2end": str(form == "objects" or bool(top)), **NAMES, **top, **more}
 
 
 def assert_same_boxes(found, wanted):

@@ -147,12 +147,6 @@ def test_a_wrong_head_that_is_not_impossible_is_doubted_aloud(yolov8n, path, cap
     assert "values are those of head:=yolov8_transposed, not yolox_decoded" in caplog.text
 
 
-def test_a_real_yolox_is_advised_its_own_head_alone(samples):
-    with pytest.raises(ModelError, match="cannot be told") as error:
-        Detector(samples / "models/yolox_nano.onnx", device="cpu")
-    assert re.findall(r"head:=(\w+)", str(error.value)) == ["yolox"]
-
-
 def test_an_objectness_is_not_taken_for_a_class(yolov8n, path):
     rows = yolov8n.join(yolov8n.centred, yolov8n.best, yolov8n.scores)
     with pytest.raises(ModelError, match="cannot be told") as error:

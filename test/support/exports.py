@@ -20,6 +20,27 @@ def dense_colours(path):
     return onnx.load(net.save(path, {"output0": (FLOAT, 7, len(CELLS))}, ULTRALYTICS))
 
 
+def dense_yolox(path, *, batch="batch"):
+    """The colour detector as a YOLOX. Its other cells point at centres nearby, as if trained."""
+    net = Colours(convention="bgr255", batch=batch)
+    op = net.op
+    cells = np.array(CELLS, float)
+    background = np.tile([0, 0, 1.5, 1.5, 1e-4, 0.1, 0.3, 0.1], (len(CELLS), 1))
+    background[:, :2] = 1.5 - cells[:, :2] % 3
+    background[COLOUR_CELLS] = 0
+    in_cells = op("Div", net.centred, cells[COLOUR_CELLS, 2:])
+    centres = op("Sub", op("Slice", in_cells, [0], [2], [2]), cells[COLOUR_CELLS, :2])
+    sizes = op("Log", op("Max", op("Slice", in_cells, [2], [4], [2]), 0.01))
+    rows = net.rows(len(CELLS), centres, sizes, *net.with_objectness(), at=COLOUR_CELLS)
+    # The background's sizes follow the picture's brightness.
+    brightness = op("Div", op("ReduceMean", "images", axes=[1, 2, 3]), 255.0)
+    growth = np.zeros_like(background)
+    growth[:, 2:4] = background[:, 2:4]
+    grown = op("Mul", op("Squeeze", brightness, [3]), growth)
+    op("Add", op("Add", rows, background), grown, output="output")
+    return net.save(path, {"output": (FLOAT, len(CELLS), 8)})
+
+
 def sample_model(samples, name):
     return onnx.load(unpacked_onnx(samples, name))
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from trt_infer_ros.cuda import targets
+from trt_infer_ros.cuda.candidates import RANK_BYTES, CandidateSteps, Level
 from trt_infer_ros.cuda.faults import error_for
 from trt_infer_ros.cuda.gpu import Gpu
 from trt_infer_ros.cuda.memory import DeviceBuffer, PinnedBuffer
 from trt_infer_ros.cuda.parameters import Parameters, integer, pointer
-from trt_infer_ros.cuda.program import Kernel, Program
+from trt_infer_ros.cuda.program import Program
 from trt_infer_ros.cuda.stream import Stream
 from trt_infer_ros.cuda.tensor import TensorView
 from trt_infer_ros.errors import InferenceError
@@ -26,7 +27,7 @@ from trt_infer_ros.tasks.masks import with_masks
 from trt_infer_ros.tasks.selection import Detail, Selection
 
 # These mirror the kernels.
-CANDIDATE_BYTES, RANK_BYTES = 32, 8
+CANDIDATE_BYTES = 32
 SORT_BLOCK, SUPPRESS_BLOCK = (256, 1), (32, 32)
 
 
@@ -60,8 +61,10 @@ class BoxDecoder:
         layouts, self._is_oriented = model.head.layouts(), ExtraKind.ANGLE in self.kinds
         grids = [outputs[layout.scores.output].grid(layout.scores.axis) for layout in layouts]
         items = sum(map(math.prod, grids))
+        top = layouts[0].top
+        places = top.limit if top else items  # for a frame's candidates
         candidates, ranks, in_order = (
-            pointer(DeviceBuffer(gpu, max_batch * items * size).address)
+            pointer(DeviceBuffer(gpu, max_batch * places * size).address)
             for size in (CANDIDATE_BYTES, RANK_BYTES, CANDIDATE_BYTES)
         )
         self._model = model
@@ -70,8 +73,8 @@ class BoxDecoder:
         self._host = PinnedBuffer(gpu, self._results.size)
         self._rows = self._host.array.view(np.int32).reshape(max_batch, 1 + capacity, -1)
 
-        self._steps: list[tuple[Kernel, tuple[int, int]]] = []  # with their threads for a frame
         self._levels: list[tuple[bytes, bytes]] = []  # each one's extra channels, and its `Level`
+        levels = []
         first = 0
         box_units = *model.preprocessing.size, model.boxes_in_fractions, model.scale_unknown
         for layout, grid in zip(layouts, grids, strict=True):
@@ -84,17 +87,21 @@ class BoxDecoder:
                 outputs[run.output].argument(run.axis, run.first)
                 for run in (layout.boxes, layout.scores, more)
             )
-            shared = parameters.frames, parameters.rules, parameters.thresholds, candidates, ranks
-            kernel = program.kernel("decode", (64, 1), (*shared, boxes, scores, extras, level))
-            self._steps.append((kernel, (math.prod(grid), 1)))
+            levels.append(Level(boxes, scores, extras, level, math.prod(grid)))
             self._levels.append((extras, level))
             first += math.prod(grid)
 
-        sort = parameters.frames, candidates, ranks, in_order, integer(items)
-        results, sizes = pointer(self._results.address), (items, capacity, self._is_oriented)
+        finder = CandidateSteps(program, parameters, levels, candidates, ranks)
+        if top:
+            self._steps = finder.best_pairs(gpu, top, classes=len(model.names), max_batch=max_batch)
+        else:
+            self._steps = finder.best_classes()
+        sort = parameters.frames, candidates, ranks, in_order, integer(places)
+        results = pointer(self._results.address)
+        sizes = places, capacity, self._is_oriented
         suppress = parameters.frames, parameters.rules, in_order, results, *map(integer, sizes)
         self._steps += [
-            (program.kernel("sort", SORT_BLOCK, sort), (items, 1)),
+            (program.kernel("sort", SORT_BLOCK, sort), (places, 1)),
             (program.kernel("suppress", SUPPRESS_BLOCK, suppress), SUPPRESS_BLOCK),
         ]
 

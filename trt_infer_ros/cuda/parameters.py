@@ -16,7 +16,7 @@ from trt_infer_ros.tasks.selection import Selection
 
 # These mirror kernels/common.cuh.
 RULES = struct.Struct("<2fi4x")
-FRAME = struct.Struct("<Qq9if17i12x")
+FRAME = struct.Struct("<Qq9if17i20x")
 
 
 class Rows(NamedTuple):

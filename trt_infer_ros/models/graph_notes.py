@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx
 from onnx import numpy_helper
 
-from trt_infer_ros.models.signature import DECISION, LOWEST_SCORE, PROBABILITIES, SCALAR
+from trt_infer_ros.models.signature import DECISION, LOWEST_SCORE, PROBABILITIES, SCALAR, TOP_K
 
 _KEEPS_VALUES = {"Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose"}
 _KEEPS_VALUES |= {"Gather", "GatherElements", "GatherND", "Slice", "Split", "Clip", "ReduceMax"}
@@ -27,6 +27,8 @@ def graph_notes(graph: onnx.GraphProto) -> dict[str, str]:
             notes[SCALAR] = "True"
     if lowest := _built_in_threshold(graphs, writers):
         notes[LOWEST_SCORE] = f"{lowest:.6g}"
+    if top := _top_k(graph, writers):
+        notes[TOP_K] = repr(top)
     return notes
 
 
@@ -49,14 +51,39 @@ def _source(
     return node
 
 
-def _built_in_threshold(graphs: list[onnx.GraphProto], writers: dict[str, onnx.NodeProto]) -> float:
-    """The score under which the model's own suppression drops a box; 0 if it has none."""
+def _constants(
+    graphs: list[onnx.GraphProto], writers: dict[str, onnx.NodeProto]
+) -> dict[str, onnx.TensorProto]:
     constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
-    constants |= {
+    return constants | {
         name: node.attribute[0].t
         for name, node in writers.items()
         if node.op_type == "Constant" and node.attribute[0].name == "value"
     }
+
+
+def _top_k(graph: onnx.GraphProto, writers: dict[str, onnx.NodeProto]) -> tuple[int, bool] | None:
+    """How many rows an end-to-end YOLO keeps, and whether an anchor can fill several.
+
+    It picks its best anchors. A second TopK then picks among all the classes of those.
+    """
+    picks = [node for node in graph.node if node.op_type == "TopK" and len(node.input) == 2]
+    is_suppressed = any(node.op_type in ("NonMaxSuppression", "NonZero") for node in graph.node)
+    table = _source(graph.output[0].name, writers) if graph.output else None
+    if not picks or is_suppressed or table is None or table.op_type != "Concat":
+        return None
+    name = picks[-1].input[1]
+    if source := _source(name, writers, {"Identity", "Cast", "Reshape", "Unsqueeze"}):
+        name = source.output[0]
+    limit = _constants([graph], writers).get(name)
+    if limit is None or list(limit.dims) not in ([], [1]):
+        return None
+    return int(numpy_helper.to_array(limit).item()), len(picks) > 1
+
+
+def _built_in_threshold(graphs: list[onnx.GraphProto], writers: dict[str, onnx.NodeProto]) -> float:
+    """The score under which the model's own suppression drops a box; 0 if it has none."""
+    constants = _constants(graphs, writers)
 
     def scalars(names: list[str]) -> list[float]:
         tensors = (constants[name] for name in names if name in constants)

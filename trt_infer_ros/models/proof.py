@@ -11,6 +11,7 @@ import numpy as np
 
 from trt_infer_ros.errors import ModelError
 from trt_infer_ros.images.preprocessing import Preprocessing
+from trt_infer_ros.models import yolox_doubts
 from trt_infer_ros.models.heads import (
     RAW_ADVICE,
     AmbiguousHeadError,
@@ -18,6 +19,9 @@ from trt_infer_ros.models.heads import (
     Torchvision,
     YoloV5,
     YoloV8Transposed,
+    YoloX,
+    YoloXDecoded,
+    YoloXMaps,
     fitting_heads,
     head_for,
     name_of,
@@ -26,7 +30,7 @@ from trt_infer_ros.models.heads.base import Head
 from trt_infer_ros.models.labels import BACKGROUNDS
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.photos import photo_inputs
-from trt_infer_ros.models.signature import Signature
+from trt_infer_ros.models.signature import LEVELS, Signature
 from trt_infer_ros.models.trial import Outputs, Trial, describe_values, try_head
 from trt_infer_ros.settings import ModelSettings
 
@@ -56,6 +60,9 @@ def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Mode
         head = shown[0]
     if head is None:
         assert ambiguity
+        reasons = map(trials.yolox_doubt, _heads_with_value_check(signature))
+        if doubt := next(filter(None, reasons), None):
+            raise ModelError(doubt)
         raise trials.refusal(str(ambiguity).splitlines()[0], ambiguity.fix)
     trial = trials.of(head, must_run=True)
     if trial.fault:
@@ -94,15 +101,21 @@ def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Mode
 
 def _heads_with_value_check(signature: Signature) -> list[Head]:
     """The heads that fit the shapes, and that can recognise their family by its values."""
-    heads = fitting_heads(signature).values()
+    heads = list(fitting_heads(signature).values())
+    if any(head.is_certain(signature) for head in heads):  # at an open size, any table fits YOLOX
+        heads = [head for head in heads if not isinstance(head, YoloX | YoloXMaps)]
     return [head for head in heads if type(head).is_shown_by is not Head.is_shown_by]
+
+
+class _NotANumberError(ModelError):
+    """Most of the model's output for a photo is not finite."""
 
 
 def _finite(outputs: Mapping[str, np.ndarray]) -> Outputs:
     """A few values that overflow are left to each frame's own check, which knows if they count."""
     floats = {name: values.astype(np.float32) for name, values in outputs.items()}
     if any(2 * np.isfinite(values).sum() < values.size for values in floats.values()):
-        raise ModelError(
+        raise _NotANumberError(
             "the model's output for an ordinary photo is not a number.\n"
             "If it overflows in FP16 or INT8, use precision:=fp32; otherwise export it again."
         )
@@ -127,10 +140,20 @@ class _Trials:
             if must_run:
                 raise
             return Trial(fault=str(error))
+        try:
+            photos = self._run_photos(model)
+        except _NotANumberError:
+            # YOLOX's input is 255 times the usual one, which may overflow another family's model.
+            if must_run or not isinstance(head, YoloXDecoded | YoloXMaps):
+                raise
+            return Trial(fault="its output is not a number")
+        return try_head(head, model.preprocessing.size, photos)
+
+    def _run_photos(self, model: Model) -> list[Outputs]:
         if model.preprocessing not in self._outputs:
             inputs = photo_inputs(model.preprocessing)
             self._outputs[model.preprocessing] = [_finite(self._run(model, x)) for x in inputs]
-        return try_head(head, model.preprocessing.size, self._outputs[model.preprocessing])
+        return self._outputs[model.preprocessing]
 
     def photos(self, head: Head) -> list[Outputs]:
         """The outputs that `of` has tried this head on."""
@@ -138,7 +161,29 @@ class _Trials:
 
     def shows(self, head: Head) -> bool:
         """Whether the values show this head, and no other as well."""
-        return self.of(head).shown and not self._rivals(head)
+        return self.of(head).shown and not self._rivals(head) and not self.yolox_doubt(head)
+
+    def yolox_doubt(self, head: Head) -> str | None:
+        """Why a model with YOLOX's values is not read as one, and the fix."""
+        if not isinstance(head, YoloX | YoloXMaps) or self._signature.other_inputs:
+            return None
+        is_shown = self.of(head).shown
+        model = Model.describe(self._unnamed, self._settings, head)
+        is_bytes = model.input.dtype == "uint8" or self._signature.literal(LEVELS) is True
+        if not (self._settings.mean or self._settings.std or is_bytes):
+            # The usual YOLO input, whose outputs the trials of other heads share.
+            usual = replace(model.preprocessing, resize="letterbox", std=(1.0, 1.0, 1.0))
+            if usual.channel_order == "bgr":
+                usual = replace(usual, channel_order="rgb")
+            in_units = self._run_photos(replace(model, preprocessing=usual))
+            if not is_shown:
+                return yolox_doubts.OTHER_INPUT if all(map(head.is_shown_by, in_units)) else None
+            if not yolox_doubts.takes_levels(head, self.photos(head), in_units):
+                return yolox_doubts.OTHER_INPUT
+        size = model.preprocessing.size
+        if is_shown and not yolox_doubts.has_its_grids(head, size, self.photos(head)):
+            return yolox_doubts.OTHER_GRIDS
+        return None
 
     def _rivals(self, head: Head) -> list[Head]:
         """The heads that take its first class for an objectness, and then see objects too."""
@@ -169,7 +214,7 @@ class _Trials:
             )
             for name, head in fitting_heads(self._signature).items()
             if not (trial := self.of(head)).fault
-            and (trial.shown or head not in told)
+            and (trial.shown or head not in told or isinstance(head, YoloX))
             and (trial.evidence >= 0 or advise)
         }
         best = max(ranks.values(), default=())

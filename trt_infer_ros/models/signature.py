@@ -11,6 +11,7 @@ PROBABILITIES = "trt_infer/probabilities"  # the only output comes from a sigmoi
 DECISION = "trt_infer/decision"  # it comes from an argmax, a comparison or rounding
 SCALAR = "trt_infer/scalar"  # it has no axes, as opposed to axes that are not declared
 LOWEST_SCORE = "trt_infer/lowest_score"  # the threshold of the model's own suppression
+TOP_K = "trt_infer/top_k"  # an end-to-end model's rows, and whether an anchor can fill several
 LEVELS = "trt_infer/levels"  # the input was uint8, and is now floats from 0 to 255
 PADDED = "trt_infer/padded"  # the outputs had no batch axis, and were given one
 

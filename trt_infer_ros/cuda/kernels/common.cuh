@@ -17,7 +17,7 @@ struct Frame {
     int width, height, left, top;  // where the picture lies in the network's input
     // The region of the staged pixels that is the picture, and its clockwise turn in degrees.
     int first_column, first_row, region_columns, region_rows, turn;
-    int unused, candidates, faults;  // uploaded as zero; `decode` fills them in
+    int unused, items, pairs, candidates, faults;  // uploaded as zero; decoding fills them in
 };
 
 // Mirrors RULES in parameters.py.
@@ -49,6 +49,8 @@ __device__ Rank rank_of(float score, int item) {
 }
 
 __device__ int item_of(Rank rank) { return ~(unsigned)rank; }
+
+__device__ float score_of(Rank rank) { return __uint_as_float(rank >> 32); }
 
 __device__ float from_half(unsigned short bits) {
     float value;

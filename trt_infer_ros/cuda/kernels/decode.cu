@@ -2,7 +2,10 @@
 
 // These mirror models/heads/base.py.
 enum ScoreCoding { PROBABILITY, SIGMOID, SOFTMAX_WITH_BACKGROUND, OBJECTNESS, SCORE_THEN_CLASS };
-enum BoxCoding { CENTRE_PIXELS, CENTRE_FRACTIONS, SIDE_DISTRIBUTIONS, CORNER_PIXELS, CELL_OFFSETS };
+enum BoxCoding {
+    CENTRE_PIXELS, CENTRE_FRACTIONS, SIDE_DISTRIBUTIONS, CORNER_PIXELS, CELL_OFFSETS,
+    SIDE_DISTANCES, MAP_OFFSETS
+};
 constexpr int BINS = 16, FINEST_STRIDE = 8, COARSEST_STRIDE = 64;
 
 // These mirror tasks/boxes.py.
@@ -52,8 +55,14 @@ __device__ float best_score(Item scores, const Level& level, int& class_id) {
     return 1.f / sum;
 }
 
-// The mean of the softmax over one side's bins, in cells.
-__device__ float side_distance(Item box, int side) {
+// Whether the level is one of Ultralytics' maps, whose boxes are distances from a cell's centre.
+__device__ bool has_sides(const Level& level) {
+    return level.box_coding == SIDE_DISTRIBUTIONS || level.box_coding == SIDE_DISTANCES;
+}
+
+// In cells: as it is given, or the mean of the softmax over the side's bins.
+__device__ float side_distance(Item box, int side, const Level& level) {
+    if (level.box_coding == SIDE_DISTANCES) return box[side];
     float largest = box[side * BINS], sum = 0.f, moment = 0.f;
     for (int bin = 1; bin < BINS; ++bin) largest = fmaxf(largest, box[side * BINS + bin]);
     for (int bin = 0; bin < BINS; ++bin) {
@@ -85,22 +94,30 @@ __device__ Candidate corners(Item box, const Level& level) {
     if (level.box_coding == CORNER_PIXELS) return {box[0], box[1], box[2], box[3]};
     if (level.box_coding == CELL_OFFSETS) return from_cell(box, level);
     const float width = level.input_width, height = level.input_height;
-    if (level.box_coding == SIDE_DISTRIBUTIONS) {
-        const float x = box.column + 0.5f, x_step = width / level.columns;
-        const float y = box.row + 0.5f, y_step = height / level.rows;
-        return {(x - side_distance(box, 0)) * x_step, (y - side_distance(box, 1)) * y_step,
-                (x + side_distance(box, 2)) * x_step, (y + side_distance(box, 3)) * y_step};
+    const float x_step = width / level.columns;
+    const float y_step = height / level.rows;
+    if (level.box_coding == MAP_OFFSETS) {
+        return around((box[0] + box.column) * x_step, (box[1] + box.row) * y_step,
+                      expf(box[2]) * x_step, expf(box[3]) * y_step);
+    }
+    if (has_sides(level)) {
+        const float x = box.column + 0.5f;
+        const float y = box.row + 0.5f;
+        return {(x - side_distance(box, 0, level)) * x_step,
+                (y - side_distance(box, 1, level)) * y_step,
+                (x + side_distance(box, 2, level)) * x_step,
+                (y + side_distance(box, 3, level)) * y_step};
     }
     const bool fractions = level.box_coding == CENTRE_FRACTIONS;
     const float x_unit = fractions ? width : 1.f, y_unit = fractions ? height : 1.f;
     return around(box[0] * x_unit, box[1] * y_unit, box[2] * x_unit, box[3] * y_unit);
 }
 
-// In YOLOv8's maps the angle is a logit, and the sides are measured along the turned axes.
+// In a map the sides are measured along the turned axes, and YOLOv8's angle is a logit.
 __device__ Candidate turned(Candidate box, Item angle, const Level& level) {
     box.angle = angle[0];
-    if (level.box_coding != SIDE_DISTRIBUTIONS) return box;
-    box.angle = (sigmoid(box.angle) - 0.25f) * 3.14159265f;
+    if (!has_sides(level)) return box;
+    if (level.box_coding == SIDE_DISTRIBUTIONS) box.angle = (sigmoid(box.angle) - 0.25f) * 3.14159265f;
     const float x_step = (float)level.input_width / level.columns;
     const float y_step = (float)level.input_height / level.rows;
     const float x = (box.left + box.right) / 2 - (angle.column + 0.5f) * x_step;
@@ -114,6 +131,22 @@ __device__ Candidate turned(Candidate box, Item angle, const Level& level) {
 __device__ float reach(const Candidate& box) {
     return fmaxf(fmaxf(fabsf(box.left), fabsf(box.top)),
                  fmaxf(fabsf(box.right), fabsf(box.bottom)));
+}
+
+// Reads an item's box in input pixels, and notes its faults. False if none of it is in the picture.
+__device__ bool read_box(Item box, Item angle, const Level& level, Frame& frame, Candidate& found) {
+    found = corners(box, level);
+    if (level.oriented) found = turned(found, angle, level);
+    if (level.in_fractions || (level.scale_unknown && reach(found) <= LARGEST_FRACTION)) {
+        found.left *= level.input_width, found.right *= level.input_width;
+        found.top *= level.input_height, found.bottom *= level.input_height;
+    }
+    if (reach(found) > FURTHEST_EDGE * max(level.input_width, level.input_height))
+        atomicOr(&frame.faults, FAULT_IMPOSSIBLE);
+    if (!isfinite(found.left + found.top + found.right + found.bottom + found.angle))
+        atomicOr(&frame.faults, FAULT_NOT_A_NUMBER);
+    const Candidate placed = to_source(found, frame);
+    return placed.right > placed.left && placed.bottom > placed.top;
 }
 
 extern "C" __global__ void decode(Frame* frames, const Rules* rules, const float* thresholds,
@@ -135,19 +168,8 @@ extern "C" __global__ void decode(Frame* frames, const Rules* rules, const float
     }
     if (!(score > thresholds[class_id])) return;
 
-    Candidate found = corners({boxes, f, row, column}, level);
-    if (level.oriented) found = turned(found, {angles, f, row, column}, level);
-    if (level.in_fractions || (level.scale_unknown && reach(found) <= LARGEST_FRACTION)) {
-        found.left *= level.input_width, found.right *= level.input_width;
-        found.top *= level.input_height, found.bottom *= level.input_height;
-    }
-    if (reach(found) > FURTHEST_EDGE * max(level.input_width, level.input_height))
-        atomicOr(&frame.faults, FAULT_IMPOSSIBLE);
-    if (!isfinite(found.left + found.top + found.right + found.bottom + found.angle))
-        atomicOr(&frame.faults, FAULT_NOT_A_NUMBER);
-    const Candidate placed = to_source(found, frame);
-    if (!(placed.right > placed.left && placed.bottom > placed.top)) return;
-
+    Candidate found;
+    if (!read_box({boxes, f, row, column}, {angles, f, row, column}, level, frame, found)) return;
     found.score = score;
     found.class_id = class_id;
     const int item = level.first_item + cell;

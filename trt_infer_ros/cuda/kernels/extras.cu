@@ -8,13 +8,14 @@ constexpr int MOST_PAINTED = 255;
 __device__ float keypoint(Item item, int point, int part, int kind, const Level& level,
                           const Frame& frame) {
     if (part >= kind) return 1.f;
-    const bool is_logit = level.box_coding == SIDE_DISTRIBUTIONS, is_x = part == 0;
+    const bool is_logit = has_sides(level), is_x = part == 0;
     float value = item[point * kind + part];
     const float poison = value * 0.f;  // clipping would hide a NaN
     if (part == 2) return (is_logit ? sigmoid(value) : value) + poison;
     const float side = is_x ? level.input_width : level.input_height;
     const float cell = is_x ? item.column : item.row, cells = is_x ? level.columns : level.rows;
-    if (is_logit) value = (2.f * value + cell) * (side / cells);
+    const float offset = level.box_coding == SIDE_DISTANCES ? value + 0.5f : 2.f * value;
+    if (is_logit) value = (offset + cell) * (side / cells);
     if (level.in_fractions) value *= side;
     const Candidate placed = to_source({value, value}, frame);
     return (is_x ? placed.left : placed.top) + poison;

@@ -20,14 +20,14 @@ from trt_infer_ros.models.heads.rtdetr_ultralytics import RtDetrUltralytics, RtD
 from trt_infer_ros.models.heads.ultralytics import is_detector
 from trt_infer_ros.models.heads.yolov5 import YoloV5
 from trt_infer_ros.models.heads.yolov8 import YoloV8
-from trt_infer_ros.models.heads.yolov8_maps import YoloV8Maps
+from trt_infer_ros.models.heads.yolov8_maps import YoloV8Maps, YoloV10Maps
 from trt_infer_ros.models.heads.yolov10 import YoloV10
-from trt_infer_ros.models.heads.yolox import YoloX, YoloXDecoded
+from trt_infer_ros.models.heads.yolox import YoloX, YoloXDecoded, YoloXMaps
 from trt_infer_ros.models.signature import Signature
 from trt_infer_ros.settings import ModelSettings
 
 _FAMILIES: tuple[type[Head], ...] = (
-    *(YoloV5, YoloV8, YoloV8Maps, YoloV10, YoloX, YoloXDecoded),
+    *(YoloV5, YoloV8, YoloV8Maps, YoloV10, YoloV10Maps, YoloX, YoloXDecoded, YoloXMaps),
     *(Detr, RtDetr, RtDetrHf, RtDetrUltralytics, RtDetrUltralyticsScores, RfDetr),
     *(YoloV8Transposed, DeepStream, BoxesAndScores, CentresAndScores),
     *(EfficientNms, Torchvision, Classification),
@@ -39,6 +39,7 @@ _ALIASES |= {"yolo11": "yolov8", "yolo26": "yolov10", "dfine": "rtdetr"}
 _ALIASES |= {f"yolo11_{kind}": f"yolov8_{kind}" for kind in ("seg", "pose", "obb")}
 # What a head becomes when its model is cut for a DLA.
 CUT_HEADS = {name.removesuffix("_maps"): name for name in HEADS if name.endswith("_maps")}
+CUT_HEADS[YoloXDecoded.name] = YoloXMaps.name
 RAW_ADVICE = "For its outputs as they are, such as an embedding, set head:=raw."
 _YOLOV7_LIST = (
     "YOLOv7's end-to-end [n, 7] changes size with every frame, and cannot be read: "

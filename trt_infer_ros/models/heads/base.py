@@ -54,6 +54,8 @@ class BoxCoding(IntEnum):
     SIDE_DISTRIBUTIONS = 2  # for each side, 16 logits over its distance from the cell's centre
     CORNER_PIXELS = 3
     CELL_OFFSETS = 4  # in cells, the size as a logarithm; the grids of strides 8 to 64 in a row
+    SIDE_DISTANCES = 5  # each side's distance from the cell's centre, in cells
+    MAP_OFFSETS = 6  # as CELL_OFFSETS, for one grid whose rows and columns are axes of the output
 
 
 class Channels(NamedTuple):
@@ -78,12 +80,23 @@ class ExtraKind(IntEnum):
 
 
 class Extras(NamedTuple):
-    """Those channels. Beside SIDE_DISTRIBUTIONS, they are logits as YOLOv8's convolutions give."""
+    """Those channels.
+
+    Beside SIDE_DISTRIBUTIONS they are as YOLOv8's convolutions give them, and beside SIDE_DISTANCES
+    as YOLO26's do.
+    """
 
     kind: ExtraKind
     channels: Channels
     length: int  # in channels
     prototypes: str | None = None  # the output [batch, coefficients, rows, columns]
+
+
+class TopK(NamedTuple):
+    """Only the best pairs of an item and a class count, among all of a head's SIGMOID layouts."""
+
+    limit: int
+    every_class: bool  # an item may be listed under several classes, and not only its best
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +108,7 @@ class Layout:
     box_coding: BoxCoding
     score_coding: ScoreCoding
     extras: Extras | None = None
+    top: TopK | None = None
 
     def scores_of(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """One frame's score channels, without any extras that follow them."""

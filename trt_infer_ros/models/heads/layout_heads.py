@@ -21,9 +21,11 @@ from trt_infer_ros.models.heads.base import (
     softmax,
     with_columns,
 )
+from trt_infer_ros.models.heads.best_pairs import Chosen, best_pairs
 from trt_infer_ros.models.heads.shapes import STRIDES
 
 BINS = 16  # of each side's distribution
+_SIDES = BoxCoding.SIDE_DISTRIBUTIONS, BoxCoding.SIDE_DISTANCES  # of Ultralytics' maps
 
 
 class LayoutHead(Head):
@@ -32,17 +34,22 @@ class LayoutHead(Head):
     def decode(
         self, outputs: Mapping[str, np.ndarray], size: tuple[int, int], threshold: float
     ) -> Candidates:
-        levels, first, layouts = [], 0, self.layouts()
-        for layout in layouts:
-            channels = layout.scores_of(outputs)
-            scores, classes = _scores(_as_rows(channels), layout.score_coding, threshold)
-            passed = np.flatnonzero(scores > threshold)
-            is_index = layout.score_coding == ScoreCoding.SCORE_THEN_CLASS
-            class_ids = classes[passed, 0] if is_index else classes[passed].argmax(axis=1)
+        layouts = self.layouts()
+        tables = [_as_rows(layout.scores_of(outputs)) for layout in layouts]
+        if top := layouts[0].top:
+            choices = best_pairs(tables, top, threshold)
+        else:
+            choices = [
+                _best_classes(rows, layout.score_coding, threshold)
+                for rows, layout in zip(tables, layouts, strict=True)
+            ]
+        levels = []
+        first = 0
+        for layout, rows, chosen in zip(layouts, tables, choices, strict=True):
             with np.errstate(over="ignore", invalid="ignore"):  # the caller refuses an infinite box
-                boxes, extras = decode_items(layout, outputs, passed, size)
-            levels.append((boxes, scores[passed], class_ids, first + passed, extras))
-            first += len(scores)
+                boxes, extras = decode_items(layout, outputs, chosen.items, size)
+            levels.append((boxes, chosen.scores, chosen.class_ids, first + chosen.items, extras))
+            first += len(rows)
         boxes, scores, class_ids, anchors, extras = map(np.concatenate, zip(*levels, strict=True))
         columns = _extra_columns(layouts[0], extras, outputs)
         return with_columns(listed(boxes, scores, class_ids, threshold), anchors=anchors, **columns)
@@ -94,6 +101,14 @@ def _as_rows(channels: np.ndarray) -> np.ndarray:
     return channels.reshape(-1, channels.shape[-1])
 
 
+def _best_classes(rows: np.ndarray, coding: ScoreCoding, threshold: float) -> Chosen:
+    scores, classes = _scores(rows, coding, threshold)
+    passed = np.flatnonzero(scores > threshold)
+    is_index = coding == ScoreCoding.SCORE_THEN_CLASS
+    class_ids = classes[passed, 0] if is_index else classes[passed].argmax(axis=1)
+    return Chosen(passed, class_ids, scores[passed])
+
+
 def _scores(rows: np.ndarray, coding: ScoreCoding, threshold: float) -> tuple[np.ndarray, ...]:
     """Each item's score, and the channels that tell its class."""
     match coding:
@@ -121,18 +136,18 @@ def decode_items(
     kind, channels, length, _ = layout.extras
     grid = channels.of(outputs)[..., :length]
     extras = grid[np.unravel_index(items, grid.shape[:-1])]
-    if layout.box_coding != BoxCoding.SIDE_DISTRIBUTIONS or kind == ExtraKind.COEFFICIENTS:
+    if layout.box_coding not in _SIDES or kind == ExtraKind.COEFFICIENTS:
         return boxes, extras
-    rows, columns, _ = grid.shape
-    cells = np.stack([items % columns, items // columns], axis=1).astype(np.float32)
-    stride = np.array([size[0] / columns, size[1] / rows], np.float32)
+    cells, stride = _places(grid, items, size)
+    is_yolo26 = layout.box_coding == BoxCoding.SIDE_DISTANCES
     if kind == ExtraKind.ANGLE:  # the sides are measured along the turned axes
-        angles = (sigmoid(extras) - 0.25) * np.float32(np.pi)
+        angles = extras if is_yolo26 else (sigmoid(extras) - 0.25) * np.float32(np.pi)
         x, y = np.split((boxes[:, :2] + boxes[:, 2:]) / 2 - (cells + 0.5) * stride, 2, axis=1)
         cos, sin = np.cos(angles), np.sin(angles)
         return boxes + np.hstack([x * cos - y * sin - x, x * sin + y * cos - y] * 2), angles
     points = extras.reshape(len(items), length // kind, kind)
-    points[..., :2] = (2 * points[..., :2] + cells[:, np.newaxis]) * stride
+    offsets = points[..., :2] + 0.5 if is_yolo26 else 2 * points[..., :2]
+    points[..., :2] = (offsets + cells[:, np.newaxis]) * stride
     points[..., 2:] = sigmoid(points[..., 2:])
     return boxes, points.reshape(len(items), length)
 
@@ -162,18 +177,31 @@ def decode_boxes(
     match coding:
         case BoxCoding.CORNER_PIXELS:
             return values
-        case BoxCoding.SIDE_DISTRIBUTIONS:
-            rows, columns, _ = channels.shape
-            sides = softmax(values.reshape(-1, 4, BINS)) @ np.arange(BINS, dtype=np.float32)
-            centres = np.stack([items % columns, items // columns], axis=1).astype(np.float32) + 0.5
-            stride = np.array([size[0] / columns, size[1] / rows] * 2, np.float32)
-            return np.hstack([centres - sides[:, :2], centres + sides[:, 2:]]) * stride
+        case BoxCoding.SIDE_DISTRIBUTIONS | BoxCoding.SIDE_DISTANCES:
+            if coding == BoxCoding.SIDE_DISTRIBUTIONS:
+                values = softmax(values.reshape(-1, 4, BINS)) @ np.arange(BINS, dtype=np.float32)
+            cells, stride = _places(channels, items, size)
+            centres = cells + 0.5
+            sides = np.hstack([centres - values[:, :2], centres + values[:, 2:]])
+            return sides * np.tile(stride, 2)
+        case BoxCoding.MAP_OFFSETS:
+            cells, stride = _places(channels, items, size)
+            values = np.hstack([values[:, :2] + cells, np.exp(values[:, 2:])]) * np.tile(stride, 2)
         case BoxCoding.CELL_OFFSETS:
             cells = _cells(*size)[items]
             values = np.hstack([values[:, :2] + cells[:, :2], np.exp(values[:, 2:])]) * cells[:, 2:]
         case BoxCoding.CENTRE_FRACTIONS:
             values = values * np.array(size * 2, np.float32)
     return corners(values)
+
+
+def _places(
+    grid: np.ndarray, items: np.ndarray, size: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The column and row of some items of a map, and the width and height of its cells."""
+    rows, columns, _ = grid.shape
+    cells = np.stack([items % columns, items // columns], axis=1).astype(np.float32)
+    return cells, np.array([size[0] / columns, size[1] / rows], np.float32)
 
 
 @lru_cache(maxsize=8)

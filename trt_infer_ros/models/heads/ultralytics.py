@@ -1,6 +1,10 @@
 """What Ultralytics' exporter says of a model in its metadata, in ONNX files and engines alike."""
 
-from trt_infer_ros.models.signature import Signature
+from collections.abc import Mapping
+from typing import Any
+
+from trt_infer_ros.models.heads.base import TopK
+from trt_infer_ros.models.signature import TOP_K, Signature
 
 
 def is_detector(signature: Signature) -> bool:
@@ -26,3 +30,11 @@ def filled_places(signature: Signature) -> int | None:
 def is_end_to_end(signature: Signature) -> bool:
     """The model needs no suppression, or was exported with it."""
     return _has_nms(signature) or signature.literal("end2end") is True
+
+
+def top_k(metadata: Mapping[str, Any]) -> TopK | None:
+    """How an end-to-end model chooses its objects, which its maps no longer show once it is cut."""
+    match Signature((), (), metadata).literal(TOP_K):
+        case [int(limit), bool(every_class)] if limit > 0:
+            return TopK(limit, every_class)
+    return None

@@ -17,13 +17,15 @@ from trt_infer_ros.models.heads.base import (
     Extras,
     Layout,
     ScoreCoding,
+    TopK,
 )
-from trt_infer_ros.models.heads.layout_heads import BINS, LayoutHead
+from trt_infer_ros.models.heads.layout_heads import LayoutHead
 from trt_infer_ros.models.heads.shapes import cell_counts
-from trt_infer_ros.models.heads.ultralytics import is_end_to_end
+from trt_infer_ros.models.heads.ultralytics import is_end_to_end, top_k
 from trt_infer_ros.models.heads.values import are_probabilities
 from trt_infer_ros.models.heads.yolov8 import YoloV8
-from trt_infer_ros.models.heads.yolov8_maps import level_layout
+from trt_infer_ros.models.heads.yolov8_maps import BOX_CODINGS, level_layout
+from trt_infer_ros.models.heads.yolov10 import YoloV10
 from trt_infer_ros.models.signature import Signature, Tensor
 
 LONGEST_ROW = 1000  # of a list of objects, where no metadata gives it
@@ -171,10 +173,21 @@ class _Objects(ExtrasHead):
         return (layout,)
 
 
+@dataclass(frozen=True)
 class _Maps(ExtrasHead):
     """Three outputs for each level, finest first: the logits of boxes, classes and extras."""
 
     iou_threshold = YoloV8.iou_threshold
+
+    box_coding: BoxCoding = BoxCoding.SIDE_DISTRIBUTIONS
+    top: TopK | None = None
+
+    @classmethod
+    def read(cls, signature: Signature) -> "_Maps | None":
+        head = super().read(signature)
+        if not isinstance(head, _Maps):
+            return None
+        return replace(head, box_coding=BOX_CODINGS[signature.outputs[0].shape[1]])
 
     @classmethod
     def split(
@@ -184,21 +197,46 @@ class _Maps(ExtrasHead):
         if not shapes or len(shapes) % 3 or any(len(shape) != 4 for shape in shapes):
             return None
         classes, count = shapes[1][1], count or shapes[2][1]
-        channels = 4 * BINS, classes, count
+        channels = shapes[0][1], classes, count
         fits = all(
             shape[1:] == (channels[place % 3], *shapes[place - place % 3][2:])
             for place, shape in enumerate(shapes)
         )
-        return (classes, count) if fits and classes and count else None
+        return (
+            (classes, count) if fits and classes and count and channels[0] in BOX_CODINGS else None
+        )
+
+    def is_certain(self, signature: Signature) -> bool:
+        has_bins = self.box_coding == BoxCoding.SIDE_DISTRIBUTIONS
+        is_suppressed = has_bins or not is_end_to_end(signature)
+        return self.is_stated and is_suppressed and not top_k(signature.metadata)
 
     def fault(self, outputs: Mapping[str, np.ndarray]) -> None:
         """Logits may have any value."""
 
     def layouts(self) -> tuple[Layout, ...]:
         return tuple(
-            replace(level_layout(boxes, scores), extras=self._extras(extras, axis=1))
+            replace(
+                level_layout(boxes, scores, self.box_coding, self.top),
+                extras=self._extras(extras, axis=1),
+            )
             for boxes, scores, extras in zip(*(self.outputs[n::3] for n in range(3)), strict=False)
         )
+
+
+class _ObjectMaps(_Maps):
+    """The same maps of an end-to-end model, which keeps its best objects and suppresses none."""
+
+    iou_threshold = YoloV10.iou_threshold
+
+    @classmethod
+    def read(cls, signature: Signature) -> "_Maps | None":
+        head = super().read(signature)
+        top = top_k(signature.metadata)
+        return replace(head, top=top) if head and top else None
+
+    def is_certain(self, signature: Signature) -> bool:
+        return self.is_stated
 
 
 class YoloV8Seg(_Anchors):
@@ -255,8 +293,30 @@ class YoloV8ObbMaps(_Maps):
     name, task = "yolov8_obb_maps", "obb"
 
 
+class Yolo26SegMaps(_ObjectMaps):
+    """An end-to-end `yolo26_seg`, cut for a DLA."""
+
+    name = "yolo26_seg_maps"
+    task = "segment"
+
+
+class Yolo26PoseMaps(_ObjectMaps):
+    """An end-to-end `yolo26_pose`, cut for a DLA."""
+
+    name = "yolo26_pose_maps"
+    task = "pose"
+
+
+class Yolo26ObbMaps(_ObjectMaps):
+    """An end-to-end `yolo26_obb`, cut for a DLA."""
+
+    name = "yolo26_obb_maps"
+    task = "obb"
+
+
 FAMILIES = (
     *(YoloV8Seg, YoloV8Pose, YoloV8Obb),
     *(Yolo26Seg, Yolo26Pose, Yolo26Obb),
     *(YoloV8SegMaps, YoloV8PoseMaps, YoloV8ObbMaps),
+    *(Yolo26SegMaps, Yolo26PoseMaps, Yolo26ObbMaps),
 )

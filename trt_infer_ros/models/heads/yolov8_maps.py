@@ -1,4 +1,4 @@
-"""YOLOv8 and YOLO11 cut after their last convolutions, as they are built for a DLA."""
+"""Ultralytics' detectors cut after their last convolutions, as they are built for a DLA."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,11 +12,21 @@ from trt_infer_ros.models.heads.base import (
     Extras,
     Layout,
     ScoreCoding,
+    TopK,
     sigmoid,
 )
+from trt_infer_ros.models.heads.best_pairs import best_pairs
 from trt_infer_ros.models.heads.layout_heads import BINS, LayoutHead, decode_items
+from trt_infer_ros.models.heads.ultralytics import is_end_to_end, top_k
 from trt_infer_ros.models.heads.yolov8 import YoloV8
+from trt_infer_ros.models.heads.yolov10 import YoloV10
 from trt_infer_ros.models.signature import Signature
+
+# By the channels of a map of boxes: YOLOv8's, YOLOv10's and YOLO11's, then YOLO26's.
+BOX_CODINGS: dict[int | None, BoxCoding] = {
+    4 * BINS: BoxCoding.SIDE_DISTRIBUTIONS,
+    4: BoxCoding.SIDE_DISTANCES,
+}
 
 
 def decode_maps(
@@ -26,30 +36,59 @@ def decode_maps(
 
     Each level has a map of boxes and one of classes, and with a `kind` one of extras.
     """
-    levels, roles = [], ("boxes", "scores", "extras") if kind else ("boxes", "scores")
-    for first in range(0, len(maps), len(roles)):
-        level = dict(zip(roles, maps[first:], strict=False))
-        extras = Extras(kind, Channels("extras", axis=1), len(level["extras"])) if kind else None
-        layout = replace(level_layout("boxes", "scores"), extras=extras)
+    levels = []
+    for layout, level in _levels(maps, kind):
         scores = sigmoid(level["scores"].reshape(len(level["scores"]), -1))
         boxes, more = decode_items(layout, level, np.arange(scores.shape[1]), size)
-        starts, ends = np.split(boxes.T, 2)
-        levels.append(np.concatenate([(starts + ends) / 2, ends - starts, scores, more.T]))
+        levels.append(np.concatenate([_centred(boxes).T, scores, more.T]))
     return np.concatenate(levels, axis=1)
 
 
-def level_layout(boxes: str, scores: str) -> Layout:
+def list_objects(
+    maps: Sequence[np.ndarray], size: tuple[int, int], kind: ExtraKind | None, top: TopK
+) -> np.ndarray:
+    """The same for an end-to-end model: [objects, 6 + extras], the best first."""
+    levels = _levels(maps, kind)
+    logits = [level["scores"].reshape(len(level["scores"]), -1).T for _, level in levels]
+    parts = []
+    for (layout, level), chosen in zip(levels, best_pairs(logits, top, -1), strict=True):
+        boxes, more = decode_items(layout, level, chosen.items, size)
+        boxes = _centred(boxes) if kind == ExtraKind.ANGLE else boxes
+        parts.append(np.column_stack([boxes, chosen.scores, chosen.class_ids, more]))
+    rows = np.concatenate(parts)
+    return rows[np.argsort(-rows[:, 4], kind="stable")]
+
+
+def _levels(
+    maps: Sequence[np.ndarray], kind: ExtraKind | None
+) -> list[tuple[Layout, dict[str, np.ndarray]]]:
+    """Each level's layout, and its maps by the names that the layout has for them."""
+    roles = ("boxes", "scores", "extras") if kind else ("boxes", "scores")
+    layout = level_layout("boxes", "scores", BOX_CODINGS[len(maps[0])])
+    if kind:
+        layout = replace(layout, extras=Extras(kind, Channels("extras", axis=1), len(maps[2])))
+    starts = range(0, len(maps), len(roles))
+    return [(layout, dict(zip(roles, maps[start:], strict=False))) for start in starts]
+
+
+def _centred(boxes: np.ndarray) -> np.ndarray:
+    starts, ends = np.split(boxes, 2, axis=1)
+    return np.hstack([(starts + ends) / 2, ends - starts])
+
+
+def level_layout(boxes: str, scores: str, coding: BoxCoding, top: TopK | None = None) -> Layout:
     return Layout(
         boxes=Channels(boxes, axis=1),
         scores=Channels(scores, axis=1),
-        box_coding=BoxCoding.SIDE_DISTRIBUTIONS,
+        box_coding=coding,
         score_coding=ScoreCoding.SIGMOID,
+        top=top,
     )
 
 
 @dataclass(frozen=True)
 class YoloV8Maps(LayoutHead):
-    """Two outputs for each level, finest first: 64 maps of box logits, and one for each class."""
+    """Two outputs for each level, finest first: 64 or 4 maps of boxes, and one for each class."""
 
     name = "yolov8_maps"
     preprocessing = YoloV8.preprocessing
@@ -58,19 +97,49 @@ class YoloV8Maps(LayoutHead):
 
     outputs: tuple[str, ...]
     num_classes: int
+    box_coding: BoxCoding = BoxCoding.SIDE_DISTRIBUTIONS
+    top: TopK | None = None
 
     @classmethod
     def read(cls, signature: Signature) -> "YoloV8Maps | None":
         shapes = [output.shape for output in signature.outputs]
         if not shapes or len(shapes) % 2 or any(len(shape) != 4 for shape in shapes):
             return None
+        sides = shapes[0][1]
         classes = shapes[1][1]
         paired = all(
-            boxes[1] == 4 * BINS and scores[1] == classes and boxes[2:] == scores[2:]
+            boxes[1] == sides and scores[1] == classes and boxes[2:] == scores[2:]
             for boxes, scores in zip(shapes[::2], shapes[1::2], strict=True)
         )
+        if not paired or not classes or sides not in BOX_CODINGS:
+            return None
         names = tuple(output.name for output in signature.outputs)
-        return cls(names, classes) if paired and classes else None
+        return cls(names, classes, BOX_CODINGS[sides])
+
+    def is_certain(self, signature: Signature) -> bool:
+        if top_k(signature.metadata):
+            return False
+        # Many networks have four maps of boxes, and they mean something else in each.
+        is_stated = signature.metadata.get("task") == "detect" and not is_end_to_end(signature)
+        return is_stated or self.box_coding == BoxCoding.SIDE_DISTRIBUTIONS
 
     def layouts(self) -> tuple[Layout, ...]:
-        return tuple(map(level_layout, self.outputs[::2], self.outputs[1::2]))
+        levels = zip(self.outputs[::2], self.outputs[1::2], strict=True)
+        return tuple(level_layout(*level, self.box_coding, self.top) for level in levels)
+
+
+@dataclass(frozen=True)
+class YoloV10Maps(YoloV8Maps):
+    """The same maps of an end-to-end model, which keeps its best objects and suppresses none."""
+
+    name = "yolov10_maps"
+    iou_threshold = YoloV10.iou_threshold
+
+    @classmethod
+    def read(cls, signature: Signature) -> "YoloV8Maps | None":
+        head = super().read(signature)
+        top = top_k(signature.metadata)
+        return replace(head, top=top) if head and top else None
+
+    def is_certain(self, signature: Signature) -> bool:
+        return True

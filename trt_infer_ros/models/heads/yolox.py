@@ -1,10 +1,18 @@
-"""YOLOX: [batch, cells, 5 + classes], with boxes relative to their cells or already in pixels."""
+"""YOLOX: [batch, cells, 5 + classes], with boxes relative to their cells or already in pixels.
 
+For a DLA it is cut at its maps, which hold the same channels for each grid.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from trt_infer_ros.images.preprocessing import Preprocessing
-from trt_infer_ros.models.heads.base import BoxCoding
+from trt_infer_ros.models.heads.base import BoxCoding, Channels, Layout, ScoreCoding
+from trt_infer_ros.models.heads.layout_heads import LayoutHead
 from trt_infer_ros.models.heads.shapes import cell_counts, only_table
+from trt_infer_ros.models.heads.values import are_cell_offsets, starts_with_objectness
 from trt_infer_ros.models.heads.yolov5 import YoloV5
 from trt_infer_ros.models.signature import Signature
 
@@ -39,3 +47,56 @@ class YoloX(YoloXDecoded):
 
     name = "yolox"
     box_coding = BoxCoding.CELL_OFFSETS
+
+    def is_shown_by(self, outputs: Mapping[str, np.ndarray]) -> bool:
+        return _are_undecoded(outputs[self.output])
+
+
+@dataclass(frozen=True)
+class YoloXMaps(LayoutHead):
+    """An output [batch, 5 + classes, rows, columns] for each grid, finest first."""
+
+    name = "yolox_maps"
+    preprocessing = YoloX.preprocessing
+    score_threshold = YoloX.score_threshold
+    iou_threshold = YoloX.iou_threshold
+
+    outputs: tuple[str, ...]
+    num_classes: int
+
+    @classmethod
+    def read(cls, signature: Signature) -> "YoloXMaps | None":
+        shapes = [output.shape for output in signature.outputs]
+        if len(shapes) < 2 or any(len(shape) != 4 for shape in shapes):
+            return None
+        channels = shapes[0][1]
+        if not channels or channels <= 5 or any(shape[1] != channels for shape in shapes):
+            return None
+        return cls(tuple(output.name for output in signature.outputs), channels - 5)
+
+    def is_certain(self, signature: Signature) -> bool:
+        # Any network that ends in a pyramid of maps has these shapes.
+        return False
+
+    def is_shown_by(self, outputs: Mapping[str, np.ndarray]) -> bool:
+        return _are_undecoded(self.as_table(outputs))
+
+    def as_table(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """One frame's maps as the plain export gives them, [cells, 5 + classes]."""
+        maps = (outputs[name] for name in self.outputs)
+        return np.concatenate([each.reshape(len(each), -1).T for each in maps])
+
+    def layouts(self) -> tuple[Layout, ...]:
+        return tuple(
+            Layout(
+                boxes=Channels(name, axis=1),
+                scores=Channels(name, axis=1, first=4),
+                box_coding=BoxCoding.MAP_OFFSETS,
+                score_coding=ScoreCoding.OBJECTNESS,
+            )
+            for name in self.outputs
+        )
+
+
+def _are_undecoded(rows: np.ndarray) -> bool:
+    return are_cell_offsets(rows[:, :4]) and starts_with_objectness(rows[:, 4:])

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import onnx
 import pytest
-from dla.graphs import yolo
+from dla.graphs import EXTRAS, yolo, yolo26
 from onnx import helper
-from support import exports, heads
+from support import expected, exports, heads
 from support.heads import SIZE, assert_colours, scenes
 from support.models import NAMES
 
@@ -15,8 +15,8 @@ from trt_infer_ros import Detector
 from trt_infer_ros.backends.tensorrt.api import installed_api
 from trt_infer_ros.backends.tensorrt.plan import Plan
 from trt_infer_ros.cli.main import main
-from trt_infer_ros.images.files import PHOTOS
-from trt_infer_ros.models.heads import HEADS, YoloV8
+from trt_infer_ros.images.files import PHOTOS, read_picture
+from trt_infer_ros.models.heads import CUT_HEADS, HEADS, YoloV8
 
 PICTURES, BOXES = zip(*scenes(), strict=True)
 QUICK = {"device": "gpu", "optimization_level": 0, "max_batch": 3, "precision": "fp32"}
@@ -183,3 +183,75 @@ def test_a_derived_head_keeps_its_own_decoding_on_the_dla(jetson, tmp_path):
     onnx.save(yolo(), tmp_path / "model.onnx")
     with Detector(tmp_path / "model.onnx", device="dla:0", head=f"{__name__}:Doubtful") as detector:
         assert isinstance(detector.model.head, Doubtful)
+
+
+ON_GPU = [pytest.mark.gpu, pytest.mark.tensorrt]
+
+
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=ON_GPU)])
+def on_dla(request, tmp_path):
+    """The options for a DLA, which the stand-in plays in one run and the GPU in the other."""
+    if request.param == "real":
+        request.getfixturevalue("gpu_as_dla")
+    else:
+        request.getfixturevalue("jetson")(kernels=request.getfixturevalue("cpu_kernels"))
+    return {"device": "dla:0", "optimization_level": 0, "max_batch": 1, "cache_dir": tmp_path}
+
+
+def assert_agrees(detector, cpu, pictures, share):
+    counts = [cpu.model.task.compare(cpu.detect(each), detector.detect(each)) for each in pictures]
+    wanted, found, matched = map(sum, zip(*counts, strict=True))
+    assert matched >= share * max(wanted, found) > 0
+
+
+@pytest.mark.parametrize(
+    "real", [False, pytest.param(True, marks=ON_GPU)], ids=["stand-in", "real"]
+)
+def test_yolox_is_recognised_in_a_plan_that_does_not_name_it(request, tmp_path, real):
+    if not real:
+        request.getfixturevalue("jetson")()
+    with Detector(exports.dense_yolox(tmp_path / "model.onnx", batch=1), **QUICK) as built:
+        assert built.model.head.name == "yolox"
+    (tmp_path / "bare.plan").write_bytes(bytes(Plan.read(Path(built.facts["engine"])).data))
+    with Detector(tmp_path / "bare.plan", device="gpu") as detector:
+        assert detector.model.head.name == "yolox"
+        check(detector)
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+def test_yolox_nano_is_recognised_in_a_bare_fp16_plan(samples, tmp_path):
+    model = samples / "models/yolox_nano.onnx"
+    with Detector(model, device="gpu", optimization_level=0, precision="fp16") as built:
+        (tmp_path / "bare.plan").write_bytes(bytes(Plan.read(Path(built.facts["engine"])).data))
+    with (
+        Detector(tmp_path / "bare.plan", device="gpu") as bare,
+        Detector(model, device="cpu") as cpu,
+    ):
+        assert bare.model.head.name == "yolox"
+        assert_agrees(bare, cpu, expected.photos(samples).values(), 0.9)
+
+
+def test_the_cut_yolox_nano_gives_the_uncut_one_s_boxes(samples, on_dla):
+    model = samples / "models/yolox_nano.onnx"
+    with Detector(model, **on_dla) as cut, Detector(model, device="cpu") as cpu:
+        assert (cut.model.head.name, cut.facts["postprocess"]) == ("yolox_maps", "gpu")
+        assert not Plan.read(Path(cut.facts["engine"])).record["plain"]
+        assert_agrees(cut, cpu, expected.photos(samples).values(), 0.9)
+
+
+@pytest.mark.parametrize("top", [None, 40], ids=["plain", "end-to-end"])
+@pytest.mark.parametrize("task", EXTRAS)
+def test_a_cut_yolo26_gives_the_uncut_one_s_objects_from_its_plan(on_dla, tmp_path, task, top):
+    model = tmp_path / "model.onnx"
+    onnx.save(yolo26(task, top=top), model)
+    with Detector(model, **on_dla) as built:
+        plan = built.facts["engine"]
+    with (
+        Detector(plan, device="dla:0", score_threshold=0.01) as cut,
+        Detector(model, device="cpu", score_threshold=0.01) as cpu,
+    ):
+        assert cut.model.head.name == CUT_HEADS[cpu.model.head.name]
+        assert cut.facts["postprocess"] == "gpu"
+        # Random weights give many scores that are nearly tied, which FP16 reorders.
+        assert_agrees(cut, cpu, [read_picture(PHOTOS / "astronaut.jpg")], 0.8)

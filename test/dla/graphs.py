@@ -119,3 +119,128 @@ def yolo(classes=5, size=(96, 64), joined=False, score="Sigmoid", dtype=np.float
     model.graph.output[0].CopyFrom(helper.make_tensor_value_info(output, kind, shape))
     helper.set_model_props(model, {"names": repr([f"class {i}" for i in range(classes)])})
     return model
+
+
+def focus(net, x, order=((0, 0), (1, 0), (0, 1), (1, 1)), merged=False):
+    """As PyTorch exports it, with a Slice for each axis; a simplifier leaves them `merged`."""
+    end = np.iinfo(np.int64).max
+
+    def part(row, column):
+        if merged:
+            return net.Slice(x, [row, column], [end, end], [2, 3], [2, 2])
+        return net.Slice(net.Slice(x, [row], [end], [2], [2]), [column], [end], [3], [2])
+
+    return net.Concat(*(part(*each) for each in order), axis=1, name="focus")
+
+
+def _declared(net, outputs, **metadata):
+    """The model, with each output's sizes after the batch."""
+    model = net.model(*outputs, **metadata)
+    for info, sizes in zip(model.graph.output, outputs.values(), strict=True):
+        kind = info.type.tensor_type.elem_type
+        info.CopyFrom(helper.make_tensor_value_info(info.name, kind, ["batch", *sizes]))
+    return model
+
+
+def _cells(size, strides):
+    """The column, row and stride of each."""
+    width, height = size
+    return np.array(
+        [(c, r, s) for s in strides for r in range(height // s) for c in range(width // s)], float
+    )
+
+
+def yolox(classes=5, size=(128, 64), strides=(8, 16, 32), decoded=False, dtype=np.float32):
+    """YOLOX in miniature, with its real Focus and tail. It lists its grids as `strides` are."""
+    net = Net(("batch", 3, size[1], size[0]), dtype=dtype)
+    x = net.Conv(focus(net, "x"), net.weights(8, 12, 3, 3) / 255, pads=[1] * 4, strides=[2, 2])
+    maps = {}
+    for stride in sorted(strides):
+        x = net.conv(x, 8, 8, 3, stride=2)
+        x = net.Mul(x, net.Sigmoid(x))
+        boxes = net.conv(x, 8, 4, name=f"boxes{stride}")
+        objectness = net.Sigmoid(net.conv(x, 8, 1, name=f"objectness{stride}"))
+        scores = net.Sigmoid(net.conv(x, 8, classes, name=f"classes{stride}"))
+        maps[stride] = net.Concat(boxes, objectness, scores, axis=1, name=f"map{stride}")
+    flat = (net.Reshape(maps[stride], [0, 5 + classes, -1]) for stride in strides)
+    table = net.Transpose(net.Concat(*flat, axis=2), perm=[0, 2, 1])
+    cells = _cells(size, strides).astype(dtype)
+    if decoded:
+        offsets, logs, scores = net.Split(table, [2, 2, 1 + classes], axis=2, results=3)
+        centres = net.Mul(net.Add(offsets, cells[:, :2]), cells[:, 2:])
+        table = net.Concat(centres, net.Mul(net.Exp(logs), cells[:, 2:]), scores, axis=2)
+    return _declared(net, {table: (len(cells), 5 + classes)})
+
+
+EXTRAS = {"detect": 0, "segment": 6, "pose": 15, "obb": 1}
+
+
+def yolo26(task="detect", classes=5, top=None, every_class=True, size=(96, 64), dtype=np.float32):
+    """YOLO26 in miniature. With `top` it is end-to-end, and lists that many objects."""
+    net = Net(("batch", 3, size[1], size[0]), dtype=dtype)
+    cells = _cells(size, (8, 16, 32)).T.astype(dtype)
+    centres = cells[:2] + 0.5
+    count = EXTRAS[task]
+    x = stem = net.conv("x", 3, 8, 5, stride=4)
+    flat = {"boxes": [], "classes": [], "extras": []}
+    for stride in (8, 16, 32):
+        x = net.conv(x, 8, 8, 3, stride=2)
+        x = net.Mul(x, net.Sigmoid(x))
+        for role, channels, bias in (
+            ("boxes", 4, 2),
+            ("classes", classes, -3),
+            ("extras", count, 0),
+        ):
+            if channels:
+                weights = net.weights(channels, 8, 1, 1) * (4 if role == "classes" else 1)
+                level = net.Conv(x, weights, np.full(channels, bias, dtype), name=f"{role}{stride}")
+                flat[role].append(net.Reshape(level, [0, channels, -1]))
+    before, after = net.Split(net.Concat(*flat["boxes"], axis=2), [2, 2], axis=1, results=2)
+    scores = net.Sigmoid(net.Concat(*flat["classes"], axis=2))
+    extras = [net.Concat(*flat["extras"], axis=2)] if count else []
+    shift = net.Div(net.Sub(after, before), 2.0)
+    if task == "obb":
+        across = net.Concat(*net.Split(shift, [1, 1], axis=1, results=2)[::-1], axis=1)
+        sine = net.Mul(net.Sin(*extras), [[-1.0], [1.0]])
+        shift = net.Add(net.Mul(shift, net.Cos(*extras)), net.Mul(across, sine))
+    if top and task != "obb":
+        boxes = net.Concat(net.Sub(centres, before), net.Add(centres, after), axis=1)
+    else:
+        boxes = net.Concat(net.Add(centres, shift), net.Add(before, after), axis=1)
+    boxes = net.Mul(boxes, cells[2])
+    if task == "pose":
+        places, seen = net.Split(net.Reshape(*extras, [0, 5, 3, -1]), [2, 1], axis=2, results=2)
+        points = net.Concat(net.Mul(net.Add(places, centres), cells[2]), net.Sigmoid(seen), axis=2)
+        extras = [net.Reshape(points, [0, count, -1])]
+    if top:
+        outputs = {
+            _best_objects(net, boxes, scores, extras, classes, top, every_class): (top, 6 + count)
+        }
+    else:
+        outputs = {
+            net.Concat(boxes, scores, *extras, axis=1): (4 + classes + count, cells.shape[1])
+        }
+    if task == "segment":
+        outputs[net.conv(stem, 8, count, name="prototypes")] = count, size[1] // 4, size[0] // 4
+    names = repr([f"class {index}" for index in range(classes)])
+    metadata = {"kpt_shape": "[5, 3]"} if task == "pose" else {}
+    return _declared(net, outputs, task=task, names=names, end2end=str(bool(top)), **metadata)
+
+
+def _best_objects(net, boxes, scores, extras, classes, top, every_class):
+    """The best anchors, and then the best among all their classes."""
+
+    def rows(table, places):
+        by_anchor = net.Transpose(table, perm=[0, 2, 1])
+        return net.GatherND(by_anchor, net.Unsqueeze(places, [2]), batch_dims=1)
+
+    best, anchors = net.TopK(net.ReduceMax(scores, axes=[1], keepdims=0), [top], results=2)
+    if every_class:
+        best, pairs = net.TopK(net.Flatten(rows(scores, anchors)), [top], results=2)
+        class_ids = net.Unsqueeze(net.Mod(pairs, classes), [2])
+        anchors = net.GatherElements(anchors, net.Div(pairs, classes), axis=1)
+    else:
+        class_ids = rows(net.ArgMax(scores, axis=1), anchors)
+    class_ids = net.Cast(class_ids, to=helper.np_dtype_to_tensor_dtype(np.dtype(net.dtype)))
+    more = (rows(each, anchors) for each in extras)
+    return net.Concat(rows(boxes, anchors), net.Unsqueeze(best, [2]), class_ids, *more, axis=2)

@@ -1,7 +1,11 @@
+import json
+
 import numpy as np
 import pytest
+from dla.cuts import same_detections
 from dla.graphs import run
 
+from trt_infer_ros.cli.main import main
 from trt_infer_ros.dla.predict import predict
 from trt_infer_ros.dla.rewrite import rewrite_for_dla
 from trt_infer_ros.dla.rewrites.static import make_static
@@ -51,6 +55,21 @@ def test_yolo11n_splits_where_a_published_build_log_does(samples):
         ("/model.0/conv/Conv", "/model.10/m/m.0/attn/qkv/conv/Conv"),
         ("/model.10/m/m.0/attn/Split", "/model.10/m/m.0/attn/Transpose"),
     ]
+
+
+def test_yolox_nano_is_predicted_to_need_no_hand_over(samples, capsys):
+    model = str(samples / "models/yolox_nano.onnx")
+    assert main(["inspect", model, "--device", "dla:0", "--precision", "int8", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["head"], report["dla_subgraphs"], report["handovers"]) == ("yolox", 1, [])
+    ops = {node["name"]: node["op"] for node in report["nodes"]}
+    assert sorted(ops[name] for name in report["sensitive_nodes"]) == ["Concat"] * 3 + ["Conv"] * 9
+
+
+def test_yolox_nano_keeps_its_detections(samples, tmp_path):
+    proto = load_onnx(samples / "models/yolox_nano.onnx")
+    cut = rewrite_for_dla(proto, (1, 3, 416, 416), cut_head=True).model
+    assert len(same_detections(tmp_path, proto, cut, score_threshold=0.01)) > 3
 
 
 @pytest.mark.hub

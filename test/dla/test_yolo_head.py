@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from dla.cuts import outputs
 from dla.graphs import picture, run, yolo
 
 from trt_infer_ros.dla.predict import predict
@@ -10,10 +11,6 @@ from trt_infer_ros.models.onnx_file import read_signature
 
 SHAPE = (2, 3, 64, 96)
 MAPS = [f"{kind}{stride}:0" for stride in (8, 16, 32) for kind in ("boxes", "classes")]
-
-
-def outputs(result):
-    return [output.name for output in result.model.graph.output]
 
 
 @pytest.mark.parametrize("joined", [False, True])

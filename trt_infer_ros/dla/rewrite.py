@@ -9,10 +9,14 @@ import onnx
 
 from trt_infer_ros.dla.reference import UnsupportedGraphError, compare, evaluate
 from trt_infer_ros.dla.rewrites.dense import dense_to_convolutions
+from trt_infer_ros.dla.rewrites.focus import focus_to_convolution
 from trt_infer_ros.dla.rewrites.resampling import chain_pools, resize_by_scales
 from trt_infer_ros.dla.rewrites.static import make_static
 from trt_infer_ros.dla.rewrites.yolo_head import cut_yolo_head
+from trt_infer_ros.dla.rewrites.yolox_head import cut_yolox_head
 from trt_infer_ros.errors import ModelError
+from trt_infer_ros.models.graph_notes import graph_notes
+from trt_infer_ros.models.signature import TOP_K
 from trt_infer_ros.onnx_graph.edit import GraphEdit
 from trt_infer_ros.onnx_graph.view import Graph
 from trt_infer_ros.text import counted
@@ -20,10 +24,11 @@ from trt_infer_ros.text import counted
 # Each returns what it did, or why it did nothing. Pools come before dense layers, which need them
 # on the DLA. The head is last, as the only rewrite that changes the outputs.
 _REWRITES: dict[str, Callable[[GraphEdit], str]] = {
+    "focus": focus_to_convolution,
     "resize": resize_by_scales,
     "pools": chain_pools,
     "dense": dense_to_convolutions,
-    "head": cut_yolo_head,
+    "head": lambda edit: cut_yolox_head(edit) or cut_yolo_head(edit),
 }
 
 
@@ -55,6 +60,8 @@ def rewrite_for_dla(
 ) -> RewrittenModel:
     """A copy of the model for an input of `shape`. Tensors that remain keep their names."""
     model = make_static(proto, shape)
+    if cut_head:
+        _note_top_k(model, proto)
     graph = Graph(model)
     fixed = f"input fixed at {'x'.join(map(str, shape))}"
     if folded := len(proto.graph.node) - len(graph.nodes):
@@ -97,3 +104,10 @@ def rewrite_for_dla(
             sources |= {new: sources.get(old, old) for new, old in edit.scale_sources.items()}
     sources = {new: old for new, old in sources.items() if new in graph.producer}
     return RewrittenModel(graph.model, tuple(changes), sources)
+
+
+def _note_top_k(model: onnx.ModelProto, original: onnx.ModelProto) -> None:
+    """An engine keeps the original's notes, so the cut is checked against those very ones."""
+    is_noted = any(entry.key == TOP_K for entry in model.metadata_props)
+    if not is_noted and (top := graph_notes(original.graph).get(TOP_K)):
+        model.metadata_props.add(key=TOP_K, value=top)

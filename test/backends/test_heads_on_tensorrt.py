@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from dla.graphs import EXTRAS, yolo, yolo26
+from dla.graphs import EXTRAS, yolo, yolo26, yolox
 from onnx import helper
 from support import expected, exports, heads
 from support.heads import SIZE, assert_colours, scenes
@@ -238,6 +238,15 @@ def test_the_cut_yolox_nano_gives_the_uncut_one_s_boxes(samples, on_dla):
         assert (cut.model.head.name, cut.facts["postprocess"]) == ("yolox_maps", "gpu")
         assert not Plan.read(Path(cut.facts["engine"])).record["plain"]
         assert_agrees(cut, cpu, expected.photos(samples).values(), 0.9)
+
+
+@pytest.mark.parametrize("generation", [10, 11])
+def test_a_cut_yolox_builds_in_int8_with_the_uncut_one_s_scales(jetson, tmp_path, generation):
+    jetson(generation)
+    onnx.save(yolox(), tmp_path / "model.onnx")
+    options = {"device": "dla:0", "head": "yolox", "calibration": PHOTOS, "score_threshold": 0.1}
+    with Detector(tmp_path / "model.onnx", **options) as detector:
+        assert (detector.model.head.name, detector.facts["precision"]) == ("yolox_maps", "int8")
 
 
 @pytest.mark.parametrize("top", [None, 40], ids=["plain", "end-to-end"])

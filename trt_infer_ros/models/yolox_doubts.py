@@ -14,8 +14,8 @@ from trt_infer_ros.models.trial import Outputs
 
 AnyYoloX = YoloX | YoloXMaps
 
-# Of the change between the photos in levels. YOLOX-nano keeps 0.1 to 0.25 of it at values from 0 to
-# 1, and 0.7 or more once it is made to take those or ImageNet's.
+# Of the change between the photos in levels. YOLOX-nano keeps 0.09 to 0.32 of it at values from 0
+# to 1, and 0.6 or more once it is made to take those or ImageNet's.
 MOST_CHANGE_IN_THE_DARK = 0.45
 
 OTHER_INPUT = (

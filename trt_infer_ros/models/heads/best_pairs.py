@@ -1,6 +1,7 @@
 """An end-to-end model's choice of objects, from its maps: the reference of kernels/pairs.cu."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,24 +19,31 @@ class Chosen(NamedTuple):
 
 def best_pairs(levels: Sequence[np.ndarray], top: TopK, threshold: float) -> list[Chosen]:
     """The best pairs of an item and a class, over all levels. Each is logits [items, classes]."""
-    starts = np.cumsum([0, *map(len, levels)])
+    bounds = list(pairwise(accumulate(map(len, levels), initial=0)))
     # No item outside the best can hold one of the best pairs.
-    items = _best(sigmoid(np.concatenate([each.max(axis=1) for each in levels])), top, threshold)
-    by_level = np.split(items, np.searchsorted(items, starts[1:-1]))
-    logits = np.concatenate(
-        [level[own - start] for level, own, start in zip(levels, by_level, starts, strict=False)]
-    )
+    highest: np.ndarray = np.concatenate([level.max(axis=1) for level in levels])
+    items = _best(sigmoid(highest), top, threshold)
+    parts = [
+        level[items[(items >= start) & (items < end)] - start]
+        for level, (start, end) in zip(levels, bounds, strict=True)
+    ]
+    logits: np.ndarray = np.concatenate(parts)
     scores = sigmoid(logits)
     if top.every_class:
-        rows, class_ids = np.divmod(_best(scores.ravel(), top, threshold), logits.shape[1])
+        pairs = _best(scores.ravel(), top, threshold)
+        rows = pairs // logits.shape[1]
+        class_ids = pairs % logits.shape[1]
     else:
         rows = np.arange(len(items))
         class_ids = logits.argmax(axis=1)
-    places = np.split(np.arange(len(rows)), np.searchsorted(items[rows], starts[1:-1]))
-    return [
-        Chosen(items[rows[own]] - start, class_ids[own], scores[rows[own], class_ids[own]])
-        for own, start in zip(places, starts, strict=False)
-    ]
+    found = Chosen(items[rows], class_ids, scores[rows, class_ids])
+    return [_within(found, start, end) for start, end in bounds]
+
+
+def _within(found: Chosen, start: int, end: int) -> Chosen:
+    """Those of one level, with their items counted from its first."""
+    own = (found.items >= start) & (found.items < end)
+    return Chosen(found.items[own] - start, found.class_ids[own], found.scores[own])
 
 
 def _best(scores: np.ndarray, top: TopK, threshold: float) -> np.ndarray:

@@ -9,6 +9,7 @@ import tracemalloc
 import cv2
 import numpy as np
 import pytest
+import yaml
 from support import task_models as models
 from support.encodings import encode
 from support.models import colour_classifier, scene
@@ -19,6 +20,7 @@ from support.recordings import (
     header_of,
     lines_of,
     make_bag,
+    offers_in,
     picture,
     read_independently,
 )
@@ -54,6 +56,37 @@ def test_every_frame_is_answered_in_order_at_its_own_time(command, tmp_path, mod
         next((tmp_path / name).glob("*.mcap")).read_bytes() for name in ("plain", "again")
     )
     assert first == second
+
+
+def test_copies_keep_their_qos_and_what_must_be_latched_is(command, tmp_path, model):
+    with BagWriter(tmp_path / "bag") as bag:
+        bag.write("/image", IMAGE, 5, write_image(header_of(0), encode(picture(0), "rgb8")))
+        for topic in ("/map", "/tf_static"):
+            bag.write(topic, "std_msgs/msg/String", 1, Writer().string(b"hi").message())
+    file = tmp_path / "bag/metadata.yaml"
+    document = yaml.safe_load(file.read_text())
+    recorded = [
+        "- {history: 3, depth: 0, reliability: 2, durability: 2}",  # as Humble writes it
+        [{"reliability": "reliable", "durability": "transient_local"}],  # as Jazzy does
+        "",
+    ]
+    entries = document["rosbag2_bagfile_information"]["topics_with_message_count"]
+    for entry, offers in zip(entries, recorded, strict=True):
+        entry["topic_metadata"]["offered_qos_profiles"] = offers
+    file.write_text(yaml.safe_dump(document))
+    command("process", "bag", "--model", model, "--copy-source", "--output", "out")
+    played = {
+        topic: [(offer["reliability"], offer["durability"]) for offer in offers]
+        for topic, offers in offers_in(tmp_path / "out").items()
+    }
+    reliable_and_latched = [(1, 1)]
+    assert played == {
+        "/image": [(2, 2)],
+        "/map": reliable_and_latched,
+        "/tf_static": reliable_and_latched,
+        "/trt_infer/label_info": reliable_and_latched,
+        "/image/detections": [],
+    }
 
 
 @pytest.mark.parametrize(

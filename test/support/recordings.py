@@ -4,6 +4,7 @@ import json
 
 import cv2
 import pytest
+import yaml
 
 from support.encodings import encode
 from support.models import scene
@@ -49,6 +50,24 @@ def read_independently(path):
                 (time_ns, reader.deserialize(data, link.msgtype))
             )
     return topics
+
+
+def offers_in(path):
+    """By topic: the QoS that Humble's rosbag2 reads, which needs every field, and numbers."""
+    info = yaml.safe_load((path / "metadata.yaml").read_text())["rosbag2_bagfile_information"]
+    topics = [entry["topic_metadata"] for entry in info["topics_with_message_count"]]
+    listed = {topic["name"]: topic["offered_qos_profiles"] for topic in topics}
+    with next(path.glob("*.mcap")).open("rb") as file:
+        channels = pytest.importorskip("mcap.reader").make_reader(file).get_summary().channels
+    assert listed == {c.topic: c.metadata["offered_qos_profiles"] for c in channels.values()}
+    offers = {name: yaml.safe_load(text) or [] for name, text in listed.items()}
+    for offer in (offer for each in offers.values() for offer in each):
+        for name in ("history", "depth", "reliability", "durability", "liveliness"):
+            assert isinstance(offer[name], int)
+        for name in ("deadline", "lifespan", "liveliness_lease_duration"):
+            assert offer[name].keys() == {"sec", "nsec"}
+        assert isinstance(offer["avoid_ros_namespace_conventions"], bool)
+    return offers
 
 
 def lines_of(path):

@@ -112,12 +112,14 @@ class Bag:
 
     def _collect_topics(self, metadata: Metadata | None) -> None:
         counts: Counter[str] = Counter()
+        listed_qos = metadata.qos if metadata else {}  # rosbag2 plays by these, and users edit them
         for topic in (topic for split in self._splits for topic in split.topics):
             known = self.topics if topic.serialization == "cdr" else self._non_cdr
             first = known.get(topic.name, replace(topic, count=0))
             if first.type != topic.type:
                 self._warn(f"{topic.name} is recorded as both {first.type} and {topic.type}")
-            known[topic.name] = replace(first, count=first.count + topic.count)
+            qos = listed_qos.get(topic.name) or first.qos or topic.qos
+            known[topic.name] = replace(first, count=first.count + topic.count, qos=qos)
             counts[topic.name] += topic.count
         for topic in self._non_cdr.values():
             if not self.topics or topic.name in self.topics:

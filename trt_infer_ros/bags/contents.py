@@ -20,6 +20,7 @@ class Topic:
     type: str
     count: int
     serialization: str = "cdr"
+    qos: str = field(default="", repr=False, compare=False)  # what its publishers offered, as YAML
 
     @property
     def compressed(self) -> bool:

@@ -11,6 +11,7 @@ from mcap.writer import MCAP0_MAGIC
 
 from trt_infer_ros.bags.contents import DamageError, Message, Topic, Warn, merge_by_time
 from trt_infer_ros.bags.mcap_records import ByteRange, Record, read_records, read_summary
+from trt_infer_ros.bags.qos import QOS_KEY
 
 
 class McapSplit:
@@ -29,8 +30,14 @@ class McapSplit:
                 self._inspect(self._start_times_from_scan(file))
                 self._indexed = False
         self.topics = [
-            Topic(c.topic, self._types.get(c.schema_id, ""), self._counts[key], c.message_encoding)
-            for key, c in self._channels.items()
+            Topic(
+                channel.topic,
+                self._types.get(channel.schema_id, ""),
+                self._counts[key],
+                channel.message_encoding,
+                channel.metadata.get(QOS_KEY, ""),
+            )
+            for key, channel in self._channels.items()
         ]
 
     def messages(self, names: frozenset[str]) -> Iterator[Message]:

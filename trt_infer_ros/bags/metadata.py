@@ -1,4 +1,4 @@
-"""metadata.yaml. Only the fields that every version shares are read: QoS differs, and is not."""
+"""metadata.yaml. Only the fields that every version shares are read, and QoS."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from trt_infer_ros.bags.contents import DamageError, Topic
+from trt_infer_ros.bags.qos import QOS_KEY
 
 FILE_NAME = "metadata.yaml"
 ROOT_KEY = "rosbag2_bagfile_information"
@@ -19,16 +20,22 @@ class Metadata:
 
     files: list[str]  # bare names: version 4 and renamed bags carry stale folders
     counts: Counter[str]
+    qos: dict[str, str]  # as YAML, of the topics that have any
 
 
 def read_metadata(path: Path) -> Metadata:
     try:
         info = yaml.safe_load(path.read_bytes())[ROOT_KEY]
         counts: Counter[str] = Counter()
+        qos = {}
         for entry in info["topics_with_message_count"] or ():
-            counts[str(entry["topic_metadata"]["name"])] += int(entry["message_count"])
+            topic = str(entry["topic_metadata"]["name"])
+            counts[topic] += int(entry["message_count"])
+            if offers := entry["topic_metadata"].get(QOS_KEY):  # a list from version 9 on
+                qos[topic] = offers if isinstance(offers, str) else yaml.safe_dump(offers)
         listed = info["relative_file_paths"] or ()
-        return Metadata([name.replace("\\", "/").rpartition("/")[2] for name in listed], counts)
+        files = [name.replace("\\", "/").rpartition("/")[2] for name in listed]
+        return Metadata(files, counts, qos)
     except OSError as error:
         raise DamageError(error.strerror) from error
     except Exception as error:  # whatever YAML, or a document of the wrong shape, can raise
@@ -57,7 +64,7 @@ def write_metadata(
                     "name": topic.name,
                     "type": topic.type,
                     "serialization_format": topic.serialization,
-                    "offered_qos_profiles": "",
+                    QOS_KEY: topic.qos,
                 },
                 "message_count": topic.count,
             }

@@ -13,6 +13,7 @@ from pathlib import Path
 from trt_infer_ros.bags.compression import MAX_BYTES
 from trt_infer_ros.bags.contents import DamageError, Message, Topic, Warn
 from trt_infer_ros.bags.layout import temporary_folder
+from trt_infer_ros.bags.qos import QOS_KEY
 
 # A damaged schema reaches Python as an error message that is not UTF-8, and a damaged length as
 # SQLite's refusal to allocate that much.
@@ -28,7 +29,9 @@ class SqliteSplit:
         try:
             self._path = self._index = self._with_journal_applied(path, cleanup)
             with closing(_connect(self._path)) as database:
-                query = "SELECT id, name, type, serialization_format FROM topics"
+                columns = [row[1] for row in database.execute("PRAGMA table_info(topics)")]
+                offers = QOS_KEY if QOS_KEY in columns else "''"  # bags before Foxy have none
+                query = f"SELECT id, name, type, serialization_format, {offers} FROM topics"
                 topics = {key: tuple(map(str, rest)) for key, *rest in database.execute(query)}
             try:
                 if self._path.stat().st_size < math.prod(_declared_pages(self._path)):
@@ -40,10 +43,10 @@ class SqliteSplit:
                 counts = self._count_messages()
         except _DAMAGE_ERRORS as error:
             raise DamageError(f"is damaged, or is a database but no bag ({error})") from error
-        self._names = {key: name for key, (name, _, _) in topics.items() if key in counts}
+        self._names = {key: name for key, (name, *_) in topics.items() if key in counts}
         self.topics = [
-            Topic(name, type, counts.get(key, 0), serialization)
-            for key, (name, type, serialization) in topics.items()
+            Topic(name, type, counts.get(key, 0), serialization, qos)
+            for key, (name, type, serialization, qos) in topics.items()
         ]
 
     def messages(self, names: frozenset[str]) -> Iterator[Message]:

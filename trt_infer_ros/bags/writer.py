@@ -10,6 +10,7 @@ from pathlib import Path
 from trt_infer_ros.bags.contents import Topic
 from trt_infer_ros.bags.definitions import full_definition
 from trt_infer_ros.bags.metadata import FILE_NAME, write_metadata
+from trt_infer_ros.bags.qos import QOS_KEY, offers_to_write
 from trt_infer_ros.errors import SetupError, require
 
 
@@ -42,9 +43,12 @@ class BagWriter:
         with suppress(*([SetupError] if failure else [])):  # the first error is the true cause
             self.close()
 
-    def write(self, topic: str, type: str, time_ns: int, data: bytes) -> None:
-        """Adds a CDR message of a `type` such as `sensor_msgs/msg/Image`."""
-        known = self.topics.get(topic) or self._add_topic(topic, type)
+    def write(self, topic: str, type: str, time_ns: int, data: bytes, *, qos: str = "") -> None:
+        """Adds a CDR message of a `type` such as `sensor_msgs/msg/Image`.
+
+        `qos` is a `Topic.qos` of any distribution. That of a topic's first message counts.
+        """
+        known = self.topics.get(topic) or self._add_topic(topic, type, qos)
         if known.type != type:
             raise SetupError(f"{topic} holds {known.type}, not {type}.\nGive each type a topic.")
         if not 0 <= time_ns < 1 << 63:
@@ -71,7 +75,7 @@ class BagWriter:
         for name in (self._name, FILE_NAME):
             (self.path / name).unlink(missing_ok=True)
 
-    def _add_topic(self, topic: str, type: str) -> Topic:
+    def _add_topic(self, topic: str, type: str, qos: str) -> Topic:
         if not re.fullmatch(r"\w+/msg/\w+", type):
             raise SetupError(f"{type!r} is not a message type.\nWrite it as package/msg/Name.")
         if type not in self._schemas:
@@ -79,10 +83,11 @@ class BagWriter:
             text = full_definition(type)
             encoding, data = ("", b"") if text is None else ("ros2msg", text.encode())
             self._schemas[type] = self._writer.register_schema(type, encoding, data)
+        offers = offers_to_write(topic, qos)
         self._channels[topic] = self._writer.register_channel(
-            topic, "cdr", self._schemas[type], {"offered_qos_profiles": ""}
+            topic, "cdr", self._schemas[type], {QOS_KEY: offers}
         )
-        return self.topics.setdefault(topic, Topic(topic, type, 0))
+        return self.topics.setdefault(topic, Topic(topic, type, 0, qos=offers))
 
     @contextmanager
     def _reporting_errors(self) -> Iterator[None]:

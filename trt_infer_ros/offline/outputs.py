@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 from trt_infer_ros.bags import BagWriter, Message
+from trt_infer_ros.bags.qos import LATCHED
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.arrays import IMAGE, POINT_CLOUD, write_keypoints
@@ -28,6 +29,7 @@ from trt_infer_ros.settings import Settings
 from trt_infer_ros.tasks.selection import Detail
 
 LONGEST_STILL_S = 5  # of a pause in the source, in its video
+LABELS_TOPIC = "/trt_infer/label_info"
 
 
 class Answer(NamedTuple):
@@ -86,7 +88,7 @@ class BagOutput(Output):
         own = {f"{image}/{name}" for image in self._source.topics for name in self._names()}
         self._copies: Iterator[Message] = iter(())
         if bag and self._extras.copy_source:  # less the results of an earlier run
-            self._copies = bag.messages(bag.topics.keys() - own - {"/trt_infer/label_info"})
+            self._copies = bag.messages(bag.topics.keys() - own - {LABELS_TOPIC})
         self._next, self._writer = next(self._copies, None), BagWriter(self.path)
 
     def _names(self) -> list[str]:
@@ -104,11 +106,8 @@ class BagOutput(Output):
 
         if is_first and model.counted:
             threshold = model.selection(self._settings).score_threshold
-            add(
-                "/trt_infer/label_info",
-                LABEL_INFO,
-                write_label_info(header, model.names, threshold),
-            )
+            names = write_label_info(header, model.names, threshold)
+            self._writer.write(LABELS_TOPIC, LABEL_INFO, entry.time_ns, names, qos=LATCHED)
         if self._extras.copy_source and not self._source.bag:
             add(image, IMAGE, write_image(header, frame))
         for topic in self._topics:
@@ -127,9 +126,8 @@ class BagOutput(Output):
 
     def _copy_until(self, time_ns: float) -> None:
         while (bag := self._source.bag) and (message := self._next) and message.time_ns <= time_ns:
-            self._writer.write(
-                message.topic, bag.topics[message.topic].type, message.time_ns, message.data
-            )
+            topic = bag.topics[message.topic]
+            self._writer.write(topic.name, topic.type, message.time_ns, message.data, qos=topic.qos)
             self._next = next(self._copies, None)
 
     def finish(self) -> None:

@@ -187,6 +187,9 @@ def test_each_missing_part_is_named_and_then_the_transform_is_the_frame_s_own(pe
     assert [field.name for field in points[-1].fields] == ["x", "y", "z", "score"]
     np.testing.assert_allclose(np.frombuffer(points[-1].data, "f4")[1:4], [0, 0.4, 0.9], atol=0.02)
     assert [each.ns for each in markers[-1].markers] == ["", "boxes", "labels", "joints"]
+    letters = markers[-1].markers[2].scale
+    space_m = letters.x or 1.0  # RViz keeps the space that it made for letters a metre high
+    assert 0 < space_m < letters.z
     stream(peer, lambda: len(markers[-1].markers) == 1, *senders, picture=PICTURE * 0)
     assert markers[-1].markers[0].action == Marker.DELETEALL and not boxes[-1].detections
 

@@ -14,6 +14,7 @@ from trt_infer_ros.messages.spatial import Boxes3D
 
 LIFETIME_S = 2  # for when the camera stops; each frame's markers replace those before
 LINE_M, TEXT_M, JOINT_M = 0.01, 0.08, 0.03
+SPACE_M = TEXT_M / 2  # RViz sizes a space for letters a metre high, unless scale.x says otherwise
 _CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
 _EDGES = _CORNERS[
     [end for n, bit in product(range(8), (1, 2, 4)) if not n & bit for end in (n, n | bit)]
@@ -37,7 +38,9 @@ def as_markers(boxes: Boxes3D) -> MarkerArray:
         words = [found.label, track and f"#{track}", second[0] if second else ""]
         label = _marker(boxes, ns="labels", type=Marker.TEXT_VIEW_FACING, **shared)
         label.text = " ".join(filter(None, words))
-        label.scale.z, label.pose.position = TEXT_M, box.pose.position
+        label.scale.x = SPACE_M
+        label.scale.z = TEXT_M
+        label.pose.position = box.pose.position
         markers += [box, label]
         if boxes.keypoints is not None:
             markers += _skeleton(boxes, boxes.keypoints[index], shared)

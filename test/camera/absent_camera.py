@@ -93,6 +93,9 @@ class Driver:
         period = asked.parm.capture.timeperframe
         period.numerator, period.denominator = 1, self.modes[self.code][self.size]
 
+    def s_ctrl(self, _):
+        refuse(errno.EINVAL)
+
     def reqbufs(self, asked):
         self.queued.clear()
         asked.count = min(asked.count, 3)

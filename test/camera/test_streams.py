@@ -7,9 +7,11 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from camera import absent_argus
 from camera.reading import is_red
 from support.encodings import noise, planes_of
 
+from trt_infer_ros.camera import gstreamer
 from trt_infer_ros.camera.gstreamer_sample import FORMATS, copy_sample
 from trt_infer_ros.errors import SetupError
 
@@ -56,6 +58,51 @@ def test_a_live_frame_is_stamped_at_its_capture_and_jpeg_is_not_decoded(gst, rea
     assert before - 10**8 < seen.capture.captured_ns < time.monotonic_ns() - 15 * 10**7
     assert (seen.capture.encoding, seen.capture.width, seen.capture.height) == ("jpeg", 96, 64)
     assert is_red(seen.bgr)
+
+
+def test_argus_s_frames_are_stamped_without_waiting_for_a_slow_element(
+    gst, reading, monkeypatch, caplog
+):
+    caplog.set_level("INFO")
+    sensor = absent_argus.register(gst[0]).sensor = absent_argus.Sensor(frames=6)
+    parse = gstreamer._parse
+    was_drained = []
+
+    def stall(*_):
+        was_drained.append(sensor.is_drained.wait(20))
+
+    def parse_and_stall(*arguments):
+        pipeline = parse(*arguments)
+        pipeline.get_by_name("slow").connect("handoff", stall)
+        return pipeline
+
+    monkeypatch.setattr(gstreamer, "_parse", parse_and_stall)
+    numbers = []
+    frames = reading.open("gst:nvarguscamerasrc ! identity name=slow")
+    while 5 not in numbers:
+        numbers.append(next(frames).data[0])
+        assert all(was_drained)
+    assert len(numbers) <= 2
+    assert "gives no time of capture" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "message"),
+    [
+        ("filesrc location=missing.jpg ! jpegdec", "No such file"),
+        ("videotestsrc ! video/x-raw,format=v210 ! decodebin", "End it with"),
+    ],
+)
+def test_retry_does_not_wait_for_a_bad_pipeline(gst, reading, caplog, pipeline, message):
+    reading.open(f"gst:{pipeline}", retry=True)
+    with pytest.raises(SetupError, match=message):
+        reading.until(lambda: "reconnecting" in caplog.text)
+
+
+def test_retry_waits_for_a_pipeline_s_device(gst, reading, caplog, tmp_path):
+    reading.open(f"gst:v4l2src device={tmp_path}/video0", retry=True)
+    reading.until(lambda: "reconnecting" in caplog.text)
+    assert "Cannot identify device" in caplog.text
 
 
 def test_a_recording_ends_or_loops_and_loses_no_frame(gst, reading):

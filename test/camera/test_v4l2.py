@@ -179,6 +179,45 @@ def test_retry_waits_for_a_camera_that_is_absent_at_the_start(driver, camera, re
     assert next(frames).data == driver.written[0][1]
 
 
+@pytest.mark.parametrize(
+    ("state", "options", "message"),
+    [
+        ({}, {"size": (120, 90)}, "no such encoding, size and rate"),
+        ({"capabilities": v.CAP_STREAMING}, {}, "only metadata"),
+        ({"failures": {v.VIDIOC_STREAMON: errno.ENOSPC}}, {}, "USB bus is full"),
+    ],
+)
+def test_retry_does_not_wait_for_a_bad_set_up(driver, camera, reading, state, options, message):
+    vars(driver).update(state)
+    camera(retry=True, **options)
+    with pytest.raises(SetupError, match=message):
+        next(reading.captures)
+
+
+def test_retry_waits_for_udev_but_not_for_a_missing_group(driver, camera, reading, monkeypatch):
+    driver.failures = {v.VIDIOC_QUERYCAP: errno.EACCES}
+    monkeypatch.setattr(v4l2, "UDEV_S", float("inf"))
+    camera(retry=True)
+    assert next(reading.captures) is None
+    monkeypatch.setattr(v4l2, "UDEV_S", 0)
+    with pytest.raises(SetupError, match="group video"):
+        next(reading.captures)
+
+
+def test_a_camera_that_has_worked_is_waited_for_whatever_takes_its_place(
+    driver, camera, reading, caplog
+):
+    frames = camera()
+    next(frames)
+    driver.path.unlink()
+    driver.plug_in()
+    streams = driver.capabilities
+    driver.capabilities = v.CAP_STREAMING
+    reading.until(lambda: "only metadata" in caplog.text)
+    driver.capabilities = streams
+    assert next(frames).data == driver.written[-1][1]
+
+
 @pytest.mark.ros
 def test_a_header_has_the_time_of_capture_on_the_node_s_clock(driver, peer):
     from trt_infer_ros.camera.publisher import CameraPublisher

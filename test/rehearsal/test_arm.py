@@ -38,9 +38,9 @@ def orin():
         [python, "--install", *filter(None, wanted), *jetpack], env=environment, check=True
     )
 
-    def run(*words, first_on_path=None):
+    def run(*words, first_on_path=None, program=("-m", "trt_infer_ros")):
         path = os.pathsep.join(str(each) for each in (first_on_path, ROOT) if each)
-        command = python, "-m", "trt_infer_ros", *words
+        command = python, *program, *words
         how = {"env": environment | {"PYTHONPATH": path}, "capture_output": True, "text": True}
         return subprocess.run(command, **how)
 
@@ -93,6 +93,20 @@ def test_a_runtime_that_would_abort_is_named_and_the_dla_does_without_it(
         "findings"
     ]
     assert [each["level"] for each in findings if each["key"] == "onnxruntime"] == ["WARN"]
+
+
+def test_the_system_counter_is_read_in_nanoseconds(orin):
+    """It moves by at least the clock's time inside two readings, and at most that around them."""
+    program = """import time
+from trt_infer_ros.camera.system_counter import counter_ns
+def now():
+    return time.monotonic_ns(), counter_ns(), time.monotonic_ns()
+first = now()
+time.sleep(0.2)
+second = now()
+assert 0.99 * (second[0] - first[2]) < second[1] - first[1] < 1.01 * (second[2] - first[0])"""
+    done = orin(program=("-c", program))
+    assert done.returncode == 0, done.stderr
 
 
 def test_the_library_of_share_compiles_for_arm(tmp_path):

@@ -4,15 +4,17 @@ import ctypes
 import importlib
 import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from trt_infer_ros.camera.gstreamer_sample import FORMATS, copy_sample
+from trt_infer_ros.camera.gstreamer_sources import keep_draining, prepare_sources
 from trt_infer_ros.camera.source import (
     POLL_S,
     CameraError,
+    CameraSetupError,
     Captures,
     SourceOptions,
     without_password,
@@ -53,12 +55,16 @@ def read_pipeline(description: str, options: SourceOptions, frames: FramePublish
     gst, video = load()
     pipeline = _parse(gst, description, options)
     sink, bus = pipeline.get_by_name(_SINK), pipeline.get_bus()
+    devices = ExitStack()
     try:
+        queues = prepare_sources(gst, video, pipeline, devices)
         while True:
             # A live pipeline gives its newest frame at once. Any other gives each at its time.
             is_live = pipeline.set_state(gst.State.PAUSED) == gst.StateChangeReturn.NO_PREROLL
             sink.set_property("sync", not is_live)
             sink.set_property("drop", is_live)
+            if is_live:
+                keep_draining(queues)
             _raise_errors(gst, bus)
             pipeline.set_state(gst.State.PLAYING)
             count = 0
@@ -83,6 +89,7 @@ def read_pipeline(description: str, options: SourceOptions, frames: FramePublish
             pipeline.set_state(gst.State.NULL)
     finally:
         pipeline.set_state(gst.State.NULL)
+        devices.close()
 
 
 def _parse(gst: Any, description: str, options: SourceOptions) -> Any:
@@ -106,14 +113,29 @@ def _raise_errors(gst: Any, bus: Any) -> None:
         error, details = message.parse_error()
         detail = without_password(details or "").rpartition("\n")[2]
         is_mismatch = "not-negotiated" in detail or "not-linked" in detail
-        raise CameraError(
+        is_lasting = is_mismatch or _will_last(gst, message.src, error)
+        raise (CameraSetupError if is_lasting else CameraError)(
             f"GStreamer's {message.src.get_name()} failed: {error.message} ({detail}).\n"
             + (_CONVERT if is_mismatch else "Check its source, and try it with gst-launch-1.0.")
         )
 
 
+def _will_last(gst: Any, element: Any, error: Any) -> bool:
+    """Whether the fault is in the pipeline, and not in a device or a server that may yet come."""
+    lasting = {
+        gst.CoreError: ("MISSING_PLUGIN", "NEGOTIATION"),
+        gst.StreamError: ("CODEC_NOT_FOUND", "WRONG_TYPE"),
+        gst.ResourceError: ("NOT_AUTHORIZED", "SETTINGS"),
+    }
+    return element.__gtype__.name == "GstFileSrc" or any(
+        error.matches(domain.quark(), getattr(domain, name))
+        for domain, names in lasting.items()
+        for name in names
+    )
+
+
 def _age_ns(gst: Any, sink: Any, sample: Any) -> int:
-    """A live source stamps each buffer with the pipeline's running time at its capture."""
+    """A live source stamps each buffer with the pipeline's running time, as early as it can."""
     stamp, clock = sample.get_buffer().pts, sink.get_clock()
     if stamp == gst.CLOCK_TIME_NONE or clock is None:
         return 0

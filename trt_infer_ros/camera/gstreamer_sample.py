@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trt_infer_ros.camera.source import CameraError, Capture
+from trt_infer_ros.camera.source import CameraSetupError, Capture
 from trt_infer_ros.images.coding import YUV_MATRICES, Coding, Yuv
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.images.file_header import claimed_size
@@ -58,7 +58,7 @@ def _mapped(buffer: Any) -> Iterator[np.ndarray]:
     if not buffer.get_size() or not _library().gst_buffer_map(
         address, ctypes.byref(info), _MAP_READ
     ):
-        raise CameraError(
+        raise CameraSetupError(
             "the pipeline gave a frame that the CPU cannot read.\nEnd it with '! videoconvert'."
         )
     try:
@@ -91,7 +91,7 @@ def copy_sample(video: Any, sample: Any, frames: FramePublisher) -> Capture | No
                 for shape, offset, stride in zip(shapes, layout.offset, layout.stride, strict=False)
             )
         except (TypeError, ValueError):
-            raise CameraError(
+            raise CameraSetupError(
                 f"the pipeline gave {len(data)} bytes for a {width}x{height} {info.finfo.name} "
                 "frame.\nCheck the caps in it."
             ) from None

@@ -4,7 +4,7 @@ import logging
 import time
 from contextlib import closing
 
-from trt_infer_ros.camera.source import POLL_S, CameraError, Captures, Source
+from trt_infer_ros.camera.source import POLL_S, CameraError, CameraSetupError, Captures, Source
 from trt_infer_ros.shared.publisher import FramePublisher
 
 log = logging.getLogger(__name__)
@@ -15,8 +15,9 @@ RETRY_S = 1.0
 def reconnecting(
     source: Source, frames: FramePublisher, *, timeout_s: float, retry: bool = False
 ) -> Captures:
-    """Unless told to `retry`, a failure before the first frame is raised: it is a bad set-up."""
+    """A failure before the first frame is raised, unless `retry` is on and waiting may cure it."""
     reason = None
+    has_worked = False
     while True:
         try:
             with closing(source(frames)) as captures:
@@ -25,7 +26,9 @@ def reconnecting(
                     if capture:
                         if reason:
                             log.info("the camera is connected")
-                        retry, reason, silent_since = True, None, None
+                        has_worked = True
+                        reason = None
+                        silent_since = None
                     elif silent_since is None:
                         silent_since = time.monotonic()
                     elif time.monotonic() - silent_since > timeout_s:
@@ -36,7 +39,8 @@ def reconnecting(
                     yield capture
             return
         except CameraError as error:
-            if not retry:
+            may_come = retry and not isinstance(error, CameraSetupError)
+            if not (has_worked or may_come):
                 raise
             if str(error) != reason:
                 log.warning("reconnecting, because %s", reason := str(error))

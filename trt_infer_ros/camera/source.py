@@ -16,6 +16,10 @@ class CameraError(SetupError):
     """The source gives no frames. Once it has given one, it is opened again instead."""
 
 
+class CameraSetupError(CameraError):
+    """The camera is there and cannot do what is asked, so waiting for it would not help."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
     """What the user asks of a source. None leaves the choice to the source."""

@@ -13,8 +13,17 @@ from typing import Any
 
 import numpy as np
 
+from trt_infer_ros.camera import csi
 from trt_infer_ros.camera import videodev as v
-from trt_infer_ros.camera.source import POLL_S, CameraError, Capture, Captures, SourceOptions
+from trt_infer_ros.camera.source import (
+    POLL_S,
+    CameraError,
+    CameraSetupError,
+    Capture,
+    Captures,
+    SourceOptions,
+)
+from trt_infer_ros.camera.v4l2_clock import DriverClock
 from trt_infer_ros.camera.v4l2_format import CAPTURE, Layout, ioctl, negotiate
 from trt_infer_ros.shared.publisher import FramePublisher
 from trt_infer_ros.shared.ring import Slot
@@ -22,6 +31,7 @@ from trt_infer_ros.shared.ring import Slot
 log = logging.getLogger(__name__)
 
 BUFFERS = 4
+UDEV_S = 10  # a new device is root's alone until udev gives it its group
 _FIXES = {
     errno.ENOENT: "Plug the camera in, or give one that 'v4l2-ctl --list-devices' lists.",
     errno.EACCES: "Add this user to the group video, and log in again.",
@@ -121,7 +131,7 @@ def read_device(path: Path, options: SourceOptions, frames: FramePublisher) -> C
             device = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
             stack.callback(os.close, device)
             layout = negotiate(device, path, options)
-            started_ns = time.monotonic_ns()
+            clock = DriverClock(path, is_csi=csi.is_port(device))
             try:  # a driver may refuse our memory at any of the three steps that start it
                 with ExitStack() as attempt:
                     queue: _Queue = _SlotQueue(device, layout, frames, attempt)
@@ -129,19 +139,27 @@ def read_device(path: Path, options: SourceOptions, frames: FramePublisher) -> C
             except OSError:
                 queue = _MappedQueue(device, layout, frames, stack)
             log.info("%s captures %s", path, queue.description)
-            yield from _captures(path, queue, layout, started_ns)
+            yield from _captures(path, queue, layout, clock)
     except OSError as error:
         fix = _FIXES.get(error.errno or 0, "Check the camera's cable, and read 'dmesg'.")
-        raise CameraError(f"cannot read {path}: {error.strerror}.\n{fix}") from error
+        kind = CameraSetupError if _will_last(error, path) else CameraError
+        raise kind(f"cannot read {path}: {error.strerror}.\n{fix}") from error
 
 
-def _captures(path: Path, queue: _Queue, layout: Layout, started_ns: int) -> Captures:
-    damaged, has_warned = 0, False
+def _will_last(error: OSError, path: Path) -> bool:
+    if isinstance(error, PermissionError):
+        with suppress(FileNotFoundError, PermissionError):
+            return abs(time.time() - path.stat().st_ctime) > UDEV_S
+    return error.errno == errno.ENOSPC
+
+
+def _captures(path: Path, queue: _Queue, layout: Layout, clock: DriverClock) -> Captures:
+    damaged = 0
     while True:
         if (buffer := queue.dequeue()) is None:
             yield None
             continue
-        now_ns, size = time.monotonic_ns(), layout.frame_bytes or buffer.bytesused
+        size = layout.frame_bytes or buffer.bytesused
         # The rest of a short frame would be an older frame's pixels.
         is_whole = 0 < size <= min(buffer.bytesused, layout.buffer_bytes)
         if buffer.flags & v.BUF_FLAG_ERROR or not is_whole:
@@ -153,15 +171,7 @@ def _captures(path: Path, queue: _Queue, layout: Layout, started_ns: int) -> Cap
             queue.enqueue(buffer.index)
             yield None
             continue
-        captured_ns = buffer.timestamp.tv_sec * 10**9 + buffer.timestamp.tv_usec * 1000
-        is_monotonic = buffer.flags & v.BUF_FLAG_TIMESTAMP_MASK == v.BUF_FLAG_TIMESTAMP_MONOTONIC
-        # Some drivers set that flag, and read another clock.
-        if not (is_monotonic and started_ns - 10**9 <= captured_ns <= now_ns):
-            if not has_warned:
-                log.warning(
-                    "%s gives no usable time of capture: frames are stamped on arrival", path
-                )
-            captured_ns, has_warned = now_ns, True
+        captured_ns = clock.captured_ns(buffer)
         slot = queue.take(buffer.index, size)
         yield Capture(slot, *layout[:4], size, captured_ns, coding=layout.coding)
         queue.enqueue(buffer.index)

@@ -7,8 +7,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trt_infer_ros.camera import csi
 from trt_infer_ros.camera import videodev as v
-from trt_infer_ros.camera.source import CameraError, SourceOptions
+from trt_infer_ros.camera.source import CameraSetupError, SourceOptions
 from trt_infer_ros.images.coding import UNSTATED, Coding, Yuv
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.shared.protocol import JPEG
@@ -53,13 +54,16 @@ def ioctl(device: int, request: int, argument: Any) -> Any:
 
 def negotiate(device: int, path: Path, options: SourceOptions) -> Layout:
     """Keeps the format that the device is in if it can, or else takes the first that will do."""
-    driver = _require_camera(device, path)
+    _require_camera(device, path)
+    is_csi = csi.is_port(device)
+    if is_csi:
+        csi.leave_bypass(device)
     current = ioctl(device, v.VIDIOC_G_FMT, v.Format(type=CAPTURE)).fmt.pix
     offered = sorted(_formats(device), key=lambda code: code != current.pixelformat)
     usable = [code for code in offered if code in _KNOWN]
     if not usable:
         names = ", ".join(code.to_bytes(4, "little").decode("latin-1") for code in offered)
-        raise CameraError(
+        raise CameraSetupError(
             f"{path} has no format that the node reads; it offers {names or 'none'}.\n"
             f"Try the camera's other /dev/video devices, or {_BY_GSTREAMER}"
         )
@@ -74,6 +78,8 @@ def negotiate(device: int, path: Path, options: SourceOptions) -> Layout:
         pix = request.fmt.pix
         pix.width, pix.height, pix.pixelformat, pix.field = width, height, code, v.FIELD_NONE
         ioctl(device, v.VIDIOC_S_FMT, request)  # a driver answers with the nearest that it has
+        if is_csi:
+            _align_rows(device, request)
         rate = _set_rate(device, path, options.rate) if options.rate else 0
         is_at_rate = not options.rate or abs(rate / options.rate - 1) < RATE_TOLERANCE
         if (
@@ -81,32 +87,39 @@ def negotiate(device: int, path: Path, options: SourceOptions) -> Layout:
             and options.size in (None, (pix.width, pix.height))
             and is_at_rate
         ):
-            return _layout(path, pix, driver)
+            return _layout(path, pix, is_csi)
         at = f" at {rate:.4g} Hz" if rate else ""
         nearest.append(f"{_KNOWN[code][0]} {pix.width}x{pix.height}{at}")
-    raise CameraError(
+    raise CameraSetupError(
         f"{path} has no such encoding, size and rate. The nearest are: {', '.join(nearest)}.\n"
         f"Choose from what 'v4l2-ctl -d {path} --list-formats-ext' lists."
     )
 
 
-def _require_camera(device: int, path: Path) -> bytes:
-    """Gives its driver's name."""
+def _align_rows(device: int, request: Any) -> None:
+    """Sets the format again with a stride that a CSI port can write."""
+    pix = request.fmt.pix
+    if pix.bytesperline % csi.STRIDE_BYTES:
+        csi.set_control(device, csi.PREFERRED_STRIDE, 0)
+        pix.bytesperline = csi.whole_stride(pix.bytesperline)
+        ioctl(device, v.VIDIOC_S_FMT, request)
+
+
+def _require_camera(device: int, path: Path) -> None:
     try:
         found = ioctl(device, v.VIDIOC_QUERYCAP, v.Capability())
     except OSError as error:
         if error.errno not in (errno.ENOTTY, errno.EINVAL):
             raise
-        raise CameraError(
+        raise CameraSetupError(
             f"{path} is not a V4L2 device.\nGive one that 'v4l2-ctl --list-devices' lists."
         ) from None
     can = found.device_caps if found.capabilities & v.CAP_DEVICE_CAPS else found.capabilities
     if not (can & v.CAP_VIDEO_CAPTURE and can & v.CAP_STREAMING):
-        raise CameraError(
+        raise CameraSetupError(
             f"{path} does not stream single-plane video; a USB camera's second device carries "
             f"only metadata.\nTry the camera's other /dev/video devices, or {_BY_GSTREAMER}"
         )
-    return found.driver
 
 
 def _formats(device: int) -> Iterator[int]:
@@ -129,34 +142,39 @@ def _set_rate(device: int, path: Path, rate: float) -> float:
     except OSError as error:
         if error.errno not in (errno.ENOTTY, errno.EINVAL):
             raise
-        raise CameraError(
+        raise CameraSetupError(
             f"the driver of {path} does not let its rate be set this way.\n"
             "Leave rate out, and set it with the driver's own control in v4l2-ctl."
         ) from None
     return period.denominator / period.numerator if period.numerator else 0
 
 
-def _layout(path: Path, pix: Any, driver: bytes) -> Layout:
+def _layout(path: Path, pix: Any, is_csi: bool) -> Layout:
     name, bits = _KNOWN[pix.pixelformat]
     if name == JPEG:
         return Layout(name, pix.width, pix.height, 0, 0, pix.sizeimage)
     if pix.field in (v.FIELD_SEQ_TB, v.FIELD_SEQ_BT):
-        raise CameraError(
+        raise CameraSetupError(
             f"{path} stores its odd and even rows apart, so each frame would show two pictures.\n"
             "Set the camera to a progressive mode."
+        )
+    if is_csi and pix.bytesperline % csi.STRIDE_BYTES:
+        raise CameraSetupError(
+            f"the driver of {path} insists on rows of {pix.bytesperline} bytes, which a CSI port "
+            f"would garble.\nChoose a size whose rows are a multiple of {csi.STRIDE_BYTES} bytes."
         )
     encoding = ENCODINGS[name]
     step = pix.bytesperline or pix.width * encoding.pixel_bytes
     size = step * encoding.rows(pix.height)
-    coding = Coding(_bit_depth(bits, driver), _yuv(pix))
+    coding = Coding(_bit_depth(bits, is_csi), _yuv(pix))
     return Layout(name, pix.width, pix.height, step, size, max(size, pix.sizeimage), coding)
 
 
-def _bit_depth(bits: int, driver: bytes) -> int | None:
+def _bit_depth(bits: int, is_csi: bool) -> int | None:
     if bits not in (10, 12):  # V4L2 lets a 16-bit format hold fewer, and does not say how many
         return None
     # A Jetson's CSI port puts the bits at the top of 16.
-    return 16 if driver.startswith(b"tegra") else bits
+    return 16 if is_csi else bits
 
 
 def _yuv(pix: Any) -> Yuv:

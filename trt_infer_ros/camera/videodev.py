@@ -61,6 +61,7 @@ StreamParameters = _struct("v4l2_streamparm", *_words("type"), ("parm", _AnyPara
 RequestBuffers = _struct(
     "v4l2_requestbuffers", *_words("count type memory capabilities"), ("_", c_uint32)
 )
+Control = _struct("v4l2_control", *_words("id"), ("value", ctypes.c_int32))
 Buffer = _struct(
     "v4l2_buffer",
     *_words("index type bytesused flags field"),
@@ -88,6 +89,7 @@ VIDIOC_DQBUF = _request(_BOTH, 17, Buffer)
 VIDIOC_STREAMON = _request(_WRITE, 18, ctypes.c_int)
 VIDIOC_STREAMOFF = _request(_WRITE, 19, ctypes.c_int)
 VIDIOC_S_PARM = _request(_BOTH, 22, StreamParameters)
+VIDIOC_S_CTRL = _request(_BOTH, 28, Control)
 
 # By V4L2_PIX_FMT_ name: the format's four characters, ROS's encoding, and the bits in use.
 PIXEL_FORMATS = {

@@ -24,7 +24,7 @@ from benchmarks.summary import Results, disagreeing, gather, scenario_tables, ta
 from benchmarks.tasks import SELECTIONS
 from trt_infer_ros.errors import InferenceError, TrtInferError
 from trt_infer_ros.health.machine import read_machine
-from trt_infer_ros.ros.dds import confine_to_this_machine
+from trt_infer_ros.ros.confinement import confine_to_this_machine
 from trt_infer_ros.storage import file_sha256
 
 

@@ -35,7 +35,7 @@ from trt_infer_ros.cli.show import print_table
 from trt_infer_ros.images.encodings import find_encoding
 from trt_infer_ros.messages.diagnostics import read_diagnostics
 from trt_infer_ros.messages.results import read_detection_array
-from trt_infer_ros.ros.dds import confine_to_this_machine
+from trt_infer_ros.ros.confinement import confine_to_this_machine
 from trt_infer_ros.shared.address import socket_path
 from trt_infer_ros.shared.publisher import FramePublisher
 from trt_infer_ros.storage import child_environment

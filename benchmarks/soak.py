@@ -26,7 +26,7 @@ from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.diagnostics import Status, read_diagnostics
 from trt_infer_ros.messages.image import write_image
 from trt_infer_ros.replay.senders import restamp
-from trt_infer_ros.ros.dds import confine_to_this_machine
+from trt_infer_ros.ros.confinement import confine_to_this_machine
 from trt_infer_ros.ros.launched import Launched
 
 SIZES = (320, 240), (161, 119), (640, 480), (1280, 720)

@@ -22,6 +22,7 @@ from trt_infer_ros.images.detections import Detection
 from trt_infer_ros.images.files import PHOTOS, is_pictures, write_picture
 from trt_infer_ros.pipeline.job import STAGES
 from trt_infer_ros.pipeline.stats import RecentTimes
+from trt_infer_ros.ros.confinement import choose_local_middleware
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.storage import require_ros_log_dir
 
@@ -43,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    choose_local_middleware()
     from trt_infer_ros.camera.stepped import require_a_frame, stepped_camera
     from trt_infer_ros.ros.demo_client import demo_client
 

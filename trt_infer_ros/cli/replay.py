@@ -4,9 +4,11 @@ import argparse
 import signal
 from collections.abc import Iterable
 from dataclasses import fields
+from typing import TYPE_CHECKING
 
 from trt_infer_ros.cli import show
 from trt_infer_ros.cli.flags import NODE_GROUPS, add_json, add_settings, given_settings, positive
+from trt_infer_ros.cli.imports import lasting_imports
 from trt_infer_ros.cli.terminal import library_output_to_stderr
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
 from trt_infer_ros.replay import files
@@ -17,11 +19,14 @@ from trt_infer_ros.replay.outputs.page import page
 from trt_infer_ros.replay.outputs.trace import trace
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.report import Report, as_json, read_report
-from trt_infer_ros.replay.run import Run, replay
 from trt_infer_ros.replay.target import OWN_SETTINGS, AttachedDetector, LaunchedDetector, Target
+from trt_infer_ros.ros.confinement import choose_local_middleware
 from trt_infer_ros.settings import OPTIONS, parsers
 from trt_infer_ros.storage import is_stream
 from trt_infer_ros.text import printable
+
+if TYPE_CHECKING:
+    from trt_infer_ros.replay.run import Run
 
 SEARCH_MAX_LOSS = 0.01
 # --shared-frames says how the bag is played, and is not passed to the node.
@@ -78,7 +83,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the node that is started").add_argument
     add("--launch", metavar="NAME", help="a preset, such as orin_dla (default: detect)")
     add("--params-file", **file, help="wins over the preset; flags win over it")
-    add("--namespace", help="default: a private one")
+    add("--namespace", help="default: a private one, in a ROS domain of its own")
     add("--use-sim-time", nargs="?", const="true", metavar="VALUE", help="no /clock is played")
     add_settings(parser, *NODE_GROUPS, without=OWN_FLAGS)
 
@@ -119,7 +124,7 @@ def run(args: argparse.Namespace) -> int:
     return 0 if result.report["passed"] else 1
 
 
-def _save(args: argparse.Namespace, result: Run) -> list[SetupError]:
+def _save(args: argparse.Namespace, result: "Run") -> list[SetupError]:
     report, recording = result
     errors = []
     if path := files.report_path(args, passed=report["passed"]):
@@ -133,7 +138,12 @@ def _save(args: argparse.Namespace, result: Run) -> list[SetupError]:
     return errors
 
 
-def _replay(args: argparse.Namespace) -> Run:
+def _replay(args: argparse.Namespace) -> "Run":
+    if not args.attach:
+        choose_local_middleware()
+    with lasting_imports():
+        from trt_infer_ros.replay.run import replay
+
     if args.find_max_rate:
         _refuse(
             args, ("baseline", "loops", "rate"), "with --find-max-rate, which sets its own pace"

@@ -22,7 +22,7 @@ _DECLARED = {
     "image_topics": ("The bag's topics to play", "all that hold images"),
     "launch": ("The preset to start, such as orin_dla", "detect"),
     "params_file": ("A YAML file of the node's parameters", "none"),
-    "namespace": ("The node's namespace", "a private one"),
+    "namespace": ("The node's namespace", "a private one, in a ROS domain of its own"),
     "use_sim_time": ("Passed to the node. The replay publishes no /clock", "false"),
     "shared_frames": ("Play the bag in shared memory, and not over DDS", "false"),
     "rate": ("Times the recorded pace", "1"),

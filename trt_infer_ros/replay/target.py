@@ -8,13 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rclpy.exceptions import InvalidTopicNameException
-from rclpy.validate_full_topic_name import validate_full_topic_name
-
 from trt_infer_ros.bags import Topic
 from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.replay.usage import child_of
-from trt_infer_ros.ros.dds import confine_to_this_machine, large_frame_profile
+from trt_infer_ros.ros.confinement import confine_to_this_machine, leave_the_domain
+from trt_infer_ros.ros.dds import large_frame_profile
 from trt_infer_ros.ros.launched import Launched
 from trt_infer_ros.ros.params_file import format_parameters, read_sections
 from trt_infer_ros.settings import OPTIONS
@@ -71,6 +69,8 @@ class LaunchedDetector:
 
     def set_environment(self) -> None:
         confine_to_this_machine()
+        if not self.namespace:  # one who names it wants to find the node from their own shell
+            leave_the_domain()
 
     def routes(self, topics: Sequence[Topic]) -> list[Route]:
         routes = []
@@ -88,6 +88,7 @@ class LaunchedDetector:
             "image_topics": ",".join(route.image for route in routes),
             "detection_topics": ",".join(route.detections for route in routes),
             "autostart": "true",
+            "respawn": "false",  # a robot's preset would hide a crash from the verdict
         }
         with tempfile.NamedTemporaryFile("w", prefix="trt-infer-", suffix=".yaml") as file:
             if theirs := {n: v for n, v in self._from_file.items() if n not in OWN_SETTINGS}:
@@ -174,6 +175,10 @@ def read_parameters(path: Path) -> dict[str, Any]:
 
 
 def _full_name(name: str) -> str:
+    # Not at the top: the command chooses its middleware first, and this import loads one.
+    from rclpy.exceptions import InvalidTopicNameException
+    from rclpy.validate_full_topic_name import validate_full_topic_name
+
     full = "/" + name.strip("/")
     try:
         validate_full_topic_name(full)

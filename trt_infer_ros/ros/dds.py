@@ -25,18 +25,6 @@ def localhost_only(environment: Mapping[str, str]) -> dict[str, str]:
     return {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}
 
 
-def confine_to_this_machine() -> None:
-    """Sets up this process, and those that it starts, for large frames on localhost only."""
-    # Each of these would reach the network in spite of the confinement.
-    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
-        os.environ.pop(name, None)
-    for name in PROFILE_VARIABLES:
-        if Path(os.environ.get(name, "")).name == shipped_profile(FAST_DDS).name:
-            del os.environ[name]
-    os.environ.update(localhost_only(os.environ))
-    os.environ.update(large_frame_profile(os.environ))
-
-
 def large_frame_profile(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that apply our DDS profiles; none where the user has their own."""
     variables, fast_dds = {}, profile_variable(environment)

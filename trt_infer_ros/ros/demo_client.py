@@ -20,7 +20,7 @@ from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.diagnostics import Status, read_diagnostics
 from trt_infer_ros.messages.image import read_image
 from trt_infer_ros.messages.results import DETECTIONS, READERS, read_detection_array
-from trt_infer_ros.ros.dds import confine_to_this_machine
+from trt_infer_ros.ros.confinement import confine_to_this_machine, leave_the_domain
 from trt_infer_ros.ros.launched import Launched
 from trt_infer_ros.ros.topics import message_class
 from trt_infer_ros.settings import Settings
@@ -38,8 +38,9 @@ class Answer:
 
 @contextmanager
 def demo_client(settings: Settings) -> Iterator["DemoClient"]:
-    """Launches a node of its own, on this machine only and under a name that nothing else has."""
+    """Launches a node of its own, on this machine only, in a domain and a namespace of its own."""
     confine_to_this_machine()
+    leave_the_domain()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node is stopped too
     namespace = f"/trt_infer_demo_{os.getpid()}"
     with Launched("detect", settings.changed() | {"namespace": namespace}) as launched:

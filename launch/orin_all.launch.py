@@ -5,4 +5,4 @@ from trt_infer_ros.ros.launch_description import describe
 
 
 def generate_launch_description() -> LaunchDescription:
-    return describe("orin_all")
+    return describe("orin_all", unattended=True)

@@ -7,4 +7,4 @@ from trt_infer_ros.ros.launch_description import describe, dla_cores
 
 def generate_launch_description() -> LaunchDescription:
     core = optional_argument("dla_core", "The DLA core: 0, 1 or both", "0")
-    return describe("orin_dla", arguments=[core], derive=dla_cores)
+    return describe("orin_dla", arguments=[core], derive=dla_cores, unattended=True)

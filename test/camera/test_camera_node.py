@@ -125,6 +125,12 @@ def test_a_gstreamer_pipeline_is_one_launch_argument(gst, peer, colour_model):
     ("name", "arguments", "message"),
     [
         ("cpu", {"camera_source": "/dev/video-absent", "respawn": "true"}, "Plug the camera in"),
+        ("orin_dla", {"camera_source": "/dev/null", "device": "cpu"}, "not a V4L2 device"),
+        (
+            "orin_gpu",
+            {"camera_source": "/dev/video-absent", "camera_retry": "false", "device": "cpu"},
+            "Plug the camera in",
+        ),
         ("cpu", {"camera_loop": "maybe"}, "Use true or false"),
         ("replay", {"bag": "bag"}, "a replay takes its frames from its bag"),
     ],
@@ -135,6 +141,18 @@ def test_a_bad_camera_fails_the_launch(peer, folder, colour_model, name, argumen
         != 0
     )
     assert message in peer.log and "Traceback" not in peer.log
+
+
+def test_a_robot_s_preset_waits_for_its_camera_and_brings_back_its_node(peer, colour_model):
+    arguments = {"model": colour_model, "device": "cpu", "camera_source": "/dev/video-absent"}
+    launch = peer.launch("orin_dla", **arguments)
+    peer.wait(lambda: "reconnecting, because" in peer.log and "ready:" in peer.log)
+    children = psutil.Process(launch.pid).children()
+    (node,) = (each for each in children if "--device=cpu" in each.cmdline())
+    node.kill()
+    peer.wait(lambda: peer.log.count("ready:") == 2)
+    os.killpg(launch.pid, signal.SIGINT)
+    assert launch.wait(60) == 0 and "Traceback" not in peer.log
 
 
 def test_the_camera_follows_the_detector_s_private_topic_and_group():

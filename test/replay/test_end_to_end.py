@@ -263,3 +263,14 @@ def test_a_terminated_replay_leaves_no_process(small_bag, small_model, peer):
     assert process.wait(120) == 130
     assert not any(child.is_running() for child in children)
     assert "Traceback" not in peer.log
+
+
+def test_a_robot_s_preset_does_not_hide_a_crash(small_bag, small_model, peer):
+    words = small_bag, "--launch=orin_dla", "--device=cpu", f"--model={small_model}"
+    process = peer.run("-m", "trt_infer_ros", "replay", *words, "--duration=1000")
+    peer.wait(lambda: "warmed up" in peer.log)
+    children = psutil.Process(process.pid).children(recursive=True)
+    (node,) = (each for each in children if "--autostart=true" in each.cmdline())
+    node.kill()
+    assert process.wait(120) == 1
+    assert "the node has stopped" in peer.log and "Starting it again" not in peer.log

@@ -132,6 +132,10 @@ def show_args(request):
     ("name", "some"),
     [
         ("orin_dla", {"dla_core": "0", "device": "dla:0", "node_name": "trt_infer"}),
+        ("orin_dla", {"respawn": "true", "camera_retry": "true"}),
+        ("orin_gpu", {"respawn": "true", "camera_retry": "true"}),
+        ("orin_all", {"respawn": "true", "camera_retry": "true"}),
+        ("gpu", {"respawn": "false", "camera_retry": "false"}),
         ("replay", {"max_loss": "0.5", "device": "auto", "max_detections": "300"}),
     ],
 )

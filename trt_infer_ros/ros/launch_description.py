@@ -33,6 +33,8 @@ OWN_ARGUMENTS = {
     "use_sim_time": ("Follow /clock", "false"),
     "respawn": ("Start the node again after a fault, but never after a bad set-up", "false"),
 }
+# The defaults of a robot's presets. Nobody is there to start it again, or to plug in first.
+UNATTENDED = {"respawn": "true", "camera_retry": "true"}
 EXECUTABLES = {"node": "inference_node", "camera": "camera_node"}  # by verb
 SETUP_ERROR = 2
 RESPAWN_DELAY_S = 1.0
@@ -47,15 +49,20 @@ def describe(
     *,
     arguments: Sequence[DeclareLaunchArgument] = (),
     derive: Callable[[Arguments], Arguments] = lambda _: {},
+    unattended: bool = False,
 ) -> LaunchDescription:
     """The launch description of the node, with an argument for each setting.
 
     `preset` names a YAML file in config/. `derive` turns extra `arguments` into settings.
+    `unattended` turns on `respawn` and `camera_retry`, unless they are given.
     """
     files = [share_dir() / "config" / f"{preset}.yaml"] if preset else []
     preset_values = yaml.safe_load(files[0].read_text())["/**"]["ros__parameters"] if files else {}
-    declared = [optional_argument(name, *shown) for name, shown in OWN_ARGUMENTS.items()]
-    declared += [optional_argument(name, *shown) for name, shown in CAMERA_ARGUMENTS.items()]
+    defaults = UNATTENDED if unattended else {}
+    declared = [
+        optional_argument(name, description, defaults.get(name, default))
+        for name, (description, default) in (OWN_ARGUMENTS | CAMERA_ARGUMENTS).items()
+    ]
     declared += [
         optional_argument(name, option.help, preset_values.get(name, option.default))
         for name, option in OPTIONS.items()
@@ -69,7 +76,7 @@ def describe(
         known = [each.name for each in (*arguments, *declared) if each.name not in unused]
         for warning in ignored([name for name in given if name not in unused], known):
             log.warning(warning)
-        values = {**derive(given), **given}
+        values = {**defaults, **derive(given), **given}
         from_file = _from_params_file(given)
         for name, value in overruled(values, from_file).items():
             log.warning(
@@ -85,7 +92,7 @@ def describe(
         nodes: list[Action] = [_detector(values, files)]
         if SOURCE in given:
             name = given.get("node_name", NODE_NAME)
-            flags = camera_flags(given, {**preset_values, **from_file, **values}, name)
+            flags = camera_flags(values, {**preset_values, **from_file, **values}, name)
             nodes.append(_node("camera", f"{name}_camera", flags, [], values))
         return nodes
 

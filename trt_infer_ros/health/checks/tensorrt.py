@@ -9,8 +9,9 @@ from trt_infer_ros.health.findings import Finding, Level
 from trt_infer_ros.health.jetson import Jetson
 from trt_infer_ros.models.onnx_runtime import abort_problem
 
-# 10.7 is the last 10.x with DLA support, and 11.4.1 brought it back for AGX Orin.
-_NO_DLA_FROM, _DLA_AGAIN = (10, 8), (11, 4, 1)
+# 10.7 is the last 10.x with DLA support, and 11.4.1 brought it back for AGX Orin. 11.5 lacks it.
+_NO_DLA_FROM = (10, 8)
+_DLA_AGAIN = (11, 4, 1)
 
 
 def check_tensorrt(probe: Probe, jetson: Jetson | None) -> Iterator[Finding]:
@@ -42,11 +43,11 @@ def _check_dla(module: Module, tensorrt: str, seen: int) -> Iterator[Finding]:
         return
     counts = f"TensorRT {tensorrt} sees {seen} of this {module.name}'s {module.dla_cores} DLA cores"
     version = tuple(int(number) for number in re.findall(r"\d+", tensorrt))
-    if _NO_DLA_FROM <= version < _DLA_AGAIN:
+    if _NO_DLA_FROM <= version < _DLA_AGAIN or version[:2] == (11, 5):
         cause = "that release has no DLA support"
         fix = (
             "Use device:=gpu, or flash JetPack 6 (TensorRT 10.3) with `sdkmanager`. "
-            "On AGX Orin, TensorRT 11.4.1 supports the DLA too."
+            "On AGX Orin with JetPack 7.2.2, the SBSA package of TensorRT 11.4.1 supports it too."
         )
     else:
         cause = "the devices or their libraries are out of its reach"

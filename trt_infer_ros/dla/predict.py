@@ -1,6 +1,5 @@
 """Where each node of a model is expected to run. Only a build on the device knows for certain."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +9,7 @@ import onnx
 from trt_infer_ros.dla.partition import partition, run_order
 from trt_infer_ros.dla.rules import FP16_ONLY, MAX_SUBGRAPHS, broken_rule, needs_gpu_reshapes
 from trt_infer_ros.onnx_graph.view import Graph, Node
+from trt_infer_ros.onnx_graph.work import multiply_adds
 
 DeviceKind = Literal["dla", "gpu"]
 
@@ -71,7 +71,7 @@ def predict(model: onnx.ModelProto, *, int8: bool, pin_islands: bool = True) -> 
     `pin_islands` moves small DLA subgraphs to the GPU, as our builds do and TensorRT does not.
     """
     graph = Graph(model)
-    work = {node: _multiply_adds(graph, node) for node in graph.nodes}
+    work = {node: multiply_adds(node, graph.shape) for node in graph.nodes}
     refused = {node: why for node in graph.nodes if (why := broken_rule(graph, node, int8=int8))}
     legal = [node for node in graph.nodes if node not in refused]
     pinned = {node: _NEEDS_RESHAPES for node in legal if needs_gpu_reshapes(graph, node)}
@@ -125,16 +125,3 @@ def _subgraph(group: Sequence[Node], work: Mapping[Node, int]) -> Subgraph:
     # Dense layers count as convolutions, which is how the DLA runs them.
     costs = [work[node] for node in group if work[node]]
     return Subgraph(tuple(node.name for node in group), len(costs), sum(costs))
-
-
-def _multiply_adds(graph: Graph, node: Node) -> int:
-    if node.op not in ("Conv", "ConvTranspose", "MatMul", "Gemm"):
-        return 0
-    first, second, result = map(graph.shape, (node.input(0), node.input(1), node.output))
-    if not (first and second and result):
-        return 0
-    if node.op == "Conv":
-        return math.prod(result) * math.prod(second[1:])
-    if node.op == "ConvTranspose":
-        return math.prod(first) * math.prod(second[1:])
-    return math.prod(result) * first[0 if node.get("transA") else -1]

@@ -1,54 +1,43 @@
-"""Makes the INT8 scales that ship with the built-in models, from a folder of photos.
+"""Makes the INT8 calibrations that ship with the built-in models, from a folder of photos.
 
-scripts/run python scripts/calibrate_builtins.py PHOTOS [--model NAME]
+scripts/run python scripts/calibrate_builtins.py PHOTOS [--model NAME] [--min-agreement SHARE]
 """
 
 import argparse
+import logging
 import sys
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
+from trt_infer_ros.backends.standard_model import StandardModel
 from trt_infer_ros.errors import TrtInferError
-from trt_infer_ros.images.files import list_pictures, read_picture
-from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.builtin import BUILTINS, Builtin
-from trt_infer_ros.models.model import Model
-from trt_infer_ros.models.onnx_file import load_onnx, read_signature
-from trt_infer_ros.precision.calibration import MODEL_MARK
-from trt_infer_ros.precision.entropy import calibrate
-from trt_infer_ros.precision.scales import format_cache
+from trt_infer_ros.precision.calibrate import calibrate
+from trt_infer_ros.precision.frames import CalibrationFrames
+from trt_infer_ros.precision.summary import Summary
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.storage import write_atomically
 
 
-def views(photos: Path) -> Iterator[Frame]:
-    """Each photo, and a mirrored close-up of it: these scales must suit scenes not yet seen."""
-    for image in map(read_picture, list_pictures(photos)):
-        rows, columns = image.shape[0] // 6, image.shape[1] // 6
-        yield Frame.from_array(image)
-        yield Frame.from_array(np.fliplr(image[rows : 5 * rows, columns : 5 * columns]))
-
-
-def write_cache(builtin: Builtin, photos: Path) -> None:
+def write_cache(builtin: Builtin, photos: Path, floor: float) -> None:
     settings = Settings.parse({"model": builtin.name})
-    proto = load_onnx(builtin.onnx(settings))
-    model = Model.describe(read_signature(proto), settings)
-    scales = calibrate(proto, map(model.preprocessing.apply, views(photos)))
-    content = format_cache({**scales, MODEL_MARK + builtin.weights_sha256: 1.0})
-    write_atomically(builtin.calibration, content)
-    print(f"{builtin.calibration}: {len(scales)} scales")
+    proto, model, _ = StandardModel.load(builtin.onnx(settings), settings)
+    frames = CalibrationFrames(photos, settings.calibration_frames)
+    calibration = replace(calibrate(proto, model, frames, floor), model=builtin.weights_sha256)
+    write_atomically(builtin.calibration, calibration.to_bytes())
+    print(f"{builtin.calibration}: {Summary.of(calibration, proto)}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("photos", type=Path, help="a folder of varied photos")
     parser.add_argument("--model", choices=BUILTINS, help="only this model (default: all)")
+    parser.add_argument("--min-agreement", type=float, default=Settings().min_agreement)
     arguments = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
     try:
         for name in [arguments.model] if arguments.model else BUILTINS:
-            write_cache(BUILTINS[name], arguments.photos)
+            write_cache(BUILTINS[name], arguments.photos, arguments.min_agreement)
     except TrtInferError as error:
         sys.exit(str(error))
 

@@ -98,7 +98,7 @@ def test_calibration_gives_an_int8_body_and_fp16_head(jetson, model, generation,
     assert "slow on Orin" not in caplog.text
     layers = {layer.name: layer for layer in world.network}
     if generation == 11:
-        assert any(layer._node.op_type == "QuantizeLinear" for layer in layers.values())
+        assert world.in_int8 == int8_nodes(onnx.load(model))
         return
     assert "IBuilderConfig.set_flag(INT8)" in world.calls
     assert world.network.get_input(0).dtype.name == "INT8"

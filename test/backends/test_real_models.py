@@ -1,6 +1,7 @@
 """Real models on a real GPU. Each engine takes minutes to build, once: they stay in the cache."""
 
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,6 +10,7 @@ from functools import cache
 import cv2
 import pytest
 from support import expected
+from support.task_models import sample_model
 
 from trt_infer_ros import Detector
 from trt_infer_ros.errors import ModelError
@@ -76,21 +78,55 @@ def test_a_prebuilt_plan_without_metadata(samples):
     assert Agreement.between(on_cpu(samples, "yolo11n"), results, "detect").share == 1
 
 
-@pytest.mark.parametrize("name", ["yolo11n", DETR])
-def test_int8_finds_nine_in_ten_of_the_fp32_boxes(samples, name, record_property):
-    calibration = {"calibration": samples / "coco/images"} if name == "yolo11n" else {}
-    options = {"model": expected.model_setting(samples, name), "precision": "int8", **calibration}
-    options |= {"device": "gpu", "optimization_level": 0, "max_batch": 1}
+def build(**options):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
     command = [sys.executable, "-m", "trt_infer_ros", "build", "--json", *flags]
     (report,) = json.loads(subprocess.check_output(command))["engines"]
+    return report
+
+
+def confident_boxes_kept(detector, wanted, photos):
+    selection = detector.model.selection(detector.settings)
+    confident = [detector.model.task.confident(each, selection) for each in wanted]
+    return Agreement.between(confident, detector.detect_batch(photos), "detect")
+
+
+@pytest.mark.parametrize("name", ["yolov8n", "yolox_nano", DETR])
+def test_an_int8_engine_keeps_what_its_simulation_keeps(
+    samples, tmp_path, name, gpu_as_dla, record_property
+):
+    """The engine has a DLA's graph, scales and FP16 layers. Every second photo calibrates it."""
+    files = sorted((samples / "coco/images").iterdir())
+    photos = [cv2.imread(str(file)) for file in files[1::2]]
+    model = samples / "models/yolox_nano.onnx" if name == "yolox_nano" else name
+    model = sample_model(samples, tmp_path, name) if name == "yolov8n" else model
+    options = {"precision": "int8", "optimization_level": 0}
+    options["cache_dir"] = default_cache_dir() / "gpu_as_dla"
+    if model != name:
+        (tmp_path / "seen").mkdir()
+        for file in files[::2]:
+            shutil.copy(file, tmp_path / "seen")
+        options["calibration"] = tmp_path / "seen"
+    with Detector(model, device="cpu") as fp32:
+        wanted = fp32.detect_batch(photos)
+    with Detector(model, device="cpu", **options) as simulation:
+        simulated = confident_boxes_kept(simulation, wanted, photos)
+        simulation_s_boxes = simulation.detect_batch(photos)
+    with Detector(model, device="dla:0", **options) as engine:
+        real = confident_boxes_kept(engine, wanted, photos)
+        same = confident_boxes_kept(engine, simulation_s_boxes, photos)
+    record_property("kept", f"simulation: {simulated}; engine: {real}; of each other: {same}")
+    assert (engine.facts["device"], engine.facts["precision"]) == ("dla:0", "int8")
+    assert abs(real.matched - simulated.matched) <= 3 and real.share >= 0.9
+    assert same.reference_boxes - same.matched <= 3
+
+
+def test_build_holds_a_gpu_s_int8_to_the_floor(samples, tmp_path, record_property):
+    options = {"model": sample_model(samples, tmp_path, "yolov8n"), "device": "gpu"}
+    report = build(**options, calibration=samples / "coco/images", optimization_level=0)
     record_property("build", report)
-    results, _ = on_gpu(samples, name, **options)
-    agreement = Agreement.between(on_cpu(samples, name)[:20], results[:20], "detect")
-    record_property("agreement", str(agreement))
-    assert agreement.share >= 0.9
-    assert report["int8_layers"] > 40
-    assert report["agreement"]["frames"] == 4
+    assert report["passed"] and report["confident"]["share"] >= 0.95
+    assert report["int8_layers"] > 40 and report["confident"]["frames"] == 10
 
 
 def test_the_cut_yolo_gives_the_uncut_one_s_boxes(samples, gpu_as_dla, record_property):

@@ -33,7 +33,7 @@ def model(request, tmp_path):
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_precision_is_given_by_converting_the_graph(api, model, tmp_path, precision):
-    wanted = recipe(model, tmp_path, precision=precision, calibration=PHOTOS)
+    wanted = recipe(model, tmp_path, precision=precision, calibration=PHOTOS, min_agreement=0)
     graph = prepare_graph(wanted, strongly_typed=api.strongly_typed).proto.graph
     assert any(node.op_type == "QuantizeLinear" for node in graph.node) == (precision == "int8")
     halves = any(weight.data_type == onnx.TensorProto.FLOAT16 for weight in graph.initializer)

@@ -1,20 +1,22 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from precision.graphs import CLASSIFIER_BODY, classifier
-from precision.simulation import detect, implicit_int8
 
+from trt_infer_ros.backends.standard_model import StandardModel
+from trt_infer_ros.backends.tensorrt.recipe import Recipe
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.images.detections import count_matches
-from trt_infer_ros.images.files import list_pictures, read_picture, write_picture
-from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.files import write_picture
 from trt_infer_ros.models.builtin import BUILTINS
 from trt_infer_ros.models.model import Model
-from trt_infer_ros.models.onnx_file import load_onnx, read_signature
+from trt_infer_ros.models.onnx_file import read_signature
 from trt_infer_ros.models.source import locate_model
-from trt_infer_ros.precision.calibration import scales_for
+from trt_infer_ros.precision.calibration import Calibration
 from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors
 from trt_infer_ros.precision.scales import format_cache, read_cache
-from trt_infer_ros.settings import Settings
+from trt_infer_ros.precision.source import find_calibration
+from trt_infer_ros.settings import Device, Settings
 
 TENSORS = int8_tensors(classifier(), CLASSIFIER_BODY)
 
@@ -31,8 +33,9 @@ def ask(tmp_path):
     def ask(calibration, *, proto=None, sha256="a" * 64, **options):
         proto = proto or classifier()
         options |= {"model": "net.onnx", "calibration": calibration, "cache_dir": tmp_path / "kept"}
-        settings = Settings.parse(options)
-        return scales_for(proto, Model.describe(read_signature(proto), settings), sha256, settings)
+        settings = Settings.parse(options | {"min_agreement": 0})
+        model = Model.describe(read_signature(proto), settings)
+        return find_calibration(proto, model, sha256, settings)
 
     return ask
 
@@ -92,29 +95,65 @@ def test_each_builtin_ships_scales_for_its_weights(name):
     assert marks == [f"trt_infer_ros/model/{BUILTINS[name].weights_sha256}"]
 
 
+@pytest.mark.parametrize("name", BUILTINS)
+def test_each_builtin_s_scales_were_judged_on_other_photos(name):
+    assert Calibration.read(BUILTINS[name].calibration).tally.holds(0.95)
+
+
 @pytest.mark.hub
 @pytest.mark.parametrize("name", BUILTINS)
-def test_the_shipped_scales_cover_the_builtin(name, samples):
+def test_the_shipped_scales_cover_the_builtin(name):
     settings = Settings.parse({"model": name})
-    proto = load_onnx(locate_model(settings))
-    found = scales_for(proto, Model.describe(read_signature(proto), settings), "", settings)
-    nodes = int8_nodes(proto)
+    standard = StandardModel.load(locate_model(settings), settings)
+    nodes = int8_nodes(standard.proto)
     assert all(node.startswith("backbone/") for node in nodes)
-    assert list(found.scales) == int8_tensors(proto, nodes)
+    assert list(standard.calibration(settings).scales) == int8_tensors(standard.proto, nodes)
 
 
-def test_yolo11_rounded_to_int8_finds_its_boxes_on_other_photos(samples, tmp_path):
-    path, photos = samples / "models/yolo11n.onnx", samples / "coco/images"
-    settings = Settings.parse(
-        {"model": path, "calibration": photos, "calibration_frames": 6, "cache_dir": tmp_path}
-    )
-    proto = load_onnx(path)
-    model = Model.describe(read_signature(proto), settings)
-    scales = scales_for(proto, model, "", settings).scales
-    frames = [Frame.from_array(read_picture(file)) for file in list_pictures(photos)[::4]]
-    wanted, found = (
-        detect(graph, model, model.selection(settings), frames)
-        for graph in (proto, implicit_int8(proto, scales, int8_nodes(proto)))
-    )
-    matches = sum(count_matches(a, b, 0.7) for a, b in zip(wanted, found, strict=True))
-    assert matches >= 0.9 * sum(map(len, wanted)) > 0
+@pytest.mark.hub
+def test_a_builtin_with_other_preprocessing_gives_up_its_scales():
+    settings = Settings.parse({"model": "resnet-50", "mean": 0.5})
+    recipe = Recipe.of(locate_model(settings), settings, Device("dla"))
+    assert recipe.options.precision == "fp16" and "was made with mean" in recipe.why_not_int8
+
+
+@pytest.mark.parametrize("change", [{"mean": 0.3}, {"std": 0.3}, {"channel_order": "bgr"}])
+def test_a_cache_is_refused_once_the_preprocessing_has_changed(ask, photos, change):
+    with pytest.raises(ModelError, match=f"was made with {next(iter(change))}"):
+        ask(ask(photos).path, **change)
+
+
+def test_a_cache_holds_every_choice_even_as_windows_saves_it(ask, photos, tmp_path):
+    made = replace(ask(photos), fp16=["größe: 1", "stem"])
+    path = tmp_path / "copied.cache"
+    path.write_bytes(b"\xef\xbb\xbf" + made.to_bytes().replace(b"\n", b"\r\n"))
+    read = Calibration.read(path)
+    assert read == replace(made, path=path) and read.key == made.key
+    assert read.gains and read.means
+    assert read.key != replace(made, fp16=[]).key != replace(made, fp16=[], gains={}).key
+
+
+def test_a_cache_of_scales_alone_opens_and_keeps_its_engine_s_name(ask, tmp_path):
+    scales = dict.fromkeys(TENSORS, 0.5)
+    path = tmp_path / "released.cache"
+    path.write_bytes(format_cache(scales | {f"trt_infer_ros/model/{'a' * 64}": 1.0}))
+    assert ask(path, mean=0.3).key == sorted(scales.items())
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"note/fp16 []", b"note/fp16 ["),
+        (b"note/fp16 []", b"note/fp16 3"),
+        (b"note/fp16", b"note/unknown"),
+        (b'note/means {"images": "', b'note/means {"images": "!'),
+        (b'note/means {"images": "', b'note/means {"images": "AAAAAAAA'),
+        (b'"kept"', b'"lost"'),
+    ],
+)
+def test_a_damaged_note_is_named(ask, photos, tmp_path, old, new):
+    content = ask(photos).path.read_bytes()
+    assert old in content
+    (tmp_path / "edited.cache").write_bytes(content.replace(old, new))
+    with pytest.raises(ModelError, match="is damaged"):
+        ask(tmp_path / "edited.cache")

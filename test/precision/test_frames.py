@@ -9,7 +9,7 @@ from trt_infer_ros.images.files import PHOTOS, write_picture
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import write_compressed_image, write_image
-from trt_infer_ros.precision.frames import CalibrationFrames
+from trt_infer_ros.precision.frames import VIEWS, CalibrationFrames, view_of
 
 
 def grey(level):
@@ -26,17 +26,27 @@ def levels(frames):
     return [int(frame.pixels[0, 0, 0]) for frame in frames]
 
 
-def test_frames_are_spread_and_every_fifth_is_held_out(tmp_path):
+def test_frames_are_spread_and_every_second_of_a_few_is_held_out(tmp_path):
     frames = CalibrationFrames(folder_of(tmp_path, range(100)), 10)
-    assert frames.counts == (8, 2)
-    assert levels(frames.held_out()) == [45, 95]
+    assert levels(frames.held_out()) == [15, 35, 55, 75, 95]
     for _ in range(2):
-        assert levels(frames.calibration()) == [5, 15, 25, 35, 55, 65, 75, 85]
+        assert levels(frames.calibration()) == [5, 25, 45, 65, 85]
 
 
-def test_one_of_a_few_is_held_out(tmp_path):
-    frames = CalibrationFrames(folder_of(tmp_path, range(3)), 200)
-    assert (levels(frames.calibration()), levels(frames.held_out())) == ([0, 1], [2])
+@pytest.mark.parametrize(("count", "wanted"), [(2, (1, 1)), (3, (2, 1)), (60, (40, 20))])
+def test_twenty_are_held_out_if_that_leaves_as_many(tmp_path, count, wanted):
+    assert CalibrationFrames(folder_of(tmp_path, range(count)), 200).counts == wanted
+
+
+def test_a_fifth_of_many_is_held_out(tmp_path):
+    assert CalibrationFrames(folder_of(tmp_path, range(250)), 200).counts == (160, 40)
+
+
+def test_every_view_is_another_picture_with_the_frame_s_colours():
+    frame = Frame.from_array(cv2.imread(str(PHOTOS / "coffee.jpg")))
+    views = [view_of(frame, view).rgb() for view in range(VIEWS)]
+    assert len({each.tobytes() for each in views}) == VIEWS
+    assert all(each[..., 0].mean() > 2 * each[..., 2].mean() for each in views)
 
 
 def test_one_frame_is_too_few(tmp_path):
@@ -46,7 +56,7 @@ def test_one_frame_is_too_few(tmp_path):
 
 def test_a_damaged_picture_is_left_out_aloud(tmp_path, caplog):
     (folder_of(tmp_path, range(4)) / "001.png").write_bytes(b"cut short")
-    assert levels(CalibrationFrames(tmp_path, 200).calibration()) == [0, 2]
+    assert levels(CalibrationFrames(tmp_path, 200).all()) == [0, 2, 3]
     assert "001.png is damaged" in caplog.text
 
 
@@ -79,8 +89,8 @@ def test_a_bag_gives_frames_of_every_camera_and_no_depth(tmp_path):
             bag.write("/right/compressed", COMPRESSED_IMAGE, tick, png)
             bag.write("/depth", IMAGE, tick, raw.replace(b"bgr8", b"32FC"))
     frames = CalibrationFrames(tmp_path / "bag", 10)
-    assert sorted(levels(frames.calibration())) == [1, 3, 5, 7, 101, 103, 105, 107]
-    assert sorted(levels(frames.held_out())) == [9, 109]
+    assert sorted(levels(frames.calibration())) == [1, 5, 9, 103, 107]
+    assert sorted(levels(frames.held_out())) == [3, 7, 101, 105, 109]
 
 
 def test_one_frame_is_enough_to_check_on_but_not_to_calibrate_on(tmp_path):

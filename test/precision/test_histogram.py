@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from trt_infer_ros.precision.entropy import MAX_CLIPPED, Histogram
+from trt_infer_ros.precision.ranges import Histogram
 
 
 def counted(*frames):
     histogram = Histogram()
     for values in frames:
-        histogram.add(np.abs(values, dtype=np.float32))
+        histogram.add(values.astype(np.float32))
     return histogram
 
 
@@ -21,17 +21,22 @@ def test_the_order_of_frames_does_not_matter():
 
 def test_a_lone_outlier_is_clipped():
     values = np.random.default_rng(0).normal(size=4_000_000)
-    assert 4 < counted(values, np.array([60.0])).best_range() < 10
+    assert 4 < 127 * counted(values, np.array([12.0])).best_scale() < 10
 
 
-def test_rare_strong_responses_are_kept_where_entropy_alone_would_drop_them():
+def test_rare_strong_responses_are_kept():
     random = np.random.default_rng(0)
     values = np.concatenate([random.exponential(0.2, 1_000_000), random.uniform(5, 20, 100)])
-    histogram = counted(values)
-    assert histogram.best_range(max_clipped=1) < 10
-    assert (values > histogram.best_range()).mean() <= MAX_CLIPPED
+    assert 127 * counted(values).best_scale() > 14
 
 
-@pytest.mark.parametrize(("value", "wanted"), [(0.0, 1.0), (3.0, 3.0), (1e-7, 1e-7)])
+@pytest.mark.parametrize("spread", [0.1, 2, 10, 500])
+def test_a_silu_s_sigmoid_can_be_exactly_one(spread):
+    values = np.random.default_rng(0).normal(size=100_000) * spread
+    steps = 1 / counted(values).best_scale_before_silu()
+    assert steps == pytest.approx(round(steps)) and 1 <= steps <= 127
+
+
+@pytest.mark.parametrize(("value", "wanted"), [(0.0, 1.0), (3.0, 3.0), (-3.0, 3.0)])
 def test_a_constant_tensor_has_a_range(value, wanted):
-    assert counted(np.full(100, value)).best_range() == pytest.approx(wanted, rel=0.01)
+    assert 127 * counted(np.full(100, value)).best_scale() == pytest.approx(wanted, rel=0.05)

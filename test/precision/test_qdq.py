@@ -3,18 +3,19 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from precision.graphs import SIDE, Net, classifier, detector, pictures
-from precision.simulation import implicit_int8, relative_error, run
+from precision.simulation import relative_error, run
 
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.precision.entropy import calibrate
 from trt_infer_ros.precision.int8_nodes import int8_nodes, with_scales
 from trt_infer_ros.precision.qdq import has_qdq, insert_qdq, strip_qdq
+from trt_infer_ros.precision.ranges import measure_scales
+from trt_infer_ros.precision.simulation import simulate
 
 (PICTURE,) = pictures(1, seed=2)
 
 
 def quantised(proto):
-    return insert_qdq(proto, calibrate(proto, pictures()), int8_nodes(proto))
+    return insert_qdq(proto, measure_scales(proto, pictures()), int8_nodes(proto))
 
 
 def rounded_inputs(proto):
@@ -63,10 +64,10 @@ def test_stripping_gives_the_scales_back_and_fills_the_gaps(proto, covered):
     stripped, scales = strip_qdq(quantised(proto))
     onnx.checker.check_model(stripped, full_check=True)
     assert not has_qdq(stripped)
-    assert scales["a"] == calibrate(proto, pictures())["a"]
+    assert scales["a"] == measure_scales(proto, pictures())["a"]
     nodes = with_scales(stripped, scales, int8_nodes(stripped))
     assert nodes - {"join"} == covered
-    rounded = implicit_int8(stripped, scales, nodes)
+    rounded = simulate(stripped, scales)
     assert relative_error(run(rounded, PICTURE), run(proto, PICTURE)) < 0.1
 
 

@@ -67,3 +67,10 @@ def test_the_dla_shares_the_widest_range_through_pools_joins_and_sums():
     changed = {name: scale for name, scale in unified.items() if scale != scales[name]}
     assert changed == {"sum": 5.0, "pool": 5.0, "join": 5.0, "a": 3.0, "a/gate": 1.0}
     assert unify_for_dla(proto, scales, {"stem", "neck"}) == scales
+
+
+def test_a_silu_s_sigmoid_gets_a_scale_that_holds_a_one():
+    proto = detector()
+    scales = dict.fromkeys(int8_tensors(proto, DETECTOR_BODY), 0.01) | {"stem": 0.3, "inner": 7.0}
+    unified = unify_for_dla(proto, scales, DETECTOR_BODY)
+    assert [unified[name] for name in ("stem", "a/gate", "inner", "b/gate")] == [1 / 3, 1 / 3, 1, 1]

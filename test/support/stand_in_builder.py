@@ -18,6 +18,16 @@ def _fails_in_the_compiler(node, graph):
     return (node.op_type, window, shape) in FAILING_POOLS
 
 
+def _scaled_throughout(graph):
+    """The nodes of a Q/DQ graph that a DLA runs in INT8: each of their tensors has a scale."""
+    pairs = [node for node in graph.node if node.op_type.endswith("uantizeLinear")]
+    scaled = {name for node in pairs for name in (node.input[0], node.output[0])}
+    unscaled = {node.output[0] for node in graph.node} | {graph.input[0].name}
+    unscaled -= scaled
+    nodes = [node for node in graph.node if node not in pairs]
+    return {node.name for node in nodes if unscaled.isdisjoint([*node.input, *node.output])}
+
+
 def define_builder(trt, world):
     weak, calls = world.generation < 11, world.calls
 
@@ -165,6 +175,7 @@ def define_builder(trt, world):
                 if error := self._refusal(network, config, tensors):
                     return self._log("ERROR", error)
                 layers = self._place(network, config)
+                world.in_int8 = _scaled_throughout(network._model.graph)
             if monitor := getattr(config, "progress_monitor", None):
                 monitor.phase_start("Building engine", None, 2)
                 assert monitor.step_complete("Building engine", 0)

@@ -79,6 +79,7 @@ def test_a_cut_model_in_int8_on_the_stand_in_s_dla(samples, tmp_path, jetson, cp
     cv2.imwrite(str(tmp_path / "few/photo.png"), photo)
     cv2.imwrite(str(tmp_path / "few/mirrored.png"), photo[:, ::-1])
     options = {"device": "dla:0", "calibration": tmp_path / "few", "cache_dir": tmp_path}
+    options["min_agreement"] = 0  # two pictures are too few to judge by
     with Detector(model, **options) as dla, Detector(model, device="cpu") as cpu:
         path = [dla.facts[key] for key in ("precision", "postprocess")]
         assert path == ["int8", "gpu"] and dla.model.head.name.endswith("_maps")

@@ -11,15 +11,19 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import onnx
 
 from trt_infer_ros.backends.runner import Batch, FinishedBatch, Runner
+from trt_infer_ros.backends.simulated_dla import simulated_graph
 from trt_infer_ros.errors import InferenceError, ModelError
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model, image_input
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.onnx_runtime import load_runtime, open_session
 from trt_infer_ros.models.proof import needs_values, prove_model
+from trt_infer_ros.models.signature import SIMULATED
 from trt_infer_ros.models.source import is_plan, locate_model
+from trt_infer_ros.precision.tap import round_as_written
 from trt_infer_ros.settings import Device, RuntimeSettings
 from trt_infer_ros.tasks.selection import Selection
 
@@ -40,6 +44,9 @@ class CpuRunner(Runner):
         if not needs_values(signature, settings):
             Model.describe(signature, settings)  # a bad setting fails before the session's wait
         self._path = path
+        self._simulated: onnx.ModelProto | None = None
+        if settings.precision == "int8" or signature.literal(SIMULATED):
+            self._simulated = simulated_graph(path, settings)
         self._session = self._open()
         self._names = [output.name for output in self._session.get_outputs()]
         self._fixed_batch = image_input(signature).planar_shape[0]
@@ -49,12 +56,17 @@ class CpuRunner(Runner):
         shape = (self._fixed_batch or self.max_batch, *self.model.preprocessing.shape)
         self._input = np.zeros(shape, np.float32)
         precision = "fp16" if self.model.input.dtype == "float16" else "fp32"
+        if self._simulated:
+            precision = "int8"
         self.facts = {
             "device": "cpu",
             "backend": f"ONNX Runtime {ort.__version__}",
             "precision": precision,
             "shared_frames": "cpu",
         }
+        if self._simulated:
+            self.facts["simulated"] = "dla"
+            self.warn("this is a simulation of a DLA's INT8. Its times say nothing about a DLA.")
         if settings.precision not in ("auto", precision):
             self.warn(f"the CPU runs this model as it is, {precision}, not {settings.precision}.")
 
@@ -67,10 +79,14 @@ class CpuRunner(Runner):
             options.intra_op_num_threads = len(os.sched_getaffinity(0))
         if profile_to:
             options.enable_profiling, options.profile_file_prefix = True, profile_to
-        with suppress(Exception):  # from its path, a model takes half the memory
-            return self._ort.InferenceSession(str(self._path), options, ["CPUExecutionProvider"])
+        if self._simulated:
+            round_as_written(options)
+        else:
+            with suppress(Exception):  # from its path, a model takes half the memory
+                providers = ["CPUExecutionProvider"]
+                return self._ort.InferenceSession(str(self._path), options, providers)
         try:
-            return open_session(self._ort, load_onnx(self._path), options)
+            return open_session(self._ort, self._simulated or load_onnx(self._path), options)
         except Exception as error:  # its exceptions share no base class
             fix = "Export the model again, with standard operators and an opset that it supports."
             if "_TRT" in str(error):

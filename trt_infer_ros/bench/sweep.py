@@ -13,6 +13,7 @@ from typing import Any
 
 from trt_infer_ros.backends import open_runner
 from trt_infer_ros.backends.runner import Runner
+from trt_infer_ros.backends.substitute import refuse_substitute
 from trt_infer_ros.errors import SetupError, TrtInferError
 from trt_infer_ros.health.power import PowerMeter
 from trt_infer_ros.images.files import PHOTOS, read_source
@@ -88,6 +89,7 @@ def _time_engine(
     result: Sweep, settings: Settings, sizes: Sequence[int], seconds: float, layers: bool
 ) -> None:
     with open_runner(settings, settings.device[0]) as runner:
+        refuse_substitute(runner.facts)
         name = f"{runner.facts['device']} {runner.facts['precision']}"
         if runner.max_batch < min(sizes):
             raise SetupError(f"the model's largest batch is {runner.max_batch}.\nLower --batch.")

@@ -1,7 +1,7 @@
 """Builds and caches the engine for each device, so that the node starts at once.
 
 Give the options that the node will have: max_batch is part of an engine, and defaults to the number
-of image topics.
+of image topics. The exit status is 1 if an engine keeps less than min_agreement of FP32's results.
 """
 
 import argparse
@@ -13,22 +13,32 @@ from pathlib import Path
 from typing import Any
 
 from trt_infer_ros.backends import resolve_devices
+from trt_infer_ros.backends.simulated_dla import simulated_graph
+from trt_infer_ros.backends.standard_model import StandardModel
+from trt_infer_ros.backends.substitute import refuse_substitute
 from trt_infer_ros.backends.tensorrt.recipe import Recipe
+from trt_infer_ros.backends.tensorrt.rejections import note_rejection
 from trt_infer_ros.backends.tensorrt.runner import NOT_CACHED
-from trt_infer_ros.bags import is_bag
 from trt_infer_ros.cli.flags import add_json, add_settings, settings_from
 from trt_infer_ros.cli.show import print_json, say
-from trt_infer_ros.errors import SetupError
-from trt_infer_ros.images.files import PHOTOS, read_source
+from trt_infer_ros.errors import SettingsError, SetupError
+from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.models.builtin import BUILTINS
 from trt_infer_ros.models.source import is_plan, locate_model
-from trt_infer_ros.pipeline.agreement import Agreement, measure, measure_reference
+from trt_infer_ros.pipeline.agreement import measure, open_reference
 from trt_infer_ros.pipeline.detector import Detector
+from trt_infer_ros.pipeline.floor_check import tally_against
 from trt_infer_ros.precision.frames import CalibrationFrames
+from trt_infer_ros.precision.judge import Tally
+from trt_infer_ros.precision.qdq import has_qdq
+from trt_infer_ros.precision.source import holds_frames
+from trt_infer_ros.precision.summary import Summary
 from trt_infer_ros.settings import Device, Settings
+from trt_infer_ros.storage import require_writable, same_file, save_result
 
 log = logging.getLogger(__name__)
+
+Report = dict[str, Any]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +50,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="BAG_OR_FOLDER",
         help="compare with FP32 on these frames (default, for INT8: those kept out of calibration)",
     )
+    parser.add_argument(
+        "--save-onnx",
+        type=Path,
+        metavar="FILE",
+        help="write the model as a DLA would run it in INT8, with Q/DQ pairs where it rounds",
+    )
     add_json(parser)
     add_settings(parser, "model", "results", "device", "regions", "secondary")
 
@@ -48,65 +64,108 @@ def run(args: argparse.Namespace) -> int:
     args.model = args.file or args.model
     settings = settings_from(args)
     devices = dict.fromkeys(resolve_devices(settings))
+    only_cpu = all(device.kind == "cpu" for device in devices)
+    if args.save_onnx:
+        _save_onnx(settings, args.save_onnx)
     reports = [_build(settings, device, args.check_on) for device in devices]
-    if settings.calibration and all(device.kind == "cpu" for device in devices):
-        reports[0]["calibration"] = _calibrate(settings)
+    # The CPU has no use for scales, but can make them for a robot.
+    is_calibrated = args.save_onnx or (only_cpu and settings.calibration)
+    for report in reports:
+        if report["precision"] == "int8" or (is_calibrated and report is reports[0]):
+            report |= _describe_calibration(settings)
+    passed = all(report["passed"] for report in reports)
     if args.json:
         print_json({"model": str(locate_model(settings)), "engines": reports})
-        return 0
+        return 0 if passed else 1
     for report in reports:
         say("".join(f"{key + ':':15}{value}\n" for key, value in report.items()))
-    if all(device.kind == "cpu" for device in devices):
+    if args.save_onnx:
+        say(f"The simulated model is {args.save_onnx}")
+    elif only_cpu and passed:
         say(f"The CPU needs no engine. The model is ready at {locate_model(settings)}")
-    return 0
+    return 0 if passed else 1
 
 
-def _build(settings: Settings, device: Device, check_on: Path | None) -> dict[str, Any]:
+def _save_onnx(settings: Settings, file: Path) -> None:
+    model = locate_model(settings)
+    if is_plan(model):
+        raise SettingsError(f"{model} is a plan, which cannot be simulated.\nGive the ONNX file.")
+    if any(
+        same_file(file, each) for each in (model, settings.calibration, settings.labels) if each
+    ):
+        raise SettingsError(f"{file} is an input of this build.\nChoose another --save-onnx.")
+    require_writable(file)
+    save_result(file, [simulated_graph(model, settings).SerializeToString()])
+
+
+def _build(settings: Settings, device: Device, check_on: Path | None) -> Report:
     start = time.monotonic()
     alone = replace(settings, device=(device,), max_batch=settings.batch_for(device))
     with Detector(settings=alone) as detector:
+        refuse_substitute(detector.facts)
         if detector.facts.get("engine") == NOT_CACHED:
             raise SetupError("the engine cannot be saved.\nSet cache_dir to a folder with room.")
-        report: dict[str, Any] = detector.facts | {"seconds": round(time.monotonic() - start, 1)}
+        report: Report = detector.facts | {"seconds": round(time.monotonic() - start, 1)}
         if check_on or detector.facts["precision"] == "int8":
-            report["agreement"] = _agreement(detector, check_on)
+            report |= _compare_with_fp32(detector, check_on)
+    tally = report.get("confident")
+    report["passed"] = tally is None or tally.holds(settings.min_agreement)
+    if tally and not report["passed"]:
+        _reject(alone, report, tally)
     return report
 
 
-def _calibrate(settings: Settings) -> str:
-    """The CPU has no use for scales, but can make them for a robot."""
-    wanted = replace(settings, precision="int8")
-    calibration = Recipe.of(locate_model(settings), wanted, Device("gpu")).calibration
-    return str(calibration.path) if calibration else "the model's own"
+def _describe_calibration(settings: Settings) -> Report:
+    path = locate_model(settings)
+    if is_plan(path):
+        return {}
+    standard = StandardModel.load(path, settings)
+    if has_qdq(standard.proto):
+        return {"calibration": "the model's own"}
+    calibration = standard.calibration(replace(settings, precision="int8"))
+    assert calibration
+    return {"calibration": str(calibration.path), "int8": Summary.of(calibration, standard.proto)}
 
 
-def _agreement(detector: Detector, check_on: Path | None) -> Agreement | None:
+def _compare_with_fp32(detector: Detector, check_on: Path | None) -> Report:
+    if is_plan(locate_model(detector.settings)):
+        log.warning("accuracy is unchecked: that needs the ONNX file")
+        return {"agreement": None}
     frames = _unseen_frames(detector.settings, check_on)
-    if frames is None or is_plan(locate_model(detector.settings)):
-        log.warning("accuracy is unchecked: that needs the ONNX file, and --check-on BAG_OR_FOLDER")
-        return None
-    reference = measure_reference(detector.settings, frames(), Device("cpu"))
-    agreement = measure(detector, frames(), timed=0).against(reference)
-    if not agreement.reference_boxes:
-        log.warning("accuracy is unchecked: FP32 finds nothing in those frames")
-    elif not agreement.good:
+    with open_reference(detector.settings, Device("cpu")) as reference:
+        wanted = measure(reference, frames(), timed=0)
+        agreement = measure(detector, frames(), timed=0).against(wanted)
+        tally = tally_against(reference, detector, frames())
+    if tally is None:
         log.warning(
-            "this engine agrees poorly with FP32: %s.\nCalibrate on more frames, from the "
-            "cameras and scenes that it will see, or use precision:=fp16.",
-            agreement,
+            "accuracy is unchecked: FP32 finds too little in those frames.\n"
+            "Give --check-on a bag or a folder from your own cameras."
         )
-    return agreement
+    return {"agreement": agreement, "confident": tally}
 
 
-def _unseen_frames(
-    settings: Settings, check_on: Path | None
-) -> Callable[[], Iterable[Frame]] | None:
-    """Frames that played no part in the calibration."""
+def _unseen_frames(settings: Settings, check_on: Path | None) -> Callable[[], Iterable[Frame]]:
+    """Frames that set none of the scales."""
     source = settings.calibration
-    if check_on:
-        return CalibrationFrames(check_on, settings.calibration_frames, only_to_check=True).all
-    if source and (source.is_dir() or is_bag(source)):
+    if source and holds_frames(source) and not check_on:
         return CalibrationFrames(source, settings.calibration_frames).held_out
-    if settings.model.lower() in BUILTINS:
-        return lambda: map(Frame.from_array, read_source(str(PHOTOS)))
-    return None
+    source = check_on or PHOTOS
+    return CalibrationFrames(source, settings.calibration_frames, only_to_check=True).all
+
+
+def _reject(settings: Settings, report: Report, tally: Tally) -> None:
+    """Leaves a note in the cache, so that the node does not run this engine either."""
+    (device,) = settings.device
+    log.error(
+        "%s on %s keeps %s, and min_agreement is %g.\nCalibrate on more frames, from the cameras "
+        "and scenes that it will see, or use more bits.",
+        *(report["precision"], device, tally, settings.min_agreement),
+    )
+    if device.kind != "cpu":
+        recipe = Recipe.of(locate_model(settings), settings, device)
+        (built, *_) = (
+            each
+            for each in (recipe, *recipe.fallbacks())
+            if each.options.precision == report["precision"]
+        )
+        note_rejection(built.rejection_note(settings.cache), tally)

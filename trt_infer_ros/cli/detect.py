@@ -69,7 +69,8 @@ def run(args: argparse.Namespace) -> int:
         print_json({"model": settings.model, **detector.facts, "images": entries})
     else:
         print_results(found)
-        say(f"Ran on {detector.facts['device']} in {detector.facts['precision']}.")
+        simulated = ", as a simulation of a DLA" if "simulated" in detector.facts else ""
+        say(f"Ran on {detector.facts['device']} in {detector.facts['precision']}{simulated}.")
         if written:
             say(f"Annotated pictures are in {printable(args.output)}.")
     return 0 if len(found) == len(paths) else 2

@@ -102,7 +102,8 @@ def _print(runs: list[Run], costs: list[str]) -> None:
     for each in runs:
         figures = [f"{each.get(key, 0):.3f}" for key in scores] or [f"{accuracy_of(each):.1%}"]
         times = each["latency_ms"], each["inference_ms"]
-        rows.append([each["device"], each["precision"], *figures, *times])
+        precision = "int8 (simulated)" if each.get("simulated") else each["precision"]
+        rows.append([each["device"], precision, *figures, *times])
     if scores:
         titles.append("worst classes")
         for row, each in zip(rows, runs, strict=True):

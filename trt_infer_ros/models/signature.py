@@ -14,6 +14,8 @@ LOWEST_SCORE = "trt_infer/lowest_score"  # the threshold of the model's own supp
 TOP_K = "trt_infer/top_k"  # an end-to-end model's rows, and whether an anchor can fill several
 LEVELS = "trt_infer/levels"  # the input was uint8, and is now floats from 0 to 255
 PADDED = "trt_infer/padded"  # the outputs had no batch axis, and were given one
+FP16_NODES = "trt_infer/fp16_nodes"  # a JSON list of the nodes that calibration keeps out of INT8
+SIMULATED = "trt_infer/simulated"  # its Q/DQ pairs stand for a DLA's rounding
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,14 @@ Run = dict[str, Any]
 
 
 def combinations(devices: Sequence[Device], precisions: Sequence[str]) -> list[tuple[Device, str]]:
-    """Those that can run. The CPU takes a model as it is, and a DLA has no FP32."""
-    pairs = [(d, "auto" if d.kind == "cpu" else p) for d in devices for p in precisions]
-    if any(d.kind == "cpu" for d in devices) and set(precisions) - {"auto", "fp32"}:
-        log.warning("the CPU runs the model only as it is, whatever --precision says")
+    """Those that can run. The CPU takes a model as it is or simulates INT8. A DLA has no FP32."""
+    pairs = [
+        (device, "auto" if device.kind == "cpu" and precision != "int8" else precision)
+        for device in devices
+        for precision in precisions
+    ]
+    if any(device.kind == "cpu" for device in devices) and "fp16" in precisions:
+        log.warning("the CPU has no FP16, and runs the model as it is instead")
     possible = [(d, p) for d, p in dict.fromkeys(pairs) if (d.kind, p) != ("dla", "fp32")]
     return possible or pairs  # so that the backend says why not
 
@@ -79,6 +83,8 @@ def against_fp32(settings: Settings, frames: Sequence[Frame], reference: Measure
 
 
 def name_of(run: Run) -> str:
+    if run.get("simulated"):
+        return "Simulated DLA INT8"
     return f"{run['precision'].upper()} on {run['device']}"
 
 
@@ -95,10 +101,9 @@ def int8_costs(runs: Sequence[Run]) -> Iterator[str]:
         saved = other["latency_ms"] - run["latency_ms"]
         change = f"{'costs' if points >= 0 else 'gains'} {abs(points):.1f} points"
         time = f"{abs(saved):.2f} ms {'less' if saved >= 0 else 'more'}"
-        yield (
-            f"INT8 on {run['device']} {change} of {'AP' if 'ap' in run else 'agreement'} against "
-            f"{name_of(other)}, and takes {time} a frame."
-        )
+        measure_name = "AP" if "ap" in run else "agreement"
+        cost = f"{name_of(run)} {change} of {measure_name} against {name_of(other)}"
+        yield f"{cost}." if run.get("simulated") else f"{cost}, and takes {time} a frame."
 
 
 def _frames(data: DataSet) -> Iterator[tuple[Any, Frame]]:
@@ -119,4 +124,5 @@ def _frames(data: DataSet) -> Iterator[tuple[Any, Frame]]:
 def _described(measured: Measured) -> Run:
     ms = measured.stage_p50_ms
     times = {"latency_ms": round(ms["total"], 3), "inference_ms": round(ms["inference"], 3)}
-    return {key: measured.facts[key] for key in ("device", "precision")} | times
+    keys = "device", "precision", "simulated"
+    return {key: measured.facts[key] for key in keys if key in measured.facts} | times

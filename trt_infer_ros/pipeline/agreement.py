@@ -78,10 +78,14 @@ def measure(detector: Detector, frames: Iterable[Frame], *, timed: int = FEWEST_
 def measure_reference(
     settings: Settings, frames: Iterable[Frame], device: Device, timed: int = 0
 ) -> Measured:
+    with open_reference(settings, device) as reference:
+        return measure(reference, frames, timed=timed)
+
+
+def open_reference(settings: Settings, device: Device) -> Detector:
     """It stays uncalibrated, so that a poor calibration cannot agree with itself.
 
     On the CPU that is FP32, and spares an engine build.
     """
     plain = replace(settings, device=(device,), precision="auto", calibration=None, max_batch=1)
-    with Detector(settings=plain) as reference:
-        return measure(reference, frames, timed=timed)
+    return Detector(settings=plain)

@@ -1,107 +1,119 @@
-"""Finds or measures a model's INT8 scales, as the `calibration` parameter asks."""
+"""All that a model needs to run in INT8, and the cache file that holds it."""
 
+import base64
 import hashlib
-import logging
-from dataclasses import dataclass
-from functools import partial
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 
-from trt_infer_ros import child
-from trt_infer_ros.bags import is_bag
-from trt_infer_ros.errors import ModelError
-from trt_infer_ros.images.files import PICTURE_SUFFIXES
 from trt_infer_ros.images.preprocessing import Preprocessing
-from trt_infer_ros.models.builtin import BUILTINS
-from trt_infer_ros.models.model import Model
-from trt_infer_ros.onnx_graph.edit import name_nodes
-from trt_infer_ros.precision.entropy import calibrate
-from trt_infer_ros.precision.frames import CalibrationFrames
-from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors
-from trt_infer_ros.precision.scales import Scales, format_cache, propagate, read_cache
-from trt_infer_ros.settings import BuildSettings
-from trt_infer_ros.storage import cached
+from trt_infer_ros.precision.channels import correct_biases, equalise
+from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors, keep_in_fp16, with_scales
+from trt_infer_ros.precision.judge import Tally
+from trt_infer_ros.precision.scales import Scales, damaged, format_cache, read_cache
 
-log = logging.getLogger(__name__)
-
-# Part of a cached calibration's key. Raise it whenever the same frames would give other scales.
-METHOD_VERSION = 1
-# Retrained weights keep their tensors' names, so a cache names its model too. The entry is shaped
-# like a scale, for a tensor that TensorRT will never ask about.
+# What is not a scale is written as one, for a tensor that TensorRT will never ask about.
 MODEL_MARK = "trt_infer_ros/model/"
+NOTE_MARK = "trt_infer_ros/note/"  # then a field's name, a space and its JSON
 
 
 @dataclass(frozen=True, kw_only=True)
 class Calibration:
-    """A model's INT8 scales, and the file that holds them."""
+    """A model's INT8 scales. A cache that TensorRT wrote has none of the other fields."""
 
     scales: Scales
-    path: Path  # a cache file, which `calibration` accepts on any machine
+    model: str | None = None  # its SHA-256: retrained weights keep their tensors' names
+    preprocessing: dict[str, Any] | None = None
+    fp16: list[str] = field(default_factory=list)  # the nodes that INT8 would harm too much
+    gains: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)
+    means: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)
+    tally: Tally | None = None  # of the simulated DLA, on frames that set none of the scales
+    int8_share: float | None = None  # of the multiply-adds
+    path: Path | None = None  # a cache file, which `calibration` accepts on any machine
+
+    def apply(self, proto: onnx.ModelProto) -> tuple[onnx.ModelProto, Scales]:
+        """A copy with the weights and the FP16 layers chosen here, and its INT8 tensors' scales."""
+        proto = equalise(proto, self.gains)
+        keep_in_fp16(proto, self.fp16)
+        nodes = with_scales(proto, self.scales, int8_nodes(proto))
+        names = [name for name in int8_tensors(proto, nodes) if name in self.scales]
+        return correct_biases(proto, self.means, nodes), {name: self.scales[name] for name in names}
+
+    @property
+    def key(self) -> list[Any]:
+        """All that changes an engine, for its name in the cache."""
+        key: list[Any] = sorted(self.scales.items())
+        if self.fp16 or self.gains or self.means:
+            choices = json.dumps([self.fp16, _encoded(self.gains), _encoded(self.means)])
+            key.append(hashlib.sha256(choices.encode()).hexdigest())
+        return key
+
+    def to_bytes(self) -> bytes:
+        notes = {
+            "preprocessing": self.preprocessing,
+            "tally": asdict(self.tally) if self.tally else None,
+            "int8_share": self.int8_share,
+            "fp16": self.fp16,
+            "gains": _encoded(self.gains),
+            "means": _encoded(self.means),
+        }
+        # The notes come first: a file that is cut short then lacks scales, which is noticed.
+        names = [f"{NOTE_MARK}{name} {json.dumps(value)}" for name, value in notes.items()]
+        if self.model:
+            names.insert(0, MODEL_MARK + self.model)
+        return format_cache(dict.fromkeys(names, 1.0) | self.scales)
+
+    @classmethod
+    def read(cls, path: Path) -> "Calibration":
+        scales = {}
+        notes: dict[str, Any] = {}
+        try:
+            for name, scale in read_cache(path).items():
+                if name.startswith(MODEL_MARK):
+                    notes["model"] = name.removeprefix(MODEL_MARK)
+                elif name.startswith(NOTE_MARK):
+                    key, text = name.removeprefix(NOTE_MARK).split(" ", 1)
+                    notes[key] = _READERS[key](json.loads(text))
+                else:
+                    scales[name] = scale
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise damaged(path, f"one of its notes cannot be read ({error!r})") from error
+        return cls(scales=scales, path=path, **notes)
 
 
-def scales_for(
-    proto: onnx.ModelProto, model: Model, model_sha256: str, settings: BuildSettings
-) -> Calibration | None:
-    """The scales that the settings give, else those shipped with a built-in model, else None."""
-    builtin = BUILTINS.get(settings.model.lower())
-    path = settings.calibration or (builtin.calibration if builtin else None)
-    if path is None:
-        return None
-    if not path.exists():
-        raise ModelError(
-            f"{path} does not exist.\n"
-            "Set calibration to a bag, a folder of pictures, or a TensorRT calibration cache."
-        )
-    name_nodes(proto)
-    wanted = int8_tensors(proto, int8_nodes(proto))
-    # A built-in's file differs with its input size, and in its last bits from machine to machine.
-    mark = MODEL_MARK + (builtin.weights_sha256 if builtin else model_sha256)
-    if path.is_dir() or is_bag(path) or path.suffix.lower() in PICTURE_SUFFIXES:
-        frames = CalibrationFrames(path, settings.calibration_frames)
-        key = (METHOD_VERSION, mark, model.preprocessing, frames.fingerprint, sorted(wanted))
-        digest = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
-        measure = partial(_measure, proto, model.preprocessing, frames)
-        path = cached(
-            settings.cache / "calibrations" / f"{Path(settings.model).stem}-{digest}.cache",
-            lambda: format_cache({**child.run_in_child(measure, "calibrating"), mark: 1.0}),
-        )
-    return Calibration(scales=_read_scales(proto, path, mark, wanted), path=path)
+def input_values(preprocessing: Preprocessing) -> dict[str, Any]:
+    """The parts of the preprocessing that decide the values of the input."""
+    return {
+        "mean": [round(value, 6) for value in preprocessing.mean],
+        "std": [round(value, 6) for value in preprocessing.std],
+        "channel_order": preprocessing.channel_order,
+    }
 
 
-def _measure(proto: onnx.ModelProto, prepare: Preprocessing, frames: CalibrationFrames) -> Scales:
-    total = frames.counts.calibration
-
-    def report(done: int) -> None:
-        if done % 20 == 0:
-            log.info("calibrated on %d of %d frames", done, total)
-
-    log.info("calibrating for INT8 on %d frames of %s, on the CPU", total, frames.path)
-    return calibrate(proto, map(prepare.apply, frames.calibration()), report)
+def _encoded(arrays: Mapping[str, np.ndarray]) -> dict[str, str]:
+    return {
+        name: base64.b64encode(values.astype("<f2").tobytes()).decode()
+        for name, values in arrays.items()
+    }
 
 
-def _read_scales(proto: onnx.ModelProto, path: Path, mark: str, wanted: list[str]) -> Scales:
-    """The cache's scales, if it is this model's, with any that follow from them."""
-    scales = read_cache(path)
-    if scales.pop(mark, None) is None and any(name.startswith(MODEL_MARK) for name in scales):
-        raise _wrong_model_error(path, "it was made from another ONNX file")
-    # A cache translated from a Q/DQ model has gaps, which are filled before it is checked.
-    filled = propagate(proto, scales)
-    stated = sum(name in scales for name in wanted)
-    missing = [name for name in wanted if name not in filled]
-    if missing and (2 * len(missing) > len(wanted) or 4 * stated < len(wanted)):
-        cause = f"it has scales for {stated} of this model's {len(wanted)} INT8 tensors"
-        raise _wrong_model_error(path, f"{cause}, and none for '{missing[0]}'")
-    if missing:
-        log.warning(
-            "%s has no scale for %d tensors, such as '%s': their layers stay in FP16",
-            *(path, len(missing), missing[0]),
-        )
-    return {name: filled[name] for name in wanted if name in filled}
+def _decoded(texts: Mapping[str, str]) -> dict[str, np.ndarray]:
+    return {
+        name: np.frombuffer(base64.b64decode(text, validate=True), "<f2")
+        for name, text in texts.items()
+    }
 
 
-def _wrong_model_error(path: Path, cause: str) -> ModelError:
-    return ModelError(
-        f"the calibration cache {path} belongs to another model: {cause}.\n"
-        "Set calibration to a bag or a folder of pictures to make one for this model."
-    )
+_READERS: dict[str, Any] = {
+    "preprocessing": lambda values: values and dict(values),
+    "tally": lambda counts: counts and Tally(**{name: int(n) for name, n in counts.items()}),
+    "int8_share": lambda share: share and float(share),
+    "fp16": lambda names: list(map(str, names)),
+    "gains": _decoded,
+    "means": _decoded,
+}

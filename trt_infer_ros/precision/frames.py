@@ -2,11 +2,14 @@
 
 import hashlib
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from trt_infer_ros.bags import Bag, is_bag
 from trt_infer_ros.bags.contents import IMAGE
@@ -19,7 +22,12 @@ from trt_infer_ros.text import printable
 
 log = logging.getLogger(__name__)
 
-HOLD_OUT_EVERY = 5
+# Every fifth frame is held out. Of fewer frames it is a larger share, up to every second.
+HELD_OUT_SHARE = 1 / 5
+FEWEST_HELD_OUT = 20
+# The part of a frame that each view shows: its left, its top and its side, as shares.
+_PARTS = ((0, 0, 1), (1 / 6, 1 / 6, 2 / 3), (0, 0.2, 0.8), (0.2, 0, 0.8))
+VIEWS = 2 * len(_PARTS)  # each part is seen both ways round
 # A frame's index among those chosen, and the way to decode it.
 _Entry = tuple[int, Callable[[], Frame]]
 
@@ -60,7 +68,9 @@ class CalibrationFrames:
         if faults:
             log.warning("%s leaves out %d frames; the first: %s", work, len(faults), faults[0])
         indices = sorted(digests)
-        self._held_out = set(indices[HOLD_OUT_EVERY - 1 :: HOLD_OUT_EVERY] or indices[-1:])
+        wanted = max(round(len(indices) * HELD_OUT_SHARE), FEWEST_HELD_OUT)
+        held_out = _evenly_spaced(len(indices), min(wanted, max(len(indices) // 2, 1)))
+        self._held_out = {indices[place] for place in held_out}
         self._calibration = set(indices) - self._held_out
         self.counts = FrameCounts(len(self._calibration), len(self._held_out))
         self.fingerprint = hashlib.sha256(b"".join(digests[index] for index in indices)).hexdigest()
@@ -76,6 +86,18 @@ class CalibrationFrames:
 
     def _decoded(self, indices: set[int]) -> Iterator[Frame]:
         return (decode() for index, decode in self._entries() if index in indices)
+
+
+def view_of(frame: Frame, view: int) -> Frame:
+    """View 0 is the frame itself. The others, close-ups and mirror images, make few frames many."""
+    if not view:
+        return frame
+    left, top, side = _PARTS[view % len(_PARTS)]
+    rows = slice(int(top * frame.height), math.ceil((top + side) * frame.height))
+    columns = slice(int(left * frame.width), math.ceil((left + side) * frame.width))
+    part = frame.rgb()[rows, columns]
+    is_mirrored = (view + view // len(_PARTS)) % 2
+    return Frame.from_array(np.ascontiguousarray(part[:, ::-1] if is_mirrored else part), "rgb8")
 
 
 def _evenly_spaced(count: int, limit: int) -> set[int]:

@@ -1,10 +1,11 @@
 """Which nodes run in INT8: the body, which is the convolutional part before the heads."""
 
-from collections.abc import Set
+import json
+from collections.abc import Sequence, Set
 
 import onnx
 
-from trt_infer_ros.models.signature import KEEP_FP16
+from trt_infer_ros.models.signature import FP16_NODES, KEEP_FP16
 from trt_infer_ros.onnx_graph.view import CONVOLUTIONS, Graph, Node
 from trt_infer_ros.precision.scales import Scales
 
@@ -27,7 +28,8 @@ def int8_nodes(proto: onnx.ModelProto) -> set[str]:
 
     These stay out of INT8: the last convolution of each head and all after it, whose rounding
     errors would go straight into the result; attention and its projections; dense layers, also
-    when written as convolutions; and nodes with a name prefix listed in the metadata `keep_fp16`.
+    when written as convolutions; nodes with a name prefix listed in the metadata `keep_fp16`; and
+    those given to `keep_in_fp16`.
     """
     graph = Graph(proto)
     nodes, sensitive = graph.activation_nodes, _attention_projections(graph)
@@ -50,9 +52,22 @@ def int8_nodes(proto: onnx.ModelProto) -> set[str]:
     ]
     between = features & graph.downstream((node.output for node in chosen), is_between)
     chosen += [node for node in nodes if is_between(node) and not between.isdisjoint(node.writes)]
-    stated = {entry.key: entry.value for entry in proto.metadata_props}.get(KEEP_FP16, "")
-    kept = tuple(filter(None, map(str.strip, stated.split(","))))
-    return {node.name for node in chosen if not node.name.startswith(kept)}
+    metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    prefixes = tuple(filter(None, map(str.strip, metadata.get(KEEP_FP16, "").split(","))))
+    names = {node.name for node in chosen if not node.name.startswith(prefixes)}
+    return names - kept_in_fp16(proto)
+
+
+def kept_in_fp16(proto: onnx.ModelProto) -> set[str]:
+    notes = (entry.value for entry in proto.metadata_props if entry.key == FP16_NODES)
+    return set(json.loads(next(notes, "[]")))
+
+
+def keep_in_fp16(proto: onnx.ModelProto, names: Sequence[str]) -> None:
+    """Notes nodes in the model itself, so that the choice lasts through rewrites and saving."""
+    if names:
+        metadata = {entry.key: entry.value for entry in proto.metadata_props}
+        onnx.helper.set_model_props(proto, metadata | {FP16_NODES: json.dumps(names)})
 
 
 def int8_tensors(proto: onnx.ModelProto, nodes: Set[str]) -> list[str]:

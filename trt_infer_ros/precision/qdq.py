@@ -22,46 +22,63 @@ def has_qdq(proto: onnx.ModelProto) -> bool:
     return any(node.op_type in (QUANTIZE, DEQUANTIZE) for node in proto.graph.node)
 
 
+class QdqEdit(GraphEdit):
+    """Puts Q/DQ pairs before the inputs of nodes. All readers of a tensor share one pair."""
+
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        graph = Graph(proto)
+        is_half = graph.inputs[0].type.tensor_type.elem_type == TensorProto.FLOAT16
+        super().__init__(with_opset(graph, 19 if is_half else 13))
+        self._dtype = np.float16 if is_half else np.float32
+        self._paired: set[str] = set()
+
+    def round_input(self, node: Node, index: int, scale: np.ndarray | float, **axis: Any) -> None:
+        name = node.input(index)
+        middle = f"{name}/quantized"
+        rounded = f"{name}/dequantized"
+        steps = self.replaced.setdefault(node, [copy.deepcopy(node.proto)])
+        steps[-1].name = node.name
+        steps[-1].input[index] = rounded
+        if name in self._paired:
+            return
+        self._paired.add(name)
+        scale = np.asarray(np.maximum(scale, _MIN_SCALE), self._dtype)
+        zero = np.zeros(scale.shape, np.int8)
+        parameters = self.constant(f"{name}/scale", scale), self.constant(f"{name}/zero", zero)
+        for op, x, y in (QUANTIZE, name, middle), (DEQUANTIZE, middle, rounded):
+            steps.insert(-1, helper.make_node(op, [x, *parameters], [y], f"{name}/{op}", **axis))
+
+    def round_weights(self, convolution: Node) -> None:
+        """Each output channel has a scale of its own, as TensorRT gives it."""
+        if convolution.input(1) in self.graph.constants:
+            axis = 0 if convolution.op_type == "Conv" else 1
+            scales = weight_scales(self.graph.value(convolution.input(1)), axis)
+            self.round_input(convolution, 1, scales, axis=axis)
+
+
+def weight_scales(weights: np.ndarray, axis: int = 0) -> np.ndarray:
+    channels = np.moveaxis(weights, axis, 0).reshape(weights.shape[axis], -1)
+    return np.maximum(np.abs(channels).max(axis=1) / LEVELS, _MIN_SCALE)
+
+
 def insert_qdq(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) -> onnx.ModelProto:
-    """A copy in which the convolutions among `nodes` have INT8 inputs and weights.
+    """For a GPU: a copy in which the convolutions among `nodes` have INT8 inputs and weights.
 
     Outputs get no Q/DQ pair and skip connections are quantised, so that TensorRT can fuse each
     convolution with its addition and activation. It moves the pairs across pools and joins itself.
     """
-    graph = Graph(proto)
-    half = graph.inputs[0].type.tensor_type.elem_type == TensorProto.FLOAT16
-    graph, dtype = with_opset(graph, 19 if half else 13), np.float16 if half else np.float32
-    edit = GraphEdit(graph)
-    paired: set[str] = set()
-
-    def quantise(node: Node, index: int, scale: np.ndarray | float, **axis: Any) -> None:
-        """Puts a Q/DQ pair before one input. All readers of a tensor share one pair."""
-        name = node.input(index)
-        middle, rounded = f"{name}/quantized", f"{name}/dequantized"
-        steps = edit.replaced.setdefault(node, [copy.deepcopy(node.proto)])
-        steps[-1].name, steps[-1].input[index] = node.name, rounded
-        if name in paired:
-            return
-        paired.add(name)
-        scale = np.asarray(np.maximum(scale, _MIN_SCALE), dtype)
-        zero = np.zeros(scale.shape, np.int8)
-        parameters = edit.constant(f"{name}/scale", scale), edit.constant(f"{name}/zero", zero)
-        for op, x, y in (QUANTIZE, name, middle), (DEQUANTIZE, middle, rounded):
-            steps.insert(-1, helper.make_node(op, [x, *parameters], [y], f"{name}/{op}", **axis))
-
+    edit = QdqEdit(proto)
+    graph = edit.graph
     for node in (node for node in graph.activation_nodes if node.name in nodes):
-        x, weight = node.input(0), node.input(1)
-        if node.op_type in CONVOLUTIONS and x in scales and weight in graph.constants:
-            axis = 0 if node.op_type == "Conv" else 1
-            weights = np.moveaxis(graph.value(weight), axis, 0)
-            largest = np.abs(weights.reshape(len(weights), -1)).max(axis=1)
-            quantise(node, 0, scales[x])
-            quantise(node, 1, largest / LEVELS, axis=axis)
+        x = node.input(0)
+        if node.op_type in CONVOLUTIONS and x in scales and node.input(1) in graph.constants:
+            edit.round_input(node, 0, scales[x])
+            edit.round_weights(node)
         elif node.op_type == "Add" and len(node.activations) == 2:
             shared = [len(graph.value_readers(name)) > 1 for name in node.activations]
             skip = 0 if shared == [True, False] else 1
             if node.input(skip) in scales:
-                quantise(node, skip, scales[node.input(skip)])
+                edit.round_input(node, skip, scales[node.input(skip)])
     return edit.apply()
 
 

@@ -56,15 +56,15 @@ def read_cache(path: Path) -> Scales:
             continue
         name, _, digits = line.rstrip().rpartition(":")
         if not name or not re.fullmatch(r"[0-9a-fA-F]{8}|0", digits.strip()):
-            raise _damaged(path, f"line {number} is not a name, a colon and 8 hexadecimal digits")
+            raise damaged(path, f"line {number} is not a name, a colon and 8 hexadecimal digits")
         (scale,) = struct.unpack(">f", bytes.fromhex(digits.strip().zfill(8)))
         if math.isnan(scale) or scale < 0:
-            raise _damaged(path, f"line {number} gives '{name}' the scale {scale:g}")
+            raise damaged(path, f"line {number} gives '{name}' the scale {scale:g}")
         # A tensor that was always zero, or held an attention mask, has no range to quantise.
         if 0 < scale < math.inf:
             scales[name] = scale
     if not scales:
-        raise _damaged(path, "it holds no scales")
+        raise damaged(path, "it holds no scales")
     return scales
 
 
@@ -73,12 +73,19 @@ def unify_for_dla(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) -> Sc
 
     A pool or a concatenation has one range for all that it reads and writes, and an element-wise
     operation one for its inputs. That widens a SiLU's sigmoid too, as the scales of NVIDIA's own
-    YOLOv5 sample for the DLA do.
+    YOLOv5 sample for the DLA do. Its scale is then moved to the nearest that can hold a 1 exactly,
+    since a sigmoid is 1 for every strong response.
     """
+    graph = Graph(proto)
+    scales = dict(scales)
     groups = {name: {name} for name in scales}
-    for node in Graph(proto).activation_nodes:
+    for node in graph.activation_nodes:
         if node.name not in nodes:
             continue
+        x = graph.silu_input(node)
+        if x is not None and x in scales:
+            steps = min(max(round(1 / scales[x]), 1), LEVELS)
+            scales.update(dict.fromkeys(node.activations, 1 / steps))
         if node.op_type in _POOLS or node.op_type == "Concat":
             tied = [*node.activations, *node.writes]
         elif node.op_type in _ELEMENT_WISE:
@@ -133,7 +140,7 @@ def _from_inputs(node: Node, scales: Scales) -> Iterator[tuple[str, float]]:
         yield from ((name, scale) for name in node.writes)
 
 
-def _damaged(path: Path, cause: str) -> ModelError:
+def damaged(path: Path | None, cause: str) -> ModelError:
     return ModelError(
         f"the calibration cache {path} is damaged: {cause}.\n"
         "Copy it again, or set calibration to a bag or a folder of pictures to make a new one."

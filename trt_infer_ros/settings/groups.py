@@ -87,9 +87,12 @@ class BuildSettings(ModelSettings):
     calibration_frames: int = option(
         "device", 200, read.integer(2, 100_000), "200",
         "The most frames taken from calibration, evenly spread")
+    min_agreement: float = option(
+        "device", 0.95, read.number(0, 1), "0.95",
+        "The share of FP32's confident results that INT8 must keep; layers stay in FP16 for it")
     allow_gpu_fallback: bool = option(
         "device", True, read.boolean, "true",
-        "false makes any layer off the DLA an error, the head's decoding aside")
+        "false makes it an error for the GPU to run any of a DLA's layers, or to replace the DLA")
     dla_sram_kib: int | None = option(
         "device", None, read.power_of_two, "1024, shared among the DLA subgraphs",
         "The DLA's on-chip memory for each subgraph")

@@ -102,6 +102,10 @@ class Task(ABC, Generic[Result]):
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
         """`class_ids` is what to publish for each class: its name, or its index."""
 
+    def confident(self, result: Result, selection: Selection) -> Result:
+        """The part of a result that is too clear for rounding to take away."""
+        return result
+
     def is_same(self, one: Result, other: Result) -> bool:
         """Whether two runs of one picture differ by no more than rounding."""
         wanted, found, matched = self.compare(one, other)

@@ -34,6 +34,7 @@ HIGHEST_SCORE = 1.05  # FP16 and INT8 can round a probability up
 FURTHEST_EDGE = 100  # times the input's longer side
 LARGEST_FRACTION = 2.0  # boxes that lie within it are not in pixels
 MIN_OVERLAP = 0.7  # of two boxes that count as the same
+LOWEST_CONFIDENT = 0.4  # a score, whatever the head's threshold
 
 
 class Boxes(Task[Detections]):
@@ -101,6 +102,10 @@ class Boxes(Task[Detections]):
     def compare(self, wanted: Detections, found: Detections) -> Matches:
         matched = count_matches(wanted, found, MIN_OVERLAP, self.overlaps)
         return Matches(len(wanted), len(found), matched)
+
+    def confident(self, result: Detections, selection: Selection) -> Detections:
+        threshold = selection.score_threshold
+        return result[result.scores > max(threshold + (1 - threshold) / 5, LOWEST_CONFIDENT)]
 
     def overlaps(self, wanted: Detections, index: int, found: Detections) -> np.ndarray:
         """How much each of `found` is like one of `wanted`, from 0 to 1."""

@@ -14,6 +14,8 @@ from trt_infer_ros.tasks.base import Matches, ResultTopic, run_head
 from trt_infer_ros.tasks.boxes import Boxes, checked
 from trt_infer_ros.tasks.selection import Selection
 
+CLEAR_LEAD = 0.25
+
 
 class Classes(Boxes):
     """Classification. The result is `Detections`, whose every box is the picture that was seen."""
@@ -45,6 +47,11 @@ class Classes(Boxes):
     def compare(self, wanted: Detections, found: Detections) -> Matches:
         """Only the best class counts: the others' scores are noise."""
         return super().compare(wanted.best(1), found.best(1))
+
+    def confident(self, result: Detections, selection: Selection) -> Detections:
+        """The best class, if the next is too far behind to take its place by rounding."""
+        first, second, *_ = (*result.best(2).scores, 0.0, 0.0)
+        return super().confident(result.best(int(first - second > CLEAR_LEAD)), selection)
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
         return [ResultTopic("detections", CLASSIFICATION, ClassificationWriter(class_ids))]

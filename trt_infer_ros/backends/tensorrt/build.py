@@ -179,3 +179,6 @@ def _set_precision(trt: Any, config: Any, network: Any, graph: BuildGraph) -> No
     for layer in network:
         if layer.type == trt.LayerType.CONVOLUTION:
             layer.precision = trt.int8 if layer.name in graph.int8 else trt.float16
+        elif graph.options.on_dla and layer.name in graph.fp16:
+            # In INT8, a DLA would give all of a join's tensors one range. A GPU keeps them apart.
+            layer.precision = trt.float16

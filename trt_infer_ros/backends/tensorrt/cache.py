@@ -31,6 +31,7 @@ class PlanSource:
     get: Callable[[str | None], Plan]  # is told why the one before it failed, if one did
     is_given: bool = False  # by the user, so that no other can be built
     gives_up_int8: bool = False
+    why_not_int8: str | None = None  # where that was given up before any build
     how_to_retry: str = "To try a better one, give the ONNX file."
 
 
@@ -72,6 +73,7 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
         PlanSource(
             partial(_read_or_build, gpu, recipe, device, entries[n]),
             gives_up_int8=recipe.options.precision != best.options.precision,
+            why_not_int8=recipe.why_not_int8,
             how_to_retry=_how_to_retry(recipe, folder),
         )
         for n, recipe in enumerate(recipes)

@@ -88,7 +88,7 @@ def load_engine(
         if mapped and device.kind == "dla":
             loaded = _with_best_buffers(loaded, gpu, stream, settings)
         failure = failure or loaded.plan.record.get("fallback")
-        loaded.has_lost_int8 = source.gives_up_int8
+        loaded.has_lost_int8 = source.gives_up_int8 or bool(source.why_not_int8)
         loaded.warnings = _warnings(loaded, gpu, source, failure)
         return loaded
     raise wrong or errors[0]
@@ -130,6 +130,8 @@ def _kind(plan: Plan) -> str:
 
 def _warnings(loaded: LoadedEngine, gpu: Gpu, source: PlanSource, failure: str | None) -> list[str]:
     plan, warnings = loaded.plan, []
+    if source.why_not_int8:
+        warnings.append(f"this engine is FP16, because {source.why_not_int8}")
     if failure:
         warnings.append(
             f"this is a simpler, slower engine ({_kind(plan)}), because {failure}\n"

@@ -11,9 +11,10 @@ from trt_infer_ros.errors import DeviceError
 from trt_infer_ros.models.heads import CUT_HEADS, Classification
 from trt_infer_ros.onnx_graph.view import Graph
 from trt_infer_ros.precision.fp16 import to_fp16, variance_steps
-from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors, with_scales
+from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors, kept_in_fp16, with_scales
 from trt_infer_ros.precision.qdq import has_qdq, insert_qdq, strip_qdq
 from trt_infer_ros.precision.scales import Scales, unify_for_dla
+from trt_infer_ros.precision.simulation import round_every_tensor
 
 
 @dataclass(kw_only=True)
@@ -26,6 +27,7 @@ class BuildGraph:
     options: Options
     int8: set[str] = field(default_factory=set)  # the nodes to run in INT8
     scales: Scales = field(default_factory=dict)  # of the tensors that those nodes touch
+    fp16: set[str] = field(default_factory=set)  # the nodes that calibration keeps out of INT8
     fp32: set[str] = field(default_factory=set)  # the nodes that FP16 would overflow in
     prediction: Prediction | None = None
     rewrites: list[str] = field(default_factory=list)
@@ -34,7 +36,9 @@ class BuildGraph:
 def prepare_graph(recipe: Recipe, *, strongly_typed: bool) -> BuildGraph:
     proto, options = recipe.proto, recipe.options
     graph = BuildGraph(proto=proto, planned=Graph(proto), head=recipe.head, options=options)
-    scales = recipe.calibration.scales if recipe.calibration else {}
+    scales: Scales = {}
+    if recipe.calibration:
+        graph.proto, scales = recipe.calibration.apply(proto)
     if options.on_dla:
         if has_qdq(graph.proto):
             graph.proto, scales = strip_qdq(graph.proto)
@@ -50,9 +54,12 @@ def prepare_graph(recipe: Recipe, *, strongly_typed: bool) -> BuildGraph:
             scales = unify_for_dla(graph.proto, scales, graph.int8)
         touched = int8_tensors(graph.proto, graph.int8)
         graph.scales = {name: scales[name] for name in touched if name in scales}
+    graph.fp16 = kept_in_fp16(graph.proto)
     graph.fp32 = variance_steps(graph.planned)
     if strongly_typed and graph.int8:
-        graph.proto = insert_qdq(graph.proto, graph.scales, graph.int8)
+        # A DLA runs a layer in INT8 only if each tensor that it reads and writes has a scale.
+        quantise = round_every_tensor if options.on_dla else insert_qdq
+        graph.proto = quantise(graph.proto, graph.scales, graph.int8)
     if strongly_typed and options.precision != "fp32":
         graph.proto = to_fp16(graph.proto, keep_io=not options.on_dla)
     return graph

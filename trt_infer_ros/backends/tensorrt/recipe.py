@@ -9,18 +9,17 @@ from pathlib import Path
 import onnx
 
 from trt_infer_ros import child
+from trt_infer_ros.backends.standard_model import StandardModel
+from trt_infer_ros.backends.tensorrt.rejections import why_rejected
 from trt_infer_ros.dla.reference import prove_on_cpu
-from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.errors import DeviceError, SettingsError
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads import name_of
-from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.onnx_runtime import abort_problem
-from trt_infer_ros.models.proof import needs_values
-from trt_infer_ros.models.standard_form import to_standard_form
-from trt_infer_ros.onnx_graph.edit import name_nodes
-from trt_infer_ros.precision.calibration import Calibration, scales_for
+from trt_infer_ros.precision.calibration import Calibration
 from trt_infer_ros.precision.qdq import has_qdq
+from trt_infer_ros.precision.source import UnfitCalibrationError
 from trt_infer_ros.settings import Device, RuntimeSettings
 
 # Raise it whenever the engines that are already in caches must not be used.
@@ -64,20 +63,25 @@ class Recipe:
     options: Options
     calibration: Calibration | None
     stated_preprocessing: dict[str, str]  # kept in the engine, for when it is given on its own
+    why_not_int8: str | None = None  # where the model has scales, but they lose too much
 
     @classmethod
     def of(cls, path: Path, settings: RuntimeSettings, device: Device) -> "Recipe":
-        proto = load_onnx(path)
-        signature = resolved_signature(proto, settings)
-        if needs_values(signature, settings):
-            model = prove_on_cpu(proto, signature, settings)
-        else:
-            model = Model.describe(signature, settings)
-        model = to_standard_form(proto, model)
-        name_nodes(proto)
-        sha256 = hashlib.sha256(proto.SerializeToString()).hexdigest()
+        """The best recipe that is not known to lose results. `precision:=auto` gives up INT8."""
+        try:
+            return cls._as_asked(path, settings, device)._unless_rejected(settings)
+        except UnfitCalibrationError as error:
+            if settings.precision != "auto":
+                raise
+            half = cls._as_asked(path, replace(settings, precision="fp16"), device)
+            return replace(half._unless_rejected(settings), why_not_int8=str(error))
+
+    @classmethod
+    def _as_asked(cls, path: Path, settings: RuntimeSettings, device: Device) -> "Recipe":
+        standard = StandardModel.load(path, settings)
+        proto, model, sha256 = standard
         on_dla = device.kind == "dla"
-        precision, calibration = _precision(settings, on_dla, proto, model, sha256)
+        precision, calibration = _precision(standard, settings, on_dla)
         batch = settings.batch_for(device)
         batch = min(batch, model.most_frames or batch)
         pools = settings.dla_sram_kib, settings.dla_local_dram_kib, settings.dla_global_dram_kib
@@ -102,6 +106,24 @@ class Recipe:
                 name: value for name, value in settings.changed().items() if name in PREPROCESSING
             },
         )
+
+    def _unless_rejected(self, settings: RuntimeSettings) -> "Recipe":
+        note = self.rejection_note(settings.cache)
+        if cause := why_rejected(note, settings.min_agreement):
+            error = UnfitCalibrationError if self.calibration else DeviceError
+            raise error(
+                f"{self.name} is not run in {self.options.precision}: {cause}.\n"
+                f"Calibrate it on other frames, or use more bits. To check again, delete {note}"
+            )
+        return self
+
+    def rejection_note(self, cache: Path) -> Path:
+        """One note serves every batch size and every fallback of this precision."""
+        kind = "dla" if self.options.on_dla else "gpu"
+        key = repr((self.sha256, self.preprocessing, self.calibration and self.calibration.key))
+        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
+        name = f"{self.file_prefix}-{kind}-{self.options.precision}-{digest}.rejected"
+        return cache / "engines" / name
 
     def fallbacks(self) -> list["Recipe"]:
         """What to build for a DLA if this fails, best first.
@@ -131,7 +153,7 @@ class Recipe:
             for each in fields(Options)
             if each.name not in _NAMED_IN_WORDS
         ]
-        scales = sorted(self.calibration.scales.items()) if self.calibration else None
+        scales = self.calibration.key if self.calibration else None
         head = self.head, self.stated_preprocessing
         key = repr((BUILDER_VERSION, self.sha256, tensorrt, hardware, head, options, scales))
         digest = hashlib.sha256(key.encode()).hexdigest()[:16]
@@ -153,12 +175,12 @@ def _prove(path: Path, settings: RuntimeSettings) -> None:
 
 
 def _precision(
-    settings: RuntimeSettings, on_dla: bool, proto: onnx.ModelProto, model: Model, sha256: str
+    standard: StandardModel, settings: RuntimeSettings, on_dla: bool
 ) -> tuple[str, Calibration | None]:
     wanted = settings.precision
     if on_dla and wanted == "fp32":
         raise SettingsError("a DLA cannot run fp32.\nUse precision:=int8 or fp16, or device:=gpu.")
-    if has_qdq(proto):
+    if has_qdq(standard.proto):
         if wanted not in ("auto", "int8"):
             raise SettingsError(
                 f"this model is already quantised (it has Q/DQ nodes), so it cannot be {wanted}.\n"
@@ -166,14 +188,9 @@ def _precision(
             )
         return "int8", None
     # On a GPU, INT8 trades accuracy for little speed, so a built-in's scales are not assumed.
-    if wanted == "int8" or (wanted == "auto" and (on_dla or settings.calibration)):
-        if calibration := scales_for(proto, model, sha256, settings):
-            return "int8", calibration
-        if wanted == "int8":
-            raise SettingsError(
-                "precision int8 needs calibration, and this model has none.\n"
-                "Set calibration to a bag or a folder of pictures from your cameras."
-            )
+    may_be_int8 = wanted == "int8" or (wanted == "auto" and (on_dla or settings.calibration))
+    if may_be_int8 and (calibration := standard.calibration(settings)):
+        return "int8", calibration
     # The builder refuses a graph that is stored in FP16 unless it may use FP16.
-    half = wanted == "auto" or model.input.dtype == "float16"
+    half = wanted == "auto" or standard.model.input.dtype == "float16"
     return ("fp16" if half else wanted), None

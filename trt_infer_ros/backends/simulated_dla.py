@@ -1,0 +1,27 @@
+"""A model as a DLA would run it in INT8, for the CPU."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from trt_infer_ros.backends.standard_model import StandardModel
+from trt_infer_ros.models.onnx_file import load_onnx
+from trt_infer_ros.onnx_graph.edit import name_nodes
+from trt_infer_ros.precision.qdq import has_qdq, strip_qdq
+from trt_infer_ros.precision.simulation import is_simulated, simulate
+from trt_infer_ros.settings import BuildSettings
+
+
+def simulated_graph(path: Path, settings: BuildSettings) -> onnx.ModelProto:
+    """It has the file's own inputs and outputs, so that it reads as that model does."""
+    proto = load_onnx(path)
+    if is_simulated(proto):
+        return proto
+    name_nodes(proto)
+    if has_qdq(proto):
+        return simulate(*strip_qdq(proto))
+    settings = replace(settings, precision="int8")
+    calibration = StandardModel.load(path, settings).calibration(settings)
+    assert calibration
+    return simulate(*calibration.apply(proto))

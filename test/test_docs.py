@@ -14,6 +14,7 @@ from pathlib import Path
 
 import cv2
 import pytest
+from precision.fragile import fragile_yolo, write_scenes
 from support.models import scene
 
 from trt_infer_ros.bags.make import make_bag
@@ -51,6 +52,8 @@ def run(tmp_path, colour_model):
     for name in ("yolo11n.onnx", "MODEL"):
         shutil.copy(colour_model, tmp_path / name)
     make_bag(tmp_path / "photos", tmp_path / "BAG", frames=10)
+    fragile_yolo(tmp_path / "yolov8n.onnx")
+    make_bag(write_scenes(tmp_path / "scenes"), tmp_path / "my_bag", frames=12)
     (tmp_path / "trt_infer_ros").symlink_to(ROOT / "trt_infer_ros")
     (tmp_path / "data.yaml").write_text("val: photos\nnames: [red]\n")
     (tmp_path / "photos/red.txt").write_text("0 0.1875 0.25 0.28125 0.25\n")
@@ -126,11 +129,11 @@ def test_the_commands_that_need_no_gpu_run_in_their_order(run, tmp_path):
         if line.startswith("inspect") or not NEEDS_MORE.search(line)
     ]
     verbs = {"detect", "doctor", "evaluate", "inspect", "make-bag", "process", "replay"}
-    assert {line.split()[0] for line in lines} == verbs
+    assert {line.split()[0] for line in lines} == verbs | {"build"}
     for line in lines:
         statuses = (0, 1) if line.startswith(("replay", "doctor")) else (0,)
         run("-m", "trt_infer_ros", *shlex.split(line), statuses=statuses)
-    made = "report.html", "good.json", "accuracy.png", "all/drive.jsonl"
+    made = "report.html", "good.json", "accuracy.png", "all/drive.jsonl", "simulated.onnx"
     assert all((tmp_path / name).exists() for name in made)
     messages = run("-c", python_example("docs/bags.md")).splitlines()[:-1]
     assert {line.split()[0] for line in messages} == {"/front", "/rear", "/left", "/right"}

@@ -1,4 +1,4 @@
-"""Writing an mcap bag that `ros2 bag play` reads on Humble and later."""
+"""Writing an mcap bag that `ros2 bag play` reads; on Humble, once its mcap plugin is installed."""
 
 import os
 import re

@@ -96,8 +96,8 @@ def _depth_of(levels: np.ndarray, known: int | None) -> int | None:
 
 def _clips_at(levels: np.ndarray, peak: int) -> bool:
     """Samples pile up where a sensor stops. In noise, fewer reach each level than the one below."""
-    below = np.count_nonzero(levels == peak - 1)
-    return bool(np.count_nonzero(levels == peak) >= max(LEAST_CLIPPED, below))
+    below = int(np.count_nonzero(levels == peak - 1))
+    return int(np.count_nonzero(levels == peak)) >= max(LEAST_CLIPPED, below)
 
 
 def _is_widened(levels: np.ndarray, peak: int) -> bool:

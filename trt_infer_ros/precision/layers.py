@@ -1,7 +1,7 @@
 """A model's INT8 layers, and the order in which to give them up to FP16."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
-from itertools import groupby
+from itertools import compress, groupby
 
 import numpy as np
 import onnx
@@ -63,7 +63,7 @@ def fp16_choices(
         harm_left = harm[~in_fp16].sum()
         if harm_left <= HARM_LEFT_BY_A_STEP * last_harm:
             last_harm = harm_left
-            yield {name for index in np.flatnonzero(in_fp16) for name in layers[index]}
+            yield {name for layer in compress(layers, in_fp16) for name in layer}
 
 
 def fp16_runs(layers: Sequence[Layer], fp16: Set[str]) -> list[list[str]]:
@@ -77,7 +77,7 @@ def _best_run(harm: np.ndarray, costs: np.ndarray, in_fp16: np.ndarray) -> slice
     borders = np.pad(in_fp16, 1, constant_values=True)
     best = slice(0, 0)
     best_gain = -1.0
-    for start in np.flatnonzero(~in_fp16):
+    for start in np.flatnonzero(~in_fp16).tolist():
         count = borders[start + 1 :].argmax()  # of the INT8 layers from here on
         new_runs = np.full(count, 0.0 if borders[start] else 1.0)
         new_runs[-1] -= 1
@@ -85,6 +85,6 @@ def _best_run(harm: np.ndarray, costs: np.ndarray, in_fp16: np.ndarray) -> slice
         cost = np.maximum(own_cost + COST_OF_A_RUN * new_runs, own_cost / 4)
         gains = harm[start : start + count].cumsum() / cost
         if gains.max() > best_gain:
-            best = slice(start, start + gains.argmax() + 1)
+            best = slice(start, start + int(gains.argmax()) + 1)
             best_gain = gains.max()
     return best

@@ -1,7 +1,6 @@
 """The CPU backend: ONNX Runtime between the NumPy reference stages."""
 
 import json
-import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ from trt_infer_ros.errors import InferenceError, ModelError
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model, image_input
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
-from trt_infer_ros.models.onnx_runtime import load_runtime, open_session
+from trt_infer_ros.models.onnx_runtime import load_runtime, open_session, session_options
 from trt_infer_ros.models.proof import needs_values, prove_model
 from trt_infer_ros.models.signature import SIMULATED
 from trt_infer_ros.models.source import is_plan, locate_model
@@ -71,12 +70,9 @@ class CpuRunner(Runner):
             self.warn(f"the CPU runs this model as it is, {precision}, not {settings.precision}.")
 
     def _open(self, *, profile_to: str | None = None) -> Any:
-        options = self._ort.SessionOptions()
-        options.log_severity_level = 4  # its errors reach the user as exceptions
-        # A robot has other work for the cores between frames, and may have fenced some off.
+        options = session_options(self._ort)
+        # A robot has other work for the cores between frames.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        if len(os.sched_getaffinity(0)) != os.cpu_count():
-            options.intra_op_num_threads = len(os.sched_getaffinity(0))
         if profile_to:
             options.enable_profiling, options.profile_file_prefix = True, profile_to
         if self._simulated:

@@ -1,5 +1,6 @@
 """The only way into ONNX Runtime, some of whose releases abort the process on a Jetson."""
 
+import os
 import platform
 import signal
 import subprocess
@@ -27,6 +28,15 @@ def load_runtime(purpose: str, module: str = "onnxruntime") -> ModuleType:
     if problem := abort_problem():
         raise MissingDependencyError(f"{purpose} needs ONNX Runtime, and {problem}")
     return require(module, package="onnxruntime", purpose=purpose)
+
+
+def session_options(runtime: ModuleType) -> Any:
+    """Options that keep to the cores which this process may use, since a robot fences some off."""
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # its errors reach the user as exceptions
+    if len(os.sched_getaffinity(0)) != os.cpu_count():
+        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    return options
 
 
 def open_session(runtime: ModuleType, model: onnx.ModelProto, options: Any) -> Any:

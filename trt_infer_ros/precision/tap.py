@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.models.onnx_runtime import load_runtime, open_session
+from trt_infer_ros.models.onnx_runtime import load_runtime, open_session, session_options
 from trt_infer_ros.onnx_graph.edit import GraphEdit
 from trt_infer_ros.onnx_graph.view import Graph
 
@@ -25,8 +25,7 @@ class Tap:
         self._batch = max(image.type.tensor_type.shape.dim[0].dim_value, 1)
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(image.type.tensor_type.elem_type)
         edit.outputs = self._computed
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4
+        options = session_options(runtime)
         # Spinning threads would slow the work that is done between two runs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         round_as_written(options)

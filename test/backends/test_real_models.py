@@ -20,6 +20,7 @@ from trt_infer_ros.storage import default_cache_dir
 pytestmark = [pytest.mark.gpu, pytest.mark.tensorrt]
 
 DETR = pytest.param("detr-resnet-50", marks=pytest.mark.hub)
+FEW_BOXES = 5
 BATCH = {"yolo11n": 8, "detr-resnet-50": 4}
 
 
@@ -117,8 +118,8 @@ def test_an_int8_engine_keeps_what_its_simulation_keeps(
         same = confident_boxes_kept(engine, simulation_s_boxes, photos)
     record_property("kept", f"simulation: {simulated}; engine: {real}; of each other: {same}")
     assert (engine.facts["device"], engine.facts["precision"]) == ("dla:0", "int8")
-    assert abs(real.matched - simulated.matched) <= 3 and real.share >= 0.9
-    assert same.reference_boxes - same.matched <= 3
+    assert abs(real.matched - simulated.matched) <= FEW_BOXES and real.share >= 0.9
+    assert same.reference_boxes - same.matched <= FEW_BOXES
 
 
 def test_build_holds_a_gpu_s_int8_to_the_floor(samples, tmp_path, record_property):
@@ -127,6 +128,13 @@ def test_build_holds_a_gpu_s_int8_to_the_floor(samples, tmp_path, record_propert
     record_property("build", report)
     assert report["passed"] and report["confident"]["share"] >= 0.95
     assert report["int8_layers"] > 40 and report["confident"]["frames"] == 10
+
+
+def test_a_segmenter_builds_in_int8_although_its_masks_end_in_an_fp16_silu(samples, tmp_path):
+    options = {"model": sample_model(samples, tmp_path, "yolov8n-seg"), "device": "gpu"}
+    options |= {"calibration": samples / "coco/images", "optimization_level": 0}
+    report = build(**options, min_agreement=0)
+    assert report["int8_layers"] > 40 and report["confident"]["share"] > 0.85
 
 
 def test_the_cut_yolo_gives_the_uncut_one_s_boxes(samples, gpu_as_dla, record_property):

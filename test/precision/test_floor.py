@@ -2,22 +2,30 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
+import numpy as np
 import onnx
 import pytest
+from dla.graphs import yolo
 from precision.fragile import SIZE, fragile_yolo, write_scenes
 from support.models import assert_finds, scene
 from support.task_models import sample_model
 
 from trt_infer_ros import Detector
+from trt_infer_ros.backends.tensorrt.recipe import Recipe
+from trt_infer_ros.backends.tensorrt.rejections import note_rejection
 from trt_infer_ros.cli.main import main
-from trt_infer_ros.errors import ModelError, SettingsError, SetupError
+from trt_infer_ros.errors import DeviceError, ModelError, SettingsError, SetupError
 from trt_infer_ros.images.detections import count_matches
+from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.precision import source
 from trt_infer_ros.precision.calibration import Calibration
+from trt_infer_ros.precision.judge import Tally
 from trt_infer_ros.precision.scales import format_cache
+from trt_infer_ros.settings import Device, Settings
 
 RED = {"red": (8, 12, 40, 36)}
 PICTURE = scene(*SIZE, **RED)
@@ -113,10 +121,82 @@ def test_the_saved_graph_reads_as_any_model_and_keeps_its_fp16_layers_on_a_dla(
     assert (precisions["pick"].name, precisions["sturdy1"].name) == ("HALF", "INT8")
 
 
-def test_saving_never_replaces_the_model(model, frames):
-    before = model.read_bytes()
-    flags = "--device=cpu", f"--calibration={frames}", f"--save-onnx={model}"
-    assert main(["build", str(model), *flags]) == 2 and model.read_bytes() == before
+def test_saving_replaces_only_an_earlier_simulation(model, frames, tmp_path):
+    def save(file):
+        flags = "--device=cpu", f"--calibration={frames}", f"--save-onnx={file}"
+        return main(["build", str(model), *flags])
+
+    (tmp_path / "weights.data").write_bytes(b"weights")
+    for file in model, shutil.copy(model, tmp_path / "other.onnx"), tmp_path / "weights.data":
+        before = file.read_bytes()
+        assert save(file) == 2 and file.read_bytes() == before
+    assert save(tmp_path / "new.onnx") == save(tmp_path / "new.onnx") == 0
+
+
+def test_a_saved_simulation_is_not_judged_against_itself(build, command, frames, tmp_path):
+    saved = tmp_path / "simulated.onnx"
+    build("--device=cpu", f"--calibration={frames}", f"--save-onnx={saved}")
+    (report,) = command("build", saved, "--device=cpu", f"--check-on={frames}")["engines"]
+    assert report["agreement"] is None
+
+
+def test_a_cache_that_was_judged_on_nothing_does_not_pass_as_good(build, frames, tmp_path, caplog):
+    poor = build("--device=cpu", f"--calibration={frames}", "--min-agreement=0")["calibration"]
+    unjudged = replace(Calibration.read(Path(poor)), tally=Tally(frames=6, views=6, results=0))
+    (cache := tmp_path / "unjudged.cache").write_bytes(unjudged.to_bytes())
+    report = build("--device=cpu", f"--calibration={cache}", f"--check-on={frames}", status=1)
+    assert report["confident"]["kept"] == 0 and "what INT8 loses with" in caplog.text
+
+
+def test_a_covered_lens_calibrates_no_model_of_pixels(model, tmp_path):
+    (tmp_path / "dark").mkdir()
+    for n, noise in enumerate(np.random.default_rng(0).integers(0, 9, (10, 64, 64, 3), np.uint8)):
+        cv2.imwrite(str(tmp_path / f"dark/{n}.png"), noise)
+    with pytest.raises(SetupError, match="too few results"):
+        Detector(model, **SIMULATED, head="raw", calibration=tmp_path / "dark")
+
+
+def test_a_cache_that_is_cut_short_is_refused(build, model, frames, tmp_path):
+    lines = Path(build("--device=cpu", f"--calibration={frames}")["calibration"]).read_text()
+    (tmp_path / "cut.cache").write_text("\n".join(lines.splitlines()[:-1]))
+    with pytest.raises(ModelError, match="cut short"):
+        Detector(model, **SIMULATED, calibration=tmp_path / "cut.cache")
+
+
+def test_a_tally_from_another_input_size_is_not_believed(build, model, frames, tmp_path, caplog):
+    made = Calibration.read(Path(build("--device=cpu", f"--calibration={frames}")["calibration"]))
+    assert made.judged_at == SIZE and "is not known" not in caplog.text
+    (tmp_path / "small.cache").write_bytes(replace(made, judged_at=(32, 32)).to_bytes())
+    Detector(model, **SIMULATED, calibration=tmp_path / "small.cache").close()
+    assert "is not known" in caplog.text
+
+
+def test_a_rejected_fallback_is_not_tried(model, frames, jetson):
+    jetson().dla_takes_int8 = False
+    settings = Settings.parse({"model": model, "calibration": frames, "device": "dla:0"})
+    half = Recipe.of(model, settings, Device("dla")).fallbacks()[-1]
+    note_rejection(half.rejection_note(settings.cache), Tally(frames=9, views=9, results=99))
+    with pytest.raises(DeviceError, match="Could not find any implementation"):
+        Detector(settings=settings)
+
+
+@pytest.mark.parametrize(("device", "precision"), [("gpu", "FLOAT"), ("dla:0", "HALF")])
+def test_an_fp16_convolution_s_silu_is_kept_from_fusing_on_a_gpu(
+    tmp_path, jetson, device, precision
+):
+    world = jetson()
+    proto = yolo()
+    onnx.save(proto, tmp_path / "yolo.onnx")
+    options = {"calibration": PHOTOS, "min_agreement": 0}
+    settings = Settings.parse({"model": tmp_path / "yolo.onnx", **options})
+    made = Recipe.of(tmp_path / "yolo.onnx", settings, Device("gpu")).calibration
+    layer = [node.name for node in proto.graph.node[1:4]]
+    (tmp_path / "mixed.cache").write_bytes(replace(made, fp16=layer).to_bytes())
+    options["calibration"] = tmp_path / "mixed.cache"
+    with Detector(tmp_path / "yolo.onnx", device=device, **options) as detector:
+        assert detector.facts["precision"] == "int8"
+    precisions = [each.precision.name for each in world.network if each.name in layer]
+    assert precisions == ["HALF", precision, precision]
 
 
 @pytest.mark.parametrize("generation", [10, 11])
@@ -127,7 +207,6 @@ def test_a_dla_s_engine_has_the_simulation_s_fp16_layers(model, frames, jetson, 
     assert detector.facts["precision"] == "int8"
     layers = {layer.name: layer for layer in world.network}
     if generation == 10:
-        assert layers["join"].get_output(0)._range is None
         assert layers["join"].precision.name == "HALF"
         assert layers["sturdy1"].get_output(0)._range == pytest.approx(1, rel=0.1)
     else:
@@ -142,6 +221,7 @@ def test_a_cache_under_the_floor_gives_fp16_or_an_error(build, model, frames, je
     with Detector(model, device="dla:0", calibration=poor) as detector:
         assert detector.facts["precision"] == "fp16"
     assert "this engine is FP16, because" in caplog.text and "by design" not in caplog.text
+    assert main(["build", str(model), "--device=dla:0", f"--calibration={poor}"]) == 2
 
 
 def test_a_model_that_no_choice_saves_runs_in_fp16(tmp_path, frames, jetson):

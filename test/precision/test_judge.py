@@ -32,7 +32,7 @@ def scored(detector, score):
 
 def test_a_model_agrees_with_itself_in_every_view(detector):
     judge = Judge(detector.model, detector.detect, [*FRAMES, EMPTY])
-    assert judge.tally(detector.detect) == Tally(frames=7, views=48, results=48, kept=48)
+    assert judge.tally(detector.detect) == Tally(frames=7, views=49, results=48, kept=48)
     assert judge.in_whole_frames == 6 and judge.approves(detector.detect, 0.95)
 
 
@@ -85,3 +85,11 @@ def test_a_class_is_confident_only_well_ahead_of_the_next(detector, scores, want
     result = Detections(np.zeros((count, 4)), np.array(scores), np.arange(count), ("a", "b"))
     selection = detector.model.selection(ModelSettings())
     assert len(task_named("classify").confident(result, selection)) == wanted
+
+
+def test_results_that_are_invented_in_empty_frames_count(detector):
+    def with_ghosts(frame):
+        return detector.detect(frame if frame.pixels.any() else FRAMES[0])
+
+    judge = Judge(detector.model, detector.detect, [*FRAMES, *[EMPTY] * 10])
+    assert judge.tally(with_ghosts).invented == 10 and not judge.approves(with_ghosts, 0.95)

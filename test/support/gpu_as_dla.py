@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from trt_infer_ros.backends.tensorrt import api, build, dla, probe
+from trt_infer_ros.backends.tensorrt import api, build, dla, precisions, probe
 
 
 def pretend_the_gpu_is_a_dla(replace=setattr):
@@ -13,6 +13,8 @@ def pretend_the_gpu_is_a_dla(replace=setattr):
         # Three channels in CHW4 are DLA_HWC4, wherever a row is a multiple of 64 bytes.
         formats = SimpleNamespace(DLA_HWC4=trt.TensorFormat.CHW4, CHW16=trt.TensorFormat.CHW16)
         renamed = SimpleNamespace(TensorFormat=formats, int8=trt.int8, float16=trt.float16)
+        if graph.scales and not real.strongly_typed:
+            precisions.keep_silus_apart(trt, network, graph, {n.name for n in graph.planned.nodes})
         if not graph.options.plain:
             pretending = SimpleNamespace(trt=renamed, strongly_typed=real.strongly_typed)
             dla._set_io_formats(pretending, network, graph)

@@ -169,6 +169,8 @@ def define_builder(trt, world):
             for text in world.warnings:
                 self._log("WARNING", text)
             layers = [{"Name": "{ForeignNode[all]}", "LayerType": "Myelin"}]
+            if not on_dla and (convolution := self._fused_without_a_kernel(network, config)):
+                return self._log("ERROR", f"Could not find any implementation for {convolution}.")
             if on_dla:
                 assert config._shapes is None, "a DLA needs static shapes"
                 assert not weak or "FP16" in config._flags, "a DLA has no FP32"
@@ -188,6 +190,21 @@ def define_builder(trt, world):
         def _log(self, severity, text):
             if severity:
                 self._logger.log(getattr(trt.ILogger.Severity, severity), text)
+
+        def _fused_without_a_kernel(self, network, config):
+            """TensorRT 8.6 fuses an FP16 convolution with its SiLU in an INT8 build, and fails."""
+            if "INT8" not in config._flags:
+                return None
+            halves = {
+                x._node.output[0]: x.name for x in network._layers if x.precision == trt.float16
+            }
+            sigmoids = [x for x in network._layers if x._node.op_type == "Sigmoid"]
+            products = [set(x._node.input) for x in network._layers if x._node.op_type == "Mul"]
+            for sigmoid in sigmoids:
+                (x,), (gate,) = sigmoid._node.input, sigmoid._node.output
+                if x in halves and {x, gate} in products and sigmoid.precision != trt.float32:
+                    return halves[x]
+            return None
 
         def _refused(self, network):
             typing = set() if weak else {"QuantizeLinear", "DequantizeLinear", "Cast"}

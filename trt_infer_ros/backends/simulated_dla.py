@@ -6,7 +6,10 @@ from pathlib import Path
 import onnx
 
 from trt_infer_ros.backends.standard_model import StandardModel
-from trt_infer_ros.models.onnx_file import load_onnx
+from trt_infer_ros.models.heads import name_of
+from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
+from trt_infer_ros.models.proof import needs_values
+from trt_infer_ros.models.signature import RECOGNISED
 from trt_infer_ros.onnx_graph.edit import name_nodes
 from trt_infer_ros.precision.qdq import has_qdq, strip_qdq
 from trt_infer_ros.precision.simulation import is_simulated, simulate
@@ -22,6 +25,9 @@ def simulated_graph(path: Path, settings: BuildSettings) -> onnx.ModelProto:
     if has_qdq(proto):
         return simulate(*strip_qdq(proto))
     settings = replace(settings, precision="int8")
-    calibration = StandardModel.load(path, settings).calibration(settings)
+    standard = StandardModel.load(path, settings)
+    calibration = standard.calibration(settings)
     assert calibration
+    if needs_values(resolved_signature(proto, settings), settings):
+        proto.metadata_props.add(key=RECOGNISED, value=name_of(standard.model.head))
     return simulate(*calibration.apply(proto))

@@ -41,8 +41,8 @@ def refuse_substitute(facts: Mapping[str, Any]) -> None:
     """For a command that vouches for one device and precision, where no other will do."""
     if asked_for := facts.get(INSTEAD_OF):
         fix = "Use --device gpu"
-        if Device.parse(facts["device"]).kind == "dla":
-            fix = "Calibrate it on other frames, or leave --precision out"
+        if asked_for.endswith("int8"):
+            fix = "Calibrate it on other frames, or use --precision fp16"
         raise DeviceError(
             f"no engine for {asked_for} gives the model's results, and {facts['device']} runs it "
             f"in {facts['precision']} instead.\n{fix}."

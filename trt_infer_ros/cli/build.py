@@ -1,7 +1,7 @@
 """Builds and caches the engine for each device, so that the node starts at once.
 
 Give the options that the node will have: max_batch is part of an engine, and defaults to the number
-of image topics. The exit status is 1 if an engine keeps less than min_agreement of FP32's results.
+of image topics. It fails if INT8 keeps less than min_agreement of FP32's confident results.
 """
 
 import argparse
@@ -21,9 +21,10 @@ from trt_infer_ros.backends.tensorrt.rejections import note_rejection
 from trt_infer_ros.backends.tensorrt.runner import NOT_CACHED
 from trt_infer_ros.cli.flags import add_json, add_settings, settings_from
 from trt_infer_ros.cli.show import print_json, say
-from trt_infer_ros.errors import SettingsError, SetupError
+from trt_infer_ros.errors import ModelError, SettingsError, SetupError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.models.onnx_file import load_onnx
 from trt_infer_ros.models.source import is_plan, locate_model
 from trt_infer_ros.pipeline.agreement import measure, open_reference
 from trt_infer_ros.pipeline.detector import Detector
@@ -31,10 +32,11 @@ from trt_infer_ros.pipeline.floor_check import tally_against
 from trt_infer_ros.precision.frames import CalibrationFrames
 from trt_infer_ros.precision.judge import Tally
 from trt_infer_ros.precision.qdq import has_qdq
+from trt_infer_ros.precision.simulation import is_simulated
 from trt_infer_ros.precision.source import holds_frames
 from trt_infer_ros.precision.summary import Summary
 from trt_infer_ros.settings import Device, Settings
-from trt_infer_ros.storage import require_writable, same_file, save_result
+from trt_infer_ros.storage import require_writable, save_result
 
 log = logging.getLogger(__name__)
 
@@ -67,35 +69,51 @@ def run(args: argparse.Namespace) -> int:
     only_cpu = all(device.kind == "cpu" for device in devices)
     if args.save_onnx:
         _save_onnx(settings, args.save_onnx)
+    if only_cpu and (settings.calibration or args.save_onnx):
+        # The CPU has no use for scales, but can make them for a robot, and judge them.
+        settings = replace(settings, precision="int8")
     reports = [_build(settings, device, args.check_on) for device in devices]
-    # The CPU has no use for scales, but can make them for a robot.
-    is_calibrated = args.save_onnx or (only_cpu and settings.calibration)
     for report in reports:
-        if report["precision"] == "int8" or (is_calibrated and report is reports[0]):
+        if report["precision"] == "int8":
             report |= _describe_calibration(settings)
-    passed = all(report["passed"] for report in reports)
     if args.json:
         print_json({"model": str(locate_model(settings)), "engines": reports})
-        return 0 if passed else 1
+    else:
+        _print(reports, settings, args.save_onnx)
+    return 0 if all(report["passed"] for report in reports) else 1
+
+
+def _print(reports: list[Report], settings: Settings, saved: Path | None) -> None:
     for report in reports:
-        say("".join(f"{key + ':':15}{value}\n" for key, value in report.items()))
-    if args.save_onnx:
-        say(f"The simulated model is {args.save_onnx}")
-    elif only_cpu and passed:
+        known = {key: value for key, value in report.items() if value is not None}
+        say("".join(f"{key + ':':15}{value}\n" for key, value in known.items()))
+    if saved:
+        say(f"The simulated model is {saved}")
+    if any(report["device"] != "cpu" or not report["passed"] for report in reports):
+        return
+    if "int8" in reports[0]:
+        say(f"Copy {reports[0]['calibration']} to the robot, and give it as calibration.")
+    else:
         say(f"The CPU needs no engine. The model is ready at {locate_model(settings)}")
-    return 0 if passed else 1
 
 
 def _save_onnx(settings: Settings, file: Path) -> None:
     model = locate_model(settings)
     if is_plan(model):
         raise SettingsError(f"{model} is a plan, which cannot be simulated.\nGive the ONNX file.")
-    if any(
-        same_file(file, each) for each in (model, settings.calibration, settings.labels) if each
-    ):
-        raise SettingsError(f"{file} is an input of this build.\nChoose another --save-onnx.")
     require_writable(file)
+    if file.is_file() and file.stat().st_size and not _holds_a_simulation(file):
+        raise SettingsError(
+            f"{file} exists, and is not an earlier simulation.\nGive --save-onnx a new file's name."
+        )
     save_result(file, [simulated_graph(model, settings).SerializeToString()])
+
+
+def _holds_a_simulation(file: Path) -> bool:
+    try:
+        return is_simulated(load_onnx(file))
+    except ModelError:
+        return False
 
 
 def _build(settings: Settings, device: Device, check_on: Path | None) -> Report:
@@ -128,8 +146,9 @@ def _describe_calibration(settings: Settings) -> Report:
 
 
 def _compare_with_fp32(detector: Detector, check_on: Path | None) -> Report:
-    if is_plan(locate_model(detector.settings)):
-        log.warning("accuracy is unchecked: that needs the ONNX file")
+    model = locate_model(detector.settings)
+    if is_plan(model) or _holds_a_simulation(model):
+        log.warning("accuracy is unchecked: that needs the original ONNX file")
         return {"agreement": None}
     frames = _unseen_frames(detector.settings, check_on)
     with open_reference(detector.settings, Device("cpu")) as reference:

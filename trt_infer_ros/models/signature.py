@@ -16,6 +16,7 @@ LEVELS = "trt_infer/levels"  # the input was uint8, and is now floats from 0 to 
 PADDED = "trt_infer/padded"  # the outputs had no batch axis, and were given one
 FP16_NODES = "trt_infer/fp16_nodes"  # a JSON list of the nodes that calibration keeps out of INT8
 SIMULATED = "trt_infer/simulated"  # its Q/DQ pairs stand for a DLA's rounding
+RECOGNISED = "trt_infer/head"  # the head that its values showed before they were rounded
 
 
 @dataclass(frozen=True)

@@ -82,10 +82,11 @@ def choose_fp16(
     frames: Iterable[Frame],
     floor: float,
 ) -> Calibration:
-    """The first choice of FP16 layers that the judge approves. `frames` rank the layers."""
+    """The first choice of further FP16 layers that the judge approves. `frames` rank the layers."""
     pictures = [model.preprocessing.apply(frame) for frame in frames]
     work = measure_work(proto, pictures[0])
-    nodes = with_scales(proto, calibration.scales, int8_nodes(proto))
+    calibration = replace(calibration, judged_at=model.preprocessing.size)
+    nodes = with_scales(proto, calibration.scales, int8_nodes(proto)) - set(calibration.fp16)
     layers = group_layers(proto, nodes)
     affordable = int(HARM_MULTIPLY_ADDS / len(layers) / sum(work.values()))
     equalised = equalise(proto, calibration.gains)
@@ -104,14 +105,16 @@ def choose_fp16(
             counted(sum(layer[0] in fp16 for layer in layers), "layer"),
             100 * share,
         )
-        choice = replace(calibration, fp16=sorted(fp16), int8_share=round(share, 4))
+        in_fp16 = sorted(fp16.union(calibration.fp16))
+        choice = replace(calibration, fp16=in_fp16, int8_share=round(share, 4))
         simulated = simulate(*choice.apply(proto))
         if must_be_quiet and meter.noise_of(simulated) > NOISE_FOR_EACH_LOSS * (1 - floor):
             continue
         if tally := judge.approves(on_cpu(simulated, model), floor):
             return replace(choice, tally=tally)
     tally = judge.tally(on_cpu(proto, model))
-    return replace(calibration, fp16=sorted(nodes), int8_share=0.0, tally=tally)
+    in_fp16 = sorted(nodes.union(calibration.fp16))
+    return replace(calibration, fp16=in_fp16, int8_share=0.0, tally=tally)
 
 
 def _harms(

@@ -33,6 +33,7 @@ class Calibration:
     gains: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)
     means: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)
     tally: Tally | None = None  # of the simulated DLA, on frames that set none of the scales
+    judged_at: tuple[int, int] | None = None  # the input's width and height
     int8_share: float | None = None  # of the multiply-adds
     path: Path | None = None  # a cache file, which `calibration` accepts on any machine
 
@@ -57,6 +58,7 @@ class Calibration:
         notes = {
             "preprocessing": self.preprocessing,
             "tally": asdict(self.tally) if self.tally else None,
+            "judged_at": self.judged_at,
             "int8_share": self.int8_share,
             "fp16": self.fp16,
             "gains": _encoded(self.gains),
@@ -112,6 +114,7 @@ def _decoded(texts: Mapping[str, str]) -> dict[str, np.ndarray]:
 _READERS: dict[str, Any] = {
     "preprocessing": lambda values: values and dict(values),
     "tally": lambda counts: counts and Tally(**{name: int(n) for name, n in counts.items()}),
+    "judged_at": lambda size: size and tuple(map(int, size)),
     "int8_share": lambda share: share and float(share),
     "fp16": lambda names: list(map(str, names)),
     "gains": _decoded,

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from itertools import islice, product
 from typing import Any
 
+import cv2
 import onnx
 
 from trt_infer_ros.errors import InferenceError
@@ -22,6 +23,8 @@ MOST_FRAMES = 100
 PLENTY_OF_RESULTS = 300
 PLENTY_OF_VIEWS = 24
 FEWEST_IN_WHOLE_FRAMES = 5
+MOST_EMPTY_FRAMES = 20
+LEAST_CONTRAST = 3  # levels, between the cells of a thumbnail
 # A choice that passes by less would often fail on the next frames.
 STANDARD_ERRORS = 1.5
 
@@ -78,6 +81,7 @@ class Judge:
         self.in_whole_frames = 0
         shrunk = [_shrunk(frame, model) for frame in islice(frames, MOST_FRAMES)]
         self._frames = len(shrunk)
+        empty: list[tuple[Frame, Any]] = []  # in which results can only be invented
         for view, frame in product(range(VIEWS), shrunk):
             if view and self._results >= PLENTY_OF_RESULTS and len(self._cases) >= PLENTY_OF_VIEWS:
                 break
@@ -85,10 +89,14 @@ class Judge:
             result = fp32(picture)
             if isinstance(result, InferenceError):
                 raise result
-            if count := self._confident_in(result, result)[0]:
+            count, _ = self._confident_in(result, result)
+            if count and not _is_blank(frame):
                 self._cases.append((picture, result))
                 self._results += count
                 self.in_whole_frames += 0 if view else count
+            elif not count and not view and len(empty) < MOST_EMPTY_FRAMES:
+                empty.append((picture, result))
+        self._cases += empty
 
     def can_judge(self, floor: float) -> bool:
         """Views show the same objects again, so a few must be in the frames themselves."""
@@ -119,7 +127,8 @@ class Judge:
                 invented = 0
             else:
                 _, lost = self._confident_in(wanted, found)
-                _, invented = self._confident_in(found, wanted)
+                # A wrong pixel is one fault, and has been counted as lost.
+                invented = self._confident_in(found, wanted)[1] if self._task.has_candidates else 0
             tally = replace(tally, kept=tally.kept - lost, invented=tally.invented + invented)
             yield tally
 
@@ -148,3 +157,9 @@ def _shrunk(frame: Frame, model: Model) -> Frame:
     share = min(max(at.width / frame.width, at.height / frame.height), 1)
     size = max(round(share * frame.width), 1), max(round(share * frame.height), 1)
     return Frame.from_array(frame.resized(*size).rgb().copy(), "rgb8")
+
+
+def _is_blank(frame: Frame) -> bool:
+    """A covered lens has a depth and a class too, but shows nothing of what rounding does."""
+    thumbnail = cv2.resize(frame.rgb(), (16, 16), interpolation=cv2.INTER_AREA)
+    return bool(thumbnail.std(axis=(0, 1)).max() < LEAST_CONTRAST)

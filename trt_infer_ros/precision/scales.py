@@ -48,7 +48,8 @@ def read_cache(path: Path) -> Scales:
     if len(data) > MAX_FILE_BYTES or not re.fullmatch(r"(TRT-)?\d+-\w+", header.strip()):
         raise ModelError(
             f"{path} is not a calibration cache: line 1 is not a header such as {HEADER}.\n"
-            "Set calibration to a bag, a folder of pictures, or a cache that TensorRT wrote."
+            "Set calibration to a bag, a folder of pictures, or a cache that TensorRT wrote. "
+            "'trt-infer make-bag' turns a video into a bag."
         )
     scales = {}
     for number, line in enumerate(lines, start=2):

@@ -21,7 +21,7 @@ from trt_infer_ros.precision.calibration import Calibration, input_values
 from trt_infer_ros.precision.channels import has_these_channels
 from trt_infer_ros.precision.frames import CalibrationFrames
 from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors
-from trt_infer_ros.precision.judge import Judge, on_cpu
+from trt_infer_ros.precision.judge import Judge, on_cpu, results_needed
 from trt_infer_ros.precision.scales import damaged, propagate
 from trt_infer_ros.settings import BuildSettings
 from trt_infer_ros.storage import cached
@@ -59,7 +59,7 @@ def find_calibration(
         path = _made_once(work, model, sha256, settings, key=(frames.fingerprint, tensors))
     calibration = _fitted(Calibration.read(path), proto, sha256)
     _check_preprocessing(calibration, model, is_shipped=settings.calibration is None)
-    if calibration.tally is None and settings.min_agreement:
+    if settings.min_agreement and not _is_judged(calibration, model, settings.min_agreement):
         calibration = _judged_on_photos(calibration, proto, model, sha256, settings)
     _check_agreement(calibration, settings.min_agreement)
     return calibration
@@ -67,6 +67,14 @@ def find_calibration(
 
 def holds_frames(path: Path) -> bool:
     return path.is_dir() or is_bag(path) or path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def _is_judged(calibration: Calibration, model: Model, floor: float) -> bool:
+    """Whether its tally is for this input size, and shows on which side of the floor it is."""
+    tally = calibration.tally
+    if tally is None or calibration.judged_at != model.preprocessing.size:
+        return False
+    return calibration.int8_share == 0 or tally.results >= results_needed(floor)
 
 
 def _made_once(
@@ -91,7 +99,7 @@ def _judged_on_photos(
     sha256: str,
     settings: BuildSettings,
 ) -> Calibration:
-    """Scales that nobody has judged keep their values, and get the FP16 layers that they need."""
+    """Unjudged scales keep their values, and get the FP16 layers that they need."""
     work = partial(_choose_on_photos, proto, model, calibration, settings.min_agreement)
     try:
         judged = Calibration.read(_made_once(work, model, sha256, settings, calibration.key))
@@ -99,7 +107,7 @@ def _judged_on_photos(
     except (SetupError, ModelError) as error:
         judged = calibration
         cause = str(error).splitlines()[0]
-    if judged.tally is None:
+    if not _is_judged(judged, model, settings.min_agreement):
         log.warning(
             "what INT8 loses with %s is not known: %s\n"
             "Set calibration to a bag or a folder of pictures, which measures that.",
@@ -127,6 +135,8 @@ def _fitted(calibration: Calibration, proto: onnx.ModelProto, sha256: str) -> Ca
     if not has_these_channels(proto, calibration.gains, calibration.means):
         raise damaged(calibration.path, "its channels are not the model's")
     wanted = int8_tensors(proto, int8_nodes(proto))
+    if calibration.preprocessing and not calibration.scales.keys() >= set(wanted):
+        raise damaged(calibration.path, "it is cut short, or has lost some of its scales")
     # A cache translated from a Q/DQ model has gaps, which are filled before it is checked.
     filled = propagate(proto, calibration.scales)
     stated = sum(name in calibration.scales for name in wanted)

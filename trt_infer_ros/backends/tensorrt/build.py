@@ -12,6 +12,7 @@ from trt_infer_ros.backends.tensorrt.api import ERRORS, Api, installed_api
 from trt_infer_ros.backends.tensorrt.dla import configure_dla, needs_gpu_error, pinned_to_gpu
 from trt_infer_ros.backends.tensorrt.placement import Placement, may_tell_placement
 from trt_infer_ros.backends.tensorrt.plan import FORMAT_VERSION, RECORD_KEY, Plan
+from trt_infer_ros.backends.tensorrt.precisions import set_precision
 from trt_infer_ros.backends.tensorrt.prepare import BuildGraph, prepare_graph
 from trt_infer_ros.backends.tensorrt.recipe import Recipe
 from trt_infer_ros.backends.tensorrt.shortfall import predicted_layers
@@ -146,39 +147,8 @@ def _build(api: Api, recipe: Recipe, graph: BuildGraph, device: Device, build_lo
         profile.set_shape(image.name, (smallest, *picture), *[(largest, *picture)] * 2)
         config.add_optimization_profile(profile)
     if not api.strongly_typed:
-        _set_precision(api.trt, config, network, graph)
+        set_precision(api.trt, config, network, graph)
     if options.on_dla:
         configure_dla(api, builder, config, network, graph, core=device.index)
     _monitor = api.watch_progress(config, build_log.on_step)
     return builder.build_serialized_network(network, config)
-
-
-def _set_precision(trt: Any, config: Any, network: Any, graph: BuildGraph) -> None:
-    """Precision on TensorRT 8 and 10, where it is a matter of flags and dynamic ranges."""
-    if graph.options.precision == "fp32":
-        return
-    config.set_flag(trt.BuilderFlag.FP16)
-    if graph.fp32 or graph.scales:
-        config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
-    for layer in network:
-        if layer.name in graph.fp32:
-            layer.precision = trt.float32
-            layer.set_output_type(0, trt.float32)
-    if graph.options.precision == "fp16":
-        # The kernel writes either type at the same cost; this spares the engine a conversion.
-        network.get_input(0).dtype = trt.float16
-        return
-    config.set_flag(trt.BuilderFlag.INT8)
-    if not graph.scales:  # a Q/DQ graph carries its own
-        return
-    outputs = [layer.get_output(n) for layer in network for n in range(layer.num_outputs)]
-    for tensor in (network.get_input(0), *outputs):
-        if tensor.name in graph.scales:
-            limit = 127 * graph.scales[tensor.name]
-            tensor.set_dynamic_range(-limit, limit)
-    for layer in network:
-        if layer.type == trt.LayerType.CONVOLUTION:
-            layer.precision = trt.int8 if layer.name in graph.int8 else trt.float16
-        elif graph.options.on_dla and layer.name in graph.fp16:
-            # In INT8, a DLA would give all of a join's tensors one range. A GPU keeps them apart.
-            layer.precision = trt.float16

@@ -50,7 +50,7 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
     from trt_infer_ros.backends.tensorrt.recipe import Recipe, check_before_building
 
     best = Recipe.of(path, settings, device)
-    recipes = [best, *best.fallbacks()]
+    recipes = [best, *(each for each in best.fallbacks() if not each.rejection(settings))]
     folder = settings.cache / "engines"
     entries = [_entry(api, gpu, recipe, folder) for recipe in recipes]
     if not any(map(os.path.exists, entries)):

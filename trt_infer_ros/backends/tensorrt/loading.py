@@ -38,6 +38,7 @@ class LoadedEngine:
         self.zero_copy = False  # whether the engine's own input and outputs are in mapped memory
         self.deviation: float | None = None  # from the CPU, where that was checked
         self.has_lost_int8 = False  # whether the model has scales, but they have failed
+        self.is_under_floor = False  # whether they have failed by keeping too few results
         self.warnings: list[str] = []
         engine.bind(zero_copy=False)
         run = partial(engine.run_once, stream)
@@ -89,6 +90,7 @@ def load_engine(
             loaded = _with_best_buffers(loaded, gpu, stream, settings)
         failure = failure or loaded.plan.record.get("fallback")
         loaded.has_lost_int8 = source.gives_up_int8 or bool(source.why_not_int8)
+        loaded.is_under_floor = bool(source.why_not_int8)
         loaded.warnings = _warnings(loaded, gpu, source, failure)
         return loaded
     raise wrong or errors[0]

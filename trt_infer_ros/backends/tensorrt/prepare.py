@@ -28,6 +28,7 @@ class BuildGraph:
     int8: set[str] = field(default_factory=set)  # the nodes to run in INT8
     scales: Scales = field(default_factory=dict)  # of the tensors that those nodes touch
     fp16: set[str] = field(default_factory=set)  # the nodes that calibration keeps out of INT8
+    fp16_scales: Scales = field(default_factory=dict)  # of the tensors that only those touch
     fp32: set[str] = field(default_factory=set)  # the nodes that FP16 would overflow in
     prediction: Prediction | None = None
     rewrites: list[str] = field(default_factory=list)
@@ -39,6 +40,8 @@ def prepare_graph(recipe: Recipe, *, strongly_typed: bool) -> BuildGraph:
     scales: Scales = {}
     if recipe.calibration:
         graph.proto, scales = recipe.calibration.apply(proto)
+        every_scale = recipe.calibration.scales.items()
+        graph.fp16_scales = {name: scale for name, scale in every_scale if name not in scales}
     if options.on_dla:
         if has_qdq(graph.proto):
             graph.proto, scales = strip_qdq(graph.proto)

@@ -108,14 +108,18 @@ class Recipe:
         )
 
     def _unless_rejected(self, settings: RuntimeSettings) -> "Recipe":
-        note = self.rejection_note(settings.cache)
-        if cause := why_rejected(note, settings.min_agreement):
+        if cause := self.rejection(settings):
+            note = self.rejection_note(settings.cache)
             error = UnfitCalibrationError if self.calibration else DeviceError
             raise error(
                 f"{self.name} is not run in {self.options.precision}: {cause}.\n"
                 f"Calibrate it on other frames, or use more bits. To check again, delete {note}"
             )
         return self
+
+    def rejection(self, settings: RuntimeSettings) -> str | None:
+        """Why `trt-infer build` has rejected this engine, if it has."""
+        return why_rejected(self.rejection_note(settings.cache), settings.min_agreement)
 
     def rejection_note(self, cache: Path) -> Path:
         """One note serves every batch size and every fallback of this precision."""

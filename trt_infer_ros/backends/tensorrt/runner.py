@@ -111,7 +111,7 @@ class TensorRtRunner(Runner):
                 "this plan does not say whether its one output is a logit or a probability, and "
                 "it is read as a logit.\nGive the ONNX file, which shows it."
             )
-        if loaded.has_lost_int8 and settings.precision == "int8":
+        if loaded.is_under_floor or (loaded.has_lost_int8 and settings.precision == "int8"):
             self.facts[INSTEAD_OF] = f"{self._device} in int8"
         elif settings.precision not in ("auto", self.facts["precision"]):
             self.warn(

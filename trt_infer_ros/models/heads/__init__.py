@@ -23,7 +23,7 @@ from trt_infer_ros.models.heads.yolov8 import YoloV8
 from trt_infer_ros.models.heads.yolov8_maps import YoloV8Maps, YoloV10Maps
 from trt_infer_ros.models.heads.yolov10 import YoloV10
 from trt_infer_ros.models.heads.yolox import YoloX, YoloXDecoded, YoloXMaps
-from trt_infer_ros.models.signature import Signature
+from trt_infer_ros.models.signature import RECOGNISED, Signature
 from trt_infer_ros.settings import ModelSettings
 
 _FAMILIES: tuple[type[Head], ...] = (
@@ -130,7 +130,8 @@ def head_for(signature: Signature, settings: ModelSettings) -> Head:
     if head and "task" not in signature.metadata and "names" not in signature.metadata:
         names = [str(index) for index in range(head.num_classes)]
         signature = replace(signature, metadata={**signature.metadata, "names": names})
-    return find_head(signature, settings.head)
+    recognised = signature.metadata.get(RECOGNISED)
+    return find_head(signature, settings.head or (recognised if recognised in HEADS else None))
 
 
 def _export_advice(signature: Signature) -> str:

@@ -98,6 +98,15 @@ def test_the_readme_leads_to_every_page():
 
 
 @pytest.mark.ros
+@pytest.mark.parametrize(
+    ("topic", "package"),
+    [("ros2 bag play", "ros-humble-rosbag2-storage-mcap"), ("7.2.2", "SBSA")],
+)
+def test_a_page_names_the_package_that_its_topic_needs(topic, package):
+    texts = [text for page in PAGES if topic in (text := page.read_text())]
+    assert texts and all(package in text for text in texts)
+
+
 def test_the_references_are_those_of_the_code(run):
     assert run(ROOT / "scripts/write_reference.py", "--check", statuses=(0, 1)) == ""
 

@@ -67,6 +67,7 @@ def test_broken_tensorrt_fails_only_beside_a_gpu(run, tmp_path, gpus, status):
         (trees.AGX_ORIN, "11.3.0", 0, "WARN", "no DLA support"),
         (trees.AGX_ORIN, "10.3.0", 0, "WARN", "--runtime nvidia"),
         (trees.AGX_ORIN, "11.4.1", 0, "WARN", "--runtime nvidia"),
+        (trees.AGX_ORIN, "11.5.0", 0, "WARN", "no DLA support"),
     ],
 )
 def test_dla_cores_against_the_module(run, tmp_path, module, tensorrt, cores, level, words):

@@ -91,7 +91,7 @@ def _print(reports: list[Report], settings: Settings, saved: Path | None) -> Non
         say(f"The simulated model is {saved}")
     if any(report["device"] != "cpu" or not report["passed"] for report in reports):
         return
-    if "int8" in reports[0]:
+    if settings.calibration and "int8" in reports[0]:
         say(f"Copy {reports[0]['calibration']} to the robot, and give it as calibration.")
     else:
         say(f"The CPU needs no engine. The model is ready at {locate_model(settings)}")

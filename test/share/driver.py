@@ -34,6 +34,7 @@ def make_publisher(topic):
         from rclpy.event_handler import PublisherEventCallbacks
     except ImportError:  # Humble has no such event
         return node.create_publisher(type(messages[topic]), topic, 10)
+    matched[topic] = 0
     events = PublisherEventCallbacks(matched=lambda e: matched.update({topic: e.current_count}))
     return node.create_publisher(type(messages[topic]), topic, 10, event_callbacks=events)
 

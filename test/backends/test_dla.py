@@ -51,6 +51,15 @@ def share_found(model, detector):
     return count_matches(wanted, detector.detect(PHOTO), 0.95) / len(wanted)
 
 
+def with_qdq(model, tmp_path):
+    """A quantised copy of the model, and the scales that it holds."""
+    with Detector(model, device="dla:0", calibration=PHOTOS) as calibrated:
+        scales = read_cache(Path(calibrated.facts["calibration"]))
+    quantised = tmp_path / "qdq.onnx"
+    onnx.save(insert_qdq(onnx.load(model), scales, int8_nodes(onnx.load(model))), quantised)
+    return quantised, scales
+
+
 def assert_in_order(calls, *wanted):
     assert [call for call in calls if call in wanted] == list(wanted)
 
@@ -110,10 +119,7 @@ def test_calibration_gives_an_int8_body_and_fp16_head(jetson, model, generation,
 
 def test_a_qdq_model_becomes_scales(jetson, model, tmp_path):
     world = jetson()
-    with Detector(model, device="dla:0", calibration=PHOTOS) as calibrated:
-        scales = read_cache(Path(calibrated.facts["calibration"]))
-    quantised = tmp_path / "qdq.onnx"
-    onnx.save(insert_qdq(onnx.load(model), scales, int8_nodes(onnx.load(model))), quantised)
+    quantised, scales = with_qdq(model, tmp_path)
     with Detector(quantised, device="dla:0", **EVERY_BOX) as detector:
         assert share_found(model, detector) > 0.9
     assert world.network.get_input(0)._range == pytest.approx(127 * scales["x"])

@@ -2,12 +2,10 @@
 
 import json
 from contextlib import closing
-from pathlib import Path
 from types import SimpleNamespace
 
-import onnx
 import pytest
-from backends.test_dla import EVERY_BOX, PHOTO, builds, model, share_found  # noqa: F401
+from backends.test_dla import EVERY_BOX, PHOTO, builds, model, share_found, with_qdq  # noqa: F401
 
 from trt_infer_ros import Detector
 from trt_infer_ros.cli.main import main
@@ -17,9 +15,6 @@ from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.pipeline.job import Job
 from trt_infer_ros.pipeline.processor import Processor
-from trt_infer_ros.precision.int8_nodes import int8_nodes
-from trt_infer_ros.precision.qdq import insert_qdq
-from trt_infer_ros.precision.scales import read_cache
 from trt_infer_ros.settings import Settings
 
 # ruff: noqa: F811 - the fixtures are imported
@@ -48,10 +43,7 @@ def test_wrong_int8_gives_way_to_fp16(jetson, model, precision, instead_of, capl
 
 def test_a_quantised_model_gives_way_to_fp16_too(jetson, model, tmp_path):
     world = jetson()
-    with Detector(model, device="dla:0", calibration=PHOTOS) as calibrated:
-        scales = read_cache(Path(calibrated.facts["calibration"]))
-    quantised = tmp_path / "qdq.onnx"
-    onnx.save(insert_qdq(onnx.load(model), scales, int8_nodes(onnx.load(model))), quantised)
+    quantised, _ = with_qdq(model, tmp_path)
     world.int8_is_broken = True
     with Detector(quantised, device="dla:0", **EVERY_BOX) as detector:
         assert runs_as(detector) == ("dla:0", "fp16", None)

@@ -18,7 +18,7 @@ from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.graph_notes import graph_notes
 from trt_infer_ros.models.signature import TOP_K
 from trt_infer_ros.onnx_graph.edit import GraphEdit
-from trt_infer_ros.onnx_graph.view import Graph
+from trt_infer_ros.onnx_graph.view import Graph, metadata_of
 from trt_infer_ros.text import counted
 
 # Each returns what it did, or why it did nothing. Pools come before dense layers, which need them
@@ -108,6 +108,6 @@ def rewrite_for_dla(
 
 def _note_top_k(model: onnx.ModelProto, original: onnx.ModelProto) -> None:
     """An engine keeps the original's notes, so the cut is checked against those very ones."""
-    is_noted = any(entry.key == TOP_K for entry in model.metadata_props)
+    is_noted = TOP_K in metadata_of(model)
     if not is_noted and (top := graph_notes(original.graph).get(TOP_K)):
         model.metadata_props.add(key=TOP_K, value=top)

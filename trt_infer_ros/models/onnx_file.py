@@ -14,6 +14,7 @@ from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.graph_notes import graph_notes
 from trt_infer_ros.models.model import Model, image_input, input_size
 from trt_infer_ros.models.signature import Signature, Tensor
+from trt_infer_ros.onnx_graph.view import metadata_of
 from trt_infer_ros.settings import ModelSettings
 
 
@@ -58,7 +59,7 @@ def read_signature(proto: onnx.ModelProto) -> Signature:
     return Signature(
         inputs=tuple(_tensor(info) for info in proto.graph.input if info.name not in weights),
         outputs=tuple(map(_tensor, proto.graph.output)),
-        metadata={entry.key: entry.value for entry in proto.metadata_props},
+        metadata=metadata_of(proto),
     )
 
 

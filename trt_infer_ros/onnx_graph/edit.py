@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper, version_converter
 
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.onnx_graph.view import Graph, Node, tensors_read, unique
+from trt_infer_ros.onnx_graph.view import Graph, Node, metadata_of, tensors_read, unique
 
 
 class GraphEdit:
@@ -115,6 +115,11 @@ def with_opset(graph: Graph, lowest: int) -> Graph:
     del raised.metadata_props[:]
     raised.metadata_props.extend(graph.model.metadata_props)
     return Graph(raised)
+
+
+def add_metadata(proto: onnx.ModelProto, key: str, value: str) -> None:
+    """In place. It replaces an earlier value."""
+    helper.set_model_props(proto, metadata_of(proto) | {key: value})
 
 
 def name_nodes(proto: onnx.ModelProto) -> None:

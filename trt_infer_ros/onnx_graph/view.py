@@ -15,6 +15,7 @@ from trt_infer_ros.errors import ModelError
 
 Shape = tuple[int, ...]
 CONVOLUTIONS = frozenset({"Conv", "ConvTranspose"})
+POOLS = frozenset({"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"})
 SIZE_OPS = frozenset({"Shape", "Size"})  # they read a tensor's sizes, and none of its values
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _SHAPE_DATA_LIMIT = 64  # a constant with more values is a weight, which shape inference never reads
@@ -177,6 +178,10 @@ class Graph:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             raise ModelError(f"the ONNX graph is not valid: {error}\nExport it again.") from error
         return {each.name: each.type for each in (*inferred.input, *inferred.value_info)}
+
+
+def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
 
 
 def unique(wanted: str, taken: set[str]) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Sequence, Set
 import onnx
 
 from trt_infer_ros.models.signature import FP16_NODES, KEEP_FP16
-from trt_infer_ros.onnx_graph.view import CONVOLUTIONS, Graph, Node
+from trt_infer_ros.onnx_graph.edit import add_metadata
+from trt_infer_ros.onnx_graph.view import CONVOLUTIONS, Graph, Node, metadata_of
 from trt_infer_ros.precision.scales import Scales
 
 # fmt: off
@@ -52,22 +53,20 @@ def int8_nodes(proto: onnx.ModelProto) -> set[str]:
     ]
     between = features & graph.downstream((node.output for node in chosen), is_between)
     chosen += [node for node in nodes if is_between(node) and not between.isdisjoint(node.writes)]
-    metadata = {entry.key: entry.value for entry in proto.metadata_props}
-    prefixes = tuple(filter(None, map(str.strip, metadata.get(KEEP_FP16, "").split(","))))
+    stated = metadata_of(proto).get(KEEP_FP16, "")
+    prefixes = tuple(filter(None, map(str.strip, stated.split(","))))
     names = {node.name for node in chosen if not node.name.startswith(prefixes)}
     return names - kept_in_fp16(proto)
 
 
 def kept_in_fp16(proto: onnx.ModelProto) -> set[str]:
-    notes = (entry.value for entry in proto.metadata_props if entry.key == FP16_NODES)
-    return set(json.loads(next(notes, "[]")))
+    return set(json.loads(metadata_of(proto).get(FP16_NODES, "[]")))
 
 
 def keep_in_fp16(proto: onnx.ModelProto, names: Sequence[str]) -> None:
     """Notes nodes in the model itself, so that the choice lasts through rewrites and saving."""
     if names:
-        metadata = {entry.key: entry.value for entry in proto.metadata_props}
-        onnx.helper.set_model_props(proto, metadata | {FP16_NODES: json.dumps(names)})
+        add_metadata(proto, FP16_NODES, json.dumps(names))
 
 
 def int8_tensors(proto: onnx.ModelProto, nodes: Set[str]) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.onnx_graph.view import Graph, Node
+from trt_infer_ros.onnx_graph.view import POOLS, Graph, Node
 
 Scales = dict[str, float]  # by ONNX tensor name; a tensor's range is LEVELS x its scale
 LEVELS = 127
@@ -18,7 +18,6 @@ SILU_FLOOR = -8.0  # SiLU is within 0.003 of zero for all below this
 HEADER = "TRT-8600-EntropyCalibration2"
 MAX_FILE_BYTES = 16 << 20
 
-_POOLS = frozenset({"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"})
 _ELEMENT_WISE = frozenset({"Add", "Sum", "Sub", "Mul", "Div", "Max", "Min", "Pow"})
 # fmt: off
 # Each passes on some of its input's values, so one range serves both sides.
@@ -87,7 +86,7 @@ def unify_for_dla(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) -> Sc
         if x is not None and x in scales:
             steps = min(max(round(1 / scales[x]), 1), LEVELS)
             scales.update(dict.fromkeys(node.activations, 1 / steps))
-        if node.op_type in _POOLS or node.op_type == "Concat":
+        if node.op_type in POOLS or node.op_type == "Concat":
             tied = [*node.activations, *node.writes]
         elif node.op_type in _ELEMENT_WISE:
             tied = node.activations

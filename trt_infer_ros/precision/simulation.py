@@ -5,7 +5,8 @@ from collections.abc import Set
 import onnx
 
 from trt_infer_ros.models.signature import SIMULATED
-from trt_infer_ros.onnx_graph.view import CONVOLUTIONS
+from trt_infer_ros.onnx_graph.edit import add_metadata
+from trt_infer_ros.onnx_graph.view import CONVOLUTIONS, metadata_of
 from trt_infer_ros.precision.int8_nodes import int8_nodes, with_scales
 from trt_infer_ros.precision.qdq import QdqEdit
 from trt_infer_ros.precision.scales import Scales, unify_for_dla
@@ -15,8 +16,7 @@ def simulate(proto: onnx.ModelProto, scales: Scales) -> onnx.ModelProto:
     """A copy that rounds as a DLA does with these scales. Its FP16 layers keep their own type."""
     nodes = with_scales(proto, scales, int8_nodes(proto))
     simulated = round_every_tensor(proto, unify_for_dla(proto, scales, nodes), nodes)
-    metadata = {entry.key: entry.value for entry in simulated.metadata_props}
-    onnx.helper.set_model_props(simulated, metadata | {SIMULATED: "True"})
+    add_metadata(simulated, SIMULATED, "True")
     return simulated
 
 
@@ -36,4 +36,4 @@ def round_every_tensor(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) 
 
 
 def is_simulated(proto: onnx.ModelProto) -> bool:
-    return any(entry.key == SIMULATED for entry in proto.metadata_props)
+    return SIMULATED in metadata_of(proto)

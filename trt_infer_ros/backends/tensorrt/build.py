@@ -20,6 +20,7 @@ from trt_infer_ros.backends.tensorrt.spot_check import expected_values
 from trt_infer_ros.cuda.gpu import Gpu
 from trt_infer_ros.errors import DeviceError, ModelError
 from trt_infer_ros.models.graph_notes import graph_notes
+from trt_infer_ros.onnx_graph.view import metadata_of
 from trt_infer_ros.precision.qdq import has_qdq, strip_qdq
 from trt_infer_ros.settings import Device
 
@@ -125,7 +126,7 @@ def build_plan(api: Api, recipe: Recipe, device: Device) -> Plan:
         "spot_check": expected,
         "single_frame_profile": len(options.batch_ranges) > 1,
     }
-    metadata = {entry.key: entry.value for entry in recipe.proto.metadata_props}
+    metadata = metadata_of(recipe.proto)
     return Plan(bytes(data), metadata | graph_notes(recipe.proto.graph) | {RECORD_KEY: record})
 
 

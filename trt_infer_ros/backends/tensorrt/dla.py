@@ -5,9 +5,8 @@ from typing import Any
 from trt_infer_ros.backends.tensorrt.api import Api
 from trt_infer_ros.backends.tensorrt.placement import Placement
 from trt_infer_ros.backends.tensorrt.prepare import BuildGraph
-from trt_infer_ros.backends.tensorrt.recipe import POOLS
 from trt_infer_ros.errors import DeviceError
-from trt_infer_ros.onnx_graph.view import Node
+from trt_infer_ros.onnx_graph.view import POOLS, Node
 from trt_infer_ros.text import some
 
 CORE_SRAM_KIB = 1024

@@ -17,6 +17,7 @@ from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads import name_of
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.onnx_runtime import abort_problem
+from trt_infer_ros.onnx_graph.view import POOLS
 from trt_infer_ros.precision.calibration import Calibration
 from trt_infer_ros.precision.qdq import has_qdq
 from trt_infer_ros.precision.source import UnfitCalibrationError
@@ -25,7 +26,6 @@ from trt_infer_ros.settings import Device, RuntimeSettings
 # Raise it whenever the engines that are already in caches must not be used.
 BUILDER_VERSION = 1
 PREPROCESSING = ("resize", "channel_order", "mean", "std")
-POOLS = frozenset({"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"})
 _REWRITTEN_AS_POOLS = frozenset({"ReduceMean", "ReduceMax"})
 _NAMED_IN_WORDS = ("plain", "pools_on_gpu")  # the options that a file's digest leaves out
 
@@ -68,17 +68,19 @@ class Recipe:
     @classmethod
     def of(cls, path: Path, settings: RuntimeSettings, device: Device) -> "Recipe":
         """The best recipe that is not known to lose results. `precision:=auto` gives up INT8."""
+        standard = StandardModel.load(path, settings)
         try:
-            return cls._as_asked(path, settings, device)._unless_rejected(settings)
+            return cls._as_asked(path.stem, standard, settings, device)._unless_rejected(settings)
         except UnfitCalibrationError as error:
             if settings.precision != "auto":
                 raise
-            half = cls._as_asked(path, replace(settings, precision="fp16"), device)
+            half = cls._as_asked(path.stem, standard, replace(settings, precision="fp16"), device)
             return replace(half._unless_rejected(settings), why_not_int8=str(error))
 
     @classmethod
-    def _as_asked(cls, path: Path, settings: RuntimeSettings, device: Device) -> "Recipe":
-        standard = StandardModel.load(path, settings)
+    def _as_asked(
+        cls, name: str, standard: StandardModel, settings: RuntimeSettings, device: Device
+    ) -> "Recipe":
         proto, model, sha256 = standard
         on_dla = device.kind == "dla"
         precision, calibration = _precision(standard, settings, on_dla)
@@ -95,7 +97,7 @@ class Recipe:
             dla_pools_kib=pools if on_dla else (None, None, None),
         )
         return cls(
-            name=path.stem,
+            name=name,
             proto=proto,
             sha256=sha256,
             head=name_of(model.head),

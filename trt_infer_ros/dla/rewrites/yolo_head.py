@@ -17,7 +17,7 @@ from trt_infer_ros.models.heads.layout_heads import BINS
 from trt_infer_ros.models.heads.ultralytics import top_k
 from trt_infer_ros.models.heads.yolov8_maps import BOX_CODINGS, decode_maps, list_objects
 from trt_infer_ros.onnx_graph.edit import GraphEdit
-from trt_infer_ros.onnx_graph.view import Graph, Node
+from trt_infer_ros.onnx_graph.view import Graph, Node, metadata_of
 
 
 def cut_yolo_head(edit: GraphEdit) -> str:
@@ -30,7 +30,7 @@ def cut_yolo_head(edit: GraphEdit) -> str:
     if ranks not in ([3], [3, 4]):
         return f"{UNCUT}: it does not have one output of [batch, 4 + classes, anchors]"
     tail = Tail.of(graph, table, partial(_is_trained_convolution, graph))
-    top = top_k({entry.key: entry.value for entry in graph.model.metadata_props})
+    top = top_k(metadata_of(graph.model))
     orders = _possible_orders(graph, tail.maps)
     if not orders:
         return (

@@ -171,6 +171,19 @@ def test_a_tally_from_another_input_size_is_not_believed(build, model, frames, t
     assert "is not known" in caplog.text
 
 
+def test_a_cache_without_int8_layers_is_refused_at_any_size(
+    build, model, frames, tmp_path, monkeypatch
+):
+    made = Calibration.read(Path(build("--device=cpu", f"--calibration={frames}")["calibration"]))
+    every_node = [node.name for node in onnx.load(model).graph.node]
+    hopeless = replace(made, fp16=every_node, int8_share=0.0, judged_at=(32, 32))
+    (tmp_path / "hopeless.cache").write_bytes(hopeless.to_bytes())
+    monkeypatch.setattr(source, "PHOTOS", frames)
+    monkeypatch.setattr(source.child, "run_in_child", lambda work, _: work())
+    with pytest.raises(ModelError, match="with any convolution in INT8"):
+        Detector(model, **SIMULATED, calibration=tmp_path / "hopeless.cache")
+
+
 def test_a_rejected_fallback_is_not_tried(model, frames, jetson):
     jetson().dla_takes_int8 = False
     settings = Settings.parse({"model": model, "calibration": frames, "device": "dla:0"})

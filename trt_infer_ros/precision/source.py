@@ -71,10 +71,12 @@ def holds_frames(path: Path) -> bool:
 
 def _is_judged(calibration: Calibration, model: Model, floor: float) -> bool:
     """Whether its tally is for this input size, and shows on which side of the floor it is."""
+    if calibration.int8_share == 0:  # no layer is left to judge
+        return True
     tally = calibration.tally
     if tally is None or calibration.judged_at != model.preprocessing.size:
         return False
-    return calibration.int8_share == 0 or tally.results >= results_needed(floor)
+    return tally.results >= results_needed(floor)
 
 
 def _made_once(

@@ -49,6 +49,22 @@ class DeviceFrame(Frame):
             check(cu.cuMemcpyDtoH(pixels.ctypes.data, self.device_address, pixels.nbytes))
         return pixels
 
+    def every_nth_row(self, n: int) -> np.ndarray:
+        """Downloads only those rows."""
+        count = len(range(0, self.height, n))
+        rows = np.empty((count, self.width, self.encoding.pixel_bytes), np.uint8)
+        with self._gpu as cu:
+            copy = cu.CUDA_MEMCPY2D()
+            copy.srcMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
+            copy.srcDevice = self.device_address
+            copy.srcPitch = n * self.step
+            copy.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_HOST
+            copy.dstHost = rows.ctypes.data
+            copy.dstPitch = copy.WidthInBytes = self.step
+            copy.Height = count
+            check(cu.cuMemcpy2DUnaligned(copy))
+        return rows
+
 
 class GpuJpegDecoder:
     """Decodes one camera's JPEGs. Any thread may call it, but one at a time."""

@@ -66,7 +66,7 @@ class SecondStage:
     def __init__(self, settings: Settings, processor: "Processor") -> None:
         self._settings, self.processor = settings.secondary, processor
         self._by_index = settings.class_id_format == "index"
-        self._memory_s = max(settings.track_memory_s, self._settings.refresh_s)
+        self._memory_s = max(settings.track_memory_s or 1.0, self._settings.refresh_s)
         self._answers = defaultdict[int, dict[int, Answer]](dict)  # by camera, then by track
         self._chosen: dict[tuple[str, ...], np.ndarray] = {}  # by the detector's names
         self._names: Sequence[str] = ()

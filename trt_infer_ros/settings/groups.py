@@ -197,6 +197,9 @@ class CameraSettings(OptionGroup):
     jpeg_decoder: str = option(
         "node", "auto", read.choice("auto", "cpu"), "auto",
         "auto decodes JPEG with nvJPEG where it can; cpu always uses the CPU")
+    stale_timeout_s: float | None = option(
+        "node", None, read.number(0.01, 3600), "0.5, or 5 of the camera's frame periods if longer",
+        "A camera that sends nothing for this long has the health no_frames")
     hang_timeout_s: int = option(
         "node", 30, read.integer(1, 3600), "30",
         "A device that holds a batch for this long is given up")

@@ -136,6 +136,10 @@ def bit_depth(value: Any) -> int | str:
         raise ValueError(f"{error}, or auto") from None
 
 
+def or_auto(parse: Callable[[Any], T]) -> Callable[[Any], T | str]:
+    return lambda value: "auto" if str(value).strip().lower() == "auto" else parse(value)
+
+
 def list_of(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
     """A list, one bare item, `a,b` or `[a, b]`."""
 

@@ -31,8 +31,8 @@ class RobotSettings(CameraSettings):
     tracking: bool = option(
         "robot", False, read.boolean, "false",
         "Gives each object an id that it keeps from frame to frame")
-    track_memory_s: float = option(
-        "robot", 1.0, read.number(0.001, 600), "1",
+    track_memory_s: float | None = option(
+        "robot", None, read.number(0.001, 600), "1, or 5 of the camera's frame periods if longer",
         "How long an object can go unseen and keep its id")
     depth_topics: tuple[str, ...] = option(
         "robot", (), read.list_of(read.text), "none",
@@ -43,6 +43,15 @@ class RobotSettings(CameraSettings):
     depth_tolerance_ms: float = option(
         "robot", 50.0, read.number(0, 10_000), "50",
         "The most that the stamps of a picture and its depth may differ by")
+    depth_scale: tuple[float | str, ...] = option(
+        "robot", (), read.list_of(read.or_auto(read.number(1e-9, 1e3))), "by the encoding",
+        "Metres for one unit of depth. One for all, or one for each image topic")
+    rectified: tuple[bool | str, ...] = option(
+        "robot", (), read.list_of(read.or_auto(read.boolean)), "auto: if its name has rect in it",
+        "Whether the picture is rectified: true uses P, and false K and D. One, or one each")
+    camera_axes: tuple[str, ...] = option(
+        "robot", (), read.list_of(read.choice("auto", "optical", "body")), "auto",
+        "Which way the pictures' frame points: optical (z forward) or body (x). One, or one each")
     target_frame: str | None = option(
         "robot", None, read.text, "the camera's",
         "The TF frame of the 3D results")
@@ -52,6 +61,7 @@ class RobotSettings(CameraSettings):
         super().__post_init__()
         self.check_counts(each=("depth_topics", "camera_info_topics"))
         self.check_counts(one_or_each=("rotate", "roi", "tiles"))
+        self.check_counts(one_or_each=("depth_scale", "rectified", "camera_axes"))
         if self.camera_info_topics and not self.depth_topics:
             raise SettingsError("camera_info_topics has no use alone.\nSet depth_topics too.")
 

@@ -5,6 +5,7 @@ from support.encodings import fields_of
 
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.thumbnail import Thumbnail
 
 
@@ -28,3 +29,13 @@ def test_a_mosaic_gives_its_green(encoding):
 def test_a_frame_of_any_shape_has_one(shape):
     thumbnail = Thumbnail.of(Frame.from_array(np.full(shape, 7, np.uint8)), 160)
     assert thumbnail.grey.ndim == 2 and thumbnail.grey.size and (thumbnail.grey == 7).all()
+
+
+@pytest.mark.parametrize("encoding", ["bgr8", "yuyv", "nv12", "bayer_rggb8", "bayer_gbrg16"])
+@pytest.mark.parametrize(("left", "top"), [(40, 20), (41, 20), (41, 21)])
+def test_a_region_s_thumbnail_shows_only_that_region(encoding, left, top):
+    picture = np.zeros((100, 200, 3), np.uint8)
+    picture[top : top + 50, left : left + 60] = 90, 100, 110
+    region = Region(Frame.from_buffer(**fields_of(picture, encoding)), left, top, 60, 50)
+    grey = Thumbnail.of_region(region, 30).grey
+    assert grey.shape == (25, 30) and grey.min() >= 100 and grey.max() <= 103

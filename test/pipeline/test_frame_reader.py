@@ -51,7 +51,7 @@ def test_an_odd_stamp_is_processed_with_one_warning(caplog, stamp, clock, age, t
     for _ in range(3):
         job = camera.send(stamp=stamp, clock=clock)
         assert (job.header.stamp_ns, job.age_on_arrival_ms) == (stamp, age)
-    assert caplog.text.count(text) == 1 and text in camera.stats.doubt
+    assert caplog.text.count(text) == 1 and text in camera.stats.doubt.text
     assert camera.send().age_on_arrival_ms == 10
     assert camera.stats.doubt is None
 

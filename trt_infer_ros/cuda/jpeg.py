@@ -23,6 +23,7 @@ class DeviceFrame(Frame):
     is_on_device = True
     width = height = step = 0
     _gpu: GpuContext
+    _memory: DeviceMemory
 
     def __init__(
         self,
@@ -49,19 +50,18 @@ class DeviceFrame(Frame):
             check(cu.cuMemcpyDtoH(pixels.ctypes.data, self.device_address, pixels.nbytes))
         return pixels
 
-    def every_nth_row(self, n: int) -> np.ndarray:
+    def rows(self, which: range) -> np.ndarray:
         """Downloads only those rows."""
-        count = len(range(0, self.height, n))
-        rows = np.empty((count, self.width, self.encoding.pixel_bytes), np.uint8)
+        rows = np.empty((len(which), self.width, self.encoding.pixel_bytes), np.uint8)
         with self._gpu as cu:
             copy = cu.CUDA_MEMCPY2D()
             copy.srcMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
-            copy.srcDevice = self.device_address
-            copy.srcPitch = n * self.step
+            copy.srcDevice = self._memory.address + which.start * self.step
+            copy.srcPitch = which.step * self.step
             copy.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_HOST
             copy.dstHost = rows.ctypes.data
             copy.dstPitch = copy.WidthInBytes = self.step
-            copy.Height = count
+            copy.Height = len(which)
             check(cu.cuMemcpy2DUnaligned(copy))
         return rows
 

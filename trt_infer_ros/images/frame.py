@@ -148,8 +148,8 @@ class Frame:
         """The bytes from one row to the next."""
         return self.pixels.strides[0]
 
-    def every_nth_row(self, n: int) -> np.ndarray:
-        return self.pixels[::n]
+    def rows(self, which: range) -> np.ndarray:
+        return self.pixels[which.start : which.stop : which.step]
 
     def planes_read(self, height: int) -> list[np.ndarray]:
         """What a resize to `height` reads of each plane, as [groups, rows, width, bytes]."""

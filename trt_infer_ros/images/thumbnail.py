@@ -8,6 +8,7 @@ import numpy as np
 from trt_infer_ros.images.colour import samples, to_rgb
 from trt_infer_ros.images.encodings import Encoding, Packing
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.region import Region
 
 
 class Thumbnail(NamedTuple):
@@ -19,18 +20,24 @@ class Thumbnail(NamedTuple):
     @classmethod
     def of(cls, frame: Frame, side: int) -> "Thumbnail":
         """One whose longer side has about `side` pixels, and no more than the frame's."""
-        encoding = frame.encoding
-        step = max(round(max(frame.width, frame.height) / side), 1)
-        first_column = 0
-        if encoding.packing == Packing.BAYER:  # only one of each cell's green samples is read
+        return cls.of_region(Region.whole(frame), side)
+
+    @classmethod
+    def of_region(cls, region: Region, side: int) -> "Thumbnail":
+        """The same for a part of a frame, which is not turned."""
+        encoding = region.frame.encoding
+        step = max(round(max(region.width, region.height) / side), 1)
+        is_mosaic = encoding.packing == Packing.BAYER
+        if is_mosaic:
             step += step % 2
+        rows = region.frame.rows(range(region.top, region.top + region.height, step))
+        columns = max(region.width // step, 1)
+        pixels = rows[:, region.left : region.left + columns * step]
+        if is_mosaic:  # only one of each cell's green samples is read
             red_row, red_column, _ = encoding.offsets
-            first_column = (red_row + red_column + 1) % 2
-        columns = max(frame.width // step, 1)
-        rows = frame.every_nth_row(step)[:, : columns * step]
-        if first_column:
-            rows = np.ascontiguousarray(rows[:, first_column::step])
-        pixels = cv2.resize(rows, (columns, len(rows)), interpolation=cv2.INTER_NEAREST)
+            green = (region.top + region.left + red_row + red_column + 1) % 2
+            pixels = np.ascontiguousarray(pixels[:, min(green, pixels.shape[1] - 1) :: step])
+        pixels = cv2.resize(pixels, (columns, len(rows)), interpolation=cv2.INTER_NEAREST)
         return cls(_grey(pixels.reshape(len(rows), columns, -1), encoding), step)
 
 

@@ -1,4 +1,4 @@
-"""diagnostic_msgs/DiagnosticArray."""
+"""diagnostic_msgs/DiagnosticArray and DiagnosticStatus."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -25,9 +25,17 @@ class Status(NamedTuple):
 def write_diagnostics(header: Header, statuses: Sequence[Status]) -> bytes:
     writer = Writer().header(header).uint32(len(statuses))
     for status in statuses:
-        writer.uint8(status.level).texts((status.name, status.message, status.hardware_id))
-        writer.uint32(len(status.values)).texts(chain.from_iterable(status.values.items()))
+        _write(writer, status)
     return writer.message()
+
+
+def write_status(status: Status) -> bytes:
+    return _write(Writer(), status).message()
+
+
+def _write(writer: Writer, status: Status) -> Writer:
+    writer.uint8(status.level).texts((status.name, status.message, status.hardware_id))
+    return writer.uint32(len(status.values)).texts(chain.from_iterable(status.values.items()))
 
 
 def read_diagnostics(message: bytes) -> tuple[Header, list[Status]]:

@@ -114,7 +114,7 @@ class FrameReader:
         if arrival.simulated and 0 < clock_ns < stamp_ns <= clock_ns + SLOWEST_TICK_NS:
             clock_ns = stamp_ns  # the frame is newer than the last tick
         doubt = doubt_about(stamp_ns, clock_ns, in_transit_ms, simulated=arrival.simulated)
-        self.stats.doubt = doubt.text if doubt else None
+        self.stats.doubt = doubt
         if doubt:
             self._warn_once(*doubt)
         age = delay_ms(stamp_ns, clock_ns)

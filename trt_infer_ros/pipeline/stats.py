@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
 from trt_infer_ros.errors import TrtInferError
 from trt_infer_ros.pipeline.job import STAGES
 from trt_infer_ros.pipeline.loss import RecentLoss
+from trt_infer_ros.pipeline.stamps import Doubt
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,14 @@ class RecentTimes:
         return {stage: _nearest_ranks(times[:known]) for stage, times, known in columns if known}
 
 
+class Fault(NamedTuple):
+    """When and why a frame was dropped."""
+
+    at: float
+    text: str
+    reason: str
+
+
 @dataclass
 class Counts:
     """What has become of one camera's frames."""
@@ -74,12 +84,12 @@ class CameraStats:
         self.camera, self._steps = camera, steps
         self._lock = threading.Lock()
         self._logged: dict[str, float] = {}
-        self.doubt: str | None = None  # about the latest frame's stamp
+        self.doubt: Doubt | None = None  # about the latest frame's stamp
         self._counts = Counts()
         self.loss = RecentLoss()
         self.times = RecentTimes(self._steps)
         self.last_received_at: float | None = None
-        self.last_fault: tuple[float, str] | None = None  # when, and what
+        self.last_fault: Fault | None = None
 
     def receive(self, *, missed: int = 0) -> None:
         with self._lock:
@@ -97,7 +107,7 @@ class CameraStats:
     def reject(self, reason: str, error: Exception) -> None:
         """Drops a frame for a fault, which is logged, but not for every frame."""
         now = perf_counter()
-        self.last_fault = now, str(error)
+        self.last_fault = Fault(now, str(error), reason)
         self.drop(reason)
         if now - self._logged.get(reason, -math.inf) > REPEAT_FAULT_S:
             self._logged[reason] = now

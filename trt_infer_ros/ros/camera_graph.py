@@ -3,11 +3,8 @@
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
-from trt_infer_ros.health.findings import Level
-
 # By ROS's name for the type: whether it is compressed.
 IMAGE_TYPES = {"sensor_msgs/msg/Image": False, "sensor_msgs/msg/CompressedImage": True}
-SILENT_AFTER_S = 3
 QUEUE_DEPTH = 5
 RELIABLE_QUEUE_DEPTH = 16  # frames wait there behind one whose lost parts are being sent again
 
@@ -48,28 +45,29 @@ def explain_unread_type(node: Node, topic: str, *, compressed: bool) -> str | No
     )
 
 
-def explain_silence(
-    node: Node, topic: str, *, reliable: bool, silent_for: float | None
-) -> tuple[Level, str]:
-    """`silent_for` is the seconds since the last frame, or None if there has been none."""
+def explain_silence(node: Node, topic: str, *, reliable: bool, timeout_s: float | None) -> str:
+    """No frame has come for `timeout_s`. It is None if there has been none at all."""
     publishers = node.get_publishers_info_by_topic(topic)
     offers = offered_reliability(node, topic)
     if publishers and not offers:
-        return Level.ERROR, (
+        return (
             f"wrong type: {topic} carries {publishers[0].topic_type}, not Image or "
-            "CompressedImage. Correct image_topics."
+            "CompressedImage.\nCorrect image_topics."
         )
     if reliable and offers == {False}:
-        return Level.ERROR, (
+        return (
             f"incompatible QoS: {topic} is published with best-effort reliability, and "
-            "this node asks for reliable. Set reliability:=auto."
+            "this node asks for reliable.\nSet reliability:=auto."
         )
-    if silent_for is not None:
+    if timeout_s is not None:
         where = "still there" if publishers else "gone"
-        return Level.WARN, f"stopped: no frame for {silent_for:.0f} s; its publisher is {where}."
+        return (
+            f"stopped: no frame for over {timeout_s:.1f} s; its publisher is {where}.\n"
+            "Check the camera, its cable and its driver."
+        )
     if not publishers:
-        return Level.WARN, f"no publisher on {topic}. Start the camera, or set image_topics."
-    return Level.WARN, (
-        "matched but silent: a publisher is there, but no frame has arrived. If it is sending, "
+        return f"no publisher on {topic}.\nStart the camera, or set image_topics."
+    return (
+        "matched but silent: a publisher is there, but no frame has arrived.\nIf it is sending, "
         "start it with 'trt-infer share'; across containers, share /dev/shm and the user id."
     )

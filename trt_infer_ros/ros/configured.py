@@ -8,12 +8,17 @@ from typing import Any
 from rclpy.node import Node
 
 from trt_infer_ros.errors import SettingsError, did_you_mean
+from trt_infer_ros.health.words import Health
+from trt_infer_ros.models.model import Model
 from trt_infer_ros.pipeline.frame_reader import FrameReader, encoding_override
+from trt_infer_ros.pipeline.loss import NOTABLE_LOSS
 from trt_infer_ros.pipeline.processor import Processor
 from trt_infer_ros.pipeline.route import Route
 from trt_infer_ros.pipeline.shared_source import SharedSource
 from trt_infer_ros.ros.allocator import release_free_memory
-from trt_infer_ros.ros.camera_graph import SILENT_AFTER_S, published_forms, type_name
+from trt_infer_ros.ros.camera_graph import explain_silence, published_forms, type_name
+from trt_infer_ros.ros.claims import ResultClaims
+from trt_infer_ros.ros.health import HealthTopics
 from trt_infer_ros.ros.publishers import Publishers
 from trt_infer_ros.ros.spatial import Spatial
 from trt_infer_ros.ros.subscriber import ImageSubscriber
@@ -21,12 +26,15 @@ from trt_infer_ros.ros.topics import camera_topics
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.parsers import shortened
 from trt_infer_ros.shared.address import group_id, socket_path
+from trt_infer_ros.shared.protocol import MAX_HELD
 
 log = logging.getLogger(__name__)
 
+SILENT_AFTER_S = 3
+
 
 class ConfiguredNode:
-    """Everything between configuring and cleaning up. Only the executor's thread calls it."""
+    """Everything between configuring and cleaning up. Only the executor's thread changes it."""
 
     def __init__(self, node: Node, settings: Settings, cancelled: Callable[[], bool]) -> None:
         self._node = node
@@ -41,6 +49,15 @@ class ConfiguredNode:
         group = settings.shared_frames_group
         self._group = None if group is None else group_id(group)
         self.spatial = Spatial(node, self.topics, settings) if settings.depth_topics else None
+        self.health = HealthTopics(node, self.topics, self)
+        try:
+            self._start(settings, cancelled)
+        except Exception as error:
+            self.health.close(None if isinstance(error, InterruptedError) else error)
+            raise
+
+    def _start(self, settings: Settings, cancelled: Callable[[], bool]) -> None:
+        node = self._node
         spatial = [self.spatial] if self.spatial else []
         processor = Processor(settings, [each.image for each in self.topics], steps=spatial)
         processor.start(cancelled)
@@ -52,12 +69,14 @@ class ConfiguredNode:
         with ExitStack() as on_failure:
             on_failure.callback(processor.close)
             model = processor.model
+            self.claims = ResultClaims(node, self.topics, _result_names(model, settings))
+            on_failure.callback(self.claims.close)
             self._publishers = Publishers(node, self.topics, model, settings.class_id_format)
             on_failure.callback(self._publishers.close)
             if self.spatial:
                 self.spatial.open(model)
             on_failure.pop_all()
-        processor.sinks = [self._publishers, *spatial]
+        processor.sinks = [self._publishers, self.health, *spatial]
         self._route_changed = node.create_guard_condition(self._subscribe)
         self._install(processor)
         release_free_memory()
@@ -65,9 +84,42 @@ class ConfiguredNode:
     @property
     def failure(self) -> Exception | None:
         """Why no more frames can be answered, if none can."""
-        errors = [each.topic.error for each in self.subscribers.values()]
-        errors += [each.error for each in self.shared.values()]
+        errors = [each.topic.error for each in self.subscribers.copy().values()]
+        errors += [each.error for each in self.shared.copy().values()]
         return self.processor.failure or next(filter(None, errors), None)
+
+    def explain_silence(self, camera: int, timeout_s: float | None) -> str:
+        """No frame has come for `timeout_s`. It is None if there has been none at all."""
+        shared = self.shared.get(camera)
+        if shared and shared.is_connected:
+            since = "yet" if timeout_s is None else f"for over {timeout_s:.1f} s"
+            return (
+                f"stopped: its camera offers shared frames, but has sent none {since}.\n"
+                "Check the camera, its cable and its driver."
+            )
+        reliable = self.processor.settings.reliability == "reliable"
+        topic = self.topics[camera].image
+        return explain_silence(self._node, topic, reliable=reliable, timeout_s=timeout_s)
+
+    def explain_loss(self, camera: int) -> str | None:
+        """The cause and the remedy, if frames are lost on their way to the node."""
+        subscriber = self.subscribers.get(camera)
+        if subscriber and subscriber.explains_loss:
+            return subscriber.topic.explain_loss()
+        loss = self.processor.stats[camera].loss
+        if loss.share <= NOTABLE_LOSS:
+            return None
+        return (
+            f"the camera has held back {loss}, because the node still had {MAX_HELD}.\n"
+            "Free some CPU time, or lower the camera's rate."
+        )
+
+    def troubles(self, camera: int) -> list[Health]:
+        """What is wrong with the camera's transport and depth."""
+        troubles = []
+        if loss := self.explain_loss(camera):
+            troubles.append(Health("losing_frames", loss))
+        return troubles
 
     def disabled(self, settings: Settings) -> set[int]:
         """The cameras that `disabled_topics` names, as given in image_topics or in full."""
@@ -102,7 +154,7 @@ class ConfiguredNode:
         self._subscribe()
         self.processor.drain()
 
-    def check_health(self) -> None:
+    def tend(self) -> None:
         """Call it once a second."""
         self.processor.watch()
         for camera, subscriber in list(self.subscribers.items()):
@@ -115,6 +167,7 @@ class ConfiguredNode:
                 self._switch(camera)
         if self.spatial:
             self.spatial.tend()
+        self.health.tend()
         self._subscribe()
 
     def adjust(self, settings: Settings) -> None:
@@ -138,9 +191,11 @@ class ConfiguredNode:
         release_free_memory()
 
     def close(self) -> None:
+        self.health.close(self.failure)
         self.deactivate()
         self.processor.close()
         self._publishers.close()
+        self.claims.close()
         if self.spatial:
             self.spatial.close()
         self._node.destroy_guard_condition(self._route_changed)
@@ -158,10 +213,12 @@ class ConfiguredNode:
     def _subscribe(self) -> None:
         """A camera that is disabled or shared has no subscription, so that DDS sends nothing."""
         disabled = self.disabled(self.processor.settings)
+        wanted = {*range(len(self.topics))} - disabled if self.active else set()
+        self.health.watch(wanted, active=self.active)
         if self.spatial:
-            self.spatial.subscribe({*range(len(self.topics))} - disabled if self.active else set())
+            self.spatial.subscribe(wanted)
         for camera, topics in enumerate(self.topics):
-            is_wanted = self.active and camera not in disabled
+            is_wanted = camera in wanted
             route = self._update_shared_source(
                 camera, is_wanted and self.processor.settings.shared_frames != "off"
             )
@@ -210,3 +267,12 @@ class ConfiguredNode:
         reader = self.readers[camera]
         reader.compressed = not reader.compressed
         log.info("reading %s as %s", reader.stats.camera, type_name(compressed=reader.compressed))
+
+
+def _result_names(model: Model, settings: Settings) -> list[list[str]]:
+    """For each camera."""
+    names = [[each.name for each in model.topics()] for _ in settings.image_topics]
+    for camera, depth in enumerate(settings.depth_topics):
+        if depth.lower() != "none":
+            names[camera].append("detections_3d")
+    return names

@@ -9,20 +9,20 @@ from rclpy.node import Node
 from trt_infer_ros.cuda.pinned_access import BY_CPU
 from trt_infer_ros.dla.modules import read_module
 from trt_infer_ros.health.advice import Figures, advise
+from trt_infer_ros.health.camera import FAULT_SHOWN_S
 from trt_infer_ros.health.checks import runtime_findings
 from trt_infer_ros.health.findings import Finding, Level
+from trt_infer_ros.health.words import Health
 from trt_infer_ros.messages.diagnostics import Status
-from trt_infer_ros.pipeline.loss import NOTABLE_LOSS
 from trt_infer_ros.pipeline.stats import CameraStats
 from trt_infer_ros.pipeline.worker import Worker
-from trt_infer_ros.ros.camera_graph import SILENT_AFTER_S, explain_silence, explain_unread_type
+from trt_infer_ros.ros.camera_graph import explain_unread_type
 from trt_infer_ros.ros.configured import ConfiguredNode
-from trt_infer_ros.shared.protocol import MAX_HELD
 
 log = logging.getLogger(__name__)
 
-FAULT_SHOWN_S = 5
 ADVICE_PERIOD_S = 10
+_UNREAD = {"disabled": "disabled", "idle": "inactive"}  # by the health's word
 
 
 class Diagnostics:
@@ -39,12 +39,12 @@ class Diagnostics:
         processor, node = self._configured.processor, self._node.get_name()
         devices = ",".join(worker.name for worker in processor.workers)
         statuses = []
-        for camera, stats in enumerate(processor.stats):
-            loss = self._explain_loss(camera, stats)
-            self._log_loss(stats.camera, loss)
-            level, message = self._camera_state(camera, stats, loss)
-            values = _camera_values(stats) | self._how_it_is_read(camera)
-            statuses.append(Status(level, f"{node}: {stats.camera}", message, devices, values))
+        healths = self._configured.health.update()
+        for camera, (stats, health) in enumerate(zip(processor.stats, healths, strict=True)):
+            level, message = self._camera_message(camera, health)
+            values = _camera_values(stats) | self._how_it_is_read(camera) | {"health": health.word}
+            name = f"{node}: {stats.camera}"
+            statuses.append(Status(level, name, _one_line(message), devices, values))
         level, message = model_change or (Level.OK, str(processor.model))
         values = {"model": processor.settings.model}
         statuses.append(Status(level, f"{node}: model", _one_line(message), devices, values))
@@ -62,58 +62,53 @@ class Diagnostics:
         if spatial := self._configured.spatial:
             losses = spatial.explain_losses()
             for topic, loss in losses.items():
-                self._log_loss(topic, loss)
+                if loss:
+                    self._log_once(topic, f"{topic}: {loss}")
             statuses += spatial.statuses(devices, losses)
         for each in self._current_advice():
             name = f"{node}: advice {each.key}"
             statuses.append(Status(Level.WARN, name, each.message, devices, {"fix": each.fix}))
         return statuses
 
-    def _camera_state(self, camera: int, stats: CameraStats, loss: str | None) -> tuple[int, str]:
-        configured, now, last = self._configured, perf_counter(), stats.last_received_at
+    def _camera_message(self, camera: int, health: Health) -> tuple[Level, str]:
+        """The camera's health, unless that is ok or less pressing than how the camera is read."""
+        if health.word in _UNREAD:
+            return health.level, _UNREAD[health.word]
+        if health.word == "no_frames":
+            return health.level, health.text
+        if health.word == "unreadable":
+            return health.level, f"dropping frames: {health.text}"
+        if health.level == Level.ERROR:
+            return health.level, health.message
+        if warning := self._reading_warning(camera, health):
+            return Level.WARN, warning
+        return health.level, health.message if health.level else "receiving"
+
+    def _reading_warning(self, camera: int, health: Health) -> str | None:
+        configured = self._configured
+        stats = configured.processor.stats[camera]
+        if rival := configured.claims.explain_rival(camera):
+            self._log_once(f"rival {camera}", rival)
+            return rival
         shared = configured.shared.get(camera)
-        if camera not in configured.subscribers and not shared:
-            return Level.OK, "disabled" if configured.active else "inactive"
-        is_receiving = last is not None and now - last < SILENT_AFTER_S
-        if shared and (refusal := shared.refusal):
-            return Level.WARN, f"reading DDS only, because {_one_line(str(refusal))}"
-        if stats.last_fault and now - stats.last_fault[0] < FAULT_SHOWN_S:
-            return Level.WARN, f"dropping frames: {_one_line(stats.last_fault[1])}"
-        if is_receiving and loss:
-            return Level.WARN, f"losing frames: {_one_line(loss)}"
-        if is_receiving:
-            compressed = configured.readers[camera].compressed
-            unread = None
-            if camera in configured.subscribers:
-                unread = explain_unread_type(self._node, stats.camera, compressed=compressed)
-            if doubt := unread or stats.doubt:
-                return Level.WARN, f"receiving, but {_one_line(doubt)}"
-            return Level.OK, "receiving"
-        if shared and shared.is_connected:
-            since = "yet" if last is None else f"for {now - last:.0f} s"
-            return (
-                Level.WARN,
-                f"stopped: its camera offers shared frames, but has sent none {since}.",
-            )
-        reliable = configured.processor.settings.reliability == "reliable"
-        silent_for = None if last is None else now - last
-        return explain_silence(self._node, stats.camera, reliable=reliable, silent_for=silent_for)
-
-    def _explain_loss(self, camera: int, stats: CameraStats) -> str | None:
-        subscriber = self._configured.subscribers.get(camera)
-        if subscriber and subscriber.explains_loss:
-            return subscriber.topic.explain_loss()
-        if stats.loss.share <= NOTABLE_LOSS:
+        if shared and shared.refusal:
+            return f"reading DDS only, because {shared.refusal}"
+        if stats.last_fault and perf_counter() - stats.last_fault.at < FAULT_SHOWN_S:
+            return f"dropping frames: {stats.last_fault.text}"
+        if health.word == "losing_frames":
+            return f"losing frames: {health.text}"
+        if health.word == "starting":
             return None
-        return (
-            f"the camera has held back {stats.loss}, because the node still had {MAX_HELD}.\n"
-            "Free some CPU time, or lower the camera's rate."
-        )
+        if camera in configured.subscribers:
+            compressed = configured.readers[camera].compressed
+            if unread := explain_unread_type(self._node, stats.camera, compressed=compressed):
+                return f"receiving, but {unread}"
+        return f"receiving, but {stats.doubt.text}" if stats.doubt else None
 
-    def _log_loss(self, topic: str, loss: str | None) -> None:
-        if loss and topic not in self._logged:
-            self._logged.add(topic)
-            log.warning("%s: %s", topic, loss)
+    def _log_once(self, key: str, text: str) -> None:
+        if key not in self._logged:
+            self._logged.add(key)
+            log.warning("%s", text)
 
     def _how_it_is_read(self, camera: int) -> dict[str, str]:
         shared = self._configured.shared.get(camera)
@@ -144,9 +139,7 @@ class Diagnostics:
         self._advised_at, self._seconds_taking = perf_counter(), taking
         self._advice = list({finding.key: finding for finding in findings}.values())
         for finding in self._advice:
-            if finding.key not in self._logged:
-                self._logged.add(finding.key)
-                log.warning("%s\n%s", finding.message, finding.fix)
+            self._log_once(finding.key, f"{finding.message}\n{finding.fix}")
         return self._advice
 
     def _figures(self, worker: Worker) -> Figures:

@@ -105,7 +105,7 @@ class InferenceNode(LifecycleNode):
 
     def _each_second(self) -> None:
         if self.configured:
-            self.configured.check_health()
+            self.configured.tend()
             self._reloader.poll()
             statuses = self._diagnostics.statuses(self._reloader.state)
             header = Header.at(self.get_clock().now().nanoseconds)

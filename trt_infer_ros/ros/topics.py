@@ -37,6 +37,10 @@ class CameraTopics:
     def annotated(self) -> str:
         return f"{self.image}/annotated"
 
+    @property
+    def health(self) -> str:
+        return f"{self.image}/health"
+
     def result(self, name: str) -> str:
         """Where the task's topic of that name goes. Only `detections` can be named by the user."""
         return self.detections if name == "detections" else f"{self.image}/{name}"
@@ -58,7 +62,8 @@ def camera_topics(node: Node, settings: CameraSettings) -> list[CameraTopics]:
         raise SettingsError(
             f"{min(both)} would carry both pictures and results.\nSet detection_topics to others."
         )
-    if taken := {*images, *outputs} & {resolve_topic(node, name) for name in _TAKEN}:
+    own = [*_TAKEN, *(f"{image}/health" for image in images)]
+    if taken := {*images, *outputs} & {resolve_topic(node, name) for name in own}:
         raise SettingsError(
             f"{min(taken)} carries other messages of this node.\n"
             "Use another name in image_topics or detection_topics."

@@ -73,6 +73,7 @@ LIVE = (
     "disabled_topics",
     "max_rate_hz",
     "max_age_ms",
+    "stale_timeout_s",
 )
 # For a change of these, it loads a new model while the old one keeps running.
 RELOADING = (

@@ -6,7 +6,7 @@ may be meant for another node.
 
 import re
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from typing import NamedTuple
 
 
@@ -118,8 +118,10 @@ def meant_by(name: str, known: Iterable[str], *, cutoff: float = 0.8) -> str | N
     if other := other_name(name):
         return other.ours if other.ours in known else None
     close = get_close_matches(_plain(name), [*known, *OTHER_NAMES], n=1, cutoff=cutoff)
-    if not close or close[0] in known:
-        return next(iter(close), None)
+    if not close or _differs_by_a_word(_plain(name), close[0], cutoff):
+        return None
+    if close[0] in known:
+        return close[0]
     # A slip in another detector's name, such as treshold, is closer to that name than to ours.
     nearest_own = get_close_matches(_plain(name), known, n=1, cutoff=cutoff)
     return meant_by(close[0], known) if nearest_own else None
@@ -132,6 +134,15 @@ def advice(name: str, known: Iterable[str], *, cutoff: float = 0.6) -> str:
     if other := other_name(name):
         text += f" {name} is a setting of {other.project}. {other.note}"
     return text.rstrip()
+
+
+def _differs_by_a_word(name: str, other: str, cutoff: float) -> bool:
+    """camera_name shares most letters with camera_axes, and is no slip of the pen."""
+    words, others = name.split("_"), other.split("_")
+    if len(words) != len(others):
+        return False
+    likeness = (SequenceMatcher(a=a, b=b).ratio() for a, b in zip(words, others, strict=True))
+    return min(likeness) < cutoff - 0.25
 
 
 def _plain(name: str) -> str:

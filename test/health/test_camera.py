@@ -1,0 +1,170 @@
+"""A camera's health, on a clock that the test turns."""
+
+import cv2
+import numpy as np
+import pytest
+
+from trt_infer_ros.errors import FrameError
+from trt_infer_ros.health import pictures
+from trt_infer_ros.health.camera import CameraWatch
+from trt_infer_ros.health.words import Health
+from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.region import Region
+from trt_infer_ros.messages.cdr import Header
+from trt_infer_ros.pipeline import stats
+from trt_infer_ros.pipeline.job import Job
+from trt_infer_ros.pipeline.stamps import doubt_about
+
+BLACK = np.zeros((120, 160), np.uint8)
+SQUARES = np.uint8(np.indices((6, 8)).sum(0) % 2 * 120 + 60).repeat(20, 0).repeat(20, 1)
+SMEARED = cv2.GaussianBlur(SQUARES, (0, 0), 4)
+
+
+class Camera:
+    def __init__(self):
+        self.now = 100.0
+        self.stats = stats.CameraStats("/image")
+        self.watch = CameraWatch(self.stats, self.now)
+        self.timeout_s = None
+        self._noise = np.random.default_rng(0)
+
+    def word(self, *others):
+        health = self.watch.judge(
+            self.now, stale_timeout_s=self.timeout_s, explain_silence=str, others=others
+        )
+        return health.word
+
+    def after(self, seconds):
+        self.now += seconds
+        return self.word()
+
+    def answer(self, picture=SQUARES, *, noise=2, has_objects=False, took_s=0.01, part=None):
+        frame = Frame.from_array(picture + self._noise.integers(0, noise + 1, picture.shape, "u1"))
+        job = Job(0, Header.at(0), frame, self.now - took_s)
+        job.regions = [Region(frame, *part)] if part else job.regions
+        self.stats.receive()
+        self.stats.publish({}, truncated=False)
+        self.watch.note_result(job, self.now, has_objects=has_objects)
+
+    def run(self, seconds, send=None, *, hz=30, **options):
+        """The words that it goes through."""
+        words = []
+        for _ in range(round(seconds * hz)):
+            self.now += 1 / hz
+            (send or self.answer)(**options)
+            if (word := self.word()) not in words[-1:]:
+                words.append(word)
+        return words
+
+    def drop(self, reason):
+        self.stats.receive()
+        self.stats.reject(reason, FrameError(reason, "why"))
+
+
+@pytest.fixture
+def camera(monkeypatch):
+    camera = Camera()
+    monkeypatch.setattr(stats, "perf_counter", lambda: camera.now)
+    return camera
+
+
+def test_a_camera_that_never_sends_is_starting_and_then_an_error(camera):
+    assert [camera.after(2.9), camera.after(0.2)] == ["starting", "no_frames"]
+    assert camera.run(1) == ["ok"]
+
+
+@pytest.mark.parametrize(("hz", "timeout_s"), [(30, 0.5), (10, 0.5), (2, 2.5), (0.2, 25)])
+def test_a_dead_camera_is_told_after_five_periods_or_half_a_second(camera, hz, timeout_s):
+    assert camera.run(10 / hz, hz=hz) == ["ok"]
+    assert [camera.after(timeout_s - 0.02), camera.after(0.04)] == ["ok", "no_frames"]
+
+
+def test_a_pause_does_not_lengthen_the_timeout(camera):
+    camera.run(1)
+    camera.after(60)
+    assert camera.run(1 / 30) == ["ok"]
+    assert camera.after(0.51) == "no_frames"
+
+
+def test_a_timeout_that_is_set_wins(camera):
+    camera.timeout_s = 4
+    camera.run(1)
+    assert [camera.after(3.9), camera.after(0.2)] == ["ok", "no_frames"]
+
+
+@pytest.mark.parametrize(
+    ("picture", "noise", "word", "within_s"),
+    [
+        (BLACK, 2, "dark", 0.4),
+        (BLACK, 0, "dark", 0.4),
+        (BLACK + 253, 2, "blinded", 0.4),
+        (SMEARED, 2, "blurred", 1.4),
+        (SQUARES, 0, "frozen", 3.1),
+    ],
+)
+def test_a_picture_that_shows_nothing_and_its_recovery(camera, picture, noise, word, within_s):
+    assert camera.run(5) == ["ok"]
+    assert camera.run(within_s, picture=picture, noise=noise)[-1] == word
+    assert camera.run(5, picture=picture, noise=noise) == [word]
+    assert camera.run(0.4)[-1] == "ok"
+
+
+def test_a_quick_turn_is_no_blurred_camera(camera):
+    camera.run(1)
+    assert camera.run(0.6, picture=SMEARED) + camera.run(1) == ["ok", "ok"]
+
+
+def test_the_frame_in_which_a_cover_hides_the_objects_is_already_dark(camera):
+    camera.run(0.5, has_objects=True)
+    assert camera.run(1 / 30, picture=BLACK) == ["dark"]
+
+
+def test_only_the_region_of_interest_is_judged(camera):
+    picture = np.hstack([SQUARES, BLACK])
+    assert camera.run(1, picture=picture) == ["ok"]
+    assert camera.run(1, picture=picture, part=(160, 0, 160, 120))[-1] == "dark"
+
+
+def test_few_pictures_are_looked_at_although_an_object_flickers(camera, monkeypatch):
+    looks = []
+    monkeypatch.setattr(pictures, "find_defect", looks.append)
+    camera.run(10)
+    assert 28 <= len(looks) <= 31
+    for frame in range(300):
+        camera.run(1 / 30, has_objects=frame % 2 == 0)
+    assert len(looks) <= 31 + 62
+
+
+@pytest.mark.parametrize(
+    ("reason", "word"),
+    [("undecodable", "unreadable"), ("inference_failed", "model_failed"), ("too_old", "late")],
+)
+def test_frames_that_are_all_dropped(camera, reason, word):
+    camera.run(1)
+    assert camera.run(1, camera.drop, reason=reason) == ["losing_frames", word]
+    assert camera.run(6) == ["losing_frames", "ok"]
+
+
+def test_a_device_that_stalls_is_late_and_a_slow_one_is_not(camera):
+    camera.run(1, took_s=1.0)
+    assert camera.run(3, camera.stats.receive) == ["ok"]
+    camera.run(1)
+    assert camera.run(1, camera.stats.receive) == ["ok", "late"]
+
+
+def test_old_frames_are_late_and_another_clock_is_not(camera):
+    camera.run(1)
+    camera.stats.doubt = doubt_about(10**9, 3 * 10**9, 0, simulated=False)
+    assert camera.word() == "late"
+    camera.stats.doubt = doubt_about(10**9, 3000 * 10**9, 0, simulated=False)
+    assert camera.word() == "ok"
+
+
+def test_an_error_is_reported_before_a_warning(camera):
+    camera.run(4, noise=0)
+    assert camera.word(Health("losing_frames"), Health("no_depth")) == "no_depth"
+
+
+def test_other_figures_are_no_change_of_health():
+    assert Health("late", "1.5 s old").is_like(Health("late", "12 s old"))
+    assert not Health("no_frames", "no publisher").is_like(Health("no_frames", "wrong type"))

@@ -1,0 +1,73 @@
+"""Pictures that show nothing are told from those that are only dim, bright or plain."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+import trt_infer_ros
+from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.quality import THUMBNAIL_SIDE, find_defect
+from trt_infer_ros.images.thumbnail import Thumbnail
+
+PHOTOS = sorted(Path(trt_infer_ros.__file__).parent.glob("images/photos/*.jpg"))
+
+
+def defect(picture, noise=0):
+    grey = Thumbnail.of(Frame.from_array(picture), THUMBNAIL_SIDE).grey
+    noisy = grey + np.random.default_rng(0).normal(0, noise, grey.shape)
+    return find_defect(noisy.clip(0, 255).astype(np.uint8))
+
+
+def blurred(picture, sigma):
+    """`sigma` is in the pixels of a picture 640 wide."""
+    return cv2.GaussianBlur(picture, (0, 0), sigma * max(picture.shape) / 640)
+
+
+def with_clock(picture):
+    return cv2.putText(picture, "2027-01-01 03:00", (8, 24), 0, 0.6, (255, 255, 255), 2)
+
+
+@pytest.mark.parametrize("file", PHOTOS, ids=lambda file: file.stem)
+@pytest.mark.parametrize("noise", [0, 4])
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda photo: photo, None),
+        (lambda photo: photo // 4, None),
+        (lambda photo: cv2.resize(photo, (1920, 1080)), None),
+        (lambda photo: blurred(photo, 1.5), None),
+        (lambda photo: photo // 20, "dark"),
+        (lambda photo: with_clock(np.zeros((480, 640, 3), np.uint8)), "dark"),
+        (lambda photo: photo // 60 + 35, "dark"),
+        (lambda photo: cv2.add(photo, np.full_like(photo, 250)), "blinded"),
+        (lambda photo: blurred(photo, 8), "blurred"),
+        (lambda photo: blurred(photo, 30), "blurred"),
+        (lambda photo: cv2.blur(photo, (41, 1)), "blurred"),
+        (lambda photo: np.full_like(photo, 128), "blurred"),
+    ],
+)
+def test_a_photo_s_defect(file, noise, change, expected):
+    assert defect(change(cv2.imread(str(file))), noise) == expected
+
+
+def test_one_small_thing_before_a_plain_wall_is_no_defect():
+    picture = np.full((480, 640, 3), 120, np.uint8)
+    picture[200:260, 300:360] = 0, 0, 255
+    assert defect(picture) is None
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 900), (900, 3), (13, 13)])
+def test_a_tiny_picture_is_judged_by_its_brightness(shape):
+    found = [defect(np.full(shape, level, np.uint8)) for level in (0, 128, 255)]
+    assert found == ["dark", None, "blinded"]
+
+
+def test_no_sample_photo_has_a_defect(samples):
+    files = sorted(samples.rglob("*.jpg"))
+    assert len(files) > 20
+    for file in files:
+        photo = cv2.imread(str(file))
+        for size in (photo.shape[1::-1], (320, 240), (1920, 1080)):
+            assert defect(cv2.resize(photo, size)) is None, (file, size)

@@ -1,0 +1,124 @@
+"""One camera's health, from its counts, its results and its pictures."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from statistics import median_low
+
+from trt_infer_ros.health.pictures import PictureWatch
+from trt_infer_ros.health.words import Health, most_serious
+from trt_infer_ros.pipeline.job import Job
+from trt_infer_ros.pipeline.stats import CameraStats
+
+SHORTEST_TIMEOUT_S = 0.5
+TIMEOUT_PERIODS = 5
+STARTING_S = 3  # for DDS to find the camera, and for two frames to show its rate
+FAULT_SHOWN_S = 5
+
+# By the reason for which every frame is dropped. Any other reason is the frame's own fault.
+_WORD_FOR_DROPS = {
+    "inference_failed": "model_failed",
+    "publish_failed": "model_failed",
+    "too_old": "late",
+}
+
+
+class FramePeriod:
+    """A camera's usual time between frames. It is polled, so a frame costs nothing."""
+
+    def __init__(self) -> None:
+        self._periods = deque[float](maxlen=5)
+        self._count = 0
+        self._last_at: float | None = None
+
+    def update(self, count: int, last_at: float) -> None:
+        """`count` frames have come so far, the last of them at `last_at`."""
+        if count == self._count:
+            return
+        if self._last_at is not None:
+            self._periods.append((last_at - self._last_at) / (count - self._count))
+        self._count = count
+        self._last_at = last_at
+
+    @property
+    def timeout_s(self) -> float:
+        if not self._periods:
+            return STARTING_S
+        return max(SHORTEST_TIMEOUT_S, TIMEOUT_PERIODS * median_low(self._periods))
+
+
+class CameraWatch:
+    """Judges a camera from when it was subscribed to. Times are those of `time.perf_counter`."""
+
+    def __init__(self, stats: CameraStats, now: float) -> None:
+        self.pictures = PictureWatch()
+        self.stale_at = math.inf  # when it will have no_frames, unless one comes
+        self._stats = stats
+        self._started_at = now
+        self._period = FramePeriod()
+        self._answered_at = -math.inf
+        self._total_s = 0.0  # that the last result took
+        self._waiting_since: float | None = None
+
+    def note_result(self, job: Job, now: float, *, has_objects: bool) -> None:
+        """Called on a device's thread, after the result is out."""
+        self._answered_at = now
+        self._total_s = now - job.received_at
+        self.pictures.note(job.regions[0], now, has_objects=has_objects)
+
+    def judge(
+        self,
+        now: float,
+        *,
+        stale_timeout_s: float | None,
+        explain_silence: Callable[[float | None], str],
+        others: Sequence[Health] = (),
+    ) -> Health:
+        """The most serious trouble, of its own and of `others`.
+
+        `explain_silence` takes the timeout that has passed, or None if no frame ever came.
+        """
+        last_at = self._stats.last_received_at
+        if last_at is None or last_at < self._started_at:
+            self.stale_at = self._started_at + max(STARTING_S, stale_timeout_s or 0)
+            if now < self.stale_at:
+                return Health("starting", "no frame has come yet.\nWait for the first result.")
+            return Health("no_frames", explain_silence(None))
+        counts = self._stats.counts()
+        self._period.update(counts.received, last_at)
+        timeout_s = stale_timeout_s or self._period.timeout_s
+        self.stale_at = last_at + timeout_s
+        if now >= self.stale_at:
+            return Health("no_frames", explain_silence(timeout_s))
+        self._note_waiting(now, counts.in_flight)
+        troubles = [*self._troubles(now, timeout_s), *others]
+        if picture := self.pictures.trouble:
+            troubles.append(picture)
+        return most_serious(troubles)
+
+    def _note_waiting(self, now: float, in_flight: int) -> None:
+        if not in_flight:
+            self._waiting_since = None
+        elif self._waiting_since is None or self._answered_at > self._waiting_since:
+            self._waiting_since = now
+
+    def _troubles(self, now: float, timeout_s: float) -> Iterator[Health]:
+        patience_s = max(timeout_s, TIMEOUT_PERIODS * self._total_s)
+        fault = self._stats.last_fault
+        if fault and fault.at > self._started_at:
+            if fault.at > self._answered_at and now - self._answered_at > patience_s:
+                yield Health(_WORD_FOR_DROPS.get(fault.reason, "unreadable"), fault.text)
+                return
+            if now - fault.at < FAULT_SHOWN_S:
+                yield Health("losing_frames", f"some are dropped: {fault.text}")
+        if self._answered_at < self._started_at:
+            yield Health("starting", "no frame is answered yet.\nWait for the first result.")
+        elif self._waiting_since is not None and now - self._waiting_since > patience_s:
+            yield Health(
+                "late",
+                f"a frame has waited for over {patience_s:.1f} s.\n"
+                "Look for what else uses the device or the CPU.",
+            )
+        doubt = self._stats.doubt
+        if doubt and doubt.kind == "late":
+            yield Health("late", doubt.text)

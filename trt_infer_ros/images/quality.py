@@ -1,0 +1,68 @@
+"""Whether a picture shows enough for an empty result to mean an empty scene."""
+
+import math
+
+import cv2
+import numpy as np
+
+THUMBNAIL_SIDE = 160
+CELL = 4  # pixels each way are averaged before brightness is judged, which removes the noise
+
+# In levels of grey. A street at night has lamps and what they light, so it is not dark.
+DARK, DARK_SHARE = 20, 0.98
+BLINDED, BLINDED_SHARE = 245, 0.9
+# A camera turns up its gain behind a cover, which then is an even dark grey.
+EVEN_WITHIN, EVEN_DARK, EVEN_BLINDED = 10, 50, 230
+
+EDGE_SHARE = 0.999  # the differences between neighbours above this share are the strongest edges
+CONTRAST_SHARE = 0.995  # the same across EDGE_WIDTH, where an edge counts in more pixels
+EDGE_WIDTH = 8  # pixels, across which even a blurred edge shows most of its contrast
+FAINTEST_EDGE = 16  # levels
+MOST_NOISE = 23  # levels between neighbours; more is texture
+NOISE_PEAK = 4.6  # normal noise at EDGE_SHARE, over its median
+# The share of an edge's contrast that lies between two neighbours. Photos have over 0.5.
+LEAST_SHARPNESS = 0.36
+
+
+def find_defect(grey: np.ndarray) -> str | None:
+    """'dark', 'blinded', 'blurred' or None, for a thumbnail of THUMBNAIL_SIDE."""
+    height, width = grey.shape
+    size = max(width // CELL, 1), max(height // CELL, 1)
+    whole_cells = grey[: size[1] * CELL, : size[0] * CELL]
+    cells = cv2.resize(whole_cells, size, interpolation=cv2.INTER_AREA)
+    low, high = _levels(cells, 1 - BLINDED_SHARE, DARK_SHARE)
+    is_even = high - low < EVEN_WITHIN
+    if high < (EVEN_DARK if is_even else DARK):
+        return "dark"
+    if low > (EVEN_BLINDED if is_even else BLINDED):
+        return "blinded"
+    if min(height, width) > 2 * EDGE_WIDTH and _is_blurred(grey):
+        return "blurred"
+    return None
+
+
+def _is_blurred(grey: np.ndarray) -> bool:
+    """True without any edge. Motion blurs only one way, so each way is judged alone."""
+    ways = _sharpness(grey), _sharpness(cv2.transpose(grey))
+    known = [each for each in ways if each is not None]
+    return min(known, default=0) < LEAST_SHARPNESS
+
+
+def _sharpness(grey: np.ndarray) -> float | None:
+    """From row to row. None if no edge lies across that way."""
+    median, steepest = _levels(cv2.absdiff(grey[1:], grey[:-1]), 0.5, EDGE_SHARE)
+    (contrast,) = _levels(cv2.absdiff(grey[EDGE_WIDTH:], grey[:-EDGE_WIDTH]), CONTRAST_SHARE)
+    noise = min(NOISE_PEAK * median, MOST_NOISE)
+    if _without(noise, contrast) < FAINTEST_EDGE:
+        return None
+    return _without(noise, steepest) / _without(noise, contrast)
+
+
+def _without(noise: float, level: float) -> float:
+    return math.sqrt(max(level**2 - noise**2, 0))
+
+
+def _levels(grey: np.ndarray, *shares: float) -> list[int]:
+    """For each share, the level that so many of the pixels do not exceed."""
+    below = cv2.calcHist([grey], [0], None, [256], [0, 256]).ravel().cumsum()
+    return below.searchsorted([share * grey.size for share in shares]).tolist()

@@ -1,0 +1,176 @@
+"""Publishes and logs each change of a camera's health."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from functools import partial
+from time import perf_counter
+from typing import Any, Protocol
+
+from diagnostic_msgs.msg import DiagnosticStatus
+from rclpy.duration import Duration
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+
+from trt_infer_ros.health.camera import CameraWatch
+from trt_infer_ros.health.findings import Level
+from trt_infer_ros.health.words import Health
+from trt_infer_ros.images.detections import Detections
+from trt_infer_ros.messages.diagnostics import Status, write_status
+from trt_infer_ros.pipeline.chain import Sink
+from trt_infer_ros.pipeline.job import Job
+from trt_infer_ros.pipeline.processor import Processor
+from trt_infer_ros.ros.topics import CameraTopics
+from trt_infer_ros.tasks.selection import Detail
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.25
+LAST_WORD_WAIT = Duration(seconds=0.2)
+
+LOADING = Health("starting", "the model is loading.\nWait: a first start builds an engine.")
+DISABLED = Health("disabled", "it is in disabled_topics.\nTake it out of them to see again.")
+INACTIVE = Health("idle", "the node is inactive.\nActivate it.")
+STOPPED = Health("idle", "the node has stopped.\nStart or configure it again.")
+_LOG_LEVELS = {Level.OK: logging.INFO, Level.WARN: logging.WARNING, Level.ERROR: logging.ERROR}
+_ORDINARY = ("starting", "disabled", "idle")  # these are logged as information
+
+
+class Evidence(Protocol):
+    """What only the node knows of its cameras. Any thread may ask."""
+
+    processor: Processor
+
+    @property
+    def failure(self) -> Exception | None: ...
+
+    def explain_silence(self, camera: int, timeout_s: float | None) -> str: ...
+
+    def troubles(self, camera: int) -> Sequence[Health]: ...
+
+
+class HealthTopics(Sink):
+    """It has a thread of its own: waking the executor costs far more, and it may be busy."""
+
+    def __init__(self, node: Node, cameras: Sequence[CameraTopics], evidence: Evidence) -> None:
+        self._node = node
+        self._cameras = cameras
+        self._evidence = evidence
+        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        self._publishers = [
+            node.create_publisher(DiagnosticStatus, each.health, latched) for each in cameras
+        ]
+        self._speakers = [1] * len(cameras)  # the publishers on each topic
+        self._watches: dict[int, CameraWatch] = {}  # of the cameras that are read
+        self._unwatched = LOADING  # the health of the others
+        self._current: dict[int, Health] = {}
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._is_open = True
+        self._thread = threading.Thread(target=self._run, name="health", daemon=True)
+        for camera in range(len(cameras)):
+            self._report(camera, LOADING)
+
+    def watch(self, cameras: set[int], *, active: bool) -> None:
+        """Says which cameras are being read, once the model is loaded."""
+        stats = self._evidence.processor.stats
+        with self._lock:
+            self._unwatched = DISABLED if active else INACTIVE
+            self._watches = {
+                camera: self._watches.get(camera) or CameraWatch(stats[camera], perf_counter())
+                for camera in cameras
+            }
+        if not self._thread.ident:
+            self._thread.start()
+        self._wake.set()
+
+    def is_blind(self, camera: int) -> bool:
+        watch = self._watches.get(camera)
+        return watch is not None and watch.pictures.is_blind
+
+    def wants(self, camera: int) -> Detail:
+        return Detail.OBJECTS
+
+    def publish(self, job: Job, result: Any) -> None:
+        """The results of the whole batch go out first."""
+
+    def follow_up(self, job: Job, result: Any) -> None:
+        if not (watch := self._watches.get(job.camera)):
+            return
+        before = watch.pictures.trouble
+        has_objects = isinstance(result, Detections) and len(result) > 0
+        watch.note_result(job, perf_counter(), has_objects=has_objects)
+        was_waiting = self._current[job.camera].word in ("starting", "no_frames")
+        if was_waiting or watch.pictures.trouble is not before:
+            self._wake.set()
+
+    def update(self) -> list[Health]:
+        """Judges each camera now, and reports what has changed."""
+        with self._lock:
+            healths = [self._judge(camera) for camera in range(len(self._cameras))]
+            for camera, health in enumerate(healths):
+                self._report(camera, health)
+        return healths
+
+    def tend(self) -> None:
+        """Call it once a second. Another node on the camera must not have the last word."""
+        with self._lock:
+            for camera, publisher in enumerate(self._publishers):
+                speakers = self._node.count_publishers(publisher.topic_name)
+                if speakers < self._speakers[camera]:
+                    self._send(camera)
+                self._speakers[camera] = speakers
+
+    def close(self, failure: Exception | None = None) -> None:
+        """Subscribers are told that nobody watches any more."""
+        self._is_open = False
+        self._wake.set()
+        if self._thread.ident:
+            self._thread.join()
+        for camera in range(len(self._cameras)):
+            self._report(camera, _failed(failure) if failure else STOPPED)
+        for publisher in self._publishers:
+            publisher.wait_for_all_acked(LAST_WORD_WAIT)
+            self._node.destroy_publisher(publisher)
+
+    def _run(self) -> None:
+        while self._is_open:
+            self.update()
+            now = perf_counter()
+            deadlines = [each.stale_at - now for each in self._watches.values()]
+            self._wake.wait(min([POLL_S, *(each for each in deadlines if each > 0)]))
+            self._wake.clear()
+
+    def _judge(self, camera: int) -> Health:
+        evidence = self._evidence
+        if failure := evidence.failure:
+            return _failed(failure)
+        if not (watch := self._watches.get(camera)):
+            return self._unwatched
+        return watch.judge(
+            perf_counter(),
+            stale_timeout_s=evidence.processor.settings.stale_timeout_s,
+            explain_silence=partial(evidence.explain_silence, camera),
+            others=evidence.troubles(camera),
+        )
+
+    def _report(self, camera: int, health: Health) -> None:
+        before = self._current.get(camera)
+        if before and health.is_like(before):
+            return
+        self._current[camera] = health
+        self._send(camera)
+        level = logging.INFO if health.word in _ORDINARY else _LOG_LEVELS[health.level]
+        log.log(level, "health of %s: %s", self._cameras[camera].image, health.message)
+
+    def _send(self, camera: int) -> None:
+        health = self._current[camera]
+        name = f"{self._node.get_name()}: {self._cameras[camera].image}"
+        status = Status(
+            health.level, name, health.message, self._node.get_fully_qualified_name(), {}
+        )
+        self._publishers[camera].publish(write_status(status))
+
+
+def _failed(error: Exception) -> Health:
+    return Health("model_failed", str(error))

@@ -30,12 +30,14 @@ Size = tuple[int, int]
 HD, VGA = (1920, 1080), (640, 480)
 
 USUAL, OURS = "usual node", "this node"
+HEALTH_TIMED = "this node, with its health timed"
 USUAL_FOR = {task: f"usual node, {task}" for task in ("masks", "labels")}
 _NODE, _ABLATED = ("trt_infer_ros", "node"), "benchmarks.ablated"
 COMMANDS = {
     USUAL: ("benchmarks.usual_node",),
     **{name: ("benchmarks.usual_task_nodes", task) for task, name in USUAL_FOR.items()},
     OURS: _NODE,
+    HEALTH_TIMED: ("benchmarks.health", "node"),
     "without CUDA graphs": (*_NODE, "--cuda-graph=false"),
     "without GPU stages": (*_NODE, "--gpu-stages=false"),
     "without pinned memory": (*_NODE, "--memory=pageable"),

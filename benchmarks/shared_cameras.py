@@ -60,11 +60,13 @@ def _camera(topic: str, pictures: Sequence[tuple[int, np.ndarray]], pipe: Connec
 
 
 @contextmanager
-def open_shared_cameras(rig: Rig, cameras: int, *flags: str) -> Iterator["SharedCameras"]:
+def open_shared_cameras(
+    rig: Rig, cameras: int, *flags: str, contender: str = OURS
+) -> Iterator["SharedCameras"]:
     """Forks, and takes over rclpy."""
     topics = [f"/benchmark_{os.getpid()}/camera_{number}" for number in range(cameras)]
     with ExitStack() as stack:
-        node = stack.enter_context(running(rig, OURS, topics, *flags))
+        node = stack.enter_context(running(rig, contender, topics, *flags))
         pictures, pipes = list(enumerate(rig.pictures(HD))), []
         for number, topic in enumerate(topics):
             own = [pictures[(number + n * cameras) % len(pictures)] for n in range(FIRST_SLOTS)]
@@ -94,7 +96,7 @@ class SharedCameras:
     def __init__(
         self, rig: Rig, node: Contender, pipes: Sequence[Connection], listener: Listener
     ) -> None:
-        self._rig, self._node, self._pipes, self._listener = rig, node, pipes, listener
+        self._rig, self.node, self._pipes, self._listener = rig, node, pipes, listener
         listener.status_names = [f"trt_infer: {route.image}" for route in listener.routes]
         self._results = [
             listener.node.create_subscription(
@@ -114,7 +116,7 @@ class SharedCameras:
             raise InferenceError("the node does not say that it reads shared memory")
 
     def trial(self, hz: float, seconds: float) -> Trial:
-        usage = ProcessUsage(self._node.process.pid)
+        usage = ProcessUsage(self.node.process.pid)
         late_s = self._send(hz, seconds)
         usage.sample(force=True)
         before, self._counts = self._counts, self._settled_counts()
@@ -175,7 +177,7 @@ class SharedCameras:
         self._listener.take(0)
         while self._listener.backlog:
             self._listener.read_next()
-        self._node.check()
+        self.node.check()
 
     def _statuses(self, since_s: float = 0.0) -> list[Any]:
         statuses = (self._listener.status(n, since_s=since_s) for n in range(len(self._pipes)))

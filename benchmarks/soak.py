@@ -32,7 +32,8 @@ from trt_infer_ros.ros.launched import Launched
 SIZES = (320, 240), (161, 119), (640, 480), (1280, 720)
 LARGE = 2560, 1600  # more than a staging cell holds at first
 CAMERAS, ROWS = 4, 10
-WORDS = "source", "decoder", "reliability"  # the keys of a camera's status that hold no number
+# The keys of a camera's status that hold no number.
+WORDS = "source", "decoder", "reliability", "health"
 COLUMNS = "received", "published", "dropped", "host MiB", "device MiB", "age p99 ms", "age max ms"
 
 

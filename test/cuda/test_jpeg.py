@@ -20,7 +20,9 @@ from trt_infer_ros.cuda.jpeg_count import code_table, packed_scan
 from trt_infer_ros.cuda.program import KERNELS
 from trt_infer_ros.errors import FrameError, MissingDependencyError
 from trt_infer_ros.images.compressed import decode_compressed
-from trt_infer_ros.images.frame import Lease
+from trt_infer_ros.images.frame import Frame, Lease
+from trt_infer_ros.images.region import Region
+from trt_infer_ros.images.thumbnail import Thumbnail
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import CompressedFields
 from trt_infer_ros.pipeline import picture_decoder
@@ -84,6 +86,19 @@ def camera(request, monkeypatch):
     except MissingDependencyError:
         pytest.skip("nvJPEG is not installed")
     return Camera(GpuContext(0))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["plain", "grey"])
+def test_a_thumbnail_of_a_frame_on_the_gpu_is_that_of_its_pixels(kind):
+    camera = Camera(GpuContext(0))
+    frame = camera.send(PLAIN if kind == "plain" else KINDS[kind])
+    if not frame.is_on_device:
+        pytest.skip("nvJPEG is not installed")
+    for part in ((0, 0, frame.width, frame.height), (13, 21, 100, 77)):
+        found = Thumbnail.of_region(Region(frame, *part), 30)
+        wanted = Thumbnail.of_region(Region(Frame(frame.pixels, frame.encoding), *part), 30)
+        assert found.grey.std() > 5 and np.array_equal(found.grey, wanted.grey)
 
 
 def test_whole_jpegs_give_the_cpu_s_picture(camera):

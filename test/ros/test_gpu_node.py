@@ -57,6 +57,7 @@ def test_gpu_launch_gives_the_cpu_s_boxes_from_an_unchanged_driver_under_share(
         print(30, 150, file=driver.stdin)
         peer.wait(lambda: len({each.header.frame_id for each in answers}) == len(pictures))
         status = peer.status("image")
+        assert status["health"] == "ok"
         assert (status.level, status["source"], status["missed"]) == (0, "shared memory", "0")
         assert peer.status("gpu:0")["shared_frames"].startswith(("in place", "dma"))
         peer.wait(lambda: not peer.node.count_subscribers(f"{peer.namespace}/image"))

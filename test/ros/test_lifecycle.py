@@ -127,12 +127,10 @@ def test_each_kind_of_silence_is_explained(peer, colour_model):
     peer.node.create_publisher(CameraInfo, "info", 1)
     peer.camera("mute")
     labels(peer)
-    assert peer.status("qos", lambda each: each.message.startswith("incompatible QoS")).level == 2
-    assert peer.status("info", lambda each: each.message.startswith("wrong type")).level == 2
-    assert (
-        peer.status("mute", lambda each: each.message.startswith("matched but silent")).level == 1
-    )
-    assert peer.status("image", lambda each: each.message.startswith("stopped")).level == 1
+    causes = "stopped", "incompatible QoS", "matched but silent", "wrong type"
+    for topic, cause in zip(("image", "qos", "mute", "info"), causes, strict=True):
+        status = peer.status(topic, lambda each: each["health"] == "no_frames")
+        assert status.level == 2 and status.message.startswith(cause)
 
 
 def test_frames_are_received_into_memory_that_is_already_mapped(peer, colour_model):

@@ -56,7 +56,7 @@ def lose_some(peer, node, camera, message):
 
 @pytest.mark.parametrize("kind", [Image, CompressedImage])
 def test_loss_from_a_best_effort_camera_is_a_warning_and_one_line(peer, model, kind):
-    node = peer.start_node(model=model)
+    node = peer.start_node(model=model, stale_timeout_s=60)
     camera = peer.camera(
         kind=kind, qos=QoSProfile(depth=5, reliability=ReliabilityPolicy.BEST_EFFORT)
     )
@@ -67,7 +67,7 @@ def test_loss_from_a_best_effort_camera_is_a_warning_and_one_line(peer, model, k
     status = peer.status("image", lambda status: status.message.startswith("losing frames"))
     assert status.level == 1 and "publish reliably" in status.message
     assert status.number("missed") > 1 and status["reliability"] == "best_effort"
-    assert peer.log.count("of the last") == 1
+    assert status["health"] == "losing_frames" and peer.log.count("of the last") == 1
 
 
 def test_a_reliable_camera_is_read_reliably_after_loss_and_no_frame_is_answered_twice(peer, model):

@@ -36,7 +36,7 @@ def test_refusals_are_counted_and_explained(peer, colour_model):
     with camera_by_hand(topic) as camera:
         send_ring(camera, sealed=False)
         status = peer.status("image", lambda status: "not sealed" in status.message)
-        assert status.level == 1 and status["source"] == "dds"
+        assert status.level >= 1 and status["source"] == "dds"
     with camera_by_hand(topic) as camera:
         camera.send(b"TRTF\2" + frame_at()[5:])
         peer.status("image", lambda status: "version 2" in status.message)
@@ -56,7 +56,7 @@ def test_the_cpp_example_is_answered_by_two_nodes_and_again_after_a_kill(peer, c
     topic, example = f"{peer.namespace}/image", compiled("examples/camera.cpp")
     answers = peer.listen(Detection2DArray, "image/detections")
     peer.start_node(model=colour_model)
-    peer.start_node("-r", "__node:=second", model=colour_model)
+    peer.start_node("-r", "__node:=second", model=colour_model, detection_topics="second")
     for ending in (signal.SIGKILL, signal.SIGTERM):
         camera = peer.execute([example, topic])
         for node in ("trt_infer", "second"):

@@ -79,7 +79,7 @@ def test_off_keeps_to_dds_and_a_disabled_camera_lets_go_of_its_ring(peer, colour
         found = answer_to(peer, partial(frames.publish, PICTURE))
         assert_finds(found, BOXES)
         assert frames.readers == 0
-        peer.start_node(model=colour_model)
+        peer.start_node(model=colour_model, detection_topics="second")
         peer.wait(lambda: frames.readers == 1)
         assert "sent none yet" in peer.status("image").message
         frames.publish(PICTURE, stamp_ns=time.time_ns())

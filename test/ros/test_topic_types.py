@@ -46,11 +46,11 @@ def test_a_silent_camera_of_the_other_type_does_not_hold_the_topic(peer, colour_
     other = Peer(tmp_path)
     try:
         other.node.create_publisher(Image, f"{peer.namespace}/image", 1)
-        peer.start_node(model=colour_model)
+        peer.start_node(model=colour_model, stale_timeout_s=60)
         peer.status("image", lambda each: each.message.startswith("matched but silent"))
         assert_answered(peer, "image", CompressedImage)
         peer.node.create_timer(0.2, lambda: peer.camera().publish(CompressedImage(data=PNG)))
         status = peer.status("image", lambda each: each.message.startswith("receiving"))
-        assert status.level == 1 and "also published as Image" in status.message
+        assert status.level >= 1 and "also published as Image" in status.message
     finally:
         other.close()

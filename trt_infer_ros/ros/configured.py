@@ -91,6 +91,8 @@ class ConfiguredNode:
     def explain_silence(self, camera: int, timeout_s: float | None) -> str:
         """No frame has come for `timeout_s`. It is None if there has been none at all."""
         shared = self.shared.get(camera)
+        if shared and shared.refusal:
+            return f"none comes over DDS, and its shared frames are refused: {shared.refusal}"
         if shared and shared.is_connected:
             since = "yet" if timeout_s is None else f"for over {timeout_s:.1f} s"
             return (

@@ -71,17 +71,13 @@ class Diagnostics:
         return statuses
 
     def _camera_message(self, camera: int, health: Health) -> tuple[Level, str]:
-        """The camera's health, unless that is ok or less pressing than how the camera is read."""
+        """How the camera is read, or else its health. The level is at least that of its health."""
         if health.word in _UNREAD:
             return health.level, _UNREAD[health.word]
-        if health.word == "no_frames":
-            return health.level, health.text
-        if health.word == "unreadable":
-            return health.level, f"dropping frames: {health.text}"
-        if health.level == Level.ERROR:
+        if health.level == Level.ERROR and health.word not in ("no_frames", "unreadable"):
             return health.level, health.message
         if warning := self._reading_warning(camera, health):
-            return Level.WARN, warning
+            return max(health.level, Level.WARN), warning
         return health.level, health.message if health.level else "receiving"
 
     def _reading_warning(self, camera: int, health: Health) -> str | None:
@@ -95,10 +91,12 @@ class Diagnostics:
             return f"reading DDS only, because {shared.refusal}"
         if stats.last_fault and perf_counter() - stats.last_fault.at < FAULT_SHOWN_S:
             return f"dropping frames: {stats.last_fault.text}"
-        if health.word == "losing_frames":
-            return f"losing frames: {health.text}"
-        if health.word == "starting":
-            return None
+        if health.word == "no_frames":
+            return health.text
+        if stats.last_received_at is None:
+            return configured.explain_silence(camera, None)
+        if loss := configured.explain_loss(camera):
+            return f"losing frames: {loss}"
         if camera in configured.subscribers:
             compressed = configured.readers[camera].compressed
             if unread := explain_unread_type(self._node, stats.camera, compressed=compressed):

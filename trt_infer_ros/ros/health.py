@@ -161,7 +161,9 @@ class HealthTopics(Sink):
         self._current[camera] = health
         self._send(camera)
         level = logging.INFO if health.word in _ORDINARY else _LOG_LEVELS[health.level]
-        log.log(level, "health of %s: %s", self._cameras[camera].image, health.message)
+        # The log has a model's error already.
+        text = health.word if health.word == "model_failed" else health.message
+        log.log(level, "health of %s: %s", self._cameras[camera].image, text)
 
     def _send(self, camera: int) -> None:
         health = self._current[camera]

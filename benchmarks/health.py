@@ -1,0 +1,69 @@
+"""What watching a camera's health adds to the node's CPU time, with shared 1080p frames at 30 Hz.
+
+scripts/run python -m benchmarks.health MODEL PHOTOS [SECONDS]
+
+Two runs differ by more than that share, so it is timed within one node.
+"""
+
+import signal
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from trt_infer_ros.cli.main import node_main
+from trt_infer_ros.ros.health import HealthTopics
+
+HZ = 30
+
+
+def timed_node() -> int:
+    """The node. On SIGUSR1 it prints the seconds so far: of health's two parts, and of all."""
+    follow_up = HealthTopics.follow_up
+    looking_s = 0.0
+
+    def timed(*arguments: Any) -> None:
+        nonlocal looking_s
+        start = time.perf_counter()
+        follow_up(*arguments)
+        looking_s += time.perf_counter() - start
+
+    def report(*_: object) -> None:
+        (thread,) = (each for each in threading.enumerate() if each.name == "health")
+        judging_s = time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
+        print(looking_s, judging_s, time.process_time(), flush=True)
+
+    signal.signal(signal.SIGUSR1, report)
+    with patch.object(HealthTopics, "follow_up", timed):
+        return node_main()
+
+
+def main(model: str, photos: str, seconds: str = "30") -> None:
+    import numpy as np
+
+    from benchmarks.contenders import HEALTH_TIMED, Rig
+    from benchmarks.shared_cameras import open_shared_cameras
+    from trt_infer_ros.ros.confinement import confine_to_this_machine
+
+    confine_to_this_machine()
+    with tempfile.TemporaryDirectory() as folder:
+        rig = Rig(Path(model), Path(photos), Path(folder))
+        with open_shared_cameras(rig, 1, contender=HEALTH_TIMED) as cameras:
+            cameras.node.process.send_signal(signal.SIGUSR1)
+            cameras.trial(HZ, float(seconds))
+            cameras.node.process.send_signal(signal.SIGUSR1)
+            time.sleep(1)
+            before, after = np.loadtxt(cameras.node.printed)
+    looking, judging, whole = (after - before) * 1e3 / float(seconds)
+    print(f"ms of CPU a second: looking {looking:.2f}, judging {judging:.2f}, all {whole:.1f}")
+    print(f"health adds {(looking + judging) / (whole - looking - judging):.1%}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "node":
+        del sys.argv[1]
+        sys.exit(timed_node())
+    main(*sys.argv[1:])

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -22,22 +23,28 @@ HZ = 30
 
 def timed_node() -> int:
     """The node. On SIGUSR1 it prints the seconds so far: of health's two parts, and of all."""
-    follow_up = HealthTopics.follow_up
-    looking_s = 0.0
+    spent_s = {"follow_up": 0.0, "update": 0.0, "tend": 0.0}
 
-    def timed(*arguments: Any) -> None:
-        nonlocal looking_s
-        start = time.perf_counter()
-        follow_up(*arguments)
-        looking_s += time.perf_counter() - start
+    def timed(name: str) -> Callable[..., Any]:
+        method = getattr(HealthTopics, name)
+
+        def call(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            result = method(*arguments)
+            if threading.current_thread().name != "health":
+                spent_s[name] += time.perf_counter() - start
+            return result
+
+        return call
 
     def report(*_: object) -> None:
         (thread,) = (each for each in threading.enumerate() if each.name == "health")
-        judging_s = time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
-        print(looking_s, judging_s, time.process_time(), flush=True)
+        thread_s = time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
+        judging_s = thread_s + spent_s["update"] + spent_s["tend"]
+        print(spent_s["follow_up"], judging_s, time.process_time(), flush=True)
 
     signal.signal(signal.SIGUSR1, report)
-    with patch.object(HealthTopics, "follow_up", timed):
+    with patch.multiple(HealthTopics, **{name: timed(name) for name in spent_s}):
         return node_main()
 
 

@@ -41,8 +41,12 @@ class FramePeriod:
         self._last_at = last_at
 
     @property
+    def is_known(self) -> bool:
+        return bool(self._periods)
+
+    @property
     def timeout_s(self) -> float:
-        if not self._periods:
+        if not self.is_known:
             return STARTING_S
         return max(SHORTEST_TIMEOUT_S, TIMEOUT_PERIODS * median_low(self._periods))
 
@@ -52,13 +56,22 @@ class CameraWatch:
 
     def __init__(self, stats: CameraStats, now: float) -> None:
         self.pictures = PictureWatch()
-        self.stale_at = math.inf  # when it will have no_frames, unless one comes
         self._stats = stats
         self._started_at = now
         self._period = FramePeriod()
+        self._timeout_s: float = STARTING_S
         self._answered_at = -math.inf
         self._total_s = 0.0  # that the last result took
         self._waiting_since: float | None = None
+
+    @property
+    def knows_rate(self) -> bool:
+        return self._period.is_known
+
+    def deadlines(self) -> tuple[float, float]:
+        """When it must be judged again, unless a frame and a result come first."""
+        last_at = max(self._stats.last_received_at or 0, self._started_at)
+        return last_at + self._timeout_s, self._answered_at + self._timeout_s
 
     def note_result(self, job: Job, now: float, *, has_objects: bool) -> None:
         """Called on a device's thread, after the result is out."""
@@ -80,15 +93,14 @@ class CameraWatch:
         """
         last_at = self._stats.last_received_at
         if last_at is None or last_at < self._started_at:
-            self.stale_at = self._started_at + max(STARTING_S, stale_timeout_s or 0)
-            if now < self.stale_at:
+            self._timeout_s = max(STARTING_S, stale_timeout_s or 0)
+            if now < self._started_at + self._timeout_s:
                 return Health("starting", "no frame has come yet.\nWait for the first result.")
             return Health("no_frames", explain_silence(None))
         counts = self._stats.counts()
         self._period.update(counts.received, last_at)
-        timeout_s = stale_timeout_s or self._period.timeout_s
-        self.stale_at = last_at + timeout_s
-        if now >= self.stale_at:
+        timeout_s = self._timeout_s = stale_timeout_s or self._period.timeout_s
+        if now >= last_at + timeout_s:
             return Health("no_frames", explain_silence(timeout_s))
         self._note_waiting(now, counts.in_flight)
         troubles = [*self._troubles(now, timeout_s), *others]

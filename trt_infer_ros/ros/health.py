@@ -1,6 +1,7 @@
 """Publishes and logs each change of a camera's health."""
 
 import logging
+import math
 import threading
 from collections.abc import Sequence
 from functools import partial
@@ -25,7 +26,7 @@ from trt_infer_ros.tasks.selection import Detail
 
 log = logging.getLogger(__name__)
 
-POLL_S = 0.25
+LONGEST_SLEEP_S = 1
 LAST_WORD_WAIT = Duration(seconds=0.2)
 
 LOADING = Health("starting", "the model is loading.\nWait: a first start builds an engine.")
@@ -33,6 +34,7 @@ DISABLED = Health("disabled", "it is in disabled_topics.\nTake it out of them to
 INACTIVE = Health("idle", "the node is inactive.\nActivate it.")
 STOPPED = Health("idle", "the node has stopped.\nStart or configure it again.")
 _LOG_LEVELS = {Level.OK: logging.INFO, Level.WARN: logging.WARNING, Level.ERROR: logging.ERROR}
+_WITHOUT_RESULTS = ("starting", "no_frames", "unreadable", "model_failed")
 _ORDINARY = ("starting", "disabled", "idle")  # these are logged as information
 
 
@@ -100,12 +102,12 @@ class HealthTopics(Sink):
         before = watch.pictures.trouble
         has_objects = isinstance(result, Detections) and len(result) > 0
         watch.note_result(job, perf_counter(), has_objects=has_objects)
-        was_waiting = self._current[job.camera].word in ("starting", "no_frames")
-        if was_waiting or watch.pictures.trouble is not before:
+        has_recovered = self._current[job.camera].word in _WITHOUT_RESULTS
+        if has_recovered or not watch.knows_rate or watch.pictures.trouble is not before:
             self._wake.set()
 
     def update(self) -> list[Health]:
-        """Judges each camera now, and reports what has changed."""
+        """Judges each camera now, and reports what has changed. Call it once a second."""
         with self._lock:
             healths = [self._judge(camera) for camera in range(len(self._cameras))]
             for camera, health in enumerate(healths):
@@ -134,12 +136,19 @@ class HealthTopics(Sink):
             self._node.destroy_publisher(publisher)
 
     def _run(self) -> None:
+        """While frames are answered in time, it only puts off its deadline."""
+        checked_at = perf_counter()
         while self._is_open:
-            self.update()
             now = perf_counter()
-            deadlines = [each.stale_at - now for each in self._watches.values()]
-            self._wake.wait(min([POLL_S, *(each for each in deadlines if each > 0)]))
-            self._wake.clear()
+            if self._wake.is_set() or self._deadline_after(checked_at) <= now:
+                self._wake.clear()
+                self.update()
+            checked_at = now
+            self._wake.wait(min(self._deadline_after(now) - now, LONGEST_SLEEP_S))
+
+    def _deadline_after(self, moment: float) -> float:
+        deadlines = [at for watch in self._watches.values() for at in watch.deadlines()]
+        return min((at for at in deadlines if at > moment), default=math.inf)
 
     def _judge(self, camera: int) -> Health:
         evidence = self._evidence

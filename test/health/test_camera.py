@@ -95,18 +95,18 @@ def test_a_timeout_that_is_set_wins(camera):
 @pytest.mark.parametrize(
     ("picture", "noise", "word", "within_s"),
     [
-        (BLACK, 2, "dark", 0.4),
-        (BLACK, 0, "dark", 0.4),
-        (BLACK + 253, 2, "blinded", 0.4),
-        (SMEARED, 2, "blurred", 1.4),
-        (SQUARES, 0, "frozen", 3.1),
+        (BLACK, 2, "dark", 0.5),
+        (BLACK, 0, "dark", 0.5),
+        (BLACK + 253, 2, "blinded", 0.5),
+        (SMEARED, 2, "blurred", 2.5),
+        (SQUARES, 0, "frozen", 3.7),
     ],
 )
 def test_a_picture_that_shows_nothing_and_its_recovery(camera, picture, noise, word, within_s):
     assert camera.run(5) == ["ok"]
     assert camera.run(within_s, picture=picture, noise=noise)[-1] == word
     assert camera.run(5, picture=picture, noise=noise) == [word]
-    assert camera.run(0.4)[-1] == "ok"
+    assert camera.run(0.5)[-1] == "ok"
 
 
 def test_a_quick_turn_is_no_blurred_camera(camera):
@@ -127,12 +127,12 @@ def test_only_the_region_of_interest_is_judged(camera):
 
 def test_few_pictures_are_looked_at_although_an_object_flickers(camera, monkeypatch):
     looks = []
-    monkeypatch.setattr(pictures, "find_defect", looks.append)
+    monkeypatch.setattr(pictures, "find_blindness", looks.append)
     camera.run(10)
-    assert 28 <= len(looks) <= 31
+    assert 24 <= len(looks) <= 26
     for frame in range(300):
         camera.run(1 / 30, has_objects=frame % 2 == 0)
-    assert len(looks) <= 31 + 62
+    assert len(looks) <= 3 * 26
 
 
 @pytest.mark.parametrize(

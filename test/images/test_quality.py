@@ -8,16 +8,24 @@ import pytest
 
 import trt_infer_ros
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.images.quality import THUMBNAIL_SIDE, find_defect
+from trt_infer_ros.images.quality import BRIGHTNESS_SIDE, SHARPNESS_SIDE, find_blindness, is_blurred
 from trt_infer_ros.images.thumbnail import Thumbnail
 
 PHOTOS = sorted(Path(trt_infer_ros.__file__).parent.glob("images/photos/*.jpg"))
 
 
-def defect(picture, noise=0):
-    grey = Thumbnail.of(Frame.from_array(picture), THUMBNAIL_SIDE).grey
+def thumbnail(picture, side, noise):
+    grey = Thumbnail.of(Frame.from_array(picture), side).grey
     noisy = grey + np.random.default_rng(0).normal(0, noise, grey.shape)
-    return find_defect(noisy.clip(0, 255).astype(np.uint8))
+    return noisy.clip(0, 255).astype(np.uint8)
+
+
+def defect(picture, noise=0):
+    """A glance and a close look must agree, or blindness would be told late."""
+    grey = thumbnail(picture, SHARPNESS_SIDE, noise)
+    blindness = find_blindness(grey)
+    assert find_blindness(thumbnail(picture, BRIGHTNESS_SIDE, noise)) == blindness
+    return blindness or ("blurred" if is_blurred(grey) else None)
 
 
 def blurred(picture, sigma):

@@ -28,6 +28,7 @@ class FramePeriod:
 
     def __init__(self) -> None:
         self._periods = deque[float](maxlen=5)
+        self.is_known = False
         self._count = 0
         self._last_at: float | None = None
 
@@ -37,12 +38,9 @@ class FramePeriod:
             return
         if self._last_at is not None:
             self._periods.append((last_at - self._last_at) / (count - self._count))
+            self.is_known = True
         self._count = count
         self._last_at = last_at
-
-    @property
-    def is_known(self) -> bool:
-        return bool(self._periods)
 
     @property
     def timeout_s(self) -> float:
@@ -64,20 +62,17 @@ class CameraWatch:
         self._total_s = 0.0  # that the last result took
         self._waiting_since: float | None = None
 
-    @property
-    def knows_rate(self) -> bool:
-        return self._period.is_known
-
     def deadlines(self) -> tuple[float, float]:
         """When it must be judged again, unless a frame and a result come first."""
         last_at = max(self._stats.last_received_at or 0, self._started_at)
         return last_at + self._timeout_s, self._answered_at + self._timeout_s
 
-    def note_result(self, job: Job, now: float, *, has_objects: bool) -> None:
-        """Called on a device's thread, after the result is out."""
+    def note_result(self, job: Job, now: float, *, has_objects: bool) -> bool:
+        """Called on a device's thread, after the result is out. True if it must be judged anew."""
+        is_news = now - self._answered_at > self._timeout_s or not self._period.is_known
         self._answered_at = now
         self._total_s = now - job.received_at
-        self.pictures.note(job.regions[0], now, has_objects=has_objects)
+        return self.pictures.note(job.regions[0], now, has_objects=has_objects) or is_news
 
     def judge(
         self,

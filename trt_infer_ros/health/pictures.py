@@ -2,16 +2,15 @@
 
 import math
 
-import numpy as np
-
 from trt_infer_ros.health.words import Health
-from trt_infer_ros.images.quality import THUMBNAIL_SIDE, find_defect
+from trt_infer_ros.images.quality import BRIGHTNESS_SIDE, SHARPNESS_SIDE, find_blindness, is_blurred
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.thumbnail import Thumbnail
 
-LOOK_EVERY_S = 0.33
-BLURRED_AFTER_S = 0.9  # a quick turn blurs a few frames of any camera
-FROZEN_AFTER_S = 2.5  # a still scene in H.264 changes only with each key frame
+GLANCE_EVERY_S = 0.39  # at the brightness
+LOOK_EVERY_S = 1.1  # at the edges too, which costs several times as much
+BLURRED_LOOKS = 2  # a quick turn blurs a few frames of any camera
+FROZEN_AFTER_S = 2.2  # a still scene in H.264 changes only with each key frame
 
 _HEALTH = {
     word: Health(word, text)
@@ -30,47 +29,63 @@ class PictureWatch:
 
     def __init__(self) -> None:
         self.trouble: Health | None = None
-        self._looked_at = -math.inf
-        self._may_look_early = True
-        self._had_objects = False
-        self._picture: np.ndarray | None = None
-        self._defect: str | None = None
+        self._blindness: str | None = None
+        self._is_frozen = False
+        self._blurred_looks = 0  # in a row
+        self._picture = b""  # of the latest close look
         self._changed_at = -math.inf
-        self._defect_since = -math.inf
+        self._next_glance_at = -math.inf
+        self._next_look_at = -math.inf
+        self._may_glance_early = True
+        self._had_objects = False
 
     @property
     def is_blind(self) -> bool:
-        return self._defect in ("dark", "blinded")
+        return self._blindness is not None
 
-    def note(self, region: Region, now: float, *, has_objects: bool) -> None:
-        """Objects that vanish bring a look at once: the lens may just have been covered."""
+    def note(self, region: Region, now: float, *, has_objects: bool) -> bool:
+        """Returns whether its trouble has changed.
+
+        Objects that vanish bring a glance at once: the lens may just have been covered.
+        """
         have_vanished = self._had_objects and not has_objects
         self._had_objects = has_objects
-        if now - self._looked_at >= LOOK_EVERY_S:
-            self._may_look_early = True
-        elif have_vanished and self._may_look_early:
-            self._may_look_early = False
+        if now >= self._next_glance_at:
+            self._may_glance_early = True
+        elif have_vanished and self._may_glance_early:
+            self._may_glance_early = False
         else:
-            return
-        self._looked_at = now
-        self._look(Thumbnail.of_region(region, THUMBNAIL_SIDE).grey, now)
-        self.trouble = self._trouble(now)
+            return False
+        self._next_glance_at = now + GLANCE_EVERY_S
+        # While something is wrong, each look is close, so that the recovery shows soon.
+        if self.trouble or now >= self._next_look_at or _may_be_blind(region):
+            self._look_closely(region, now)
+        before = self.trouble
+        self.trouble = self._trouble()
+        return self.trouble is not before
 
-    def _look(self, picture: np.ndarray, now: float) -> None:
-        if self._picture is not None and np.array_equal(picture, self._picture):
-            return
-        self._picture = picture
-        self._changed_at = now
-        defect = find_defect(picture)
-        if defect != self._defect:
-            self._defect = defect
-            self._defect_since = now
+    def _look_closely(self, region: Region, now: float) -> None:
+        self._next_look_at = now + LOOK_EVERY_S
+        grey = Thumbnail.of_region(region, SHARPNESS_SIDE).grey
+        self._blindness = find_blindness(grey)
+        if (picture := grey.tobytes()) != self._picture:
+            self._picture = picture
+            self._changed_at = now
+        self._is_frozen = now - self._changed_at >= FROZEN_AFTER_S
+        if not self._blindness and is_blurred(grey):
+            self._blurred_looks += 1
+        else:
+            self._blurred_looks = 0
 
-    def _trouble(self, now: float) -> Health | None:
-        if self._defect and self.is_blind:
-            return _HEALTH[self._defect]
-        if now - self._changed_at >= FROZEN_AFTER_S:
+    def _trouble(self) -> Health | None:
+        if self._blindness:
+            return _HEALTH[self._blindness]
+        if self._is_frozen:
             return _HEALTH["frozen"]
-        if self._defect and now - self._defect_since >= BLURRED_AFTER_S:
-            return _HEALTH[self._defect]
+        if self._blurred_looks >= BLURRED_LOOKS:
+            return _HEALTH["blurred"]
         return None
+
+
+def _may_be_blind(region: Region) -> bool:
+    return find_blindness(Thumbnail.of_region(region, BRIGHTNESS_SIDE).grey) is not None

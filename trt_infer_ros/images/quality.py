@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-THUMBNAIL_SIDE = 160
+BRIGHTNESS_SIDE, SHARPNESS_SIDE = 64, 160  # of the thumbnails that each is judged on
 CELL = 4  # pixels each way are averaged before brightness is judged, which removes the noise
 
 # In levels of grey. A street at night has lamps and what they light, so it is not dark.
@@ -24,8 +24,10 @@ NOISE_PEAK = 4.6  # normal noise at EDGE_SHARE, over its median
 LEAST_SHARPNESS = 0.36
 
 
-def find_defect(grey: np.ndarray) -> str | None:
-    """'dark', 'blinded', 'blurred' or None, for a thumbnail of THUMBNAIL_SIDE."""
+def find_blindness(grey: np.ndarray) -> str | None:
+    """'dark', 'blinded' or None, for a thumbnail of BRIGHTNESS_SIDE or more."""
+    if EVEN_DARK + 10 < cv2.mean(grey)[0] < BLINDED_SHARE * EVEN_BLINDED:
+        return None  # most pictures end here
     height, width = grey.shape
     size = max(width // CELL, 1), max(height // CELL, 1)
     whole_cells = grey[: size[1] * CELL, : size[0] * CELL]
@@ -36,13 +38,16 @@ def find_defect(grey: np.ndarray) -> str | None:
         return "dark"
     if low > (EVEN_BLINDED if is_even else BLINDED):
         return "blinded"
-    if min(height, width) > 2 * EDGE_WIDTH and _is_blurred(grey):
-        return "blurred"
     return None
 
 
-def _is_blurred(grey: np.ndarray) -> bool:
-    """True without any edge. Motion blurs only one way, so each way is judged alone."""
+def is_blurred(grey: np.ndarray) -> bool:
+    """For a thumbnail of SHARPNESS_SIDE. It is true without any edge, too.
+
+    Motion blurs only one way, so each way is judged alone.
+    """
+    if min(grey.shape) <= 2 * EDGE_WIDTH:
+        return False
     ways = _sharpness(grey), _sharpness(cv2.transpose(grey))
     known = [each for each in ways if each is not None]
     return min(known, default=0) < LEAST_SHARPNESS

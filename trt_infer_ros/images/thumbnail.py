@@ -47,6 +47,9 @@ def _grey(pixels: np.ndarray, encoding: Encoding) -> np.ndarray:
         if encoding.yuv.full_range:
             return np.ascontiguousarray(luma)
         return cv2.convertScaleAbs(np.maximum(luma, 16) - 16, alpha=255 / 219)
+    if encoding.is_plain and encoding.channels > 1:
+        is_rgb = encoding.offsets[0] == 0
+        return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if is_rgb else cv2.COLOR_BGR2GRAY)
     if encoding.channels > 1:
         return cv2.cvtColor(to_rgb(pixels, None, encoding), cv2.COLOR_RGB2GRAY)
     if encoding.sample_bytes == 2:

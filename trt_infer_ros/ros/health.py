@@ -34,7 +34,6 @@ DISABLED = Health("disabled", "it is in disabled_topics.\nTake it out of them to
 INACTIVE = Health("idle", "the node is inactive.\nActivate it.")
 STOPPED = Health("idle", "the node has stopped.\nStart or configure it again.")
 _LOG_LEVELS = {Level.OK: logging.INFO, Level.WARN: logging.WARNING, Level.ERROR: logging.ERROR}
-_WITHOUT_RESULTS = ("starting", "no_frames", "unreadable", "model_failed")
 _ORDINARY = ("starting", "disabled", "idle")  # these are logged as information
 
 
@@ -97,13 +96,9 @@ class HealthTopics(Sink):
         """The results of the whole batch go out first."""
 
     def follow_up(self, job: Job, result: Any) -> None:
-        if not (watch := self._watches.get(job.camera)):
-            return
-        before = watch.pictures.trouble
+        watch = self._watches.get(job.camera)
         has_objects = isinstance(result, Detections) and len(result) > 0
-        watch.note_result(job, perf_counter(), has_objects=has_objects)
-        has_recovered = self._current[job.camera].word in _WITHOUT_RESULTS
-        if has_recovered or not watch.knows_rate or watch.pictures.trouble is not before:
+        if watch and watch.note_result(job, perf_counter(), has_objects=has_objects):
             self._wake.set()
 
     def update(self) -> list[Health]:

@@ -6,9 +6,14 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from types import ModuleType
 
+from trt_infer_ros.passwords import without_passwords
+
 
 class TrtInferError(Exception):
     """Anything that is reported to the user as a message instead of a traceback."""
+
+    def __str__(self) -> str:
+        return without_passwords(super().__str__())
 
 
 class SetupError(TrtInferError):

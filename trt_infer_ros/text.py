@@ -3,10 +3,15 @@
 import logging
 from collections.abc import Sequence
 
+from trt_infer_ros.passwords import without_passwords
+
 
 def printable(text: object) -> str:
-    """Topics, labels and layer names are other people's text, which must not act as escapes."""
-    one_line = str(text).replace("\n", " ")
+    """Topics, labels and layer names are other people's text, which must not act as escapes.
+
+    It may also be a camera's address, whose password is masked.
+    """
+    one_line = without_passwords(str(text)).replace("\n", " ")
     return "".join(letter if letter.isprintable() else "?" for letter in one_line)
 
 

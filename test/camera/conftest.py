@@ -33,14 +33,15 @@ def gst():
 
 
 class RtspServer:
-    def __init__(self):
+    def __init__(self, password):
+        self.password = password
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.address = f"rtsp://127.0.0.1:{self.port}"
 
     def start(self):
         command = [sys.executable, Path(__file__).with_name("rtsp_server.py"), str(self.port)]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        self.process = subprocess.Popen([*command, self.password], stdout=subprocess.PIPE)
         with self.process.stdout:
             return self.process.stdout.readline() == b"ready\n"
 
@@ -50,8 +51,8 @@ class RtspServer:
 
 
 @pytest.fixture
-def rtsp(gst):
-    server = RtspServer()
+def rtsp(gst, request):
+    server = RtspServer(password=getattr(request, "param", ""))
     try:
         if not (server.start() and gst[0].ElementFactory.find("x264enc")):
             skip_unless_required("GStreamer's RTSP server and x264enc are not installed")

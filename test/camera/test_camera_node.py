@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import closing
 from functools import partial
 
 import cv2
@@ -17,6 +18,9 @@ from sensor_msgs.msg import CameraInfo, Image
 from support.ros import detections_of
 from vision_msgs.msg import Detection2DArray
 
+from trt_infer_ros.camera.calibration import read_calibration
+from trt_infer_ros.camera.publisher import CameraPublisher
+from trt_infer_ros.camera.source import Capture
 from trt_infer_ros.messages.image import read_image
 
 pytestmark = pytest.mark.ros
@@ -59,6 +63,57 @@ def test_a_subscriber_gets_paced_images_each_with_its_camera_info(peer, folder):
     assert stamp_s(infos[7]) - stamp_s(infos[0]) > 5 * 0.2
     camera.send_signal(signal.SIGTERM)
     assert camera.wait(60) == 0 and "Traceback" not in peer.log
+
+
+def test_two_cameras_never_share_a_camera_info_topic(peer):
+    def camera(name, focal_length):
+        calibration = {"width": 8, "height": 8, "k": [focal_length] * 9}
+        return CameraPublisher(peer.node, name, calibration=calibration)
+
+    def heard(*cameras):
+        """The focal lengths on each topic."""
+        for each in infos.values():
+            each.clear()
+        for _ in range(3):
+            for each in cameras:
+                each.publish(Capture(each.frames.reserve(64), "mono8", 8, 8, 8, 64))
+            peer.spin(0.1)
+        return {topic: {info.k[0] for info in each} for topic, each in infos.items() if each}
+
+    shared, of_left, of_right = "camera_info", "left/camera_info", "right/camera_info"
+    infos = {topic: peer.listen(CameraInfo, topic) for topic in (shared, of_left, of_right)}
+    with closing(camera("left", 1.0)) as left:
+        peer.wait(lambda: heard(left) == {shared: {1}, of_left: {1}})
+        with closing(camera("right", 2.0)) as right:
+            peer.wait(lambda: heard(left, right) == {of_left: {1}, of_right: {2}})
+        peer.wait(lambda: heard(left) == {shared: {1}, of_left: {1}})
+
+        driver = peer.node.create_publisher(CameraInfo, shared, 5)
+        peer.wait(lambda: heard(left) == {of_left: {1}})
+        peer.node.create_publisher(Image, "left", 5)  # now it looks like our own last run
+        peer.wait(lambda: heard(left) == {shared: {1}, of_left: {1}})
+        peer.node.destroy_publisher(driver)
+
+
+def test_a_camera_says_where_its_camera_info_is_when_another_has_its_topic(peer, folder):
+    peer.node.create_publisher(CameraInfo, "camera_info", 5)
+    start_camera(peer, folder, "--loop", "--topic=left")
+    peer.wait(lambda: f"Read it from {peer.namespace}/left/camera_info" in peer.log)
+    assert f"another camera publishes {peer.namespace}/camera_info too" in peer.log
+
+
+def test_a_calibration_s_binning_and_region_are_published(peer, tmp_path):
+    roi = "roi: {x_offset: 8, y_offset: 4, width: 32, height: 16, do_rectify: true}"
+    (tmp_path / "a.yaml").write_text(f"{CALIBRATION}binning_x: 4\nbinning_y: 2\n{roi}")
+    infos = peer.listen(CameraInfo, "camera_info")
+    calibration = read_calibration(tmp_path / "a.yaml")
+    with closing(CameraPublisher(peer.node, "image", calibration=calibration)) as camera:
+        while not infos:
+            camera.publish(Capture(camera.frames.reserve(64), "mono8", 8, 8, 8, 64))
+            peer.spin(0.05)
+    info = infos[0]
+    assert (info.width, info.binning_x, info.binning_y, info.k[0]) == (640, 4, 2, 500)
+    assert (info.roi.x_offset, info.roi.height, info.roi.do_rectify) == (8, 16, True)
 
 
 def test_a_recording_waits_for_its_reader_and_then_ends(peer, folder):

@@ -4,13 +4,11 @@ from itertools import islice
 import cv2
 import numpy as np
 import pytest
-from camera.reading import CALIBRATION
 from support.models import scene
 
 from trt_infer_ros.camera import video
-from trt_infer_ros.camera.calibration import read_calibration
 from trt_infer_ros.cli.main import main
-from trt_infer_ros.errors import SettingsError, SetupError
+from trt_infer_ros.errors import SetupError
 
 
 @pytest.fixture
@@ -101,21 +99,3 @@ def test_bad_input_is_status_2_with_a_cause_and_a_fix(capsys, words, message):
     assert main(["camera", *words]) == 2
     cause, _fix = capsys.readouterr().err.splitlines()
     assert message in cause
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        (CALIBRATION, "[]", "holds no calibration"),
-        ("image_width: 640", "image_width: -640", "image_width"),
-        ("500., ", "", "9 numbers in the data of camera_matrix"),
-        ("490", "nan", "projection_matrix"),
-        ("plumb_bob", "equidistant", "4 numbers in the data of distortion_coefficients"),
-        ("rectification_matrix", "rectification", "rectification_matrix"),
-        ("}", "", "is not YAML"),
-    ],
-)
-def test_a_bad_calibration_is_refused_by_its_field(tmp_path, old, new, message):
-    (file := tmp_path / "front.yaml").write_text(CALIBRATION.replace(old, new))
-    with pytest.raises(SettingsError, match=message):
-        read_calibration(file)

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import re
 import sys
 import time
 from contextlib import ExitStack, suppress
@@ -17,9 +18,9 @@ from trt_infer_ros.camera.source import (
     CameraSetupError,
     Captures,
     SourceOptions,
-    without_password,
 )
 from trt_infer_ros.errors import MissingDependencyError, SettingsError
+from trt_infer_ros.passwords import MASK, passwords_in
 from trt_infer_ros.shared.publisher import FramePublisher
 
 _SINK = "trt_infer_sink"
@@ -102,16 +103,25 @@ def _parse(gst: Any, description: str, options: SourceOptions) -> Any:
         return gst.parse_launch_full(f"{description} ! {sink}", None, gst.ParseFlags.FATAL_ERRORS)
     except importlib.import_module("gi.repository.GLib").Error as error:
         fix = _CONVERT if _SINK in error.message else "Try it with gst-launch-1.0."
-        raise SettingsError(
-            f"GStreamer cannot build the pipeline: {without_password(error.message)}.\n{fix}"
-        ) from None
+        cause = error.message
+        if _quotes_a_password(cause, description):
+            cause = re.sub(r'".*"', MASK, cause)
+            fix = 'Put an address or a password in double quotes, as in user-pw="a b".'
+        raise SettingsError(f"GStreamer cannot build the pipeline: {cause}.\n{fix}") from None
+
+
+def _quotes_a_password(message: str, description: str) -> bool:
+    """A space ends a value, and GStreamer then takes the rest for an element's name."""
+    passwords = passwords_in(f"gst:{description}")
+    quoted = re.findall(r'"([^"]+)"', message)
+    return any(word in password for word in quoted for password in passwords)
 
 
 def _raise_errors(gst: Any, bus: Any) -> None:
     """Also empties the bus, which would otherwise grow."""
     if message := bus.pop_filtered(gst.MessageType.ERROR):
         error, details = message.parse_error()
-        detail = without_password(details or "").rpartition("\n")[2]
+        detail = (details or "").rpartition("\n")[2]
         is_mismatch = "not-negotiated" in detail or "not-linked" in detail
         is_lasting = is_mismatch or _will_last(gst, message.src, error)
         raise (CameraSetupError if is_lasting else CameraError)(

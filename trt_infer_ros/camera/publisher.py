@@ -6,8 +6,10 @@ from collections import Counter
 from typing import Any
 
 from rclpy.node import Node
-from sensor_msgs.msg import CameraInfo
+from sensor_msgs.msg import CameraInfo, RegionOfInterest
 
+from trt_infer_ros.camera.calibration import frame_size
+from trt_infer_ros.camera.info_topics import InfoPublisher
 from trt_infer_ros.camera.source import Capture
 from trt_infer_ros.errors import FrameError, SettingsError
 from trt_infer_ros.messages.cdr import Header
@@ -19,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class CameraPublisher:
-    """A camera's two topics. One thread uses it; sources reserve their slots from `frames`."""
+    """A camera's topics. One thread uses it; sources reserve their slots from `frames`."""
 
     def __init__(
         self,
@@ -35,14 +37,12 @@ class CameraPublisher:
                 f"frame_id cannot be used.\nGive up to {MAX_FRAME_ID} bytes of printable text."
             )
         self._topic = resolve_topic(node, topic)
-        info_topic = f"{self._topic.rpartition('/')[0]}/camera_info"
-        if info_topic == self._topic:
-            raise SettingsError(f"{info_topic} carries the calibration.\nUse another topic.")
         self._node, self._frame_id, self._calibration = node, frame_id, calibration
-        self._infos = node.create_publisher(CameraInfo, info_topic, 5)
         self._info: Any = None
+        self._size: tuple[int, int] | None = None  # of the frames that `_info` is for
         self._faults = Counter[str]()
         self.frames = FramePublisher(topic, node=node, group=group)
+        self._infos = InfoPublisher(node, self._topic)
 
     @property
     def is_read(self) -> bool:
@@ -58,9 +58,8 @@ class CameraPublisher:
             self._send(capture, stamp_ns)
         finally:
             self.frames.cancel(capture.slot)
-        if self._infos.get_subscription_count():
-            info.header.stamp.sec, info.header.stamp.nanosec = divmod(stamp_ns, 10**9)
-            self._infos.publish(info)
+        info.header.stamp.sec, info.header.stamp.nanosec = divmod(stamp_ns, 10**9)
+        self._infos.publish(info)
         return Header.at(stamp_ns, self._frame_id.encode())
 
     def _send(self, capture: Capture, stamp_ns: int) -> None:
@@ -87,12 +86,12 @@ class CameraPublisher:
     def _info_for(self, capture: Capture) -> Any:
         """Without a calibration for this size its matrices are zero, which means uncalibrated."""
         size = capture.width, capture.height
-        if self._info and size == (self._info.width, self._info.height):
+        if size == self._size:
             return self._info
         fields = self._calibration
-        if fields and (fields["width"], fields["height"]) != size:
+        if fields and (calibrated := frame_size(fields)) != size:
             problem = (
-                f"the calibration is for {fields['width']}x{fields['height']}, and the frames are "
+                f"the calibration is for {calibrated[0]}x{calibrated[1]}, and the frames are "
                 f"{size[0]}x{size[1]}.\nSet the camera to that size, or calibrate it at this one."
             )
             if not self._info:
@@ -101,10 +100,12 @@ class CameraPublisher:
             fields = None
         if not self._info:
             log.info("publishing %s: %dx%d %s", self._topic, *size, capture.encoding)
-        self._info = CameraInfo(**(fields or {"width": size[0], "height": size[1]}))
+        fields = fields or {"width": size[0], "height": size[1]}
+        self._info = CameraInfo(**fields | {"roi": RegionOfInterest(**fields.get("roi", {}))})
+        self._size = size
         self._info.header.frame_id = self._frame_id
         return self._info
 
     def close(self) -> None:
+        self._infos.close()
         self.frames.close()
-        self._node.destroy_publisher(self._infos)

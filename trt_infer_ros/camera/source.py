@@ -1,6 +1,5 @@
 """What every kind of source takes and gives."""
 
-import re
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
 
@@ -50,9 +49,3 @@ class Capture:
 # Opens the camera, and closes it when the generator is closed. It ends where a recording ends.
 Captures = Generator[Capture | None, None, None]
 Source = Callable[[FramePublisher], Captures]
-
-
-def without_password(text: str) -> str:
-    """For messages, which reach /rosout and bags."""
-    text = re.sub(r"(://[^/:\s]*:)\S*@", r"\1***@", text)
-    return re.sub(r"(user-pw=|password=)[^\s&]+", r"\1***", text)

@@ -1,9 +1,11 @@
 """Video files and RTSP streams, which OpenCV decodes straight into a slot."""
 
 import logging
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 import cv2
 import numpy as np
@@ -19,6 +21,9 @@ log = logging.getLogger(__name__)
 
 MOST_FAILED_READS = 1000  # in a row; OpenCV reports a damaged frame as it reports the end
 WHOLE_SHARE = 0.9  # of the frames that a video states, which is often only an estimate
+
+_SERVER = r"(?:localhost|\[[\w:.%]+\]|[\w-]+(?:\.[\w-]+)+)(?::\d+)?(?:[/?]|$)"
+_PASSWORD = re.compile(rf"(\w+://(?!{_SERVER})[^:/]*:)((?:(?!\?\w+=).)*?)(?=@{_SERVER})")
 
 
 def read_video(path: Path, options: SourceOptions, frames: FramePublisher) -> Captures:
@@ -70,7 +75,9 @@ def read_stream(address: str, options: SourceOptions, frames: FramePublisher) ->
     if hasattr(cv2, "CAP_PROP_N_THREADS"):  # each further thread of a decoder holds a frame back
         limits[cv2.CAP_PROP_N_THREADS] = 1
     parameters = [number for pair in limits.items() for number in pair]
-    stream = cv2.VideoCapture(address, cv2.CAP_FFMPEG, *([parameters] if limits else []))
+    stream = cv2.VideoCapture(
+        escape_password(address), cv2.CAP_FFMPEG, *([parameters] if limits else [])
+    )
     try:
         if not stream.isOpened():
             raise CameraError(
@@ -84,6 +91,15 @@ def read_stream(address: str, options: SourceOptions, frames: FramePublisher) ->
         raise CameraError("the RTSP stream has stopped.\nCheck the camera and its network.")
     finally:
         stream.release()
+
+
+def escape_password(address: str) -> str:
+    """FFmpeg ends a password at / ? or #, and then looks up a part of it as the server's name."""
+    found = _PASSWORD.match(address)
+    if not found:
+        return address
+    password = re.sub(r"[/?#@\s]", lambda letter: quote(letter[0], safe=""), found[2])
+    return found[1] + password + address[found.end() :]
 
 
 def _retrieve(

@@ -3,12 +3,14 @@
 import argparse
 import os
 from contextlib import closing
+from typing import Any
 
 from trt_infer_ros.camera.calibration import read_calibration
 from trt_infer_ros.camera.reconnect import reconnecting
-from trt_infer_ros.camera.source import SourceOptions
-from trt_infer_ros.camera.sources import find_source
+from trt_infer_ros.camera.source import Source, SourceOptions
+from trt_infer_ros.camera.sources import find_source, full_source
 from trt_infer_ros.cli.imports import lasting_imports
+from trt_infer_ros.cli.stderr_filter import filtered_stderr
 from trt_infer_ros.ros.dds import large_frame_profile
 from trt_infer_ros.settings import parsers
 from trt_infer_ros.storage import require_ros_log_dir
@@ -16,10 +18,10 @@ from trt_infer_ros.storage import require_ros_log_dir
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", help="/dev/video0, a video, a folder of pictures, rtsp://... or gst:PIPELINE")
+    add("source", help="/dev/video0, a video, pictures, rtsp://..., gst:PIPELINE or env:NAME")
     add("--topic", default="image", help="the image topic (default: image)")
     add("--frame-id", default="camera", help="of each header (default: camera)")
-    add("--calibration", metavar="FILE", help="a ROS calibration YAML, for camera_info")
+    add("--calibration", metavar="FILE", help="a file of ROS, OpenCV or Kalibr, for camera_info")
     add("--size", metavar="WxH", help="the frames' size (default: the source's)")
     add("--rate", metavar="HZ", help="frames a second (default: the source's; 10 for pictures)")
     add("--encoding", help="of a V4L2 device, such as jpeg or yuyv (default: the one it is in)")
@@ -39,10 +41,18 @@ def run(args: argparse.Namespace) -> int:
         loop=args.loop,
         timeout_s=parsers.named("timeout", parsers.number(0.1, 86_400), args.timeout),
     )
-    source, calibration = find_source(args.source, options), None
+    calibration = None
     if args.calibration:
-        calibration = read_calibration(parsers.named("calibration", parsers.path, args.calibration))
+        path = parsers.named("calibration", parsers.path, args.calibration)
+        calibration = read_calibration(path, args.topic)
+    with filtered_stderr(full_source(args.source)):
+        _publish(find_source(args.source, options), calibration, options.timeout_s, args)
+    return 0
 
+
+def _publish(
+    source: Source, calibration: dict[str, Any] | None, timeout_s: float, args: argparse.Namespace
+) -> None:
     with lasting_imports():
         from trt_infer_ros.camera.node import camera_node
         from trt_infer_ros.camera.publisher import CameraPublisher
@@ -59,7 +69,6 @@ def run(args: argparse.Namespace) -> int:
             group=args.group,
         )
         frames = publisher.frames
-        captures = reconnecting(source, frames, timeout_s=options.timeout_s, retry=args.retry)
+        captures = reconnecting(source, frames, timeout_s=timeout_s, retry=args.retry)
         with closing(publisher), closing(captures):
             camera.play(captures, publisher, args.wait_for_reader)
-    return 0

@@ -8,6 +8,7 @@ from launch.actions import DeclareLaunchArgument
 from launch.substitutions import TextSubstitution
 
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.passwords import hide, hide_from_ps
 from trt_infer_ros.ros.params_file import is_null
 from trt_infer_ros.settings import OPTIONS, parsers
 from trt_infer_ros.settings.other_names import advice, meant_by, other_name
@@ -27,6 +28,15 @@ class _Unset(TextSubstitution):
 def optional_argument(name: str, description: str, default: object) -> DeclareLaunchArgument:
     """`default` is only shown. As a value it would beat params_file, and reach later includes."""
     return DeclareLaunchArgument(name, default_value=_Unset(str(default)), description=description)
+
+
+def without_secrets(configurations: Mapping[str, Any]) -> dict[str, Any]:
+    """A launch's arguments, as they may be logged or put on a child's command line."""
+    hide_from_ps()
+    return {
+        name: hide(value) if isinstance(value, str) else value
+        for name, value in configurations.items()
+    }
 
 
 def misspellings(given: Iterable[str], known: Collection[str]) -> dict[str, str]:

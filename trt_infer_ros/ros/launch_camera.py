@@ -5,18 +5,20 @@ from typing import Any
 
 from launch import LaunchContext
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.passwords import hide_from_ps, passwords_in
 from trt_infer_ros.ros.params_file import is_null
 from trt_infer_ros.settings import OPTIONS, parsers
 
 SOURCE = "camera_source"
+SOURCE_VARIABLE = "TRT_INFER_CAMERA_SOURCE"
 # Each one's description and default. After the first, camera_NAME is the camera's flag --NAME.
 CAMERA_ARGUMENTS = {
     SOURCE: (
         "Starts a camera on the first image topic: /dev/video0, a video, a folder of pictures, "
-        "rtsp://... or gst:PIPELINE",
+        "rtsp://..., gst:PIPELINE, or env:NAME for one in that environment variable",
         "none",
     ),
-    "camera_calibration": ("That camera's ROS calibration YAML, for camera_info", "none"),
+    "camera_calibration": ("That camera's file of ROS, OpenCV or Kalibr, for camera_info", "none"),
     "camera_size": ("That camera's size, as 1280x720", "the source's"),
     "camera_rate": ("That camera's frames a second", "the source's"),
     "camera_format": ("The encoding to ask of a V4L2 camera, such as jpeg", "the one it is in"),
@@ -39,7 +41,8 @@ def camera_flags(given: Mapping[str, str], parameters: Mapping[str, Any], node: 
     if topic.startswith("~"):  # private to the detector, not to the camera
         topic = node + topic[1:]
     # The detector may build an engine for minutes, in which a video would play to nobody.
-    flags = [given[SOURCE], f"--topic={topic}", "--wait-for-reader"]
+    source = f"env:{SOURCE_VARIABLE}" if camera_environment(given) else given[SOURCE]
+    flags = [source, f"--topic={topic}", "--wait-for-reader"]
     if group := setting("shared_frames_group"):
         flags.append(f"--group={group}")
     for name in (name for name in CAMERA_ARGUMENTS if name in given and name != SOURCE):
@@ -51,8 +54,17 @@ def camera_flags(given: Mapping[str, str], parameters: Mapping[str, Any], node: 
     return flags
 
 
+def camera_environment(given: Mapping[str, str]) -> dict[str, str]:
+    """Carries a source that may hold a secret: `ps` and launch's log show a command line."""
+    source = given[SOURCE]
+    if "://" in source or source.startswith("gst:") or passwords_in(source):
+        return {SOURCE_VARIABLE: source}
+    return {}
+
+
 def refuse_camera(context: LaunchContext) -> None:
     """For the replay, which would otherwise ignore the argument."""
+    hide_from_ps()
     if context.launch_configurations.get(SOURCE):
         raise SettingsError(
             f"a replay takes its frames from its bag, not from {SOURCE}.\n"

@@ -14,9 +14,20 @@ from launch_ros.utilities import make_namespace_absolute, prefix_namespace
 
 from launch import Action, LaunchContext, LaunchDescription
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.passwords import hide
 from trt_infer_ros.ros.dds import large_frame_profile
-from trt_infer_ros.ros.launch_arguments import ignored, optional_argument, overruled
-from trt_infer_ros.ros.launch_camera import CAMERA_ARGUMENTS, SOURCE, camera_flags
+from trt_infer_ros.ros.launch_arguments import (
+    ignored,
+    optional_argument,
+    overruled,
+    without_secrets,
+)
+from trt_infer_ros.ros.launch_camera import (
+    CAMERA_ARGUMENTS,
+    SOURCE,
+    camera_environment,
+    camera_flags,
+)
 from trt_infer_ros.ros.params_file import NODE_NAME, locate_params_file, read_sections, values_for
 from trt_infer_ros.settings import OPTIONS, parsers
 from trt_infer_ros.storage import installed_executable, share_dir
@@ -69,7 +80,10 @@ def describe(
     ]
 
     def start(context: LaunchContext) -> list[Action]:
-        given = {name: value for name, value in context.launch_configurations.items() if value}
+        configurations = without_secrets(context.launch_configurations)
+        given = {name: value for name, value in configurations.items() if value}
+        if SOURCE in given:  # the one argument that needs its password
+            given[SOURCE] = context.launch_configurations[SOURCE]
         log = get_logger("trt_infer")
         # Without a camera, a parent's camera_name is not a misspelling of camera_rate.
         unused = set() if SOURCE in given else CAMERA_ARGUMENTS.keys() - {SOURCE}
@@ -80,8 +94,8 @@ def describe(
         from_file = _from_params_file(given)
         for name, value in overruled(values, from_file).items():
             log.warning(
-                f"the launch argument {name}:={values[name]} wins over '{name}: {value}' in "
-                f"{given['params_file']}.\nIf it is a parent's, or left over from an earlier "
+                f"the launch argument {name}:={values[name]} wins over '{name}: {hide(value)}' "
+                f"in {given['params_file']}.\nIf it is a parent's, or left over from an earlier "
                 "include, put each include in a GroupAction with forwarding=False."
             )
         for name, value in overruled(given, preset_values).items():
@@ -126,6 +140,9 @@ def _detector(given: Arguments, presets: Sequence[Path]) -> Node:
 def _node(verb: str, name: str, flags: list[str], files: Sequence[Path], given: Arguments) -> Node:
     clock = [{"use_sim_time": _flag(given, "use_sim_time")}] if "use_sim_time" in given else []
     respawn = _flag(given, "respawn")
+    environment = dict(large_frame_profile(os.environ))
+    if verb == "camera":
+        environment |= camera_environment(given)
 
     def restore(context: LaunchContext) -> None:
         """By now, launch has left the group that gave the node its namespace and remappings."""
@@ -150,7 +167,7 @@ def _node(verb: str, name: str, flags: list[str], files: Sequence[Path], given: 
         name=name,
         namespace=given.get("namespace", ""),
         parameters=[*map(str, files), *clock],
-        additional_env=large_frame_profile(os.environ),
+        additional_env=environment,
         output="screen",
         on_exit=on_exit,
     )

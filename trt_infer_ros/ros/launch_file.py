@@ -15,12 +15,14 @@ from launch.launch_description_sources import (
 )
 
 from launch import LaunchDescription, LaunchService
+from trt_infer_ros.passwords import hide, hide_from_ps
 from trt_infer_ros.ros.launched import UNTIL_EOF
 from trt_infer_ros.text import PrintableRecord
 
 
 def main(words: Sequence[str]) -> int | str:
     """`words` are the file, then NAME:=VALUE arguments, --show-args or --until-eof."""
+    hide_from_ps()
     path, *arguments = (word for word in words if word != UNTIL_EOF)
     if {"-s", "--show-args"} & set(arguments):
         for declared in load_description(path).get_launch_arguments():
@@ -29,7 +31,7 @@ def main(words: Sequence[str]) -> int | str:
                 print(f"    (default: {' + '.join(s.describe() for s in declared.default_value)})")
         return 0
     if malformed := [word for word in arguments if ":=" not in word]:
-        return f"malformed launch argument '{malformed[0]}': write it as NAME:=VALUE"
+        return f"malformed launch argument '{hide(malformed[0])}': write it as NAME:=VALUE"
     pairs = [tuple(word.split(":=", 1)) for word in arguments]
     include = IncludeLaunchDescription(AnyLaunchDescriptionSource(path), launch_arguments=pairs)
     # Without a terminal, a signal reaches this process alone, so launch must pass it on.

@@ -1,0 +1,145 @@
+"""Reads each format of calibration into dictionaries and lists, as a ROS YAML file has them.
+
+Each function raises ValueError with a phrase to follow the file's name, then the fix.
+"""
+
+import re
+from functools import partial
+from typing import Any
+
+import cv2
+
+from trt_infer_ros.child import run_in_child
+from trt_infer_ros.errors import DeviceError
+from trt_infer_ros.settings.documents import load_yaml
+
+FIX = "Give one camera's file, as camera_calibration, OpenCV's FileStorage or Kalibr writes it."
+
+# By the key in an INI file: the key in a YAML file, and the lines that follow it.
+_INI_ENTRIES = {
+    "width": ("image_width", 1),
+    "height": ("image_height", 1),
+    "camera matrix": ("camera_matrix", 3),
+    "distortion": ("distortion_coefficients", 1),
+    "rectification": ("rectification_matrix", 3),
+    "projection": ("projection_matrix", 3),
+}
+_KALIBR_MODELS = {"radtan": "plumb_bob", "none": "plumb_bob", "equidistant": "equidistant"}
+_LONGEST_LIST = 64  # longer ones are the corners and poses of the calibration's own pictures
+_DEEPEST = 4
+
+
+def read_tree(text: str, topic: str) -> dict[str, Any]:
+    """The format is told from the text, whatever the file's name."""
+    text = text.lstrip("\n")
+    if re.search(r"^[ \t]*\[image\][ \t]*$", text, re.MULTILINE):
+        return _read_ini(text)
+    tree = _read_opencv(text) if _is_opencv(text) else load_yaml(text)
+    if not isinstance(tree, dict):
+        raise ValueError(f"holds no calibration.\n{FIX}")
+    cameras = {
+        name: camera
+        for name, camera in tree.items()
+        if re.fullmatch(r"cam\d+", name) and isinstance(camera, dict)
+    }
+    return _from_kalibr(_camera_of(topic, cameras)) if cameras else tree
+
+
+def _read_ini(text: str) -> dict[str, Any]:
+    """Each key has a line of its own, and its numbers follow."""
+    lines = [line.strip() for line in text.splitlines()]
+    lines = [line for line in lines if line and not line.startswith(("#", ";"))]
+    if lines.count("camera matrix") > 1:
+        raise ValueError(
+            "holds more than one camera.\n"
+            "Give camera_calibration's left.yaml or right.yaml, or delete the other's sections."
+        )
+    tree: dict[str, Any] = {}
+    for key, (name, count) in _INI_ENTRIES.items():
+        if key not in lines:
+            raise ValueError(f"lacks the line '{key}'.\n{FIX}")
+        first = lines.index(key) + 1
+        words = " ".join(lines[first : first + count]).split()
+        tree[name] = " ".join(words) if key in ("width", "height") else words
+    coefficients = len(tree["distortion_coefficients"])
+    if coefficients == 4 and "oST version" in text:  # which writes 5 or more for other lenses
+        raise ValueError(
+            "has 4 distortion coefficients, as a fisheye's has, and cannot name its model.\n"
+            "Give the ost.yaml that camera_calibration wrote beside it."
+        )
+    tree["distortion_model"] = "rational_polynomial" if coefficients > 5 else "plumb_bob"
+    return tree
+
+
+def _is_opencv(text: str) -> bool:
+    if text.startswith(("%YAML:", "<?xml")):
+        return True
+    return text.startswith(("%YAML", "{")) and "opencv-matrix" in text
+
+
+def _read_opencv(text: str) -> Any:
+    try:  # OpenCV's parser crashes on some damaged files
+        tree = run_in_child(partial(_parse_storage, text), "the calibration")
+    except DeviceError:
+        tree = None
+    if tree is None:
+        raise ValueError("cannot be read by OpenCV's FileStorage.\nSave it again with that.")
+    return tree
+
+
+def _parse_storage(text: str) -> Any:
+    storage = cv2.FileStorage()
+    try:
+        storage.open(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
+        return _plain_data(storage.root(), _DEEPEST)
+    except cv2.error:
+        return None
+
+
+def _plain_data(node: Any, depth: int) -> Any:
+    if node.isMap() and depth:
+        return {key: _plain_data(node.getNode(key), depth - 1) for key in node.keys()}  # noqa: SIM118
+    if node.isSeq() and depth and node.size() <= _LONGEST_LIST:
+        return [_plain_data(node.at(index), depth - 1) for index in range(node.size())]
+    if node.isInt():
+        return int(node.real())
+    if node.isReal():
+        return node.real()
+    return node.string() if node.isString() else None
+
+
+def _camera_of(topic: str, cameras: dict[str, Any]) -> dict[str, Any]:
+    """Kalibr notes the topic that it has calibrated each camera from."""
+    if len(cameras) == 1:
+        return next(iter(cameras.values()))
+    topics = {name: "/" + str(each.get("rostopic")).lstrip("/") for name, each in cameras.items()}
+    names = [name for name in cameras if topics[name].endswith("/" + topic.lstrip("/"))]
+    if len(names) != 1:
+        raise ValueError(
+            f"holds {len(cameras)} cameras, and the topic {topic} does not tell which this is.\n"
+            "Use that camera's rostopic as the topic, or give a copy with only its section."
+        )
+    return cameras[names[0]]
+
+
+def _from_kalibr(camera: dict[str, Any]) -> dict[str, Any]:
+    projection = str(camera.get("camera_model"))
+    lens = str(camera.get("distortion_model"))
+    if projection != "pinhole" or lens not in _KALIBR_MODELS:
+        raise ValueError(
+            f"has Kalibr's model {projection}-{lens}, which a CameraInfo cannot hold.\n"
+            "Calibrate as pinhole-radtan or pinhole-equi, or with camera_calibration."
+        )
+    intrinsics = camera.get("intrinsics")
+    if not isinstance(intrinsics, list) or len(intrinsics) != 4:
+        raise ValueError(f"needs a list of 4 numbers in intrinsics.\n{FIX}")
+    fx, fy, cx, cy = intrinsics
+    coefficients = [0, 0, 0, 0] if lens == "none" else camera.get("distortion_coeffs")
+    if lens != "equidistant" and isinstance(coefficients, list) and len(coefficients) == 4:
+        coefficients = [*coefficients, 0]  # plumb_bob's k3
+    return {
+        "image_size": camera.get("resolution"),
+        "camera_matrix": [fx, 0, cx, 0, fy, cy, 0, 0, 1],
+        "distortion_model": _KALIBR_MODELS[lens],
+        "distortion_coefficients": coefficients,
+    }

@@ -18,6 +18,7 @@ _AS_A_PATH = r"(?:(?<=rtsp|http)|(?<=rtsps|https)):/"  # which makes one slash o
 _SCHEME = rf"(?:{_ANY_SCHEME}|{_AS_A_PATH})(?!/)"
 _KEY = r"(?:(?:pas|pw|psw|token|auth|key|secret|sig|cred)[\w-]{0,20}|[?&]p)=(?!\*\*\*)"
 _QUOTED = r"""(?:"(?:\\.|[^"\\])*"|'[^']*')"""
+_END = r"(?=(?:'[.,:]?)?(?:\s|$))"  # of a value, which a message may have put in quotes
 _PORT = r"\d+\b(?!@)"
 
 
@@ -26,19 +27,20 @@ def _patterns(*expressions: str) -> list[re.Pattern[str]]:
 
 
 # In each pattern, the group is the secret. Masking too much does no harm, so they are greedy.
+# The limits on lengths keep a long text from taking minutes.
 _LOGINS = _patterns(
     rf"{_SCHEME}[^:\s\[]{{0,256}}:(\S{{1,1024}})@",
-    rf"{_SCHEME}[^:/\s\[]{{0,256}}:(?!{_PORT})([^\s@]*(?: [^\s@]+){{1,8}}?)@",  # with spaces
-    rf"{_SCHEME}([^:/\s]{{1,1024}})@(?![^/\s]*@)",  # a token in place of the user
+    rf"{_SCHEME}[^:/\s\[]{{0,256}}:(?!{_PORT})([^\n@]{{1,128}})@",  # with spaces
+    rf"{_SCHEME}([^:/\s]{{1,1024}})@(?![^/\s]{{0,256}}@)",  # a token in place of the user
 )
 _IN_TEXT = _patterns(
-    rf"(?:-pw|password|passphrase)=(?:\(string\))?(?!\*\*\*)({_QUOTED}|\S+)",
+    rf"(?:-pw|password|passphrase)=(?:\(string\))?(?!\*\*\*)({_QUOTED}|\S+?{_END})",
 )
-_QUERY_IN_TEXT = re.compile(rf"{_KEY}(.+?)(?=&\w+=|$)", re.IGNORECASE)
+_QUERY_IN_TEXT = re.compile(rf"{_KEY}(.+?)(?=&\w+=|{_END})", re.IGNORECASE)
 _IN_WORD = _patterns(
     rf"{_SCHEME}[^:\[]{{0,256}}:(.{{1,1024}})@",
-    rf"{_SCHEME}[^:/\s\[]{{1,256}}:(?!=|\d*(?:[/?\s\"']|$))([^@/]+)$",  # cut short by the shell
-    rf"{_KEY}((?:\(string\))?{_QUOTED}\S*|.+?(?=&\w+=|\s+[\w-]+=|\s+!\s|$))",
+    rf"{_SCHEME}[^:/\s\[]{{1,256}}:(?!=|\d*(?:[/?\s\"']|$))([^@/]{{1,256}})$",  # cut short
+    rf"{_KEY}((?:\(string\))?{_QUOTED}\S*|.+?(?=&\w+=|\s[\w-]+=|\s!\s|$))",
 )
 _WITHOUT_SCHEME = re.compile(r"(?:^|=)[\w.-]+:(?![=/])(.{1,1024})@\d+\.\d+\.\d+\.\d+\b")
 _ADDRESS = re.compile(rf"{_SCHEME}\S+", re.IGNORECASE)

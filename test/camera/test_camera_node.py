@@ -95,6 +95,20 @@ def test_two_cameras_never_share_a_camera_info_topic(peer):
         peer.node.destroy_publisher(driver)
 
 
+def test_a_second_camera_needs_no_discovery_to_leave_the_topic_alone(peer, monkeypatch):
+    monkeypatch.setattr(peer.node, "count_publishers", lambda _: 1)
+    shared, own = (peer.listen(CameraInfo, name) for name in ("camera_info", "b/camera_info"))
+    with (
+        closing(CameraPublisher(peer.node, "a", frame_id="a")) as first,
+        closing(CameraPublisher(peer.node, "b", frame_id="b")) as second,
+    ):
+        while len(shared) < 5 or len(own) < 5:
+            for camera in (first, second):
+                camera.publish(Capture(camera.frames.reserve(64), "mono8", 8, 8, 8, 64))
+            peer.spin(0.05)
+    assert {info.header.frame_id for info in shared} == {"a"}
+
+
 def test_a_camera_says_where_its_camera_info_is_when_another_has_its_topic(peer, folder):
     peer.node.create_publisher(CameraInfo, "camera_info", 5)
     start_camera(peer, folder, "--loop", "--topic=left")

@@ -51,6 +51,7 @@ def test_each_form_is_masked_in_an_argument_and_in_a_message(source):
     message = f"cannot open {source} today"
     expected = f"cannot open {MASKED[source]} today"
     assert printable(message) == str(SetupError(message)) == expected
+    assert printable(repr(source)).endswith("'")
 
 
 @pytest.mark.parametrize(

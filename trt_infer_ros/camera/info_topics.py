@@ -1,14 +1,20 @@
 """Publishes a camera's CameraInfo only where it cannot be taken for another camera's."""
 
 import logging
+import socket
+import time
+from contextlib import suppress
 from typing import Any
 
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo
 
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.shared.address import socket_path
 
 log = logging.getLogger(__name__)
+
+CHECK_PERIOD_S = 0.2
 
 
 def info_topics(image_topic: str) -> tuple[str, str]:
@@ -32,17 +38,37 @@ class InfoPublisher:
         self._publishers = [
             node.create_publisher(CameraInfo, topic, 5) for topic in info_topics(image_topic)
         ]
+        self._claims: dict[str, socket.socket] = {}
         self._contested: set[str] = set()
+        self._next_check = 0.0
 
     def publish(self, info: Any) -> None:
+        if time.monotonic() >= self._next_check:
+            self._check()
+            self._next_check = time.monotonic() + CHECK_PERIOD_S
+        for publisher in self._publishers:
+            if publisher.topic_name not in self._contested and publisher.get_subscription_count():
+                publisher.publish(info)
+
+    def _check(self) -> None:
         # A camera that was killed stays in the graph for a while, with all of its topics.
         own_count = max(self._node.count_publishers(self._image_topic), 1)
-        for publisher in self._publishers:
-            is_contested = self._node.count_publishers(publisher.topic_name) > own_count
-            if is_contested != (publisher.topic_name in self._contested):
-                self._note_change(publisher.topic_name)
-            if not is_contested and publisher.get_subscription_count():
-                publisher.publish(info)
+        for topic in (publisher.topic_name for publisher in self._publishers):
+            is_contested = not self._claim(topic) or self._node.count_publishers(topic) > own_count
+            if is_contested != (topic in self._contested):
+                self._note_change(topic)
+
+    def _claim(self, topic: str) -> bool:
+        """Tells at once of another camera node on this machine, which DDS takes a second to find.
+
+        One socket at a time can have an abstract name, and the kernel frees it with its process.
+        """
+        if topic not in self._claims:
+            name = socket_path(topic, self._node.context.get_domain_id()).name
+            with suppress(OSError), socket.socket(socket.AF_UNIX) as claim:
+                claim.bind(f"\0{name}")
+                self._claims[topic] = claim.dup()
+        return topic in self._claims
 
     def _note_change(self, topic: str) -> None:
         if topic in self._contested:
@@ -60,5 +86,7 @@ class InfoPublisher:
         )
 
     def close(self) -> None:
+        for claim in self._claims.values():
+            claim.close()
         for publisher in self._publishers:
             self._node.destroy_publisher(publisher)

@@ -99,3 +99,36 @@ def test_a_failure_midway_removes_only_its_own_work(source, tmp_path, read):
         make_bag(source, tmp_path / "old")
     assert not (tmp_path / "new").exists()
     assert len(read(tmp_path / "old")[0]) == 3
+
+
+def test_pictures_come_in_the_order_of_their_numbers(tmp_path, read, caplog):
+    (tmp_path / "in/.old").mkdir(parents=True)
+    for name, red in (("frame10", 10), ("frame2", 2), (".old/frame1", 1)):
+        cv2.imwrite(str(tmp_path / f"in/{name}.png"), picture(red))
+    make_bag(tmp_path / "in", tmp_path / "bag", frames=5)
+    assert reds(read(tmp_path / "bag")[0], "/image") == [2, 10, 2, 10, 2]
+    assert caplog.text.count("Skipped hidden folders") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"hz": 1e-10}, "the rate is 1e-10"),
+        ({"hz": 1e300}, "the rate is"),
+        ({"hz": float("nan")}, "the rate is nan"),
+        ({"frames": 10**30}, "cannot have"),
+        ({"hz": 0.001, "frames": 500_000}, "end after 2038"),
+    ],
+)
+def test_absurd_numbers_are_refused_before_anything_is_written(options, cause, source, tmp_path):
+    with pytest.raises(SetupError, match=cause):
+        make_bag(source, tmp_path / "bag", **options)
+    assert not (tmp_path / "bag").exists()
+
+
+def test_a_bag_never_replaces_its_source(source):
+    before = {file: file.read_bytes() for file in source.iterdir()}
+    for output in (source, *before):
+        with pytest.raises(SetupError, match="already exists"):
+            make_bag(source, output)
+    assert {file: file.read_bytes() for file in source.iterdir()} == before

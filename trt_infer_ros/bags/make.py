@@ -16,13 +16,15 @@ import numpy as np
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE, Topic
 from trt_infer_ros.bags.writer import BagWriter
 from trt_infer_ros.errors import FrameError, SettingsError
-from trt_infer_ros.images.files import read_source, video_rate
+from trt_infer_ros.images.files import Pictures, is_pictures, read_source, video_rate
 from trt_infer_ros.images.frame import Frame, check_size
+from trt_infer_ros.images.listing import list_pictures
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import write_compressed_image, write_image
 from trt_infer_ros.text import printable
 
 START_NS = 1_700_000_000_000_000_000  # fixed, so that the same source gives the same bag
+LAST_NS = (1 << 31) * 10**9 - 1  # a stamp's seconds are an int32
 FROM_BGR = {
     "bgr8": None,
     "rgb8": cv2.COLOR_BGR2RGB,
@@ -72,7 +74,7 @@ def make_bag(
     try:
         with BagWriter(output) as writer:
             for index, pictures in enumerate(_pictures_by_frame(source, len(names), frames, size)):
-                time_ns = START_NS + round(index * 1e9 / hz)
+                time_ns = _time_of(index, hz)
                 for camera, (name, picture) in enumerate(zip(names, pictures, strict=True)):
                     header = Header.at(time_ns, b"camera_%d" % camera)
                     writer.write(name, type, time_ns, serialize(header, picture))
@@ -88,17 +90,29 @@ def make_bag(
     return MadeBag(output, written, index + 1, index / hz, size_bytes, source_hz)
 
 
+def _time_of(index: int, hz: float) -> int:
+    time_ns = START_NS + round(index * 1e9 / hz)
+    if time_ns > LAST_NS:
+        raise SettingsError(
+            f"{index + 1} frames at {hz:g} Hz end after 2038, which a stamp cannot hold.\n"
+            "Give a higher --hz, or fewer --frames."
+        )
+    return time_ns
+
+
 def _pictures_by_frame(
     source: str, cameras: int, frames: int | None, size: tuple[int, int] | None
 ) -> Iterator[Sequence[np.ndarray]]:
     """What each camera sees, frame by frame. The source is read again instead of being kept."""
     length = None
+    path = Path(os.path.expanduser(source))
+    files = Pictures(list_pictures(path)) if is_pictures(path) else None
 
     def looped() -> Iterator[np.ndarray]:
         nonlocal length
         while True:
             count = 0
-            for picture in read_source(source):
+            for picture in files or read_source(source):
                 count += 1
                 yield Frame.from_array(picture).resized(*size).pixels if size else picture
             length = count
@@ -131,6 +145,8 @@ def _check_options(
         raise SettingsError(f"the rate is {hz} Hz.\nGive --hz from 0.001 to 1000000.")
     if frames is not None and not 1 <= frames < 1 << 31:
         raise SettingsError(f"a bag cannot have {frames} frames.\nGive --frames from 1 to 2e9.")
+    if frames is not None:
+        _time_of(frames - 1, hz)
     if frames is None and (source.isdecimal() or source.startswith("/dev/video")):
         raise SettingsError(
             f"the camera {printable(source)} never ends.\nSay when to stop, with --frames."

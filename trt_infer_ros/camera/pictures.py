@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 
 from trt_infer_ros.camera.source import Capture, Captures, SourceOptions
-from trt_infer_ros.images.files import Pictures, list_pictures
+from trt_infer_ros.images.files import Pictures
+from trt_infer_ros.images.listing import list_pictures
 from trt_infer_ros.shared.publisher import FramePublisher
 
 DEFAULT_RATE = 10.0

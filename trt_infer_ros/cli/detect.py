@@ -1,20 +1,25 @@
 """Runs a model on pictures with the node's backends, without ROS."""
 
 import argparse
+import io
 import logging
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from trt_infer_ros.cli.flags import add_json, add_settings, settings_from
+from trt_infer_ros.cli.flags import add_json, add_settings, given_settings, settings_from
 from trt_infer_ros.cli.show import print_json, print_results, say
 from trt_infer_ros.errors import FrameError, SetupError
-from trt_infer_ros.images.files import Pictures, exists, list_pictures, write_picture
+from trt_infer_ros.images.files import Pictures, exists, write_picture
+from trt_infer_ros.images.listing import list_pictures
 from trt_infer_ros.pipeline.detector import Detector
+from trt_infer_ros.storage import save_result
 from trt_infer_ros.text import printable
 
 log = logging.getLogger(__name__)
@@ -43,7 +48,8 @@ def run(args: argparse.Namespace) -> int:
             f"{printable(paths[0])} does not exist.\nGive pictures, or folders of them."
         )
     entries: list[dict[str, Any]] = []
-    found, written = [], set[Path]()
+    found = []
+    names = _OutputNames([*paths, *map(Path, given_settings(args).values())])
     with Detector(settings=settings) as detector:
         for path, source in files:
             try:
@@ -59,11 +65,12 @@ def run(args: argparse.Namespace) -> int:
             entry = {"image": str(path), "width": frame.width, "height": frame.height}
             entry |= (task.as_json(result) if args.json else {}) | {"stage_ms": detector.stage_ms}
             if args.output:
-                target = _free_name(args.output, path.stem, written)
+                target, archive = names.take(args.output, path.stem)
                 write_picture(target, task.draw(frame, result))
                 entry["annotated"] = str(target)
                 if arrays := task.as_arrays(result):
-                    entry["arrays"] = str(_save(target, arrays))
+                    _save(archive, arrays)
+                    entry["arrays"] = str(archive)
             entries.append(entry)
     if args.json:
         print_json({"model": settings.model, **detector.facts, "images": entries})
@@ -71,31 +78,43 @@ def run(args: argparse.Namespace) -> int:
         print_results(found)
         simulated = ", as a simulation of a DLA" if "simulated" in detector.facts else ""
         say(f"Ran on {detector.facts['device']} in {detector.facts['precision']}{simulated}.")
-        if written:
+        if found and args.output:
             say(f"Annotated pictures are in {printable(args.output)}.")
     return 0 if len(found) == len(paths) else 2
 
 
-def _save(picture: Path, arrays: Mapping[str, np.ndarray]) -> Path:
-    """NAME.npz, beside NAME.annotated.jpg."""
-    path = picture.with_suffix("").with_suffix(".npz")
-    try:
-        with zipfile.ZipFile(path, "w") as archive:  # np.savez refuses an output named `file`
-            for name, values in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                    np.save(file, values)
-    except OSError as error:
-        raise SetupError(f"cannot write {path}: {error.strerror}.\nCheck --output.") from error
+def _save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:  # np.savez refuses an output named `file`
+        for name, values in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, values)
+    save_result(path, [content.getvalue()])
+
+
+class _OutputNames:
+    """Names that are neither an input's, even through a link, nor another picture's output's."""
+
+    def __init__(self, inputs: Iterable[Path]) -> None:
+        self._taken = set(map(_identity, inputs))
+
+    def take(self, folder: Path, stem: str) -> tuple[Path, Path]:
+        """NAME.annotated.jpg and NAME.npz."""
+        while len(os.fsencode(stem)) > _MAX_STEM_BYTES:
+            stem = stem[:-1]
+        name = stem
+        for number in count(2):
+            outputs = folder / f"{name}.annotated.jpg", folder / f"{name}.npz"
+            if self._taken.isdisjoint([*outputs, *map(_identity, outputs)]):
+                break
+            name = f"{stem}-{number}"
+        self._taken.update(outputs)
+        return outputs
+
+
+def _identity(path: Path) -> object:
+    """The same for all names of one file."""
+    with suppress(OSError, ValueError):
+        status = path.stat()
+        return status.st_dev, status.st_ino
     return path
-
-
-def _free_name(folder: Path, stem: str, taken: set[Path]) -> Path:
-    """Never the original's name, nor that of another folder's picture with the same one."""
-    while len(os.fsencode(stem)) > _MAX_STEM_BYTES:
-        stem = stem[:-1]
-    target, number = folder / f"{stem}.annotated.jpg", 1
-    while target in taken:
-        number += 1
-        target = folder / f"{stem}-{number}.annotated.jpg"
-    taken.add(target)
-    return target

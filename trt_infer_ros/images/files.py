@@ -17,11 +17,13 @@ from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.decoding import decode_picture
 from trt_infer_ros.images.file_header import HEAD_BYTES, claimed_size, picture_format
 from trt_infer_ros.images.frame import Frame, check_size
+from trt_infer_ros.images.listing import PICTURE_SUFFIXES as PICTURE_SUFFIXES
+from trt_infer_ros.images.listing import list_pictures as list_pictures
+from trt_infer_ros.settings.documents import open_document
 from trt_infer_ros.storage import save_result
 from trt_infer_ros.text import printable
 
 PHOTOS = Path(__file__).with_name("photos")  # freely licensed, for the demo
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 
 # MP4 and MOV, AVI, Matroska and WebM, FLV, WMV, MPEG and Y4M; then streams, which have no mark.
 _VIDEO_MARK = re.compile(
@@ -36,24 +38,6 @@ _JUDGED_PICTURES = 16
 def is_pictures(path: Path) -> bool:
     """Whether `path` is a picture or a folder of them, rather than a video or a camera."""
     return os.path.isdir(os.path.expanduser(path)) or path.suffix.lower() in PICTURE_SUFFIXES
-
-
-def list_pictures(path: Path) -> list[Path]:
-    """The pictures in and below a folder, in order of name; or the one file given."""
-    if not os.path.isdir(path):
-        return [path]
-    with _reading(path):
-        found = sorted(
-            file
-            for file in path.rglob("*")
-            if file.suffix.lower() in PICTURE_SUFFIXES and not file.name.startswith(".")
-        )
-    if not found:
-        raise SetupError(
-            f"{printable(path)} holds no pictures.\n"
-            f"Give a folder of {', '.join(PICTURE_SUFFIXES)} files."
-        )
-    return found
 
 
 def exists(path: Path) -> bool:
@@ -103,7 +87,7 @@ def read_picture(path: Path) -> np.ndarray:
 
 def _read_samples(path: Path) -> np.ndarray:
     """BGR in 8 or 16 bits, as the file has it."""
-    with _reading(path), path.open("rb") as file:
+    with _reading(path), open_document(path) as file:
         data = file.read(HEAD_BYTES)
         if picture_format(data):
             data += file.read()

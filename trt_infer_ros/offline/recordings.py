@@ -1,6 +1,6 @@
 """Bags, videos and folders, each as its frames in order."""
 
-import re
+import logging
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,13 +10,17 @@ from typing import NamedTuple
 
 import cv2
 
-from trt_infer_ros.bags import Bag, Topic, is_bag
-from trt_infer_ros.errors import FrameError, SetupError
-from trt_infer_ros.images.files import Pictures, exists, is_pictures, list_pictures, video_rate
+from trt_infer_ros.bags import Bag, is_bag
+from trt_infer_ros.bags.cameras import camera_topics
+from trt_infer_ros.errors import SetupError
+from trt_infer_ros.images.files import Pictures, exists, is_pictures, video_rate
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.listing import list_pictures
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import CompressedFields, ImageFields
-from trt_infer_ros.text import printable
+from trt_infer_ros.text import printable, some
+
+log = logging.getLogger(__name__)
 
 TOPIC, FRAME_ID = "/image", b"camera"  # of a video or a folder
 USUAL_HZ = 30.0
@@ -24,7 +28,6 @@ START_NS = 10**9  # a stamp of zero means "none" in ROS
 MOST_FAILED_READS = 1000  # in a row; OpenCV reports a damaged frame as it reports the end
 WHOLE_SHARE = 0.9  # of the frames that a video states, which is often only an estimate
 _COUNTED = ".avi", ".mp4", ".mov"  # whose index has an entry for each frame
-_RESULTS = ("annotated", "masks", "labels", "depth", "relative_depth", "tensors")
 
 Content = ImageFields | CompressedFields | tuple[Header, Frame]
 
@@ -77,7 +80,7 @@ def open_recording(
 class _Folder(Recording):
     def __init__(self, path: Path, hz: float, bit_depth: int | None) -> None:
         super().__init__(path)
-        self.files = sorted(list_pictures(path), key=_by_numbers)
+        self.files = list_pictures(path)
         self.count, self.hz = len(self.files), hz
         self._pictures = Pictures(self.files, bit_depth)
 
@@ -89,12 +92,6 @@ class _Folder(Recording):
 
     def _picture(self, file: Path, time_ns: int) -> Content:
         return Header.at(time_ns, FRAME_ID), Frame.from_array(self._pictures.read(file))
-
-
-def _by_numbers(file: Path) -> list[list[str | int]]:
-    """So that frame9 comes before frame10."""
-    parts = (enumerate(re.split(r"(\d+)", part)) for part in file.parts)
-    return [[int(text) if n % 2 else text for n, text in part] for part in parts]
 
 
 class _Video(Recording):
@@ -141,30 +138,17 @@ class _BagRecording(Recording):
         self.path, self.bag = path, Bag(path)
         self.warnings = self.bag.warnings
         try:
-            found = self.bag.image_topics(wanted)
+            self._topics = self.bag.image_topics(wanted) if wanted else camera_topics(self.bag)
         except SetupError:
             self.bag.close()
             raise
-        self._topics = found if wanted else [t for t in found if self._is_camera(t, found)] or found
+        others = [printable(t.name) for t in self.bag.image_topics() if t not in self._topics]
+        if others and not wanted:
+            log.info("Skipped depth and results in %s: %s.", printable(path), some(others))
         self.topics, self.count = [t.name for t in self._topics], sum(t.count for t in self._topics)
         times = [each.time_ns for each in islice(self.bag.messages(self.topics[:1]), 30)]
         gaps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
         self.hz = 1e9 / statistics.median(gaps) if gaps else USUAL_HZ
-
-    def _is_camera(self, topic: Topic, others: Sequence[Topic]) -> bool:
-        """False for depth, and for the results of an earlier run."""
-        if any(topic.name.startswith(f"{t.name}/{name}") for t in others for name in _RESULTS):
-            return False
-        try:
-            first = next(self.bag.messages([topic.name])).data
-            kind = (
-                CompressedFields.read(first).format
-                if topic.compressed
-                else ImageFields.read(first).encoding
-            )
-        except (FrameError, StopIteration):
-            return True
-        return not ("Depth" in kind or kind.startswith(("16UC1", "32FC1")))
 
     def __iter__(self) -> Iterator[Entry]:
         cameras, numbers = {name: n for n, name in enumerate(self.topics)}, [0] * len(self.topics)

@@ -12,11 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from trt_infer_ros.bags import Bag, is_bag
+from trt_infer_ros.bags.cameras import camera_topics
 from trt_infer_ros.bags.contents import IMAGE
 from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.images.bit_depth import BitDepth
-from trt_infer_ros.images.files import Pictures, list_pictures
+from trt_infer_ros.images.files import Pictures
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.listing import list_pictures
 from trt_infer_ros.messages.image import read_compressed_image, read_image
 from trt_infer_ros.text import printable
 
@@ -48,7 +50,11 @@ class CalibrationFrames:
 
     def __init__(self, path: Path, limit: int, *, only_to_check: bool = False) -> None:
         self.path = path
-        self._entries = partial(_from_bag if is_bag(path) else _from_folder, path, limit)
+        self._entries: Callable[[], Iterator[_Entry]]
+        if is_bag(path):
+            self._entries = partial(_from_bag, path, limit)
+        else:
+            self._entries = partial(_from_pictures, Pictures(list_pictures(path)), limit)
         digests, faults = {}, []
         for index, decode in self._entries():
             try:
@@ -111,9 +117,8 @@ def _digest(frame: Frame) -> bytes:
     return digest.digest()
 
 
-def _from_folder(path: Path, limit: int) -> Iterator[_Entry]:
-    files = list_pictures(path)
-    pictures = Pictures(files)
+def _from_pictures(pictures: Pictures, limit: int) -> Iterator[_Entry]:
+    files = pictures.files
 
     def decode(file: Path) -> Frame:
         return Frame.from_array(pictures.read(file))
@@ -130,16 +135,16 @@ def _from_bag(path: Path, limit: int) -> Iterator[_Entry]:
             read = read_image if bag.topics[topic].type == IMAGE else read_compressed_image
             return bit_depth.apply(read(data)[1], sender=topic)
 
-        def is_camera(topic: str) -> bool:
-            """False for depth and the like, which would use up the limit."""
+        def is_readable(topic: str) -> bool:
+            """False for video streams and the like, which would use up the limit."""
             try:
                 decode(topic, next(bag.messages([topic])).data)
             except (FrameError, StopIteration) as error:
                 return getattr(error, "reason", "") != "unsupported_encoding"
             return True
 
-        topics = bag.image_topics()
-        topics = [topic for topic in topics if is_camera(topic.name)] or topics
+        topics = camera_topics(bag)
+        topics = [topic for topic in topics if is_readable(topic.name)] or topics
         # Frames are counted camera by camera: every n-th frame in time could be of one camera.
         indices: Counter[str] = Counter()
         total = 0

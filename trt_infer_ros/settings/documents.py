@@ -5,17 +5,22 @@ into 8. Each function raises ValueError with a phrase to follow the file's name,
 Launch files import this under the system's Python, so it may need no library but PyYAML.
 """
 
+import errno
 import json
+import os
 import re
-from collections.abc import Iterable
+import select
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import yaml
 
 MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 32
+PIPE_WAIT_S = 5  # for a program to open a named pipe's other end
 MAX_ALIASED = 1 << 18  # characters that aliases may repeat: a few lines can stand for gigabytes
 
 _TOO_DEEP = "is nested too deeply.\nCheck that it is the right file."
@@ -27,10 +32,23 @@ class PlainScalar(str):
     """A YAML scalar without quotes, which may be meant as a number, a truth value or null."""
 
 
+@contextmanager
+def open_document(path: Path) -> Iterator[BinaryIO]:
+    """As `open`, which would wait for ever at a pipe that nothing writes to. Raises OSError."""
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        poll = select.poll()
+        poll.register(file, select.POLLIN)
+        poll.poll(PIPE_WAIT_S * 1000)
+        os.set_blocking(file.fileno(), True)
+        if path.is_fifo() and not file.peek(1):
+            raise OSError(errno.EPIPE, "it is a pipe that nothing writes to", str(path))
+        yield file
+
+
 def read_text(path: Path) -> str:
     """The text of a UTF-8, UTF-16 or UTF-32 file, with every line ended by a newline alone."""
     try:
-        with path.open("rb") as file:
+        with open_document(path) as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except FileNotFoundError as error:
         raise ValueError("does not exist.\nCheck the path.") from error

@@ -1,0 +1,60 @@
+"""Which of a bag's image topics are cameras."""
+
+import re
+from collections.abc import Sequence
+
+from trt_infer_ros.bags.bag import Bag
+from trt_infer_ros.bags.contents import Topic
+from trt_infer_ros.errors import FrameError, SetupError
+from trt_infer_ros.messages.image import CompressedFields, ImageFields
+from trt_infer_ros.text import printable, some
+
+_RESULTS = ("annotated", "masks", "labels", "depth", "relative_depth", "tensors")
+_DEPTH_ENCODING = re.compile(r"16UC1|32FC1|64FC1|.*Depth")
+_DEPTH_WORDS = ("depth", "disparity")
+_PICTURE_WORDS = re.compile(r"ir|infra\d*|infrared|thermal|intensity|amplitude")
+
+
+def camera_topics(bag: Bag) -> list[Topic]:
+    """The image topics, without depth and the results of an earlier run. Never empty."""
+    images = bag.image_topics()
+    encodings = {topic.name: _encoding(bag, topic) for topic in images}
+    possible = [
+        topic
+        for topic in images
+        if not _is_result(topic, images) and not _is_named_depth(topic.name, encodings[topic.name])
+    ]
+    if not possible:
+        names = some([printable(topic.name) for topic in images])
+        raise SetupError(
+            f"the bag holds depth and no camera: {names}.\nRecord the camera's own topic too."
+        )
+    cameras = [topic for topic in possible if not _DEPTH_ENCODING.match(encodings[topic.name])]
+    return cameras or possible  # infrared may come as 16UC1, and its frames' error says what to set
+
+
+def _is_result(topic: Topic, others: Sequence[Topic]) -> bool:
+    return any(topic.name.startswith(f"{t.name}/{name}") for t in others for name in _RESULTS)
+
+
+def _is_named_depth(name: str, encoding: str) -> bool:
+    """Only the name tells depth in mono16 from infrared: /depth_camera/ir/image is a camera."""
+    if not (encoding.startswith("mono16") or _DEPTH_ENCODING.match(encoding)):
+        return False
+    for word in reversed(re.split("[/_]", name.lower())):
+        if any(each in word for each in _DEPTH_WORDS):
+            return True
+        if _PICTURE_WORDS.fullmatch(word):
+            return False
+    return False
+
+
+def _encoding(bag: Bag, topic: Topic) -> str:
+    """That of the first message; nothing if it cannot be read."""
+    try:
+        first = next(bag.messages([topic.name])).data
+        if topic.compressed:
+            return CompressedFields.read(first).format
+        return ImageFields.read(first).encoding
+    except (FrameError, StopIteration):
+        return ""

@@ -50,7 +50,7 @@ def test_ids_that_do_not_fit_are_named(tmp_path, caplog):
         coco(tmp_path, ["1.png", "2.png"], ids=(0, 0))
     with pytest.raises(SetupError, match="category_id 0, which is not listed"):
         coco(tmp_path, objects=[{}, {"category_id": 0}])
-    coco(tmp_path, objects=[{}, {"image_id": "0"}])
+    coco(tmp_path, objects=[{}, {"image_id": 5}])
     assert "1 objects are of pictures" in caplog.text
 
 

@@ -60,7 +60,7 @@ def test_a_perfect_model_scores_1(command, tmp_path, words, encoding):
 def test_a_missed_class_fails_the_test_and_a_strange_one_is_named(command, tmp_path, words):
     write_pictures(tmp_path / "photos")
     write_coco(tmp_path / "a.json", ("colours", "navy", "red", "green"))
-    flags = "--annotations=a.json", "--classes=red", "--min-ap=0.6", "--plot=ap.png"
+    flags = "--annotations=a.json", "--class-thresholds=green=0.99", "--min-ap=0.6", "--plot=ap.png"
     done = command("evaluate", "photos", *flags, *words[:2], status=1)
     assert "no class 'navy'" in done.stderr and "among its 'blue'" in done.stderr
     assert "green 0.00, red 1.00" in done.stdout and "AP of 0.500" in done.stderr

@@ -1,26 +1,34 @@
 """Measures accuracy beside latency, for each device and precision.
 
-With annotations, that is COCO's AP. Without, it is the agreement with FP32 on the CPU.
+With annotations, given or found with the pictures, that is COCO's AP. Without, it is the
+agreement with FP32 on the CPU.
 """
 
 import argparse
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from trt_infer_ros.backends import resolve_devices
+from trt_infer_ros.bags import is_bag
 from trt_infer_ros.bench.plots import check_can_plot, plot_accuracy
 from trt_infer_ros.cli.flags import add_json, add_settings, given_settings
 from trt_infer_ros.cli.show import print_json, print_table, say
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
+from trt_infer_ros.images.listing import find_pictures
 from trt_infer_ros.offline import evaluate
 from trt_infer_ros.offline.coco import pycocotools
-from trt_infer_ros.offline.datasets import read_data_set
+from trt_infer_ros.offline.datasets import DataSet, read_data_set
 from trt_infer_ros.offline.evaluate import Run, accuracy_of, name_of
+from trt_infer_ros.offline.find_annotations import find_annotations, names_pictures
 from trt_infer_ros.offline.yolo_data import YAML_SUFFIXES
 from trt_infer_ros.pipeline.agreement import measure_reference
 from trt_infer_ros.settings import OPTIONS, Device, Settings
 from trt_infer_ros.settings.parsers import list_of, named, number
+from trt_infer_ros.storage import same_file
+from trt_infer_ros.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +39,16 @@ _SCORES = {"ap": "AP", "ap50": "AP50", "mask_ap": "mask AP", "keypoint_ap": "key
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("pictures", type=Path, metavar="PICTURES", help="a folder, a data.yaml, a bag or a video")
-    add("--annotations", type=Path, metavar="FILE", help="a COCO .json, or a YOLO data.yaml")
+    truth = parser.add_mutually_exclusive_group()
+    truth.add_argument(
+        "--annotations",
+        type=Path,
+        metavar="FILE",
+        help="a COCO .json, or a YOLO data.yaml or classes.txt (default: those with the pictures)",
+    )
+    truth.add_argument(
+        "--no-annotations", action="store_true", help="measure the agreement, despite any labels"
+    )
     add("--precision", default="auto", help="one or several of fp32, fp16 and int8, as fp16,int8")
     add("--min-ap", metavar="AP", help="fail if any run's box AP, from 0 to 1, is under this")
     add("--plot", type=Path, metavar="FILE", help="draw accuracy against time")
@@ -42,8 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     precisions = list_of(OPTIONS["precision"].read)(args.precision) or ("auto",)
     settings = Settings.parse(given_settings(args) | {"precision": None})
-    is_yolo = args.pictures.suffix.lower() in YAML_SUFFIXES
-    annotations = args.annotations or (args.pictures if is_yolo else None)
+    pictures, annotations = _inputs(args)
     least = None if args.min_ap is None else named("--min-ap", number(0, 1), args.min_ap)
     if least is not None and not annotations:
         raise SettingsError("--min-ap needs annotations.\nAdd --annotations.")
@@ -54,11 +70,22 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         check_can_plot(args.plot)
     pairs = evaluate.combinations(resolve_devices(settings), precisions)
+    used: dict[str, Any]
     if annotations:
         pycocotools("cocoeval")
-        data = read_data_set(args.pictures, annotations)
+        data = _read(
+            pictures, annotations, were_found=args.pictures.is_dir() and not args.annotations
+        )
+        used = {"pictures": len(data.files), "split": data.split, "skipped": data.skipped}
+        _keep_inputs(args.plot, [annotations, *data.files.values()])
+        if args.max_detections is None:
+            most = max(settings.max_detections, evaluate.detections_needed(data))
+            settings = replace(settings, max_detections=most)
     else:
+        if args.plot and not is_bag(pictures):
+            _keep_inputs(args.plot, find_pictures(pictures).files)
         frames = evaluate.some_frames(args.pictures, MOST_FRAMES)
+        used = {"pictures": len(frames)}
         reference = measure_reference(settings, frames, Device("cpu"))
         if reference.against(reference).share is None:
             raise SetupError(
@@ -82,9 +109,14 @@ def run(args: argparse.Namespace) -> int:
     poor = [each for each in runs if least is not None and each["ap"] < least]
     costs, passed = list(evaluate.int8_costs(runs)), not (poor or failures)
     if args.json:
-        report = {"model": settings.model, "passed": passed, "runs": runs}
-        print_json(report | {"failed": failures, "int8": costs})
+        report: dict[str, Any] = {"model": settings.model, "passed": passed, "runs": runs}
+        report["annotations"] = annotations and str(annotations)
+        print_json(report | used | {"failed": failures, "int8": costs})
     elif runs:
+        if annotations:
+            _print_data(data, annotations, runs[0])
+        else:
+            say(f"Compared with FP32 on {counted(len(frames), 'picture')}, without annotations.")
         _print(runs, costs)
     for each in poor:
         log.error("%s has an AP of %.3f, under %g", name_of(each), each["ap"], least)
@@ -93,6 +125,42 @@ def run(args: argparse.Namespace) -> int:
         measure = "AP" if annotations else "agreement with FP32"
         plot_accuracy(points, measure, Path(settings.model).name, args.plot)
     return 0 if passed else 1
+
+
+def _inputs(args: argparse.Namespace) -> tuple[Path, Path | None]:
+    """The pictures and their annotations. A data set's root stands for its data.yaml."""
+    pictures = args.pictures
+    is_yaml = pictures.suffix.lower() in YAML_SUFFIXES
+    if args.no_annotations and is_yaml:
+        raise SettingsError("--no-annotations needs the pictures themselves.\nGive their folder.")
+    if args.annotations or args.no_annotations:
+        return pictures, args.annotations
+    found = pictures if is_yaml else find_annotations(pictures)
+    if found and found.parent == pictures and names_pictures(found):
+        return found, found
+    return pictures, found
+
+
+def _read(pictures: Path, annotations: Path, *, were_found: bool) -> DataSet:
+    try:
+        return read_data_set(pictures, annotations)
+    except SetupError as error:
+        if were_found:
+            raise SetupError(f"{error} To do without them, add --no-annotations.") from error
+        raise
+
+
+def _keep_inputs(plot: Path | None, inputs: Sequence[Path]) -> None:
+    if plot and plot.exists() and any(same_file(plot, each) for each in inputs):
+        raise SettingsError(f"{plot} is one of the inputs.\nChoose another --plot.")
+
+
+def _print_data(data: DataSet, annotations: Path, run: Run) -> None:
+    split = f" of the split '{data.split}'" if data.split else ""
+    objects = counted(run["objects"], "object")
+    say(f"Scored {objects} in {counted(len(data.files), 'picture')}{split}, by {annotations}.")
+    if not data.has_names:
+        say("The labels have no class names. Their numbers fit the model's, and are read as those.")
 
 
 def _print(runs: list[Run], costs: list[str]) -> None:

@@ -1,7 +1,8 @@
 """Results in COCO's form, and their average precision by pycocotools."""
 
 import io
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from trt_infer_ros.errors import require
 from trt_infer_ros.images.detections import Detections
+from trt_infer_ros.offline.coco_data import plain_id
 from trt_infer_ros.offline.datasets import DataSet
 
 WORST_CLASSES = 3
@@ -91,18 +93,40 @@ def score(
 def _evaluate(
     data: DataSet, results: list[dict[str, Any]], categories: Sequence[int | None], kind: str
 ) -> Any:
-    key, wanted = KINDS[kind][0], {each for each in categories if each is not None}
-    objects = [dict(each) for each in data.document["annotations"] if each["category_id"] in wanted]
+    key = KINDS[kind][0]
+    # pycocotools needs ids of one type. It breaks ties between scores in the order of the ids.
+    image_ids = _ranks(each["id"] for each in data.document["images"])
+    category_ids = _ranks(each for each in categories if each is not None)
+
+    def renumbered(each: dict[str, Any]) -> dict[str, Any]:
+        return each | {
+            "image_id": image_ids[each["image_id"]],
+            "category_id": category_ids[each["category_id"]],
+        }
+
+    names = {each["id"]: each["name"] for each in data.document["categories"]}
+    objects = [
+        renumbered(each)
+        for each in data.document["annotations"]
+        if each["category_id"] in category_ids
+    ]
     with redirect_stdout(io.StringIO()):
         truth = pycocotools("coco").COCO()
-        truth.dataset = data.document | {"annotations": objects}
+        truth.dataset = {
+            "info": {},
+            "images": [each | {"id": image_ids[each["id"]]} for each in data.document["images"]],
+            "categories": [{"id": n, "name": names.get(id_)} for id_, n in category_ids.items()],
+            "annotations": objects,
+        }
         truth.createIndex()
-        found = truth.loadRes(
-            [{n: each[n] for n in ("image_id", "category_id", "score", key)} for each in results]
-        )
+        keys = "image_id", "category_id", "score", key
+        found = truth.loadRes([renumbered({n: each[n] for n in keys}) for each in results])
         judged = pycocotools("cocoeval").COCOeval(truth, found, kind)
         params = judged.params
-        params.catIds, params.maxDets = sorted(wanted), params.maxDets[-1:]
+        params.maxDets = params.maxDets[-1:]
+        per_class = Counter((each["image_id"], each["category_id"]) for each in objects)
+        if max(per_class.values(), default=0) > params.maxDets[0]:
+            params.maxDets = [len(results)]  # under COCO's cap, a perfect model would miss some
         params.areaRng, params.areaRngLbl = params.areaRng[:1], params.areaRngLbl[:1]
         if kind == "keypoints":
             for each in objects:
@@ -112,6 +136,16 @@ def _evaluate(
         judged.evaluate()
         judged.accumulate()
     return judged
+
+
+def _ranks(ids: Iterable[Any]) -> dict[Any, int]:
+    """Numbers in their order, even if they are written as text, and then names."""
+
+    def order(id_: Any) -> tuple[bool, Any]:
+        plain = plain_id(id_)
+        return isinstance(plain, str), plain
+
+    return {id_: rank for rank, id_ in enumerate(sorted(set(ids), key=order), 1)}
 
 
 def _best_f1(judged: Any) -> dict[str, float] | None:

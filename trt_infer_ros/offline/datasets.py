@@ -1,25 +1,30 @@
 """Annotated pictures, in COCO's form or in YOLO's, as one kind of data set."""
 
-import json
 import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.images.files import list_pictures
-from trt_infer_ros.offline.yolo_data import YAML_SUFFIXES, read_yolo
-from trt_infer_ros.text import printable
+from trt_infer_ros.images.listing import find_pictures
+from trt_infer_ros.offline.coco_data import MOST_NAMED, find_files, read_coco
+from trt_infer_ros.offline.yolo_data import (
+    NAMES_SUFFIXES,
+    YAML_SUFFIXES,
+    read_description,
+    read_yolo,
+)
+from trt_infer_ros.offline.yolo_splits import Split, split_in_folder, split_named_in
+from trt_infer_ros.text import counted, printable, some
 
 log = logging.getLogger(__name__)
 
-MOST_BYTES = 2 << 30
-MOST_NAMED = 10
 USUAL_CROWDS = 0.05  # of the objects; COCO itself has 0.01
+NAME_THE_CLASSES = "Give --annotations a data.yaml, or a classes.txt with a name on each line."
 _EXPORT = "Export the annotations again, as COCO or for Ultralytics' YOLO."
 
 
@@ -29,6 +34,9 @@ class DataSet:
 
     document: dict[str, Any]
     files: dict[Any, Path]
+    split: str | None = None  # of a YOLO set, where the user did not choose the folder
+    skipped: list[str] = field(default_factory=list)  # a sentence for each kind
+    has_names: bool = True  # false for YOLO labels alone, whose numbers must be the model's
 
     @cached_property
     def _ids(self) -> dict[Path, Any]:
@@ -41,6 +49,11 @@ class DataSet:
         """COCO's AP ignores a crowd, and an export may mark every painted mask as one."""
         objects = self.document["annotations"]
         crowds = [each["iscrowd"] for each in objects if each["category_id"] in categories]
+        if not crowds:
+            raise SetupError(
+                "no annotated object is of a class that classes names.\n"
+                "Name one that is annotated, or leave classes out."
+            )
         text = (
             f"{sum(crowds)} of the {len(crowds)} objects are marked as crowds, which AP ignores.\n"
             'If they are single objects, set their "iscrowd" to 0.'
@@ -52,6 +65,8 @@ class DataSet:
 
     def categories_of(self, names: Sequence[str]) -> list[int | None]:
         """The category of each of a model's classes, matched by name. A mismatch is said aloud."""
+        if not self.has_names:
+            return self._by_number(len(names))
         counts = Counter(each["category_id"] for each in self.document["annotations"])
         # Roboflow repeats a name for the parent of all classes, which has no objects.
         by_count = sorted(self.document["categories"], key=lambda each: counts[each["id"]])
@@ -73,82 +88,89 @@ class DataSet:
             )
         return found
 
+    def _by_number(self, classes: int) -> list[int | None]:
+        last = self.document["categories"][-1]["id"]
+        if last >= classes:
+            raise SetupError(
+                f"the labels have no class names, and their class {last} is beyond the model's "
+                f"{classes}.\n{NAME_THE_CLASSES}"
+            )
+        return list(range(classes))
+
 
 def read_data_set(pictures: Path, annotations: Path) -> DataSet:
-    """`annotations` is a COCO file or a data.yaml. For the latter, `pictures` may be that too."""
+    """`annotations` is a COCO file, a data.yaml or a file of YOLO's class names.
+
+    The two are the same for a data.yaml that names its pictures, and for labels without names.
+    """
+    is_yolo = annotations.suffix.lower() in (*YAML_SUFFIXES, *NAMES_SUFFIXES)
     try:
-        if annotations.suffix.lower() in YAML_SUFFIXES:
-            document, files = read_yolo(annotations, None if pictures == annotations else pictures)
+        if is_yolo or annotations == pictures:
+            data = _read_yolo_set(pictures, annotations)
         else:
-            document = _read_coco(annotations)
-            files = _find_files(document["images"], pictures)
+            data = _read_coco_set(pictures, annotations)
     except OSError as error:
         raise SetupError(
-            f"cannot read {printable(error.filename)}: {error.strerror}.\nCheck the path."
+            f"cannot read {printable(error.filename or annotations)}: {error.strerror}.\n"
+            "Check the path."
         ) from error
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        MemoryError,
+    ) as error:
+        cause = _cause_of(error)
         fix = "." if "\n" in cause else f".\n{_EXPORT}"
         raise SetupError(
             f"{printable(annotations)} cannot be read as annotations: {cause}{fix}"
         ) from error
-    if not document["annotations"]:
+    for note in data.skipped:
+        log.warning("%s", note)
+    if not data.document["annotations"]:
         raise SetupError(f"{printable(annotations)} has no objects in these pictures.\n{_EXPORT}")
-    return DataSet(document, files)
+    return data
 
 
-def _read_coco(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MOST_BYTES:
-        raise ValueError(f"it is larger than {MOST_BYTES >> 30} GB.\nEvaluate a part of it")
-    document = json.loads(path.read_bytes())
-    if isinstance(document, list):
-        raise ValueError("it is a list of results")
-    categories = [{"id": each["id"], "name": str(each["name"])} for each in document["categories"]]
-    images = {each["id"] for each in document["images"]}
-    if len(images) < len(document["images"]):
-        raise ValueError("several pictures have the same id")
-    # pycocotools takes an object with id 0 for no match at all, and Roboflow counts from 0.
-    objects = [each for each in document["annotations"] if each["image_id"] in images]
-    if lost := len(document["annotations"]) - len(objects):
-        log.warning("%d objects are of pictures that %s does not list", lost, printable(path))
-    if strange := {each["category_id"] for each in objects} - {each["id"] for each in categories}:
-        raise ValueError(f"an object has the category_id {strange.pop()!r}, which is not listed")
-    for number, each in enumerate(objects, 1):
-        each["bbox"] = _, _, width, height = [float(value) for value in each["bbox"]]
-        each |= {"id": number, "area": each.get("area") or width * height}
-        each["iscrowd"] = int(each.get("iscrowd") or 0)
-    return {
-        "info": {},
-        "images": document["images"],
-        "categories": categories,
-        "annotations": objects,
-    }
-
-
-def _find_files(images: Sequence[dict[str, Any]], folder: Path) -> dict[Any, Path]:
-    by_name: dict[str, list[Path]] = {}
-    for file in list_pictures(folder):
-        by_name.setdefault(file.name, []).append(file)
-    files, missing = {}, []
-    paths = [PurePosixPath(image["file_name"].replace("\\", "/")) for image in images]
-    uses = Counter(path.name for path in set(paths))
-    for image, given in zip(images, paths, strict=True):
-        named = by_name.get(given.name, [])
-        in_place = [file for file in named if file.parts[-len(given.parts) :] == given.parts]
-        depth = min((len(file.parts) for file in in_place), default=0)
-        in_place = [file for file in in_place if len(file.parts) == depth]
-        found = named if len(named) == uses[given.name] == 1 else in_place
-        if len(found) == 1:
-            files[image["id"]] = found[0]
-        else:
-            missing.append(str(given))
-    if missing:
-        raise SetupError(
-            f"{len(missing)} of the {len(images)} annotated pictures are not in "
-            f"{printable(folder)}, or are there twice: {_some(missing)}.\n"
-            "Give the folder that holds them."
+def _read_coco_set(pictures: Path, annotations: Path) -> DataSet:
+    document = read_coco(annotations)
+    listing = find_pictures(pictures)
+    data = DataSet(document, find_files(document["images"], listing), skipped=listing.notes())
+    if others := set(listing.files) - set(data.files.values()):
+        names = [printable(file.relative_to(pictures)) for file in sorted(others)]
+        data.skipped.append(
+            f"Skipped {counted(len(names), 'picture')} that {printable(annotations)} "
+            f"does not list: {some(names)}."
         )
-    return files
+    return data
+
+
+def _read_yolo_set(pictures: Path, annotations: Path) -> DataSet:
+    names: list[str] | None = None
+    settings: dict[str, Any] = {}
+    if not annotations.is_dir():
+        names, settings = read_description(annotations)
+    if annotations.suffix.lower() not in YAML_SUFFIXES:
+        split = split_in_folder(pictures)
+    elif pictures == annotations:
+        split = split_named_in(annotations, settings)
+    else:
+        split = Split(None, [find_pictures(pictures)])
+    document, files = read_yolo(split.listings, names, settings)
+    skipped = [note for listing in split.listings for note in listing.notes()]
+    return DataSet(document, files, split.name, skipped, has_names=names is not None)
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, MemoryError):
+        return "it does not fit in memory.\nEvaluate a part of it"
+    return str(error).rstrip(".")
 
 
 def _plain(name: str) -> str:
@@ -156,5 +178,4 @@ def _plain(name: str) -> str:
 
 
 def _some(names: Sequence[str]) -> str:
-    shown = ", ".join(repr(printable(name)) for name in names[:MOST_NAMED])
-    return shown + f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+    return some([repr(printable(name)) for name in names], MOST_NAMED)

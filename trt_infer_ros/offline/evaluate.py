@@ -1,15 +1,19 @@
 """Accuracy beside latency, for each device and precision."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trt_infer_ros.bags import is_bag
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.files import Pictures
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.offline.class_numbers import check_class_numbers
 from trt_infer_ros.offline.coco import coco_results, score
 from trt_infer_ros.offline.datasets import DataSet
 from trt_infer_ros.offline.recordings import open_recording
@@ -21,6 +25,8 @@ from trt_infer_ros.settings import Device, Settings
 log = logging.getLogger(__name__)
 
 LOW_SCORE = 0.01
+BOXES_PER_OBJECT = 3  # as the usual max_detections is to COCO's 100 objects
+MOST_DETECTIONS = 10_000  # that max_detections allows
 Run = dict[str, Any]
 
 
@@ -37,6 +43,12 @@ def combinations(devices: Sequence[Device], precisions: Sequence[str]) -> list[t
     return possible or pairs  # so that the backend says why not
 
 
+def detections_needed(data: DataSet) -> int:
+    """A max_detections with room for the fullest picture's objects, and for weak false boxes."""
+    per_picture = Counter(each["image_id"] for each in data.document["annotations"])
+    return min(BOXES_PER_OBJECT * max(per_picture.values()), MOST_DETECTIONS)
+
+
 def against_annotations(settings: Settings, data: DataSet) -> Run:
     """The latency is that at the usual threshold, since a low one slows the decoding."""
     with Detector(settings=settings) as detector:
@@ -44,9 +56,11 @@ def against_annotations(settings: Settings, data: DataSet) -> Run:
         if not model.task.has_boxes:
             raise SetupError(
                 f"annotations are of objects, and a {model.head.name} head gives none.\n"
-                "Leave --annotations out, to measure the agreement with FP32."
+                "Use --no-annotations, to measure the agreement with FP32."
             )
         categories = data.categories_of(model.names)
+        for switched_off in np.flatnonzero(~model.selection(settings).wanted):
+            categories[switched_off] = None
         data.check_crowds(categories)
         timed = measure(detector, (frame for _, frame in islice(_frames(data), FEWEST_TIMED)))
         threshold = settings.score_threshold
@@ -62,8 +76,16 @@ def against_annotations(settings: Settings, data: DataSet) -> Run:
             for id_, frame in _frames(data)
             for result in coco_results(detector.detect(frame), id_, categories)
         ]
-        figures = {"score_threshold": detector.settings.score_threshold}
-    return _described(timed) | score(data, results, categories) | figures
+    objects = [each for each in data.document["annotations"] if each["category_id"] in categories]
+    figures = score(data, results, categories)
+    if not data.has_names:
+        check_class_numbers(objects, results, model.names)
+        for each in figures["worst_classes"]:
+            each["name"] = model.names[int(each["name"])]
+    figures["objects"] = sum(not each["iscrowd"] for each in objects)
+    figures["score_threshold"] = detector.settings.score_threshold
+    figures["max_detections"] = settings.max_detections
+    return _described(timed) | figures
 
 
 def some_frames(path: Path, most: int) -> list[Frame]:

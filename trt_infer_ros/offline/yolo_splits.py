@@ -1,0 +1,103 @@
+"""Which pictures of a YOLO data set are evaluated."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trt_infer_ros.images.listing import PICTURE_SUFFIXES, Listing, find_pictures, list_files
+from trt_infer_ros.settings.documents import read_text
+from trt_infer_ros.text import printable
+
+log = logging.getLogger(__name__)
+
+SPLITS = "val", "valid", "validation", "test", "train"  # the first that has pictures is used
+# Roboflow names all three splits, whichever it exports. Its downloader puts folders before them.
+_ROBOFLOW = re.compile(r"(?:.*/)?((?:train|valid|test)/images)/?")
+
+
+class Split(NamedTuple):
+    """Some of a data set's pictures. `name` is None for a folder that the user chose."""
+
+    name: str | None
+    listings: list[Listing]
+
+
+def split_in_folder(folder: Path) -> Split:
+    """Without a data.yaml: the first split that `folder` has, or else all of its pictures."""
+    for name in SPLITS:
+        for place in (folder / "images" / name, folder / name / "images"):
+            if place.is_dir() and not _is_empty_folder(place):
+                return Split(name, [find_pictures(place)])
+    return Split(None, [find_pictures(folder)])
+
+
+def split_named_in(path: Path, settings: dict[str, Any]) -> Split:
+    """The first split of the data.yaml at `path` that has pictures. Raises ValueError."""
+    given = {key.lower(): value for key, value in settings.items()}
+    splits = {name: _as_list(given[name]) for name in SPLITS if given.get(name)}
+    if not splits:
+        raise ValueError("it names no pictures.\nAdd a line such as 'val: images/val'")
+    roots = path.parent / str(settings.get("path") or ""), path.parent
+    every_place = [place for places in splits.values() for place in places]
+    is_roboflow = all(map(_ROBOFLOW.fullmatch, every_place))
+    if is_roboflow:
+        splits = _roboflow_splits(splits, roots) or splits
+    for name, names in splits.items():
+        places = [_find(each, roots) for each in names]
+        listings = [_listing(place, roots) for place in places if not _is_empty_folder(place)]
+        if any(listing.files for listing in listings):
+            if name == "train":
+                log.warning(
+                    "%s has only training pictures, so a model that was trained on them looks "
+                    "better than it is",
+                    printable(path),
+                )
+            return Split(name, listings)
+    raise ValueError("its splits hold no pictures.\nExport the data set with its pictures")
+
+
+def _as_list(given: Any) -> list[str]:
+    names = [given] if isinstance(given, str) else given
+    return [name.replace("\\", "/") for name in names]
+
+
+def _roboflow_splits(splits: dict[str, list[str]], roots: Sequence[Path]) -> dict[str, list[str]]:
+    """Those that were exported. They are beside data.yaml, though it writes ../ before them."""
+    exported: dict[str, list[str]] = {}
+    for split, names in splits.items():
+        for name in names:
+            own = _ROBOFLOW.sub(r"\1", name)
+            spellings = [own] if name == f"../{own}" else [name, own]
+            found = [each for each in spellings if any((root / each).exists() for root in roots)]
+            if found:
+                exported.setdefault(split, []).append(found[0])
+    return exported
+
+
+def _listing(place: Path, roots: Sequence[Path]) -> Listing:
+    if place.suffix.lower() != ".txt":
+        return find_pictures(place)
+    try:
+        lines = read_text(place).splitlines()
+    except ValueError as error:
+        raise ValueError(f"{place} {error}") from None
+    names = _as_list(list(filter(None, map(str.strip, lines))))
+    return Listing(place, [_find(name, (place.parent, *roots)) for name in names])
+
+
+def _find(name: str, roots: Sequence[Path]) -> Path:
+    """Some tools start a path with ../, and CVAT with data/, though neither is there."""
+    for root in roots:
+        for spelling in (name, name.removeprefix("../"), name.removeprefix("data/")):
+            if os.path.exists(root / spelling):
+                return root / spelling
+    raise ValueError(
+        f"it names {name[:200]}, which is not beside it.\nGive the folder of pictures too"
+    )
+
+
+def _is_empty_folder(place: Path) -> bool:
+    return place.is_dir() and not list_files(place, PICTURE_SUFFIXES).files

@@ -10,9 +10,10 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "trt_infer_ros"
 # fmt: off
 ORDER = [
-    "compat", "passwords", "text", "errors", "storage", "board", "child", "settings", "images",
-    "messages", "shared", "bags", "tasks", "steps", "onnx_graph", "models", "precision", "dla",
-    "cuda", "backends", "pipeline", "offline", "health", "ros", "camera", "replay", "bench", "cli",
+    "compat", "passwords", "text", "errors", "signals", "storage", "board", "child", "settings",
+    "images", "messages", "shared", "bags", "tasks", "steps", "onnx_graph", "models", "precision",
+    "dla", "cuda", "backends", "pipeline", "offline", "health", "ros", "camera", "replay", "bench",
+    "cli",
 ]
 # fmt: on
 

@@ -93,6 +93,11 @@ def fix_for(error: OSError) -> str:
     return _FIXES.get(error.errno or 0, "Check the path, its permissions and the disk's free room.")
 
 
+def real_path(path: Path) -> Path:
+    """As `Path.resolve`, which raises on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
 def same_file(one: Path, other: Path) -> bool:
     """Also through links, and for files that have yet to be made."""
     try:
@@ -150,7 +155,7 @@ def save_result(path: Path, pieces: Iterable[bytes]) -> None:
             with path.open("ab") as stream:
                 stream.writelines(pieces)
         else:
-            _replace(Path(os.path.realpath(path)), pieces)  # a link stays a link
+            _replace(real_path(path), pieces)  # a link stays a link
     except BrokenPipeError:  # its reader has seen enough
         pass
     except OSError as error:
@@ -166,18 +171,23 @@ def _replace(path: Path, pieces: Iterable[bytes]) -> None:
     try:
         with partial.open("xb") as file:
             file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(OSError):
-            shutil.copymode(path, partial)
-        try:
-            partial.replace(path)
-        except OSError as error:
-            if error.errno not in (errno.EBUSY, errno.EPERM):
-                raise
-            shutil.copyfile(partial, path)  # it is mounted into a container, or another user's
+        move_over(partial, path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def move_over(new: Path, path: Path) -> None:
+    """Puts a complete file in the place of `path`, on the same disk, and keeps its permissions."""
+    with new.open("rb") as file:
+        os.fsync(file.fileno())  # or a power cut could lose both
+    with suppress(OSError):
+        shutil.copymode(path, new)
+    try:
+        new.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.EBUSY, errno.EPERM):
+            raise
+        shutil.copyfile(new, path)  # it is mounted into a container, or another user's
 
 
 def _unsaved(path: Path, error: OSError) -> SetupError:

@@ -5,6 +5,8 @@ import sys
 import pytest
 from support.models import colour_yolo
 
+from trt_infer_ros.cli.main import main
+
 
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
@@ -28,5 +30,25 @@ def command(tmp_path):
         assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
         done.json = json.loads(done.stdout) if "--json" in words else None
         return done
+
+    return run
+
+
+@pytest.fixture
+def run(tmp_path, model, monkeypatch, capsys, caplog):
+    """Runs `process` in this process. Returns all that it says, or with --json the recordings."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        caplog.clear()
+        try:
+            ended = main(["process", f"--model={model}", "--device=cpu", *map(str, words)])
+        except SystemExit as refusal:
+            ended = refusal.code
+        printed, logged = capsys.readouterr()
+        assert ended == status, logged + caplog.text
+        if "--json" in words:
+            return json.loads(printed)["recordings"]
+        return printed + logged + caplog.text
 
     return run

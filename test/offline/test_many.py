@@ -1,6 +1,9 @@
 """`trt-infer process` on many recordings."""
 
 import json
+import os
+import signal
+import time
 
 import cv2
 import pytest
@@ -72,3 +75,34 @@ def test_a_worker_of_a_ray_cluster_dies_alone(command, tmp_path, model, monkeypa
     words = "process", *sources, "--model", model, "--head=crashing:Crashing", "--output=out"
     assert "its worker has failed" in command(*words, "--ray=local", status=1).stderr
     assert [frames_in(tmp_path / "out" / name) for name in "ab"] == [3, 5]
+
+
+SLOW = """
+import time
+from trt_infer_ros.models.heads import YoloV8
+
+class Slow(YoloV8):
+    def decode(self, outputs, size, threshold):
+        time.sleep(0.05)
+        return super().decode(outputs, size, threshold)
+"""
+
+
+def test_a_closed_terminal_lets_ray_s_workers_close_their_outputs(
+    command, tmp_path, model, monkeypatch
+):
+    pytest.importorskip("ray")
+    (tmp_path / "slow.py").write_text(SLOW)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    words = "process", make_bag(tmp_path / "a", 600, jpeg=False), "--model", model, "--output=out"
+    before = "import signal; os.setsid(); signal.signal(signal.SIGHUP, signal.SIG_DFL)"
+    flags = "--head=slow:Slow", "--format=json", "--ray=local"
+    running = command(*words, *flags, before=before, wait=False)
+    output = tmp_path / "out/a.json"
+    while not (output.exists() and output.stat().st_size > 100):
+        assert running.poll() is None, running.stderr.read()
+        time.sleep(0.05)
+    os.killpg(running.pid, signal.SIGHUP)
+    assert running.wait() == 130 and 0 < frames_in(output) < 600

@@ -1,9 +1,7 @@
 """`trt-infer process`, whose bags are read by an independent library."""
 
 import json
-import signal
 import struct
-import time
 import tracemalloc
 
 import cv2
@@ -141,7 +139,8 @@ def test_3d_from_the_bag_s_depth_and_a_moving_transform(command, tmp_path, model
             bag.write("/depth/image", IMAGE, header.stamp_ns + STEP_NS // 4, depth)
             bag.write("/depth/camera_info", "sensor_msgs/msg/CameraInfo", header.stamp_ns, info)
     words = "process", "bag", "--model", model, "--depth-topics=/depth/image", "--target-frame"
-    command(*words, "odom", "--output", "out")
+    said = command(*words, "odom", "--output", "out").stdout
+    assert "frames_located 6" in said and "objects_located 6" in said
     boxes = [
         each.detections[0].bbox.center.position
         for _, each in read_independently(tmp_path / "out")["/image/detections_3d"]
@@ -152,7 +151,10 @@ def test_3d_from_the_bag_s_depth_and_a_moving_transform(command, tmp_path, model
     assert lines_of(tmp_path / "out.jsonl")[0]["detections_3d"][0]["centre"] == pytest.approx(
         [2, 0, 1], abs=0.01
     )
-    assert "6 frames have no 3D result" in command(*words, "map", "--output", "lost").stderr
+    done = command(*words, "map", "--output", "lost", "--json")
+    assert "6 frames have no 3D result" in done.stderr
+    counts = done.json["recordings"][0]["cameras"]["/image"]
+    assert (counts["frames_located"], counts["frames_without_transform"]) == (0, 6)
 
 
 def test_a_video_keeps_its_pace_and_can_be_run_again(command, tmp_path, model):
@@ -203,12 +205,6 @@ def test_a_refusal_costs_nothing(command, tmp_path, model, words, message):
     assert before == {path: path.is_dir() or path.read_bytes() for path in tmp_path.rglob("*")}
 
 
-SLOWLY = """
-import time; from trt_infer_ros.offline.process import _Run; write = _Run._write
-def slowly(run, entry, job):
-    write(run, entry, job), time.sleep(0.02), entry.number == 9 and open('begun', 'w')
-_Run._write = slowly
-"""
 FILLING = """
 import itertools, shutil, types; free = itertools.count(1_200_000, -10_000)
 shutil.disk_usage = lambda _: types.SimpleNamespace(free=next(free))
@@ -216,16 +212,10 @@ shutil.disk_usage = lambda _: types.SimpleNamespace(free=next(free))
 
 
 @pytest.mark.parametrize("output", ["out", "out.mp4", "out.jsonl", "out.json"])
-def test_what_was_written_opens_after_ctrl_c_or_a_full_disk(command, tmp_path, model, output):
-    make_bag(tmp_path / "bag", 400, jpeg=False)
+def test_what_was_written_opens_after_a_full_disk(command, tmp_path, model, output):
+    make_bag(tmp_path / "bag", 60, jpeg=False)
     words = "process", "bag", "--model", model, "--output", output
-    running = command(*words, before=SLOWLY, wait=False)
-    while not (tmp_path / "begun").exists():
-        assert running.poll() is None, running.stderr.read()
-        time.sleep(0.05)
-    running.send_signal(signal.SIGINT)
-    assert running.wait() == 130 and 10 <= frames_in(tmp_path / output) < 400
-    assert "is full" in command(*words, "--overwrite", before=FILLING, status=2).stderr
+    assert "is full" in command(*words, before=FILLING, status=2).stderr
     assert 10 <= frames_in(tmp_path / output) < 20
 
 

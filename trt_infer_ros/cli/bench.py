@@ -9,7 +9,7 @@ from trt_infer_ros.bench.plots import check_can_plot, plot_sweep, plot_transfers
 from trt_infer_ros.bench.sweep import Measurement, Sweep, sweep, together
 from trt_infer_ros.bench.transfer import MEMORIES, time_transfers, transfer_verdicts
 from trt_infer_ros.bench.verdict import advice, verdicts
-from trt_infer_ros.cli.flags import add_json, add_settings, positive, settings_from
+from trt_infer_ros.cli.flags import add_json, add_settings, between, given_settings, settings_from
 from trt_infer_ros.cli.show import print_json, print_table, say
 from trt_infer_ros.cuda.gpu import Gpu, gpu_names
 from trt_infer_ros.errors import DeviceError, SettingsError
@@ -17,6 +17,7 @@ from trt_infer_ros.health.advice import Figures, advise
 from trt_infer_ros.health.findings import Finding
 from trt_infer_ros.health.machine import read_machine
 from trt_infer_ros.models.builtin import BUILTINS
+from trt_infer_ros.offline.inputs import inputs_named_by, protect_inputs
 from trt_infer_ros.settings import OPTIONS, parsers
 
 LAYERS_SHOWN = 15
@@ -33,7 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="default: fp16, and int8 if calibrated",
     )
     add("--batch", "--max-batch", default="1,2,4,8", metavar="LIST", help="default: 1,2,4,8")
-    add("--seconds", type=positive, default=2.0, metavar="S", help="for each row (default: 2)")
+    seconds = between(1e-6, 86_400)
+    add("--seconds", type=seconds, default=2.0, metavar="S", help="for each row (default: 2)")
     add("--layers", action="store_true", help="also time each layer")
     add("--together", action="store_true", help="also run the devices at once")
     add("--plot", type=Path, metavar="FILE", help="default: trt-infer-bench.png, unless --json")
@@ -46,11 +48,15 @@ def run(args: argparse.Namespace) -> int:
         check_can_plot(args.plot)
     elif not args.json and find_spec("matplotlib"):
         args.plot = Path("trt-infer-bench.png")
-    return _time_transfers(args) if args.what == "transfer" else _time_model(args)
+    if args.what == "transfer":
+        return _time_transfers(args)
+    args.model = args.what or args.model
+    if args.plot:
+        protect_inputs(inputs_named_by(given_settings(args)), [args.plot], "--plot")
+    return _time_model(args)
 
 
 def _time_model(args: argparse.Namespace) -> int:
-    args.model = args.what or args.model
     settings = settings_from(args)
     has_scales = settings.calibration or settings.model.lower() in BUILTINS
     precisions = _list("precision", args.precisions) or (
@@ -126,7 +132,8 @@ def _print_advice(verdicts: list[str], findings: list[Finding]) -> None:
 
 
 def _list(option: str, text: str | None) -> list:
-    return list(dict.fromkeys(parsers.list_of(OPTIONS[option].read)(text or "")))
+    values = parsers.list_of(OPTIONS[option].read)(text or "")
+    return [each for each in dict.fromkeys(values) if each is not None]  # None is a batch of auto
 
 
 def _print(result: Sweep, at_once: list[Measurement]) -> None:

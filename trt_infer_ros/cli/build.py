@@ -19,13 +19,14 @@ from trt_infer_ros.backends.substitute import refuse_substitute
 from trt_infer_ros.backends.tensorrt.recipe import Recipe
 from trt_infer_ros.backends.tensorrt.rejections import note_rejection
 from trt_infer_ros.backends.tensorrt.runner import NOT_CACHED
-from trt_infer_ros.cli.flags import add_json, add_settings, settings_from
+from trt_infer_ros.cli.flags import add_json, add_settings, given_settings, settings_from
 from trt_infer_ros.cli.show import print_json, say
 from trt_infer_ros.errors import ModelError, SettingsError, SetupError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.onnx_file import load_onnx
 from trt_infer_ros.models.source import is_plan, locate_model
+from trt_infer_ros.offline.inputs import Input, inputs_named_by, protect_inputs
 from trt_infer_ros.pipeline.agreement import measure, open_reference
 from trt_infer_ros.pipeline.detector import Detector
 from trt_infer_ros.pipeline.floor_check import tally_against
@@ -67,8 +68,12 @@ def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     devices = dict.fromkeys(resolve_devices(settings))
     only_cpu = all(device.kind == "cpu" for device in devices)
+    simulation = None
     if args.save_onnx:
-        _save_onnx(settings, args.save_onnx)
+        inputs = inputs_named_by(given_settings(args))
+        if args.check_on:
+            inputs.append(Input("the frames of --check-on", args.check_on))
+        simulation = _simulation_for(args.save_onnx, settings, inputs)
     if only_cpu and (settings.calibration or args.save_onnx):
         # The CPU has no use for scales, but can make them for a robot, and judge them.
         settings = replace(settings, precision="int8")
@@ -76,6 +81,8 @@ def run(args: argparse.Namespace) -> int:
     for report in reports:
         if report["precision"] == "int8":
             report |= _describe_calibration(settings)
+    if simulation:  # last, so that a build that fails keeps an earlier one
+        save_result(args.save_onnx, [simulation])
     if args.json:
         print_json({"model": str(locate_model(settings)), "engines": reports})
     else:
@@ -97,7 +104,8 @@ def _print(reports: list[Report], settings: Settings, saved: Path | None) -> Non
         say(f"The CPU needs no engine. The model is ready at {locate_model(settings)}")
 
 
-def _save_onnx(settings: Settings, file: Path) -> None:
+def _simulation_for(file: Path, settings: Settings, inputs: list[Input]) -> bytes:
+    """What --save-onnx will write, if it may write there."""
     model = locate_model(settings)
     if is_plan(model):
         raise SettingsError(f"{model} is a plan, which cannot be simulated.\nGive the ONNX file.")
@@ -106,7 +114,8 @@ def _save_onnx(settings: Settings, file: Path) -> None:
         raise SettingsError(
             f"{file} exists, and is not an earlier simulation.\nGive --save-onnx a new file's name."
         )
-    save_result(file, [simulated_graph(model, settings).SerializeToString()])
+    protect_inputs([Input("the model", model), *inputs], [file], "--save-onnx")
+    return simulated_graph(model, settings).SerializeToString()
 
 
 def _holds_a_simulation(file: Path) -> bool:

@@ -2,9 +2,9 @@
 
 import argparse
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from trt_infer_ros.settings import OPTIONS, Settings
+from trt_infer_ros.settings import OPTIONS, Settings, parsers
 
 NODE_GROUPS = "model", "results", "device", "node", "regions", "robot", "secondary"
 
@@ -55,6 +55,20 @@ def settings_from(args: argparse.Namespace) -> Settings:
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document instead")
+
+
+def between(low: float, high: float) -> Callable[[str], float]:
+    """An argparse type, for a number with both of its limits."""
+
+    def parse(text: str) -> float:
+        try:
+            return parsers.number(low, high)(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(
+                f"must be a number from {low:g} to {high:g}, not {parsers.shortened(text)}"
+            ) from None
+
+    return parse
 
 
 def positive(text: str) -> float:

@@ -23,6 +23,7 @@ from trt_infer_ros.errors import (
 from trt_infer_ros.replay.files import forget_last_verdict
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.other_names import meant_by
+from trt_infer_ros.signals import interruptible
 from trt_infer_ros.storage import fix_for
 from trt_infer_ros.text import printable, printable_lines
 
@@ -61,7 +62,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     with guarded_stderr():
         try:
-            with guarded_stdout():
+            with interruptible(), guarded_stdout():
                 return _run(words)
         except TrtInferError as error:
             return _report(error)

@@ -1,21 +1,19 @@
-"""Many recordings: an output for each, resuming, and spreading them over a Ray cluster."""
+"""Many recordings: an output for each, and spreading them over a Ray cluster."""
 
-import hashlib
-import json
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+import signal
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
-from trt_infer_ros.errors import InferenceError, SetupError, TrtInferError, require
-from trt_infer_ros.images.files import PICTURE_SUFFIXES
-from trt_infer_ros.offline.destination import check_way
-from trt_infer_ros.offline.process import Outcome, Progress, Request, process
-from trt_infer_ros.storage import file_sha256, save_result
-
-_RECORDED = ".mcap", ".db3", ".zstd", *PICTURE_SUFFIXES
-
-Result = Outcome | TrtInferError | None  # None for one that an earlier run has finished
+from trt_infer_ros.errors import InferenceError, SetupError, require
+from trt_infer_ros.offline.inputs import FILE_OPTIONS
+from trt_infer_ros.offline.process import Request
+from trt_infer_ros.offline.resume import Result, resume
+from trt_infer_ros.signals import CLEAN_UP_S, handlers_restored
 
 
 def name_outputs(sources: Sequence[Path], folder: Path, suffix: str) -> list[Path]:
@@ -32,80 +30,20 @@ def name_outputs(sources: Sequence[Path], folder: Path, suffix: str) -> list[Pat
     raise SetupError("the recordings' names cannot be told apart.\nRename some.")
 
 
-def resume(request: Request, overwrite: bool, progress: Progress = lambda *_: None) -> Result:
-    """Runs a recording unless it is finished. A hidden note beside its output tells which."""
-    note = request.output.with_name(f".{request.output.name}.trt-infer.json")
-    extras = request.extras._replace(annotations=None)
-    asked: dict[str, object] = {
-        "source": str(request.source.resolve()),
-        "options": request.options,
-        "extras": list(extras),
-        "hz": request.hz,
-    }
-    try:
-        asked["contents"] = _contents(request)
-        try:
-            known = json.loads(note.read_bytes())
-        except (OSError, ValueError):
-            known = {}
-        is_same = known.get("asked") == asked
-        if is_same and known.get("outcome") and request.output.exists() and not overwrite:
-            return None
-        if known.get("outcome") and request.output.exists() and not overwrite:
-            raise SetupError(
-                f"{request.output} was made with other options, or from a source or a model "
-                "that has changed.\n"
-                "Choose another --output, or add --overwrite."
-            )
-        overwrite = overwrite or bool(known)  # an unfinished output is this command's own
-        check_way(request.source, request.output, overwrite=overwrite)
-        note.parent.mkdir(parents=True, exist_ok=True)
-        save_result(note, [json.dumps({"asked": asked}).encode()])
-        outcome = process(request, progress, overwrite=overwrite)
-        save_result(note, [json.dumps({"asked": asked, "outcome": asdict(outcome)}).encode()])
-    except TrtInferError as error:
-        return InferenceError(str(error))  # a plain one, which any process can unpickle
-    except OSError as error:
-        return InferenceError(
-            f"cannot use {error.filename or request.output}: {error.strerror}.\n"
-            "Check the path, its permissions and the disk's free room."
-        )
-    return outcome
-
-
-def _contents(request: Request) -> list[object]:
-    """What tells a retrained model or a grown recording from the one that had its name."""
-    source, digest = request.source, hashlib.sha256()
-    for name, value in sorted(request.options.items()):
-        if name.rpartition(".")[2] in ("model", "labels") and os.path.isfile(value):
-            digest.update(file_sha256(Path(value)).encode())
-    if known := request.extras.annotations:
-        digest.update(json.dumps([known.document[n] for n in ("images", "categories")]).encode())
-    files = [each for each in source.rglob("*") if each.suffix.lower() in _RECORDED]
-    if source in request.output.parent.parents:  # the outputs are no part of it
-        files = [each for each in files if request.output.parent not in each.parents]
-    size = sum(each.stat().st_size for each in (source, *files) if each.is_file())
-    return [size, digest.hexdigest()]
-
-
 def on_ray(
     address: str, requests: Sequence[Request], *, overwrite: bool
-) -> Iterator[tuple[Request, Result]]:
+) -> Generator[tuple[Request, Result], None, None]:
     """Each recording is a task of Ray's, which asks for one GPU. They come back as they end."""
     ray = require("ray", package="ray", purpose="--ray")
+    running: dict[Any, Request] = {}
     try:
-        ray.init(address=address, logging_level="ERROR")
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise SetupError(
-            f"there is no Ray cluster at {address}: {error}\n"
-            "Start one with 'ray start --head', or use --ray local."
-        ) from error
-    try:
+        _connect(ray, address)
         wants_gpu = requests[0].options.get("device", "").lower() != "cpu"
         gpus = int(wants_gpu and ray.cluster_resources().get("GPU", 0) > 0)
         # A process for each, so that one's crash or leak is no other's.
-        task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=1)(resume)
-        running = {task.remote(each, overwrite): each for each in requests}
+        task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=1)(_on_worker)
+        for request in requests:
+            running[task.remote(request, overwrite)] = request
         while running:
             (done,), _ = ray.wait(list(running))
             try:
@@ -114,12 +52,43 @@ def on_ray(
                 result = InferenceError(f"its worker has failed: {error}")
             yield running.pop(done), result
     finally:
+        _stop_workers(ray, list(running))
         ray.shutdown()
+
+
+def _connect(ray: ModuleType, address: str) -> None:
+    # A local cluster inherits the mask, and so outlasts a closed terminal until it is shut down.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        with handlers_restored():
+            ray.init(address=address, logging_level="ERROR")
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise SetupError(
+            f"there is no Ray cluster at {address}: {error}\n"
+            "Start one with 'ray start --head', or use --ray local."
+        ) from error
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _on_worker(request: Request, overwrite: bool) -> Result:
+    # Ray cancels a task by SIGINT, which a cluster that was started in the background ignores.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return resume(request, overwrite)
+
+
+def _stop_workers(ray: ModuleType, tasks: list[Any]) -> None:
+    """Lets each close its output, since Ray's shutdown would kill it."""
+    if tasks:
+        with suppress(ray.exceptions.RayError):  # the cluster may have been stopped too
+            for task in reversed(tasks):  # those that wait go first, or they would start
+                ray.cancel(task)
+            ray.wait(tasks, num_returns=len(tasks), timeout=CLEAN_UP_S)
 
 
 def with_absolute_paths(request: Request) -> Request:
     """A worker runs in another folder, and so may the run that resumes."""
-    files = ("model", "labels", "calibration", "cache_dir")
+    files = (*FILE_OPTIONS, "cache_dir")
     options = {
         name: os.path.abspath(value)
         if name.rpartition(".")[2] in files and os.path.exists(value)

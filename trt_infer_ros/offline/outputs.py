@@ -1,6 +1,5 @@
 """Where a recording's results go: a bag, a video, JSON lines or COCO results."""
 
-import json
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -25,6 +24,7 @@ from trt_infer_ros.models.model import Model
 from trt_infer_ros.offline.coco import coco_results
 from trt_infer_ros.offline.datasets import DataSet
 from trt_infer_ros.offline.recordings import Entry, Recording
+from trt_infer_ros.offline.strict_json import strict_json
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.tasks.selection import Detail
 
@@ -188,7 +188,7 @@ class JsonLines(Output):
     detail, opening, closing = Detail.ALL, b"", b""
 
     def _open(self) -> None:
-        self._file = self.path.open("xb", buffering=0)
+        self._file = self.path.open("wb", buffering=0)
         self._ends = [self._file.write(self.opening)] * 2  # of the last two whole writes
 
     def write(self, answer: Answer) -> None:
@@ -198,7 +198,7 @@ class JsonLines(Output):
         line |= {"time_ns": entry.time_ns, "stamp_ns": header.stamp_ns}
         line |= {"width": frame.width, "height": frame.height, **self._model.task.as_json(result)}
         line |= {"detections_3d": boxes.as_json()} if boxes else {}
-        self._append(json.dumps(line) + "\n")
+        self._append(strict_json(line) + "\n")
 
     def _append(self, text: str) -> None:
         data = memoryview(text.encode())
@@ -253,7 +253,7 @@ class CocoJson(JsonLines):
     def write(self, answer: Answer) -> None:
         if (image_id := self._image_id(answer.entry)) is not None:
             results = coco_results(answer.result, image_id, self._categories)
-            if text := ",".join(f"\n{json.dumps(each)}" for each in results):
+            if text := ",".join(f"\n{strict_json(each)}" for each in results):
                 self._append("," * (self._ends[1] > len(self.opening)) + text)
 
 

@@ -20,7 +20,9 @@ from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import CompressedFields, ImageFields, read_image
 from trt_infer_ros.offline.bag_depth import BagDepth
-from trt_infer_ros.offline.destination import DiskWatch, check_way, clear_way
+from trt_infer_ros.offline.destination import Destination, DiskWatch
+from trt_infer_ros.offline.inputs import Input, inputs_named_by, protect_inputs
+from trt_infer_ros.offline.outcome import Outcome
 from trt_infer_ros.offline.outputs import FORMATS, Answer, BagOutput, Extras, Output
 from trt_infer_ros.offline.recordings import Entry, Recording, open_recording
 from trt_infer_ros.pipeline.chain import Sink
@@ -29,6 +31,7 @@ from trt_infer_ros.pipeline.job import Job
 from trt_infer_ros.pipeline.picture_decoder import PictureDecoder
 from trt_infer_ros.pipeline.processor import Processor
 from trt_infer_ros.settings import OPTIONS, Settings
+from trt_infer_ros.signals import deferred_stop
 from trt_infer_ros.tasks.selection import Detail
 from trt_infer_ros.text import printable
 
@@ -51,24 +54,20 @@ class Request:
     hz: float | None = None
 
 
-@dataclass
-class Outcome:
-    """How a recording went."""
-
-    frames: int = 0
-    skipped: int = 0
-    seconds: float = 0.0  # once the model was loaded
-    warnings: list[str] = field(default_factory=list)
-
-
 Progress = Callable[[int, int], None]  # takes the frames done, and all that there are
 
 
 def process(
     request: Request, progress: Progress = lambda *_: None, *, overwrite: bool = False
 ) -> Outcome:
-    """Whatever stops it, the output is closed. An old one goes only once the new can be begun."""
-    check_way(request.source, request.output, overwrite=overwrite)
+    """Whatever stops it, the output is closed. An earlier one stays until this one is complete."""
+    return process_into(Destination(request.output, overwrite=overwrite), request, progress)
+
+
+def process_into(destination: Destination, request: Request, progress: Progress) -> Outcome:
+    inputs = [Input("its own source", request.source), *inputs_named_by(request.options)]
+    protect_inputs(inputs, [request.output], "--output")
+    destination.check()
     topics = Settings.parse({"image_topics": request.options.get("image_topics")}).image_topics
     wanted = topics if "image_topics" in request.options else ()
     bit_depths = OPTIONS["bit_depth"].read(request.options.get("bit_depth"))
@@ -83,18 +82,17 @@ def process(
             processor.start()
             kind = FORMATS.get(request.output.suffix.lower(), BagOutput)
             kind.check(recording, processor.model)
-            clear_way(request.output)
-            output = kind(request.output, recording, processor.model, settings, request.extras)
-            with closing(output):
-                outcome = _Run(recording, processor, output, depth, progress).run()
-        outcome.warnings += recording.warnings
-        if request.hz and not recording.files:
-            outcome.warnings.append("--hz is for folders, so its own times are kept")
-        for locator in depth.locators.values() if depth else ():
-            lost = sum(n for key, n in locator.counts.items() if key.startswith("frames_"))
-            if lost := lost - locator.counts["frames_located"]:
-                outcome.warnings.append(f"{lost} frames have no 3D result")
-        return outcome
+            outcome = Outcome()
+            with deferred_stop() as stopping, destination.writing(outcome) as path:
+                output = kind(path, recording, processor.model, settings, request.extras)
+                with closing(output):
+                    run = _Run(recording, processor, output, depth, outcome, progress, stopping)
+                    run.run(DiskWatch(request.output))
+                outcome.warnings += recording.warnings
+                if request.hz and not recording.files:
+                    outcome.warnings.append("--hz is for folders, so its own times are kept")
+                outcome.count(processor, depth.locators if depth else {})
+    return outcome
 
 
 class _Run(Sink):
@@ -108,10 +106,15 @@ class _Run(Sink):
         processor: Processor,
         output: Output,
         depth: BagDepth | None,
+        outcome: Outcome,
         progress: Progress,
+        stopping: Callable[[], bool],
     ) -> None:
         self._recording, self._processor, self._output = recording, processor, output
-        self._depth, self._progress, self._outcome = depth, progress, Outcome()
+        self._depth = depth
+        self._outcome = outcome
+        self._progress = progress
+        self._stopping = stopping
         self._entries = deque[Entry]()  # of the jobs that the processor has
         self._answers = queue.Queue[tuple[Entry, Job] | None](AHEAD)
         self._failure: BaseException | None = None
@@ -122,8 +125,9 @@ class _Run(Sink):
         self._encodings = [encoding_override(settings, n) for n in cameras]
         self._bit_depths = [BitDepth(settings.for_camera("bit_depth", n)) for n in cameras]
 
-    def run(self) -> Outcome:
-        writer, start = threading.Thread(target=self._write_all, daemon=True), perf_counter()
+    def run(self, disk: DiskWatch) -> None:
+        start = perf_counter()
+        writer = threading.Thread(target=self._write_all, args=[disk], daemon=True)
         self._processor.sinks = [self]
         writer.start()
         try:
@@ -139,7 +143,8 @@ class _Run(Sink):
                 "Mend what the skipped frames report, or choose others with --image-topics."
             )
         self._output.finish()
-        return replace(self._outcome, seconds=perf_counter() - start)
+        self._outcome.seconds = perf_counter() - start
+        self._processor.drain()  # a device counts a batch after it has delivered it
 
     def __iter__(self) -> Iterator[Job]:
         threads = GPU_DECODERS if self._gpu else min(len(os.sched_getaffinity(0)), MOST_DECODERS)
@@ -155,9 +160,14 @@ class _Run(Sink):
                 yield from self._decoded(*ahead.popleft())
 
     def _decoded(self, entry: Entry, future: Future[Job] | None) -> Iterator[Job]:
+        if self._stopping():  # here, no lock is held and no write is half done
+            raise KeyboardInterrupt
         try:
             job = future.result() if future else self._job(entry)
         except (FrameError, SetupError) as error:
+            stats = self._processor.stats[entry.camera]
+            stats.receive()
+            stats.drop(error.reason if isinstance(error, FrameError) else "undecodable")
             self._skip(entry, error)
         else:
             self._entries.append(entry)
@@ -195,8 +205,7 @@ class _Run(Sink):
     def _on_done(self, job: Job) -> None:
         self._answers.put((self._entries.popleft(), job))
 
-    def _write_all(self) -> None:
-        disk = DiskWatch(self._output.path)
+    def _write_all(self, disk: DiskWatch) -> None:
         while item := self._answers.get():
             entry, job = item
             try:

@@ -1,0 +1,111 @@
+"""What a command reads, and the check that none of its outputs would spoil any of that."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from trt_infer_ros.bags import is_bag
+from trt_infer_ros.bags.metadata import FILE_NAME
+from trt_infer_ros.errors import SetupError
+from trt_infer_ros.images.files import list_pictures
+from trt_infer_ros.settings import parsers
+from trt_infer_ros.storage import real_path
+
+FILE_OPTIONS = ("model", "labels", "calibration")  # the second stage's too
+WEIGHTS_ENDINGS = (".data", "_data")  # exporters add them to a model's name, for its weights
+
+Identity = Path | tuple[int, int]
+
+
+class Input(NamedTuple):
+    """A file or a folder that is read, and the words for it in a message."""
+
+    role: str
+    path: Path
+
+
+def inputs_named_by(options: Mapping[str, str]) -> list[Input]:
+    """The files in settings, as they were typed."""
+    inputs = []
+    for name, value in options.items():
+        if name.rpartition(".")[2] not in FILE_OPTIONS or not value.strip():
+            continue
+        with suppress(ValueError):  # an address, such as hf://
+            for ending in ("", *WEIGHTS_ENDINGS):
+                path = parsers.path(value + ending)
+                if os.path.exists(path):  # a built-in model's name is no file
+                    inputs.append(Input(f"the {name}", path))
+    return inputs
+
+
+def protect_inputs(inputs: Iterable[Input], outputs: Sequence[Path], flag: str) -> None:
+    """Raises SetupError if an output is an input or another output, under whatever name.
+
+    Nor may it be a folder that holds an input, a part of an input, or lie within a bag.
+    """
+    written = _by_identity(outputs, flag)
+    replaces_something = any(map(os.path.lexists, outputs))
+    around = {folder: output for output in outputs for folder in real_path(output).parents}
+    for role, path in inputs:
+        real = real_path(Path(os.path.expanduser(path)))
+        read = [each for place in (real, *real.parents) for each in _identities(place)]
+        if replaces_something:
+            read += filter(None, map(_inode, _parts_of(real)))
+        spoilers = [written.get(each) for each in read]
+        if bag := _bag_folder(real):
+            spoilers.append(around.get(bag))
+        if output := next(filter(None, spoilers), None):
+            raise SetupError(f"{output} would spoil {role}, {path}.\nChoose another {flag}.")
+
+
+def _by_identity(outputs: Sequence[Path], flag: str) -> dict[Identity, Path]:
+    written: dict[Identity, Path] = {}
+    for output in outputs:
+        for place in (output, *_files_in(output)):
+            for identity in _identities(place):
+                if (other := written.setdefault(identity, output)) is not output:
+                    raise SetupError(
+                        f"{other} and {output} are one file.\n"
+                        f"Remove the link between them, or choose another {flag}."
+                    )
+    return written
+
+
+def _identities(path: Path) -> list[Identity]:
+    """The path sees through symbolic links, and the inode through hard links and mounts too."""
+    inode = _inode(path)
+    return [real_path(path), inode] if inode else [real_path(path)]
+
+
+def _inode(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return (status.st_dev, status.st_ino) if status.st_ino else None  # network disks may have none
+
+
+def _bag_folder(path: Path) -> Path | None:
+    """A bag is also named by its metadata file."""
+    folder = path.parent if path.name == FILE_NAME else path
+    return folder if os.path.exists(folder / FILE_NAME) and is_bag(folder) else None
+
+
+def _parts_of(path: Path) -> list[Path]:
+    if folder := _bag_folder(path):
+        return _files_in(folder)
+    if is_bag(path):
+        return [each for each in (*_files_in(path), path.parent / FILE_NAME) if is_bag(each)]
+    try:
+        return list(list_pictures(path))
+    except SetupError:  # whoever reads it will say so
+        return []
+
+
+def _files_in(folder: Path) -> list[Path]:
+    try:
+        return [each for each in folder.iterdir() if each.is_file()]
+    except OSError:
+        return []

@@ -1,0 +1,81 @@
+"""Ctrl-C, SIGTERM and a closed terminal's SIGHUP, which all ask a command to stop."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+CLEAN_UP_S = 10  # after the first signal, no other interrupts for this long
+
+
+def heeded_signals() -> list[signal.Signals]:
+    """One that is ignored stays ignored, as `nohup` expects. Only the main thread gets any."""
+    if threading.current_thread() is not threading.main_thread():
+        return []
+    return [each for each in STOP_SIGNALS if signal.getsignal(each) not in (signal.SIG_IGN, None)]
+
+
+class StopRequest:
+    """A signal handler that notes the request. Signals often come in pairs, which count as one."""
+
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self._time = 0.0
+
+    def __call__(self, number: int, _frame: object) -> None:
+        if self.signal is None:
+            self.signal = number
+            self._time = time.monotonic()
+            self._on_first()
+        elif time.monotonic() - self._time > CLEAN_UP_S:  # the clean-up hangs
+            self._time = time.monotonic()
+            raise KeyboardInterrupt
+
+    def _on_first(self) -> None:
+        pass
+
+
+class _Interruption(StopRequest):
+    def _on_first(self) -> None:
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Goes around a whole command: each of the signals raises KeyboardInterrupt in it."""
+    handler = _Interruption()
+    earlier = {each: signal.signal(each, handler) for each in heeded_signals()}
+    try:
+        yield
+    finally:  # a process that is stopping keeps its handlers until it has exited
+        for number, original in earlier.items():
+            if handler.signal is None and signal.getsignal(number) is handler:
+                signal.signal(number, original)
+
+
+@contextmanager
+def handlers_restored() -> Iterator[None]:
+    """Goes around code that installs handlers of its own."""
+    earlier: dict[int, Any] = {each: signal.getsignal(each) for each in heeded_signals()}
+    try:
+        yield
+    finally:
+        for number, original in earlier.items():
+            signal.signal(number, original)
+
+
+@contextmanager
+def deferred_stop() -> Iterator[Callable[[], bool]]:
+    """Holds a signal back until the block ends. The block can ask whether one has come."""
+    request = StopRequest()
+    try:
+        with handlers_restored():
+            for each in heeded_signals():
+                signal.signal(each, request)
+            yield lambda: request.signal is not None
+    finally:
+        if request.signal is not None:
+            signal.raise_signal(request.signal)

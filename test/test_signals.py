@@ -29,6 +29,7 @@ def test_the_first_signal_interrupts_and_no_other_cuts_the_clean_up_short(first)
                 signal.raise_signal(each)
                 cleaned.append(each)
     assert len(cleaned) == 3
+    assert {signal.getsignal(each) for each in STOP_SIGNALS} == {signal.SIG_IGN}  # until the exit
 
 
 def test_a_clean_up_that_hangs_can_be_interrupted(monkeypatch):

@@ -50,9 +50,11 @@ def interruptible() -> Iterator[None]:
     earlier = {each: signal.signal(each, handler) for each in heeded_signals()}
     try:
         yield
-    finally:  # a process that is stopping keeps its handlers until it has exited
+    finally:
         for number, original in earlier.items():
-            if handler.signal is None and signal.getsignal(number) is handler:
+            if handler.signal is not None:  # as it exits, Python would bring back the default
+                signal.signal(number, signal.SIG_IGN)
+            elif signal.getsignal(number) is handler:
                 signal.signal(number, original)
 
 

@@ -98,8 +98,12 @@ def _parts_of(path: Path) -> list[Path]:
         return _files_in(folder)
     if is_bag(path):
         return [each for each in (*_files_in(path), path.parent / FILE_NAME) if is_bag(each)]
+    return pictures_in(path)
+
+
+def pictures_in(path: Path) -> list[Path]:
     try:
-        return list(list_pictures(path))
+        return list_pictures(path)
     except SetupError:  # whoever reads it will say so
         return []
 

@@ -8,10 +8,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trt_infer_ros.bags import is_bag
 from trt_infer_ros.errors import InferenceError, SetupError, TrtInferError
 from trt_infer_ros.images.files import PICTURE_SUFFIXES
 from trt_infer_ros.offline import earlier
 from trt_infer_ros.offline.destination import Destination, is_hidden_folder
+from trt_infer_ros.offline.inputs import pictures_in
 from trt_infer_ros.offline.outcome import Outcome
 from trt_infer_ros.offline.process import Progress, Request, process_into
 from trt_infer_ros.storage import file_sha256, real_path, save_result
@@ -176,12 +178,17 @@ def _digest(request: Request) -> str:
 def _source_size(request: Request) -> int:
     """What tells a recording that has grown. Outputs within its folder are no part of it."""
     source = request.source
-    files = [each for each in source.rglob("*") if _is_recorded(each)]
+    linked = pictures_in(source) if source.is_dir() and not is_bag(source) else []
+    files = [each for each in {*source.rglob("*"), *linked} if _is_recorded(each)]
     if source in request.output.parent.parents:
         files = [each for each in files if request.output.parent not in each.parents]
     elif source == request.output.parent:
-        files = [each for each in files if not os.path.exists(_note_path(each.parent))]
+        files = [each for each in files if not _is_in_an_output(each)]
     return sum(each.stat().st_size for each in (source, *files) if each.is_file())
+
+
+def _is_in_an_output(file: Path) -> bool:
+    return file.suffix == ".mcap" and os.path.exists(_note_path(file.parent))
 
 
 def _is_recorded(file: Path) -> bool:

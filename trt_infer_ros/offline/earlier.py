@@ -105,8 +105,8 @@ def _blocks(path: Path) -> Iterator[bytes]:
 def _pictures(path: Path) -> Iterator[bytes]:
     video = cv2.VideoCapture(str(path.absolute()))
     try:
-        while video.grab():
-            yield video.retrieve()[1].tobytes()
+        while (picture := video.read()[1]) is not None:
+            yield picture.tobytes()
     finally:
         video.release()
 

@@ -81,8 +81,8 @@ def _stop_workers(ray: ModuleType, tasks: list[Any]) -> None:
     """Lets each close its output, since Ray's shutdown would kill it."""
     if tasks:
         with suppress(ray.exceptions.RayError):  # the cluster may have been stopped too
-            for task in reversed(tasks):  # those that wait go first, or they would start
-                ray.cancel(task)
+            for each in reversed(tasks):  # those that wait go first, or they would start
+                ray.cancel(each)
             ray.wait(tasks, num_returns=len(tasks), timeout=CLEAN_UP_S)
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from support.models import colour_yolo, scene
 
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
+from trt_infer_ros.cli.main import main
 from trt_infer_ros.images.detections import Detection
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import write_compressed_image, write_image
@@ -72,6 +74,20 @@ def replay():
             done.report = json.loads(done.stdout)
             done.failed = {c["key"]: c["message"] for c in done.report["checks"] if not c["passed"]}
         return done
+
+    return run
+
+
+@pytest.fixture
+def refusal(capsys, monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(os, "fork", lambda: pytest.fail("the replay started"))
+
+    def run(*words):
+        assert main(["replay", *map(str, words)]) == 2
+        output = capsys.readouterr()
+        assert not output.out and output.err.count("\n") >= 2  # the cause, and the fix
+        return output.err
 
     return run
 

@@ -56,7 +56,7 @@ def test_a_classifiers_results_are_compared_by_label():
 
 def test_frames_that_either_run_lost_are_not_changes(made_up, track):
     baseline, _ = made_up(track([5, None, 5, 5]))
-    assert made_up(track([5, 5, None, 5]), baseline=baseline)[0]["passed"]
+    assert made_up(track([5, 5, None, 5]), baseline=baseline, max_loss=0.5)[0]["passed"]
     report, _ = made_up(track([None, 5, None, None]), baseline=baseline, max_loss=1)
     assert failed(report) == {"baseline_detections": "no frame was answered in both runs"}
 

@@ -22,6 +22,7 @@ from trt_infer_ros.replay import assert_replay_passes
 pytestmark = pytest.mark.ros
 
 PATIENT = ("--max-slip-ms", 5000)
+LOSSY = 0.5  # the limit on loss, where that is not what is tested
 SIDE = "/side <b>/jpeg/compressed"  # no ROS name at all
 
 
@@ -39,7 +40,7 @@ def good(replay, two_cameras, small_model, tmp_path_factory):
     (folder / "robot.yaml").write_text(json.dumps(sections))
     done = replay(
         *(two_cameras, "--launch", "cpu", "--params-file", folder / "robot.yaml", "--json"),
-        *("--score-threshold", 0.3, "--max-p99-ms", 5000, *PATIENT),
+        *("--score-threshold", 0.3, "--max-p99-ms", 5000, "--max-loss", LOSSY, *PATIENT),
         *(f"--{name}={folder}/new/{name}" for name in ("report", "junit", "html", "trace")),
     )
     done.folder = folder / "new"
@@ -142,6 +143,7 @@ def test_a_wrong_baseline_fails_the_launch(good, two_cameras, small_model, peer,
         image_topics=SIDE,
         baseline=good.folder / "report",
         max_regression=1000,
+        max_loss=LOSSY,
         max_slip_ms=5000,
         report=report,
     )
@@ -153,6 +155,7 @@ def test_a_wrong_baseline_fails_the_launch(good, two_cameras, small_model, peer,
 
 def test_the_launch_ends_well_only_with_the_node(small_bag, small_model, peer, tmp_path):
     arguments = {"bag": small_bag, "device": "cpu", "max_slip_ms": 5000, "use_sim_time": "true"}
+    arguments["max_loss"] = LOSSY
     assert peer.launch("replay", model=small_model, **arguments).wait(300) == 0, peer.log
     assert "PASSED all 3 checks: answered, pace, loss." in peer.log
     junit = tmp_path / "junit.xml"
@@ -202,6 +205,7 @@ def test_frames_that_the_node_refuses_never_pass(replay, small_model, tmp_path):
     with BagWriter(tmp_path / "bag") as bag:
         bag.write("/depth", IMAGE, 0, depth.uint32(16).message(bytes(16)))
     words = (
+        "--image-topics=/depth",
         "--model",
         small_model,
         "--device",
@@ -219,7 +223,9 @@ def test_frames_that_the_node_refuses_never_pass(replay, small_model, tmp_path):
 
 def test_a_foreign_detector_is_judged_and_the_caller_left_alone(small_bag, foreign, peer):
     environment = dict(os.environ)
-    report = assert_replay_passes(small_bag, attach=True, duration=2, max_slip_ms=5000, **foreign)
+    report = assert_replay_passes(
+        small_bag, attach=True, duration=2, max_slip_ms=5000, max_loss=LOSSY, **foreign
+    )
     assert report["sent"] == 8 and report["latency_ms"]["p50"] > 0
     for unknown in ("received", "lost_in_transport", "dropped_by_node", "stage_ms"):
         assert report[unknown] is None and report["cameras"][0][unknown] is None
@@ -231,7 +237,9 @@ def test_a_foreign_detector_is_judged_and_the_caller_left_alone(small_bag, forei
 def test_attaching_to_our_node_counts_only_the_run(small_bag, small_model, peer):
     peer.start_node(model=small_model)
     remap = {"/image": f"{peer.namespace}/image"}
-    report = assert_replay_passes(small_bag, attach=True, remap=remap, rate=2, max_slip_ms=5000)
+    report = assert_replay_passes(
+        small_bag, attach=True, remap=remap, rate=2, max_slip_ms=5000, max_loss=LOSSY
+    )
     assert report["received"] + report["lost_in_transport"] == report["sent"] == 6
     assert report["cameras"][0]["hz"] == pytest.approx(8)
     assert report["stage_ms"]["inference"]["p50"] > 0 and report["node"]["cpu_percent"] is None

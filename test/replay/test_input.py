@@ -1,32 +1,16 @@
 """What is refused before anything starts, and how the started node is set up."""
 
 import os
-import signal
 from pathlib import Path
 
 import pytest
 
 from trt_infer_ros.bags import BagWriter
-from trt_infer_ros.cli.main import main
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.replay.target import LaunchedDetector, read_parameters
 from trt_infer_ros.ros.dds import PROFILE, localhost_only
 
 VERSION_1 = Path(__file__).with_name("report_v1.json")
-
-
-@pytest.fixture
-def refusal(capsys, monkeypatch):
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(os, "fork", lambda: pytest.fail("the replay started"))
-
-    def run(*words):
-        assert main(["replay", *map(str, words)]) == 2
-        output = capsys.readouterr()
-        assert not output.out and output.err.count("\n") >= 2  # the cause, and the fix
-        return output.err
-
-    return run
 
 
 @pytest.mark.parametrize(

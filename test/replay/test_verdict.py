@@ -54,6 +54,28 @@ def test_mostly_lost_frames_fail_with_no_limit_given(made_up, track):
     assert message.endswith("2 lost in transport, 1 dropped by the node as superseded")
 
 
+@pytest.mark.parametrize(("lost", "failed"), [(1, []), (2, ["loss /image"])])
+def test_one_frame_in_a_hundred_may_be_lost(made_up, track, lost, failed):
+    assert [*failures(made_up(track([5] * (100 - lost) + [None] * lost))[0])] == failed
+
+
+@pytest.mark.parametrize(
+    ("answered", "received", "superseded", "passes"),
+    [(10, 300, 0, True), (10, 298, 0, True), (10, 290, 0, False), (9, 300, 1, False)],
+)
+def test_frames_that_max_rate_hz_skips_are_not_lost(
+    made_up, track, answered, received, superseded, passes
+):
+    skipped = received - answered - superseded
+    counters = {
+        "received": received,
+        "dropped_rate_limited": skipped,
+        "dropped_superseded": superseded,
+    }
+    report, _ = made_up(track([5] * answered + [None] * (300 - answered), counters=counters))
+    assert [*failures(report)] == ([] if passes else ["loss /image"])
+
+
 @pytest.mark.parametrize("received", [-40, 1, 3])
 def test_impossible_counts_are_unknown(made_up, track, received):
     report, _ = made_up(track([5, 5], counters={"received": received}))

@@ -53,7 +53,9 @@ def test_every_launch_file_detects_and_stops_on_ctrl_c(peer, colour_model, name,
 
 def test_the_real_verb_runs_the_replay_s_launch_file(peer, samples, colour_model, tmp_path):
     make_bag(PHOTOS, bag := tmp_path / "bag", frames=4, hz=2)
-    launch = peer.ros2_launch("replay", samples, bag=bag, model=colour_model, device="cpu")
+    launch = peer.ros2_launch(
+        "replay", samples, bag=bag, model=colour_model, device="cpu", max_loss=0.5
+    )
     assert launch.wait(120) == 0, peer.log
 
 

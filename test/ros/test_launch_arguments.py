@@ -136,7 +136,7 @@ def show_args(request):
         ("orin_gpu", {"respawn": "true", "camera_retry": "true"}),
         ("orin_all", {"respawn": "true", "camera_retry": "true"}),
         ("gpu", {"respawn": "false", "camera_retry": "false"}),
-        ("replay", {"max_loss": "0.5", "device": "auto", "max_detections": "300"}),
+        ("replay", {"max_loss": "0.01", "device": "auto", "max_detections": "300"}),
     ],
 )
 def test_show_args_gives_each_argument_its_one_real_default(show_args, name, some):

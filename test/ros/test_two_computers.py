@@ -30,7 +30,7 @@ def test_the_example_spreads_two_cameras_over_two_computers(tmp_path, colour_mod
         bag.write(REAR, COMPRESSED_IMAGE, 1, write_compressed_image(Header(), jpeg, "jpeg"))
     launch = sys.executable, "-m", "trt_infer_ros.ros.launch_file", EXAMPLE, "device:=cpu"
     replay = sys.executable, "-m", "trt_infer_ros", "replay", bag.path, "--attach", "--json"
-    flags = "--hz=2", "--duration=2", "--timeout=120", "--max-slip-ms=5000"
+    flags = "--hz=2", "--duration=2", "--timeout=120", "--max-slip-ms=5000", "--max-loss=0.5"
     results = "--detection-topics", "/front/detections", "/rear/detections"
 
     with Computer("robot") as robot, Computer("second") as second:

@@ -9,7 +9,7 @@ from typing import Any
 
 from trt_infer_ros.backends import available_devices, resolve_devices
 from trt_infer_ros.backends.substitute import refuse_substitute
-from trt_infer_ros.cli.flags import add_json, add_settings, settings_from
+from trt_infer_ros.cli.flags import add_json, add_settings, given_settings, settings_from
 from trt_infer_ros.cli.show import print_json, print_table, say, to_json
 from trt_infer_ros.errors import SetupError, TrtInferError
 from trt_infer_ros.health.checks import check_machine
@@ -19,6 +19,7 @@ from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.pipeline.agreement import FEWEST_TIMED, Measured, measure, measure_reference
 from trt_infer_ros.pipeline.detector import Detector
 from trt_infer_ros.precision.frames import CalibrationFrames
+from trt_infer_ros.replay.inputs import named_in, require_no_overwrite
 from trt_infer_ros.settings import Device, Settings
 from trt_infer_ros.storage import require_writable, save_result
 from trt_infer_ros.tasks import task_named
@@ -60,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
     if not args.report.parent.is_dir():
         raise SetupError(f"{args.report.parent} does not exist.\nChoose another --report.")
     require_writable(args.report)
+    inputs = [("frames to check on", args.check_on), *named_in(given_settings(args))]
+    require_no_overwrite("--report", args.report, inputs)
     frames = list(CalibrationFrames(args.check_on, MOST_FRAMES, only_to_check=True).all())
 
     machine = read_machine()

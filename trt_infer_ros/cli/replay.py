@@ -2,17 +2,18 @@
 
 import argparse
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from trt_infer_ros.cli import show
-from trt_infer_ros.cli.flags import NODE_GROUPS, add_json, add_settings, given_settings, positive
+from trt_infer_ros.cli.flags import NODE_GROUPS, add_json, add_settings, given_settings
 from trt_infer_ros.cli.imports import lasting_imports
 from trt_infer_ros.cli.terminal import library_output_to_stderr
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
 from trt_infer_ros.replay import files
 from trt_infer_ros.replay.checks import SMALLEST_SLIP_LIMIT_MS, Limits
+from trt_infer_ros.replay.inputs import check_outputs
 from trt_infer_ros.replay.outputs import summary
 from trt_infer_ros.replay.outputs.junit import junit
 from trt_infer_ros.replay.outputs.page import page
@@ -28,10 +29,30 @@ from trt_infer_ros.text import printable
 if TYPE_CHECKING:
     from trt_infer_ros.replay.run import Run
 
-SEARCH_MAX_LOSS = 0.01
 # --shared-frames says how the bag is played, and is not passed to the node.
 OWN_FLAGS = (*OWN_SETTINGS, "shared_frames")
 NODE_FLAGS = (*(name for name in OPTIONS if name not in OWN_FLAGS), "use_sim_time")
+# With --attach, these say what is played for 3D.
+ATTACH_FLAGS = ("depth_topics", "camera_info_topics", "depth_tolerance_ms", "target_frame")
+
+
+def _flag_type(parse: Callable[[str], float]) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            return parse(text)
+        except ValueError as error:
+            cause = f"cannot be {parsers.shortened(text, 40)!r}"
+            raise argparse.ArgumentTypeError(f"{cause}. {error}") from None
+
+    return read
+
+
+count = _flag_type(parsers.integer(1, 10**9))
+seconds = _flag_type(parsers.number(0.001, 1e9))
+milliseconds = _flag_type(parsers.number(1e-6, 1e12))
+speed = _flag_type(parsers.number(0.001, 1e6))
+growth = _flag_type(parsers.number(0, 1e12))
+fraction = _flag_type(parsers.number(0, 1))
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,12 +62,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     playing = parser.add_argument_group("playing")
     add = playing.add_argument
-    add("--image-topics", "--topics", **many, metavar="TOPIC", help="default: all with images")
+    add("--image-topics", "--topics", **many, metavar="TOPIC", help="default: all but depth")
     add("--loops", type=count, metavar="N", help="times through the bag (default: 1)")
-    add("--duration", type=positive, metavar="S", help="play this long, looping the bag")
+    add("--duration", type=seconds, metavar="S", help="play this long, looping the bag")
     add(
         "--timeout",
-        type=positive,
+        type=seconds,
         default=30.0,
         metavar="S",
         help="for a silent detector or player (30)",
@@ -54,15 +75,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--shared-frames", action="store_true", help="play in shared memory, and not over DDS")
     add("--find-max-rate", action="store_true", help="search, from --hz, for the most that passes")
     add = playing.add_mutually_exclusive_group().add_argument
-    add("--rate", type=positive, metavar="X", help="times the recorded pace")
-    add("--hz", type=positive, metavar="N", help="frames a second for each camera")
+    add("--rate", type=speed, metavar="X", help="times the recorded pace")
+    add("--hz", type=speed, metavar="N", help="frames a second for each camera")
 
     add = parser.add_argument_group("limits, for each camera").add_argument
-    add("--max-p99-ms", type=positive, metavar="MS", help="on end-to-end latency")
-    add("--max-loss", type=fraction, metavar="F", help="unanswered (0.5; 0.01 in a search)")
+    add("--max-p99-ms", type=milliseconds, metavar="MS", help="on end-to-end latency")
+    add(
+        "--max-loss",
+        type=fraction,
+        metavar="F",
+        help=f"with no answer, or none in 3D ({Limits.max_loss})",
+    )
     add("--max-stage-ms", **many, metavar="STAGE=MS", help="on a stage's p99")
     slip = f"the player's p99 (one frame period, and at least {SMALLEST_SLIP_LIMIT_MS:g})"
-    add("--max-slip-ms", type=positive, metavar="MS", help=slip)
+    add("--max-slip-ms", type=milliseconds, metavar="MS", help=slip)
     add("--baseline", **file, help="an earlier --report of this bag, to compare with")
     add("--max-regression", type=growth, metavar="F", help="growth of p50 and p95 over it (0.2)")
     add("--max-changed", type=fraction, metavar="F", help="frames with other detections (0)")
@@ -88,23 +114,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, *NODE_GROUPS, without=OWN_FLAGS)
 
 
-def count(text: str) -> int:
-    return int(positive(str(int(text))))
-
-
-def growth(text: str) -> float:
-    return 0.0 if float(text) == 0 else positive(text)
-
-
-def fraction(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"must be a fraction from 0 to 1, not {text}")
-    return float(text)
-
-
 def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node is stopped too
-    files.check_outputs(args)
+    check_outputs(args, given_settings(args))
     if args.junit and not is_stream(args.junit):  # this stays if the replay is stopped or killed
         files.save_error(args.junit, files.UNFINISHED)
     try:
@@ -165,10 +177,17 @@ def _replay(args: argparse.Namespace) -> "Run":
 
 def _target(args: argparse.Namespace) -> Target:
     if args.attach:
-        _refuse(args, (*NODE_FLAGS, "launch", "params_file", "namespace"), "with --attach")
+        unused = [name for name in NODE_FLAGS if name not in ATTACH_FLAGS]
+        _refuse(args, (*unused, "launch", "params_file", "namespace"), "with --attach")
+        if not args.depth_topics:
+            _refuse(args, ATTACH_FLAGS, "with --attach, unless --depth-topics is given")
+        settings = {n: text for n, text in given_settings(args).items() if n in ATTACH_FLAGS}
         remap = _pairs("--remap", args.remap, ":=", "/camera/image:=/image")
         return AttachedDetector(
-            remap=remap, detection_topics=_listed(args.detection_topics), pid=args.pid
+            remap=remap,
+            detection_topics=_listed(args.detection_topics),
+            pid=args.pid,
+            settings=settings,
         )
     _refuse(args, ("remap", "detection_topics", "pid"), "without --attach")
     flags = given_settings(args) | {"use_sim_time": args.use_sim_time}
@@ -184,11 +203,9 @@ def _limits(args: argparse.Namespace) -> Limits:
     given = {each.name: getattr(args, each.name) for each in fields(Limits)}
     stages = _pairs("--max-stage-ms", args.max_stage_ms, "=", "inference=5")
     try:
-        given["max_stage_ms"] = {stage: positive(ms) for stage, ms in stages.items()}
-    except (ValueError, argparse.ArgumentTypeError) as error:
+        given["max_stage_ms"] = {stage: milliseconds(ms) for stage, ms in stages.items()}
+    except argparse.ArgumentTypeError as error:
         raise SettingsError(f"--max-stage-ms: {error}.\nWrite it as inference=5.") from error
-    if args.find_max_rate and args.max_loss is None:
-        given["max_loss"] = SEARCH_MAX_LOSS
     return Limits(**{name: value for name, value in given.items() if value is not None})
 
 
@@ -217,6 +234,7 @@ def _show(report: Report) -> None:
     lines = [
         f"The frames were played {summary.way(report)}.",
         summary.headline(report),
+        *summary.results_3d(report),
         usage and f"The node used {usage}.",
         summary.max_rate(report),
     ]

@@ -8,14 +8,14 @@ import numpy as np
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.detections import overlap_matrix
 from trt_infer_ros.replay import extras
-from trt_infer_ros.replay.checks import Check, Limits
+from trt_infer_ros.replay.baseline_3d import compare_3d
+from trt_infer_ros.replay.checks import BORDERLINE, MAX_SCORE_CHANGE, Check, Limits
 from trt_infer_ros.replay.outputs.summary import way
 from trt_infer_ros.replay.recording import PATH
 from trt_infer_ros.replay.report import Report
 
 NOISE_MS = 0.5  # allowed on top of the fraction, which alone is too strict for a fast detector
-MIN_OVERLAP, MAX_SCORE_CHANGE = 0.7, 0.2
-BORDERLINE = 0.05  # a box this near the score threshold comes and goes with rounding
+MIN_OVERLAP = 0.7
 PAIRS_AT_ONCE = 1 << 15  # few enough to stay in the processor's cache
 
 Box = Sequence[Any]  # label, score, left, top, right, bottom
@@ -46,11 +46,21 @@ def pace_warnings(report: Report, baseline: Report) -> list[str]:
     ]
 
 
+def warnings_of_3d(report: Report, baseline: Report) -> list[str]:
+    return [
+        f"the baseline has no 3D results of {topic!r}, so they were not compared; save it again"
+        for topic in report.get("detections_3d", {})
+        if topic not in baseline.get("detections_3d", {})
+    ]
+
+
 def compare(report: Report, baseline: Report, limits: Limits) -> list[Check]:
     checks = []
     for now, then in _pairs(report, baseline):
         checks.append(_latency(now, then, limits.max_regression))
         checks.append(_detections(now["topic"], report, baseline, limits.max_changed))
+        if check := compare_3d(now, then, report, baseline, limits.max_changed):
+            checks.append(check)
     return checks
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from trt_infer_ros.errors import SettingsError, did_you_mean
@@ -10,6 +11,8 @@ from trt_infer_ros.replay.pace import STALL_S
 from trt_infer_ros.replay.recording import ALL_STAGES
 
 SMALLEST_SLIP_LIMIT_MS = 20.0  # any busy scheduler is this late now and then
+MAX_SCORE_CHANGE = 0.2  # of an object, against its baseline
+BORDERLINE = 0.05  # an object this near the score threshold comes and goes with rounding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +20,7 @@ class Limits:
     """Each holds for every camera on its own, so that good cameras cannot hide a bad one."""
 
     max_p99_ms: float | None = None
-    max_loss: float = 0.5
+    max_loss: float = 0.01  # of the frames, and of their 3D results
     max_stage_ms: Mapping[str, float] = field(default_factory=dict)  # at the 99th percentile
     max_slip_ms: float | None = None  # None is one frame period
     max_regression: float = 0.2
@@ -53,6 +56,8 @@ def check_camera(camera: dict[str, Any], limits: Limits) -> Iterator[Check]:
         return
     yield _pace(camera, limits.max_slip_ms)
     yield _loss(camera, limits.max_loss)
+    if "answered_in_3d" in camera:
+        yield _loss_3d(camera, limits.max_loss)
     if limits.max_p99_ms is not None:
         yield _within("latency", topic, "latency", camera["latency_ms"], limits.max_p99_ms)
     for stage, limit in limits.max_stage_ms.items():
@@ -89,13 +94,46 @@ def _pace(camera: dict[str, Any], limit: float | None) -> Check:
 
 
 def _loss(camera: dict[str, Any], limit: float) -> Check:
-    passed = camera["loss"] <= limit
-    message = (
-        f"{camera['loss']:.1%} of the frames went unanswered, "
-        f"{'within' if passed else 'over'} the limit of {limit:.1%}"
-    )
-    if camera["loss"] and camera["dropped"] is not None:
+    dropped = dict(camera["dropped"] or {})
+    skipped = dropped.pop("rate_limited", 0)
+    loss = _lost_share(camera, skipped)
+    message = f"{loss:.1%} of the frames went unanswered, {_against(loss, limit)}"
+    if loss and camera["dropped"] is not None:
         causes = [f"{camera['lost_in_transport']} lost in transport"]
-        causes += [f"{n} dropped by the node as {why}" for why, n in camera["dropped"].items()]
+        causes += [f"{n} dropped by the node as {why}" for why, n in dropped.items()]
         message += ": " + ", ".join(causes)
-    return Check("loss", camera["topic"], passed, message)
+    if skipped:
+        message += f"; max_rate_hz skipped {skipped} on purpose, which do not count"
+    return Check("loss", camera["topic"], loss <= limit, message)
+
+
+def _lost_share(camera: dict[str, Any], skipped: int) -> float:
+    """With `max_rate_hz`, the transport is judged on all frames, and the node on those it took."""
+    if not skipped or skipped >= camera["received"]:
+        return camera["loss"]
+    arrived = Fraction(camera["received"], camera["sent"])
+    answered = Fraction(camera["answered"], camera["received"] - skipped)
+    return float(max(1 - arrived * answered, 0))
+
+
+def _loss_3d(camera: dict[str, Any], limit: float) -> Check:
+    answered = camera["answered"]
+    missing = answered - camera["answered_in_3d"]
+    loss = missing / answered if answered else 1.0
+    if missing == answered:
+        message = f"none of the {answered} answered frames got a 3D result"
+    else:
+        message = (
+            f"{missing} of {answered} answered frames got no 3D result, {_against(loss, limit)}"
+        )
+    if missing and camera["failures_3d"]:
+        message += ": " + ", ".join(f"{n} {why}" for why, n in camera["failures_3d"].items())
+    if missing and (count := camera["sent_without_depth"]):
+        message += f"; the bag has no depth within depth_tolerance_ms of {count} pictures"
+    if camera["status_3d"]:
+        message += f"; the node says: {camera['status_3d']}"
+    return Check("loss_3d", camera["topic"], missing < answered and loss <= limit, message)
+
+
+def _against(loss: float, limit: float) -> str:
+    return f"{'within' if loss <= limit else 'over'} the limit of {limit:.1%}"

@@ -19,7 +19,7 @@ from trt_infer_ros.storage import installed_executable
 # By name: the description, and the default.
 _DECLARED = {
     **{name: (option.help, option.default) for name, option in OPTIONS.items()},
-    "image_topics": ("The bag's topics to play", "all that hold images"),
+    "image_topics": ("The bag's topics to play", "all that hold pictures"),
     "launch": ("The preset to start, such as orin_dla", "detect"),
     "params_file": ("A YAML file of the node's parameters", "none"),
     "namespace": ("The node's namespace", "a private one, in a ROS domain of its own"),
@@ -30,7 +30,7 @@ _DECLARED = {
     "loops": ("Times through the bag", "1"),
     "duration": ("Seconds to play, looping the bag", "none"),
     "max_p99_ms": ("The limit on end-to-end latency", "none"),
-    "max_loss": ("The fraction of frames that may go unanswered", "0.5"),
+    "max_loss": ("The fraction of frames that may get no answer, or none in 3D", "0.01"),
     "max_stage_ms": ("Limits on stages at p99, as inference=5,queue=2", "none"),
     "max_slip_ms": ("The limit on the player's lateness at p99", "one frame period"),
     "baseline": ("An earlier report of this bag to compare with", "none"),

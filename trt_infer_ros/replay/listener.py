@@ -20,6 +20,7 @@ from trt_infer_ros.messages.diagnostics import Status, read_diagnostics
 from trt_infer_ros.messages.results import DETECTIONS, READERS, read_detection_array
 from trt_infer_ros.pipeline.job import STAGES
 from trt_infer_ros.replay import extras
+from trt_infer_ros.replay.located import failure_counts
 from trt_infer_ros.replay.recording import FrameLog
 from trt_infer_ros.replay.target import Route
 from trt_infer_ros.ros.topics import message_class
@@ -43,6 +44,8 @@ class Listener:
         self.logs: Sequence[FrameLog] = ()
         # Each camera's status on /diagnostics. None for another package's detector.
         self.status_names: list[str | None] = [None] * len(routes)
+        self._depth_status_names: dict[str, int] = {}  # to the camera
+        self.failures_3d: dict[int, dict[str, int]] = {}  # by camera, as the node last counted
         self.statuses: list[Status] = []
         self.score_threshold: float | None = None
         self.last_answer_s = 0.0
@@ -116,6 +119,9 @@ class Listener:
                 topic, kind = f"{route.image}/{name}", extras.TYPES[name.partition("/")[0]]
                 on_extra = partial(self._on_extra, name, topic == answering)
                 self._subscribe(message_class(kind), topic, on_extra, depth=IMAGE_QUEUE_DEPTH)
+            if route.depth:  # whether or not it has a publisher: no result is a failure
+                self._subscribe(vision.Detection3DArray, route.detections_3d, self._on_3d)
+                self._depth_status_names[f"{writer.node_name}: {route.depth.depth}"] = camera
             private = f"{writer.node_namespace.rstrip('/')}/{writer.node_name}"
             timers = self.node.get_publishers_info_by_topic(f"{private}/timing")
             if any(each.topic_type == "diagnostic_msgs/msg/DiagnosticArray" for each in timers):
@@ -165,6 +171,11 @@ class Listener:
         if type_name == DETECTIONS:
             self._keep(stamp, "angles", partial(extras.digest_angles, message))
 
+    def _on_3d(self, message: bytes, at_s: float) -> None:
+        stamp = Reader(message).header().stamp_ns
+        for log in self.logs:
+            log.locate(stamp, message)
+
     def _on_extra(self, name: str, is_answer: bool, message: bytes, at_s: float) -> None:
         stamp = Reader(message).header().stamp_ns
         if is_answer:
@@ -198,3 +209,7 @@ class Listener:
             if status.name in self.status_names and {"received", "in_flight"} <= {*status.values}:
                 self._camera_statuses[status.name] = at_s, status
                 self.statuses = statuses
+            if (camera := self._depth_status_names.get(status.name)) is not None:
+                self.failures_3d[camera] = failure_counts(status)
+                if located := self.logs[camera].located:
+                    located.hear(status)

@@ -47,6 +47,15 @@ class Schedule:
             self._at_s += min(gap, LONGEST_GAP_S) if gap > 0 else self._usual_gap()
         return self._at_s / self._pace.rate
 
+    @property
+    def period_s(self) -> float:
+        """The mean time between the frames so far, as they are played."""
+        if self._pace.hz:
+            return 1 / self._pace.hz
+        gaps = self._frames - 1
+        recorded_s = (self._at_s - self._first_s) / gaps if gaps > 0 else FIRST_GAP_S
+        return recorded_s / self._pace.rate
+
     def _usual_gap(self) -> float:
         gaps = self._frames - 2
         return (self._at_s - self._first_s) / gaps if gaps else FIRST_GAP_S

@@ -7,15 +7,19 @@ import sys
 import time
 from array import array
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 from trt_infer_ros.errors import InferenceError, TrtInferError
+from trt_infer_ros.replay.depth import pictures
+from trt_infer_ros.replay.depth_sender import DepthSender, open_depth_sender
 from trt_infer_ros.replay.pace import STALL_S, Pace, Schedule
 from trt_infer_ros.replay.recording import SentFrame, stamp_for
+from trt_infer_ros.replay.ros_node import SMALLEST_BYTES, ros_node, segment_for
 from trt_infer_ros.replay.senders import Sender, open_sender
 from trt_infer_ros.replay.source import BagCamera, ReadAhead
+from trt_infer_ros.replay.target import Route
 
 HEARTBEAT_S = 1.0  # between frames that are further apart, a player says that it is alive
 SHORTEST_TIMEOUT_S = 5.0  # a healthy player can need this long to start on a busy machine
@@ -34,7 +38,7 @@ class Player:
     """Controls one camera's process. Make it before rclpy starts: it forks, with the open bag."""
 
     def __init__(
-        self, source: BagCamera, topic: str, camera: int, origin_ns: int, *, shared: bool = False
+        self, source: BagCamera, route: Route, camera: int, origin_ns: int, *, shared: bool = False
     ) -> None:
         self.source, self.busy = source, False
         self.outcome = Outcome()
@@ -44,7 +48,7 @@ class Player:
 
         def serve() -> None:
             self._pipe.close()  # so that the parent's death ends the pipe, and with it this process
-            _PlayerProcess(source, topic, camera, origin_ns, shared, far_end).serve()
+            _PlayerProcess(source, route, camera, origin_ns, shared, far_end).serve()
 
         self._process = multiprocessing.get_context("fork").Process(target=serve, daemon=True)
         self._process.start()
@@ -105,7 +109,7 @@ class _PlayerProcess(NamedTuple):
     """The player's own side of the pipe."""
 
     source: BagCamera
-    topic: str
+    route: Route
     camera: int
     origin_ns: int
     shared: bool
@@ -118,38 +122,66 @@ class _PlayerProcess(NamedTuple):
         sys.setswitchinterval(0.0005)  # the reading thread must not keep a due frame waiting
         with suppress(EOFError, ConnectionError):  # the parent has gone
             try:
-                with open_sender(self.source, self.topic, shared=self.shared) as sender:
-                    while (pace := self.pipe.recv()) and self._play(sender, pace):
+                with ExitStack() as stack:
+                    sender, depth_sender = self._open_senders(stack)
+                    while (pace := self.pipe.recv()) and self._play(sender, depth_sender, pace):
                         pass
             except (TrtInferError, OSError) as error:
                 self.pipe.send(error)
 
-    def _play(self, sender: Sender, pace: Pace) -> bool:
+    def _open_senders(self, stack: ExitStack) -> tuple[Sender, DepthSender | None]:
+        source = self.source
+        node = None
+        if not self.shared:
+            node = stack.enter_context(ros_node("player", segment_for(source)))
+        elif source.depth:
+            size = segment_for(source) if source.depth.topic.compressed else SMALLEST_BYTES
+            node = stack.enter_context(ros_node("player", size))
+        sender = stack.enter_context(
+            open_sender(node, source, self.route.image, shared=self.shared)
+        )
+        if not self.route.depth:
+            return sender, None
+        opening = open_depth_sender(node, source, self.route.depth, shared=self.shared)
+        return sender, stack.enter_context(opening)
+
+    def _play(self, sender: Sender, depth_sender: DepthSender | None, pace: Pace) -> bool:
         """False if it was told to stop."""
         source, schedule = self.source, Schedule(pace, origin_ns=self.origin_ns)
-        with ReadAhead(source.looped(pace.most_loops), frame_bytes=source.frame_bytes) as frames:
+        with ReadAhead(
+            pictures(source, pace.most_loops), frame_bytes=source.bytes_with_depth
+        ) as frames:
             self.pipe.send(Outcome())
             if (start := self.pipe.recv()) is None:
                 return False
             end, stamp = start + (pace.duration_s or float("inf")), 0
             announcing_s = array("f")
-            for place, message in frames:
+            for place, message, scene in frames:
                 due = start + schedule.due_s(place, message.time_ns)
                 if due >= end - 1e-6:
                     break
-                with sender.prepared(message.data) as send:
+                with ExitStack() as slots:
+                    sends = [slots.enter_context(sender.prepared(message.data))]
+                    if scene and depth_sender:  # after the picture, whose latency is measured
+                        prepared = depth_sender.prepared(scene, schedule.period_s)
+                        sends.append(slots.enter_context(prepared))
                     if not self._sleep_until(due):
                         return False
                     stamp = stamp_for(self.camera, time.time_ns(), after=stamp)
                     now = time.monotonic()
                     # Announced first, or the answer could come before the frame is known.
-                    self.pipe.send(SentFrame(stamp, place, due, now))
+                    self.pipe.send(
+                        SentFrame(stamp, place, due, now, bool(scene and scene.has_depth))
+                    )
                     announcing_s.append(time.monotonic() - now)
-                    send(stamp)
+                    for send in sends:
+                        send(stamp)
                 if now > end + STALL_S:  # the verdict will say so
                     break
         note = f"{schedule.replaced_gaps} recorded gaps were zero or too long, and were replaced"
         notes = sender.take_warnings() + ([note] if schedule.replaced_gaps else [])
+        if depth_sender:
+            notes += depth_sender.take_warnings()
         warnings = [*source.bag.warnings, *(f"{source.topic.name!r}: {each}" for each in notes)]
         self.pipe.send(Outcome(warnings, sender.readers, announcing_s))
         return True

@@ -12,6 +12,7 @@ import numpy as np
 from trt_infer_ros.images.detections import Detection
 from trt_infer_ros.messages.diagnostics import Status
 from trt_infer_ros.pipeline.job import MEASURED, STAGES
+from trt_infer_ros.replay.located import Located
 from trt_infer_ros.settings.groups import MAX_CAMERAS
 
 KEPT_FRAMES = 1000  # of each camera, whose detections are kept
@@ -28,6 +29,7 @@ class SentFrame(NamedTuple):
     place: int
     due_s: float
     sent_s: float
+    has_depth: bool = False
 
 
 def stamp_for(camera: int, now_ns: int, *, after: int) -> int:
@@ -38,8 +40,9 @@ def stamp_for(camera: int, now_ns: int, *, after: int) -> int:
 class FrameLog:
     """One camera's frames, in the order of sending. NaN stands for what never came."""
 
-    def __init__(self, topic: str, frames_in_bag: int) -> None:
+    def __init__(self, topic: str, frames_in_bag: int, *, has_3d: bool = False) -> None:
         self.topic = topic
+        self.located = Located() if has_3d else None
         self.answered = self.timed = 0
         self.slowest_s = 0.0
         self.counters: dict[str, int] | None = None  # the node's own, over this run
@@ -49,7 +52,7 @@ class FrameLog:
         self._kept_rows: dict[int, int] = {}  # by place
         self._stamps = array("q")
         self._columns = {name: array("d") for name in ("place", "due_s", "sent_s", "answered_s")}
-        self._columns |= {name: array("f") for name in _FROM_NODE}
+        self._columns |= {name: array("f") for name in (*_FROM_NODE, "has_depth", "is_located")}
 
     def __len__(self) -> int:
         return len(self._stamps)
@@ -91,6 +94,22 @@ class FrameLog:
         is_kept = place % self._stride == 0 and self._kept_rows.setdefault(place, row) == row
         if is_kept and (digest := read()):
             self.extras.setdefault(place, {})[name] = digest
+
+    def locate(self, stamp_ns: int, message: bytes) -> None:
+        """`message` is that frame's Detection3DArray."""
+        row = self._row(stamp_ns)
+        # At a fast pace, the node can pair a picture that has no depth with its neighbour's.
+        if row is None or not self.located or not self._columns["has_depth"][row]:
+            return
+        place = int(self._columns["place"][row])
+        if place % self._stride == 0 and place not in self.located.boxes:
+            self.located.keep(place, message)
+        self._columns["is_located"][row] = 1
+
+    @property
+    def answered_in_3d(self) -> int:
+        """The answered frames that got a 3D result too."""
+        return int(np.count_nonzero(np.isfinite(self["answered_s"] + self["is_located"])))
 
     def time(self, stamp_ns: int, values: Mapping[str, float]) -> None:
         """`values` are the node's stage times for that frame, and its `batch_size`."""

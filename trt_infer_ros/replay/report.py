@@ -19,6 +19,7 @@ from trt_infer_ros.replay.source import BagCamera
 
 FORMAT_VERSION = 1
 SLOWEST_SHARE = 0.05
+MAX_BYTES = 512 << 20  # of a report that is read
 Report = dict[str, Any]
 _FIX = "Save one with 'trt-infer replay BAG --report FILE'."
 
@@ -28,7 +29,9 @@ def make_report(
 ) -> Report:
     """Everything that was measured, with None for the unknown. It passes only once it is judged."""
     logs = recording.logs
-    cameras = [{"topic": t.topic} | _figures([t]) | _rate_and_jitter(t) for t in logs]
+    cameras = [
+        {"topic": t.topic} | _figures([t]) | _rate_and_jitter(t) | _figures_3d(t) for t in logs
+    ]
     jitters = [each["jitter_ms"] for each in cameras if each["jitter_ms"] is not None]
     devices = {
         status.name.partition(": ")[2]: dict(status.values)
@@ -41,27 +44,52 @@ def make_report(
         "score_threshold": recording.score_threshold,
     }
     rounded = {key: None if value is None else round(value, 3) for key, value in measured.items()}
+    return (
+        {
+            "format_version": FORMAT_VERSION,
+            "passed": False,
+            "checks": [],
+            "advice": [],
+            "warnings": recording.warnings,
+            **_figures(logs),
+            "jitter_ms": max(jitters, default=None),
+            "cameras": cameras,
+            "max_rate": None,
+            "bag": describe_bag(sources),
+            "pace": asdict(pace),
+            "shared_frames": recording.shared_frames,
+            "node": node | rounded | {"devices": devices or None},
+            "version": __version__,
+            "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+            "detections": {
+                log.topic: {str(place): boxes for place, boxes in sorted(log.detections.items())}
+                for log in logs
+            },
+        }
+        | _extras(logs)
+        | _detections_3d(logs)
+    )
+
+
+def _figures_3d(log: FrameLog) -> dict[str, Any]:
+    if not (located := log.located):
+        return {}
     return {
-        "format_version": FORMAT_VERSION,
-        "passed": False,
-        "checks": [],
-        "advice": [],
-        "warnings": recording.warnings,
-        **_figures(logs),
-        "jitter_ms": max(jitters, default=None),
-        "cameras": cameras,
-        "max_rate": None,
-        "bag": describe_bag(sources),
-        "pace": asdict(pace),
-        "shared_frames": recording.shared_frames,
-        "node": node | rounded | {"devices": devices or None},
-        "version": __version__,
-        "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        "detections": {
-            log.topic: {str(place): boxes for place, boxes in sorted(log.detections.items())}
-            for log in logs
-        },
-    } | _extras(logs)
+        "answered_in_3d": log.answered_in_3d,
+        "sent_without_depth": int(np.count_nonzero(log["has_depth"] == 0)),
+        "failures_3d": located.failures,
+        "status_3d": located.complaint if log.answered_in_3d < log.answered else None,
+        "frame_3d": located.frame,
+    }
+
+
+def _detections_3d(logs: Sequence[FrameLog]) -> dict[str, Any]:
+    kept = {}
+    for log in logs:
+        if log.located:
+            frames = sorted(log.located.boxes.items())
+            kept[log.topic] = {str(place): boxes for place, boxes in frames}
+    return {"detections_3d": kept} if kept else {}
 
 
 def _extras(logs: Sequence[FrameLog]) -> dict[str, Any]:
@@ -152,7 +180,7 @@ def _known(values: np.ndarray) -> np.ndarray:
 
 def as_json(report: Report) -> str:
     """Indented, but with a frame's detections on one line: a number to a line triples the size."""
-    long = [key for key in ("detections", "extras") if key in report]
+    long = [key for key in ("detections", "detections_3d", "extras") if key in report]
     head = {key: value for key, value in report.items() if key not in long}
     opening = json.dumps(head, indent=2, allow_nan=False).removesuffix("\n}")
     parts = (f'  "{key}": {{\n{_by_frame(report[key])}\n  }}' for key in long)
@@ -170,7 +198,13 @@ def _by_frame(cameras: dict[str, dict[str, Any]]) -> str:
 
 def read_report(path: Path) -> Report:
     try:
-        report = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise SetupError(
+                f"{path} is not a replay report: it is over {MAX_BYTES >> 20} MiB.\n{_FIX}"
+            )
+        report = json.loads(data)
     except OSError as error:
         raise SetupError(f"cannot read the report {path}: {error.strerror}.\n{_FIX}") from error
     except (ValueError, RecursionError) as error:
@@ -183,7 +217,7 @@ def read_report(path: Path) -> Report:
             f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}.\n"
             "Update trt_infer_ros, or save the report again with this release."
         )
-    if fault := _malformed_part({"extras": {}} | report, _SHAPE, "the report"):
+    if fault := _malformed_part({"extras": {}, "detections_3d": {}} | report, _SHAPE, "the report"):
         raise SetupError(f"{path} is damaged: {fault} is missing or malformed.\n{_FIX}")
     return report
 
@@ -199,6 +233,7 @@ _SHAPE = {
     ],
     "node": {"score_threshold": _MAYBE},
     "detections": {str: {str: [(str, *[_NUMBER] * 5)]}},
+    "detections_3d": {str: {str: [(str, *[_NUMBER] * 7)]}},
     "extras": {str: {str: {str: {"dtype": str, "shape": [int], "data": str}}}},
 }
 

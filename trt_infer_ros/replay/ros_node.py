@@ -29,9 +29,10 @@ SCAN_S = 1.0  # a started node takes longer than this to load, so it delays noth
 def segment_for(source: BagCamera) -> int:
     """Any frame may be the largest, so a topic too long to look through gets the full size."""
     deadline, size = time.monotonic() + SCAN_S, SMALLEST_BYTES
+    depth_bytes = source.depth.frame_bytes if source.depth else 0
     try:
         for _, message in source.looped(1):
-            size = max(size, FRAMES_HELD * len(message.data))
+            size = max(size, FRAMES_HELD * (len(message.data) + depth_bytes))
             if size >= LARGEST_BYTES or time.monotonic() > deadline:
                 return LARGEST_BYTES
     except TrtInferError:  # playing reports it, if it gets that far

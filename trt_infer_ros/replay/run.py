@@ -7,18 +7,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trt_infer_ros.bags import Bag
-from trt_infer_ros.errors import SetupError
 from trt_infer_ros.health.machine import read_machine
 from trt_infer_ros.replay.advice import gather_advice
-from trt_infer_ros.replay.baseline import compare, pace_warnings, require_same_bag
+from trt_infer_ros.replay.baseline import compare, pace_warnings, require_same_bag, warnings_of_3d
+from trt_infer_ros.replay.cameras import open_cameras
 from trt_infer_ros.replay.checks import Check, Limits, check_camera
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.recording import Recording
 from trt_infer_ros.replay.report import Report, describe_bag, make_report
 from trt_infer_ros.replay.session import open_session
-from trt_infer_ros.replay.source import BagCamera
 from trt_infer_ros.replay.target import Target
-from trt_infer_ros.settings.groups import MAX_CAMERAS
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +46,7 @@ def replay(
 ) -> Run:
     """Forks, and takes over the environment and rclpy, so it needs a process of its own."""
     with Bag(path) as bag:
-        chosen = bag.image_topics(topics)
-        if len(chosen) > MAX_CAMERAS:
-            raise SetupError(
-                f"{path} has {len(chosen)} image topics.\n"
-                f"Choose at most {MAX_CAMERAS} with --image-topics."
-            )
-        sources = [BagCamera.open(bag, topic) for topic in chosen]
+        sources = open_cameras(bag, topics, target.settings)
         if baseline:
             require_same_bag(baseline, describe_bag(sources))
         with open_session(
@@ -67,7 +59,7 @@ def replay(
                 report = make_report(recording, sources, pace, target.describe()) | context
                 return Run(conclude(report, recording, limits, baseline), recording)
 
-            log.info("warmed up; playing %s", ", ".join(repr(topic.name) for topic in chosen))
+            log.info("warmed up; playing %s", ", ".join(repr(each.topic.name) for each in sources))
             return _search(play, pace) if search else play(pace)
 
 
@@ -83,7 +75,8 @@ def conclude(
     report["passed"] = all(check.passed for check in checks)
     report["checks"] = [check.as_dict() for check in checks]
     report["advice"] = [each.as_dict() for each in gather_advice(report, recording.statuses)]
-    report["warnings"] += pace_warnings(report, baseline) if baseline else []
+    if baseline:
+        report["warnings"] += pace_warnings(report, baseline) + warnings_of_3d(report, baseline)
     return report
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from sensor_msgs.msg import CompressedImage, Image
 
 from trt_infer_ros.errors import FrameError, SetupError
+from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.images.jpeg_layout import START as JPEG_START
 from trt_infer_ros.messages.image import CompressedFields, ImageFields, read_image
-from trt_infer_ros.replay.ros_node import ros_node, segment_for
-from trt_infer_ros.replay.source import FINGERPRINTED_FRAMES, STAMP, BagCamera
+from trt_infer_ros.replay.source import FINGERPRINTED_FRAMES, STAMP, BagCamera, RecordedDepth
 from trt_infer_ros.shared.protocol import JPEG, MAX_FRAME_ID
 from trt_infer_ros.shared.publisher import FramePublisher
 
@@ -45,8 +45,11 @@ class DdsSender:
 class SharedSender:
     """Offers a bag's frames as a camera with a FramePublisher does. A player's process calls it."""
 
-    def __init__(self, frames: FramePublisher, source: BagCamera) -> None:
+    def __init__(
+        self, frames: FramePublisher, source: BagCamera | RecordedDepth, *, is_depth: bool = False
+    ) -> None:
         self._frames, self._source = frames, source
+        self._is_depth = is_depth
         self._faults, self._first_fault = 0, ""
 
     @property
@@ -58,7 +61,7 @@ class SharedSender:
         """Copies the frame into its slot, which stands for the camera's capture."""
         compressed = self._source.topic.compressed
         try:
-            data, fields = _shareable(message, compressed=compressed)
+            data, fields = _shareable(message, compressed=compressed, is_depth=self._is_depth)
         except FrameError as error:  # the node would have refused it
             self._first_fault = self._first_fault or _cause(error)
             yield self._count_fault
@@ -83,15 +86,15 @@ Sender = DdsSender | SharedSender
 
 
 @contextmanager
-def open_sender(source: BagCamera, topic: str, *, shared: bool) -> Iterator[Sender]:
+def open_sender(node: Any, source: BagCamera, topic: str, *, shared: bool) -> Iterator[Sender]:
+    """Shared frames need no `node`."""
     if shared:
         with FramePublisher(topic) as frames:
             yield SharedSender(frames, source)
         return
-    with ros_node("player", segment_for(source)) as node:
-        kind = CompressedImage if source.topic.compressed else Image
-        # Reliable suits either kind of subscriber, and costs a best-effort one nothing.
-        yield DdsSender(node.create_publisher(kind, topic, QUEUE_DEPTH))
+    kind = CompressedImage if source.topic.compressed else Image
+    # Reliable suits either kind of subscriber, and costs a best-effort one nothing.
+    yield DdsSender(node.create_publisher(kind, topic, QUEUE_DEPTH))
 
 
 def require_shareable(source: BagCamera) -> None:
@@ -114,7 +117,7 @@ class _Shareable(NamedTuple):
     fields: dict[str, Any]  # for FramePublisher.send
 
 
-def _shareable(message: bytes, *, compressed: bool) -> _Shareable:
+def _shareable(message: bytes, *, compressed: bool, is_depth: bool = False) -> _Shareable:
     fields: dict[str, Any]
     if compressed:
         header, format, data = CompressedFields.read(message)
@@ -122,9 +125,14 @@ def _shareable(message: bytes, *, compressed: bool) -> _Shareable:
         fields = {"encoding": JPEG}
     else:
         image = ImageFields.read(message)
-        header, data = read_image(image)[0], image.data
+        header = image.header
+        data = image.data
         names = "width", "height", "step", "encoding", "big_endian"
         fields = {name: getattr(image, name) for name in names}
+        if is_depth:  # each raises for a frame that the node would refuse
+            DepthImage.from_buffer(data, **fields)
+        else:
+            read_image(image)
     frame_id = header.frame_id[:MAX_FRAME_ID].decode(errors="ignore")
     return _Shareable(data, fields | {"frame_id": frame_id})
 

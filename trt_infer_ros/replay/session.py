@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.pipeline.locator import WAIT_S
 from trt_infer_ros.replay.listener import Listener
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.player import Player
@@ -20,6 +21,7 @@ from trt_infer_ros.ros.allocator import keep_large_blocks
 from trt_infer_ros.storage import require_ros_log_dir
 
 WARM_UP = Pace(hz=15, duration_s=1.0)
+WARM_UPS_FOR_3D = 5  # at most, once the pictures are answered: its topics are discovered later
 LEAD_S = 0.05  # for every player to hear of the start before it comes
 IN_TRANSIT_S = 0.3  # counts that are younger than this may lack the last frame
 QUIET_S = 2.0  # after which a detector that reports nothing is taken to have finished
@@ -31,7 +33,7 @@ def open_session(
     sources: Sequence[BagCamera], target: Target, *, timeout_s: float, shared_frames: bool = False
 ) -> Iterator["Session"]:
     """Takes over this process's environment and its default rclpy context."""
-    routes = target.routes([source.topic for source in sources])
+    routes = target.routes(sources)
     origin_ns = min(source.first_ns for source in sources)
     if shared_frames:
         target.require_shared_frames()
@@ -44,9 +46,9 @@ def open_session(
     with ExitStack() as stack:
         players = []
         for index, (source, route) in enumerate(zip(sources, routes, strict=True)):
-            player = Player(source, route.image, index, origin_ns, shared=shared_frames)
+            player = Player(source, route, index, origin_ns, shared=shared_frames)
             players.append(stack.enter_context(closing(player)))
-        stack.enter_context(target.running(routes))
+        stack.enter_context(target.running(sources, routes))
         listener = Listener(stack.enter_context(ros_node("listener")), routes, shared=shared_frames)
         session = Session(players, target, listener, timeout_s)
         for player in players:
@@ -84,10 +86,27 @@ class Session:
                 listener.subscribe_to_detector()
             if all(map(self._is_warm, cameras)) or time.monotonic() > deadline:
                 break
+        self._require_depth()
+        for _ in range(WARM_UPS_FOR_3D):
+            if all(map(self._is_warm_in_3d, cameras)):
+                break
+            self._send(WARM_UP)
         self._settle()
         if listener.shared:
             for camera in cameras:
                 self._require_reader(camera)
+
+    def _require_depth(self) -> None:
+        """An attached detector with 3D must not pass on pictures alone, unless that is asked."""
+        if "depth_topics" in self._target.settings:
+            return
+        for route in self._listener.routes:
+            if self._listener.node.count_publishers(route.detections_3d):
+                raise SetupError(
+                    f"the detector publishes {route.detections_3d}, and no depth is played.\n"
+                    "Name the bag's with --depth-topics, and give --target-frame to play its TF. "
+                    "To test without 3D, give --depth-topics none."
+                )
 
     def _require_reader(self, camera: int) -> None:
         listener = self._listener
@@ -114,7 +133,8 @@ class Session:
         ended_s = time.monotonic()
         self._settle()
         warnings = [warning for player in self._players for warning in player.outcome.warnings]
-        for camera, (_, image, _) in enumerate(listener.routes):
+        for camera, route in enumerate(listener.routes):
+            image = route.image
             logs[camera].postpone(self._players[camera].outcome.announcing_s)
             if not listener.shared and listener.node.count_publishers(image) > 1:
                 warnings.append(f"{image} has another publisher, whose frames the node counts")
@@ -135,8 +155,14 @@ class Session:
         )
 
     def _new_logs(self) -> list[FrameLog]:
-        topics = [player.source.topic for player in self._players]
-        self._listener.logs = logs = [FrameLog(topic.name, topic.count) for topic in topics]
+        logs = []
+        for camera, player in enumerate(self._players):
+            topic = player.source.topic
+            log = FrameLog(topic.name, topic.count, has_3d=bool(player.source.depth))
+            if log.located:
+                log.located.counts_before = self._listener.failures_3d.get(camera, {})
+            logs.append(log)
+        self._listener.logs = logs
         self._listener.unmatched = 0
         return logs
 
@@ -148,6 +174,10 @@ class Session:
         refused = sum(n for key, n in counters.items() if key.startswith("dropped_"))
         refused -= counters.get("dropped_superseded", 0)
         return min(log.answered, log.timed) > 1 or refused >= len(log) / 2
+
+    def _is_warm_in_3d(self, camera: int) -> bool:
+        log = self._listener.logs[camera]
+        return not log.located or not log.answered or log.answered_in_3d > 1
 
     def _send(self, pace: Pace) -> float:
         self._order_all(pace)
@@ -169,8 +199,11 @@ class Session:
             log, last_s = listener.logs[camera], max(ended_s, listener.last_answer_s)
             self._slowest_s = max(self._slowest_s, log.slowest_s)
             quiet_s, limit_s = time.monotonic() - last_s, max(QUIET_S, 2 * self._slowest_s)
+            lacks_3d = bool(log.located) and log.answered_in_3d < log.answered
             if not listener.status_names[camera]:
-                return log.answered == len(log) or quiet_s > limit_s
+                return (log.answered == len(log) and not lacks_3d) or quiet_s > limit_s
+            if lacks_3d:  # the node waits this long for a picture's depth
+                last_s += WAIT_S
             counters = listener.counters(camera, since_s=last_s + IN_TRANSIT_S)
             idle = counters is not None and counters["in_flight"] == 0
             return idle or quiet_s > max(limit_s, self._timeout_s)

@@ -2,10 +2,12 @@
 
 import hashlib
 import queue
+import struct
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
+from typing import Generic, TypeVar
 
 from trt_infer_ros.bags import Bag, Message, Topic
 from trt_infer_ros.errors import SetupError
@@ -15,6 +17,21 @@ FINGERPRINTED_FRAMES = 10
 READ_AHEAD_BYTES, READ_AHEAD_FRAMES = 64 << 20, 64
 
 IndexedMessage = tuple[int, Message]  # a frame's index in its topic, and the frame
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedDepth:
+    """What a bag holds for one camera's 3D results."""
+
+    topic: Topic
+    frame_bytes: int
+    tolerance_ms: float
+    info_topic: str
+    first_info: Message  # which also serves the pictures that were recorded before it
+    tf: Sequence[str] = ()
+    tf_static: Sequence[str] = ()
+    index: int = 0  # the camera's place in the settings that have a value for each
 
 
 @dataclass(frozen=True)
@@ -26,6 +43,7 @@ class BagCamera:
     first_ns: int
     frame_bytes: int
     fingerprint: str  # survives converting, compressing and moving the bag
+    depth: RecordedDepth | None = field(default=None, kw_only=True)
 
     @classmethod
     def open(cls, bag: Bag, topic: Topic) -> "BagCamera":
@@ -42,6 +60,13 @@ class BagCamera:
             )
         return cls(bag, topic, times[0], largest, digest.hexdigest()[:16])
 
+    @property
+    def bytes_with_depth(self) -> int:
+        return self.frame_bytes + (self.depth.frame_bytes if self.depth else 0)
+
+    def first_message(self) -> Message:
+        return next(self.looped(1))[1]
+
     def looped(self, most_loops: float) -> Iterator[IndexedMessage]:
         loops = 0
         while loops < most_loops:
@@ -49,22 +74,28 @@ class BagCamera:
             loops += 1
 
 
+def stamp_of(message: bytes) -> int:
+    """Of a message that starts with a header. 0 where it has none that a clock could give."""
+    sec, nanosec = struct.unpack("<iI" if message[1] else ">iI", message[STAMP])
+    return max(sec * 1_000_000_000 + nanosec, 0)
+
+
 def _frames(bag: Bag, topic: Topic) -> Iterator[IndexedMessage]:
     whole = (each for each in bag.messages([topic.name]) if len(each.data) >= STAMP.stop)
     return enumerate(whole)
 
 
-class ReadAhead:
+class ReadAhead(Generic[Item]):
     """Reads on a thread, a bounded way ahead, so that a slow moment of the disk delays no frame."""
 
-    def __init__(self, frames: Iterator[IndexedMessage], *, frame_bytes: int) -> None:
+    def __init__(self, frames: Iterator[Item], *, frame_bytes: int) -> None:
         depth = min(max(READ_AHEAD_BYTES // frame_bytes, 2), READ_AHEAD_FRAMES)
-        self._queue: queue.Queue[IndexedMessage | Exception | None] = queue.Queue(depth)
+        self._queue: queue.Queue[Item | Exception | None] = queue.Queue(depth)
         self._primed, self._closed = threading.Event(), False
         self._thread = threading.Thread(target=self._read, args=[frames], daemon=True)
         self._thread.start()
 
-    def __enter__(self) -> "ReadAhead":
+    def __enter__(self) -> "ReadAhead[Item]":
         self._primed.wait()
         return self
 
@@ -75,13 +106,13 @@ class ReadAhead:
                 self._queue.get()
             self._thread.join(0.01)
 
-    def __iter__(self) -> Iterator[IndexedMessage]:
+    def __iter__(self) -> Iterator[Item]:
         while (item := self._queue.get()) is not None:
             if isinstance(item, Exception):
                 raise item
             yield item
 
-    def _read(self, frames: Iterator[IndexedMessage]) -> None:
+    def _read(self, frames: Iterator[Item]) -> None:
         ending = None
         try:
             for frame in frames:

@@ -1,6 +1,7 @@
 """The detector under test: one that the replay starts, or one that already runs."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trt_infer_ros.bags import Topic
 from trt_infer_ros.errors import SettingsError, did_you_mean
+from trt_infer_ros.replay.source import BagCamera, RecordedDepth
 from trt_infer_ros.replay.usage import child_of
 from trt_infer_ros.ros.confinement import confine_to_this_machine, leave_the_domain
 from trt_infer_ros.ros.dds import large_frame_profile
@@ -20,6 +21,17 @@ from trt_infer_ros.storage import share_dir
 
 # The replay decides these, whatever a parameter file says.
 OWN_SETTINGS = ("image_topics", "detection_topics", "autostart")
+DEPTH_TOPICS = ("depth_topics", "camera_info_topics")  # the bag's, which are played under others
+FOR_EACH_DEPTH = ("depth_scale", "rectified", "camera_axes")
+
+
+class DepthRoute(NamedTuple):
+    """The topics on which one camera's depth, CameraInfo and TF are played."""
+
+    depth: str
+    camera_info: str
+    tf: str
+    tf_static: str
 
 
 class Route(NamedTuple):
@@ -28,6 +40,11 @@ class Route(NamedTuple):
     image_type: str
     image: str
     detections: str
+    depth: DepthRoute | None = None
+
+    @property
+    def detections_3d(self) -> str:
+        return f"{self.image}/detections_3d"
 
 
 @dataclass(kw_only=True)
@@ -52,10 +69,18 @@ class LaunchedDetector:
         self._from_file = read_parameters(self.params_file) if self.params_file else {}
         self._namespace = _full_name(self.namespace or f"trt_infer_replay_{os.getpid()}")
 
-    def describe(self) -> dict[str, Any]:
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As they were given, so with the bag's names for topics."""
         preset = share_dir() / "config" / f"{self.launch}.yaml"
         given = (read_parameters(preset) if preset.exists() else {}) | self._from_file
-        given |= self.flags
+        given.update(self.flags)
+        if "depth_topics" in self.flags:  # which follows the cameras that are played
+            given.pop("image_topics", None)
+        return given
+
+    def describe(self) -> dict[str, Any]:
+        given = self.settings
         settings = {n: str(given[n]) for n in OPTIONS if n in given and n not in OWN_SETTINGS}
         return {"attached": False, "launch": self.launch, "settings": settings}
 
@@ -72,18 +97,54 @@ class LaunchedDetector:
         if not self.namespace:  # one who names it wants to find the node from their own shell
             leave_the_domain()
 
-    def routes(self, topics: Sequence[Topic]) -> list[Route]:
+    def routes(self, sources: Sequence[BagCamera]) -> list[Route]:
+        """The names keep what the node reads from them: `rect`, and how the frames are stored."""
         routes = []
-        for index, topic in enumerate(topics):
-            # With /compressed in its name, the node subscribes with the right type at once.
-            image = f"{self._namespace}/camera_{index}{'/compressed' if topic.compressed else ''}"
-            routes.append(Route(topic.type, image, f"{image}/detections"))
+        for index, source in enumerate(sources):
+            image = f"{self._namespace}/camera_{index}"
+            if source.depth:
+                image += _as_word(source.topic.name)
+            if source.topic.compressed:
+                image += "/compressed"
+            depth = self._depth_route(index, source.depth) if source.depth else None
+            routes.append(Route(source.topic.type, image, f"{image}/detections", depth))
         return routes
 
+    def _depth_route(self, index: int, recorded: RecordedDepth) -> DepthRoute:
+        depth = f"{self._namespace}/depth_{index}{_as_word(recorded.topic.name)}"
+        if recorded.topic.compressed:
+            depth += "/compressedDepth"
+        info = f"{self._namespace}/info_{index}{_as_word(recorded.info_topic)}"
+        return DepthRoute(depth, info, *self._own_tf.values())
+
+    @property
+    def _own_tf(self) -> dict[str, str]:
+        """A bag's transforms must not mix with those of a robot, or of another replay."""
+        return {name: f"{self._namespace}{name}" for name in ("/tf", "/tf_static")}
+
+    def _depth_arguments(
+        self, sources: Sequence[BagCamera], routes: Sequence[Route]
+    ) -> dict[str, str]:
+        if not any(route.depth for route in routes):
+            return {}
+        depths = [route.depth.depth if route.depth else "none" for route in routes]
+        infos = [route.depth.camera_info if route.depth else "auto" for route in routes]
+        arguments = {"depth_topics": ",".join(depths), "camera_info_topics": ",".join(infos)}
+        settings = self.settings
+        cameras = len(OPTIONS["depth_topics"].read(settings["depth_topics"]))
+        for name in FOR_EACH_DEPTH:  # only some of a file's cameras may be played
+            values = OPTIONS[name].read(settings.get(name))
+            if len(values) == cameras:
+                played = [values[each.depth.index] if each.depth else "auto" for each in sources]
+                arguments[name] = ",".join(map(str, played))
+        return arguments
+
     @contextmanager
-    def running(self, routes: Sequence[Route]) -> Iterator[None]:
+    def running(self, sources: Sequence[BagCamera], routes: Sequence[Route]) -> Iterator[None]:
+        replaced = (*OWN_SETTINGS, *DEPTH_TOPICS)
         arguments = {
-            **self.flags,
+            **{name: value for name, value in self.flags.items() if name not in replaced},
+            **self._depth_arguments(sources, routes),
             "namespace": self._namespace,
             "image_topics": ",".join(route.image for route in routes),
             "detection_topics": ",".join(route.detections for route in routes),
@@ -91,11 +152,11 @@ class LaunchedDetector:
             "respawn": "false",  # a robot's preset would hide a crash from the verdict
         }
         with tempfile.NamedTemporaryFile("w", prefix="trt-infer-", suffix=".yaml") as file:
-            if theirs := {n: v for n, v in self._from_file.items() if n not in OWN_SETTINGS}:
+            if theirs := {n: v for n, v in self._from_file.items() if n not in replaced}:
                 file.write(format_parameters(theirs))
                 file.flush()
                 arguments["params_file"] = file.name
-            with Launched(self.launch, arguments) as self._launched:
+            with Launched(self.launch, arguments, remappings=self._own_tf) as self._launched:
                 yield
 
     def check(self, *, ready: bool) -> None:
@@ -114,6 +175,7 @@ class AttachedDetector:
     remap: Mapping[str, str] = field(default_factory=dict)
     detection_topics: Sequence[str] = ()
     pid: int | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)  # those that say what 3D needs
 
     def __post_init__(self) -> None:
         if self.pid is not None and not Path(f"/proc/{self.pid}").exists():
@@ -128,15 +190,21 @@ class AttachedDetector:
     def set_environment(self) -> None:
         os.environ.update(large_frame_profile(os.environ))
 
-    def routes(self, topics: Sequence[Topic]) -> list[Route]:
-        names = [topic.name.lstrip("/") for topic in topics]
+    def routes(self, sources: Sequence[BagCamera]) -> list[Route]:
+        recorded = [_recorded_names(source) for source in sources]
+        played = [source.topic.name for source in sources]
+        played += [name for names in recorded for name in names or ()]
         remap = {old.lstrip("/"): new for old, new in self.remap.items()}
-        if unknown := remap.keys() - names:
+
+        def renamed(name: str) -> str:
+            return _full_name(remap.get(name.lstrip("/"), name))
+
+        if unknown := remap.keys() - {name.lstrip("/") for name in played}:
             raise SettingsError(
                 f"--remap names /{min(unknown)}, which is not played.\n"
-                f"Remap one of {', '.join(repr(topic.name) for topic in topics)}."
+                f"Remap one of {', '.join(map(repr, dict.fromkeys(played)))}."
             )
-        images = [_full_name(remap.get(name, name)) for name in names]
+        images = [renamed(source.topic.name) for source in sources]
         if len(set(images)) < len(images):
             raise SettingsError("--remap puts two cameras on one topic.\nGive each its own.")
         results = [*map(_full_name, self.detection_topics)] or [f"{i}/detections" for i in images]
@@ -145,10 +213,12 @@ class AttachedDetector:
                 f"--detection-topics has {len(results)} names for {len(images)} cameras.\n"
                 f"Give one for each of {', '.join(images)}, in that order."
             )
-        return list(map(Route, (topic.type for topic in topics), images, results))
+        types = [source.topic.type for source in sources]
+        depths = [DepthRoute(*map(renamed, names)) if names else None for names in recorded]
+        return list(map(Route, types, images, results, depths))
 
     @contextmanager
-    def running(self, routes: Sequence[Route]) -> Iterator[None]:
+    def running(self, sources: Sequence[BagCamera], routes: Sequence[Route]) -> Iterator[None]:
         yield
 
     def check(self, *, ready: bool) -> None:
@@ -156,6 +226,19 @@ class AttachedDetector:
 
 
 Target = LaunchedDetector | AttachedDetector
+
+
+def _as_word(topic: str) -> str:
+    """Any name of a bag's, as the end of a valid one."""
+    return re.sub("[^A-Za-z0-9]+", "_", f"/{topic[-150:]}")
+
+
+def _recorded_names(source: BagCamera) -> DepthRoute | None:
+    if not (depth := source.depth):
+        return None
+    tf = depth.tf[0] if len(depth.tf) == 1 else "/tf"
+    tf_static = depth.tf_static[0] if len(depth.tf_static) == 1 else "/tf_static"
+    return DepthRoute(depth.topic.name, depth.info_topic, tf, tf_static)
 
 
 def read_parameters(path: Path) -> dict[str, Any]:

@@ -43,6 +43,14 @@ def max_rate(report: Report) -> str | None:
     return f"{found}; above it, these fail: {', '.join(search['limited_by'])}."
 
 
+def results_3d(report: Report) -> list[str]:
+    return [
+        f"{each['answered_in_3d']} frames of {printable(each['topic'])} got a 3D result."
+        for each in report["cameras"]
+        if "answered_in_3d" in each
+    ]
+
+
 def node_usage(report: Report) -> str | None:
     cpu, memory = report["node"]["cpu_percent"], report["node"]["memory_mib"]
     return None if cpu is None else f"{cpu:.0f}% of one CPU core, {memory:.0f} MiB"

@@ -1,0 +1,178 @@
+"""Which of a bag's topics are cameras, and which are each camera's depth, CameraInfo and TF."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from trt_infer_ros.bags import Bag, Topic
+from trt_infer_ros.bags.contents import CAMERA_INFO, IMAGE_TYPES, TRANSFORMS
+from trt_infer_ros.errors import FrameError, SettingsError, SetupError, did_you_mean
+from trt_infer_ros.messages.cdr import Reader
+from trt_infer_ros.messages.image import CompressedFields, ImageFields
+from trt_infer_ros.messages.spatial import frame_of
+from trt_infer_ros.pipeline.locator import info_beside
+from trt_infer_ros.replay.source import FINGERPRINTED_FRAMES, BagCamera, RecordedDepth
+from trt_infer_ros.replay.transforms import require_tf2
+from trt_infer_ros.settings import OPTIONS
+from trt_infer_ros.settings.groups import MAX_CAMERAS
+from trt_infer_ros.text import printable
+
+DEPTH_ENCODINGS = ("16UC1", "32FC1", "64FC1")
+
+
+def open_cameras(bag: Bag, wanted: Sequence[str], settings: Mapping[str, Any]) -> list[BagCamera]:
+    """The `wanted` topics, or else the bag's cameras. `settings` are the detector's, as given."""
+    depths = [name for name in _read(settings, "depth_topics") if name.lower() != "none"]
+    configured = _configured_cameras(bag, settings) if depths else []
+    topics = bag.image_topics(wanted) if wanted else configured
+    if not topics:
+        topics = _all_cameras(bag, depths)
+    if len(topics) > MAX_CAMERAS:
+        raise SetupError(
+            f"{bag.path} has {len(topics)} image topics.\n"
+            f"Choose at most {MAX_CAMERAS} with --image-topics."
+        )
+    sources = [BagCamera.open(bag, topic) for topic in topics]
+    if not depths:
+        if _read(settings, "camera_info_topics") and not _read(settings, "depth_topics"):
+            raise SettingsError("camera_info_topics has no use alone.\nSet depth_topics too.")
+        return sources
+    order = configured if set(topics) <= set(configured) else topics
+    if both := [topic for topic in topics if topic in [_find(bag, name) for name in depths]]:
+        raise SettingsError(
+            f"{_listed(both)} is in image_topics too.\nGive depth_topics the depth."
+        )
+    for name in ("depth_topics", "camera_info_topics"):
+        if (count := len(_read(settings, name))) not in (0, len(order)):
+            raise SettingsError(
+                f"{name} has {count} entries, and the cameras are {_listed(order)}.\n"
+                "Give one for each, in that order, or choose the cameras with --image-topics."
+            )
+    return [
+        replace(source, depth=_open_depth(source, order.index(source.topic), settings))
+        for source in sources
+    ]
+
+
+def _configured_cameras(bag: Bag, settings: Mapping[str, Any]) -> list[Topic]:
+    """A parameter file's own cameras, which its depth_topics follow. Empty if the bag lacks one."""
+    names = _read(settings, "image_topics") if "image_topics" in settings else ()
+    found = [topic for name in names if (topic := _find(bag, name)) and topic.type in IMAGE_TYPES]
+    return found if len(found) == len(names) == len(_read(settings, "depth_topics")) else []
+
+
+def _all_cameras(bag: Bag, depths: Sequence[str]) -> list[Topic]:
+    images = bag.image_topics()
+    named = {_find(bag, name) for name in depths}
+    cameras = [topic for topic in images if topic not in named and not _holds_depth(bag, topic)]
+    if not cameras:
+        raise SetupError(
+            f"{bag.path} holds depth, on {_listed(images)}, but no pictures.\nRecord the colour "
+            "topic too. If these are pictures, give --image-topics and --camera-encodings mono16."
+        )
+    return cameras
+
+
+def _holds_depth(bag: Bag, topic: Topic) -> bool:
+    """By its first frame that can be read."""
+    for message in islice(bag.messages([topic.name]), FINGERPRINTED_FRAMES):
+        try:
+            if topic.compressed:
+                form = CompressedFields.read(message.data).format
+            else:
+                form = ImageFields.read(message.data).encoding
+        except FrameError:
+            continue
+        if "compressedDepth" in form or form.startswith(DEPTH_ENCODINGS):
+            return True
+        break
+    return topic.name.endswith("/compressedDepth")
+
+
+def _open_depth(source: BagCamera, index: int, settings: Mapping[str, Any]) -> RecordedDepth | None:
+    """`index` is the camera's place in the lists of `settings`."""
+    bag = source.bag
+    name = _read(settings, "depth_topics")[index]
+    if name.lower() == "none":
+        return None
+    depth = _require(bag, name, IMAGE_TYPES, "depth", "depth_topics")
+    infos = _read(settings, "camera_info_topics")
+    info_name = infos[index] if infos else "auto"
+    if info_name == "auto":
+        info_name = info_beside(depth.name)
+    info = _require(bag, info_name, [CAMERA_INFO], "CameraInfo", "camera_info_topics")
+    tf = _tf_topics(source, (_read(settings, "target_frame") or "").lstrip("/"))
+    return RecordedDepth(
+        topic=depth,
+        frame_bytes=BagCamera.open(bag, depth).frame_bytes,
+        tolerance_ms=_read(settings, "depth_tolerance_ms"),
+        info_topic=info.name,
+        first_info=BagCamera.open(bag, info).first_message(),
+        tf=[name for name in tf if name.endswith("/tf")],
+        tf_static=[name for name in tf if name.endswith("/tf_static")],
+        index=index,
+    )
+
+
+def _tf_topics(source: BagCamera, target_frame: str) -> list[str]:
+    """A robot in a namespace may have its own, such as /robot/tf."""
+    # Without a target, the node still reads from the fixed mounts which way the camera points.
+    endings = ("/tf", "/tf_static") if target_frame else ("/tf_static",)
+    recorded = [
+        topic.name
+        for topic in source.bag.topics.values()
+        if topic.type == TRANSFORMS and topic.count and topic.name.endswith(endings)
+    ]
+    if recorded:
+        require_tf2()
+        own = [name for name in recorded if source.topic.name.startswith(_namespace(name))]
+        return own or recorded
+    if not target_frame:
+        return []
+    try:
+        frame = frame_of(Reader(source.first_message().data).header())
+    except FrameError:  # the node will refuse that frame, and the verdict say so
+        return []
+    if frame != target_frame:
+        raise SetupError(
+            f"{source.bag.path} has no TF, and target_frame {target_frame!r} is not the pictures' "
+            f"own frame, {frame!r}.\nRecord /tf and /tf_static too, or set target_frame to that."
+        )
+    return []
+
+
+def _require(bag: Bag, name: str, types: Sequence[str], what: str, setting: str) -> Topic:
+    topic = _find(bag, name)
+    if topic and topic.type in types:
+        return topic
+    fitting = [each.name for each in bag.topics.values() if each.type in types and each.count]
+    hint = printable(did_you_mean(name, fitting))
+    raise SetupError(
+        f"{bag.path} has no {what} on {name!r}, so 3D cannot be tested.{hint}\n"
+        f"Record it, or correct {setting}. To test without 3D, give --depth-topics none."
+    )
+
+
+def _find(bag: Bag, name: str) -> Topic | None:
+    """A relative name was recorded under the robot's namespace."""
+    topics = {f"/{each.name.lstrip('/')}": each for each in bag.topics.values() if each.count}
+    full = f"/{name.lstrip('/')}"
+    if full in topics or name.startswith("/"):
+        return topics.get(full)
+    found = [topic for recorded, topic in topics.items() if recorded.endswith(full)]
+    if len(found) > 1:
+        raise SettingsError(f"{name!r} could be any of {_listed(found)}.\nGive its full name.")
+    return found[0] if found else None
+
+
+def _read(settings: Mapping[str, Any], name: str) -> Any:
+    return OPTIONS[name].read(settings.get(name))
+
+
+def _namespace(topic: str) -> str:
+    return f"{topic.rpartition('/')[0]}/"
+
+
+def _listed(topics: Sequence[Topic]) -> str:
+    return ", ".join(repr(topic.name) for topic in topics)

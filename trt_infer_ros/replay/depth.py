@@ -1,0 +1,123 @@
+"""Finds the depth, CameraInfo and transforms that were recorded for each of a camera's pictures.
+
+A replay changes the pictures' stamps and pace, so what belongs to a picture is sent with it.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from trt_infer_ros.bags import Bag, Message
+from trt_infer_ros.pipeline.locator import WAIT_S
+from trt_infer_ros.replay.source import STAMP, BagCamera, RecordedDepth, stamp_of
+from trt_infer_ros.replay.transforms import MovingTransforms
+
+MOST_DEPTHS = 90  # that are kept while their pictures are still to come
+
+
+class Scene(NamedTuple):
+    """What is sent with one picture, so that its objects can be placed."""
+
+    camera_info: bytes
+    transforms: list[Any]  # each moving link, as it was at the picture's stamp
+    depth: bytes | None = None
+    offset_ns: int = 0  # the depth's stamp, less the picture's
+    has_depth: bool = False  # within the tolerance
+
+
+class _Stamped(NamedTuple):
+    """A message with its recorded stamp, which playing overwrites."""
+
+    message: Message
+    stamp_ns: int
+    is_repeat: bool  # of the stamp before it
+
+
+class Picture(NamedTuple):
+    """A frame that is ready to be played."""
+
+    place: int
+    message: Message
+    scene: Scene | None = None  # without 3D
+
+
+def pictures(source: BagCamera, most_loops: float) -> Iterator[Picture]:
+    scenes = None
+    for place, message in source.looped(most_loops):
+        if source.depth and place == 0:
+            scenes = Scenes(source.bag, source.depth)
+        yield Picture(place, message, scenes.scene_of(message) if scenes else None)
+
+
+class Scenes:
+    """One pass through the bag. It reads ahead of a picture for as long as the node would wait."""
+
+    def __init__(self, bag: Bag, recorded: RecordedDepth) -> None:
+        self._recorded = recorded
+        self._tolerance_ns = int(recorded.tolerance_ms * 1e6)
+        self._messages = bag.messages([recorded.topic.name, recorded.info_topic, *recorded.tf])
+        self._next = next(self._messages, None)
+        self._depths = deque[_Stamped](maxlen=MOST_DEPTHS)
+        self._infos = deque([recorded.first_info])
+        self._transforms = MovingTransforms() if recorded.tf else None
+        self._last_sent: _Stamped | None = None
+        self._last_stamps: dict[str, int] = {}  # by topic
+
+    def scene_of(self, picture: Message) -> Scene:
+        """Call it for each picture in turn."""
+        stamped = self._stamped(picture)
+        stamp_ns = stamped.stamp_ns
+        ahead_ns = int(WAIT_S * 1e9) if stamp_ns else self._tolerance_ns
+        self._read_until(picture.time_ns + ahead_ns)
+        while len(self._infos) > 1 and self._infos[1].time_ns <= picture.time_ns:
+            self._infos.popleft()
+        transforms = []
+        if self._transforms:
+            transforms = self._transforms.at(stamp_ns, has_ended=self._next is None)
+        scene = Scene(self._infos[0].data, transforms)
+        if not self._depths:
+            return scene
+        depth = self._nearest(stamped)
+        offset_ns = _offset_ns(depth, stamped)
+        has_depth = abs(offset_ns) <= self._tolerance_ns
+        # One that is too far off is still sent once, so that the node can say how far.
+        if not has_depth and depth is self._last_sent:
+            return scene
+        self._last_sent = depth
+        return scene._replace(depth=depth.message.data, offset_ns=offset_ns, has_depth=has_depth)
+
+    def _stamped(self, message: Message) -> _Stamped:
+        stamp_ns = stamp_of(message.data)
+        is_repeat = stamp_ns == self._last_stamps.get(message.topic)
+        self._last_stamps[message.topic] = stamp_ns
+        return _Stamped(message, stamp_ns, is_repeat)
+
+    def _read_until(self, time_ns: int) -> None:
+        while (message := self._next) and message.time_ns <= time_ns:
+            self._next = next(self._messages, None)
+            if len(message.data) < STAMP.stop:
+                continue
+            if message.topic == self._recorded.topic.name:
+                self._depths.append(self._stamped(message))
+            elif message.topic == self._recorded.info_topic:
+                self._infos.append(message)
+            elif self._transforms:
+                self._transforms.add(message.data)
+
+    def _nearest(self, picture: _Stamped) -> _Stamped:
+        def distance(depth: _Stamped) -> tuple[int, int]:
+            by_arrival = depth.message.time_ns - picture.message.time_ns
+            return abs(_offset_ns(depth, picture)), abs(by_arrival)
+
+        nearest = min(self._depths, key=distance)
+        while self._depths[0] is not nearest:
+            self._depths.popleft()
+        return nearest
+
+
+def _offset_ns(depth: _Stamped, picture: _Stamped) -> int:
+    """By their stamps, or by their arrival where one of them has none or both are stuck."""
+    are_stuck = depth.is_repeat and picture.is_repeat
+    if depth.stamp_ns and picture.stamp_ns and not are_stuck:
+        return depth.stamp_ns - picture.stamp_ns
+    return depth.message.time_ns - picture.message.time_ns

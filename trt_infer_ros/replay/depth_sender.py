@@ -1,0 +1,92 @@
+"""Sends the depth, CameraInfo and TF that belong to each picture."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.time import Time
+from sensor_msgs.msg import CameraInfo
+
+from trt_infer_ros.bags.contents import TRANSFORMS
+from trt_infer_ros.replay.depth import Scene
+from trt_infer_ros.replay.senders import QUEUE_DEPTH, DdsSender, Send, Sender, SharedSender
+from trt_infer_ros.replay.source import BagCamera
+from trt_infer_ros.replay.target import DepthRoute
+from trt_infer_ros.replay.transforms import static_transforms
+from trt_infer_ros.ros.topics import message_class
+from trt_infer_ros.shared.publisher import FramePublisher
+
+TF_QUEUE_DEPTH = 100  # as tf2's own broadcaster
+FURTHEST_NS = 10**15  # between the stamps of a picture and its depth; a stamp must fit its field
+
+
+class DepthSender:
+    """A player's process calls it, for a camera with depth."""
+
+    def __init__(self, depth: Sender, info: Sender, tf: Any) -> None:
+        """`tf` is a publisher, or None where the bag has no moving transforms."""
+        self._depth = depth
+        self._info = info
+        self._tf = tf
+
+    @contextmanager
+    def prepared(self, scene: Scene, period_s: float) -> Iterator[Send]:
+        """The function takes the picture's stamp. `period_s` is the time between two pictures."""
+        with ExitStack() as stack:
+            send_info = stack.enter_context(self._info.prepared(scene.camera_info))
+            send_depth = None
+            if scene.depth:
+                send_depth = stack.enter_context(self._depth.prepared(scene.depth))
+
+            def send(stamp_ns: int) -> None:
+                self._send_transforms(scene.transforms, stamp_ns)
+                send_info(stamp_ns)
+                if send_depth:
+                    send_depth(max(stamp_ns + played_offset_ns(scene, period_s), 1))
+
+            yield send
+
+    def _send_transforms(self, links: list[Any], stamp_ns: int) -> None:
+        if links:
+            for link in links:
+                link.header.stamp = Time(nanoseconds=stamp_ns).to_msg()
+            self._tf.publish(self._tf.msg_type(transforms=links))
+
+    def take_warnings(self) -> list[str]:
+        return [f"of its depth, {warning}" for warning in self._depth.take_warnings()]
+
+
+def played_offset_ns(scene: Scene, period_s: float) -> int:
+    """As recorded, unless the pace is so fast that the depth would be nearer another picture."""
+    limit_ns = int(period_s * 1e9 / 3) if scene.has_depth else FURTHEST_NS
+    return min(max(scene.offset_ns, -limit_ns), limit_ns)
+
+
+@contextmanager
+def open_depth_sender(
+    node: Any, source: BagCamera, route: DepthRoute, *, shared: bool
+) -> Iterator[DepthSender]:
+    """Only raw depth can be shared. The rest goes over DDS, as it does from a real camera."""
+    recorded = source.depth
+    assert recorded
+    info = DdsSender(node.create_publisher(CameraInfo, route.camera_info, QUEUE_DEPTH))
+    tf = None
+    if recorded.tf:
+        tf = node.create_publisher(message_class(TRANSFORMS), route.tf, TF_QUEUE_DEPTH)
+    if recorded.tf_static:
+        _latch(node, route.tf_static, static_transforms(source.bag, recorded.tf_static))
+    if shared and not recorded.topic.compressed:
+        with FramePublisher(route.depth) as frames:
+            yield DepthSender(SharedSender(frames, recorded, is_depth=True), info, tf)
+        return
+    depth = node.create_publisher(message_class(recorded.topic.type), route.depth, QUEUE_DEPTH)
+    yield DepthSender(DdsSender(depth), info, tf)
+
+
+def _latch(node: Any, topic: str, links: list[Any]) -> None:
+    for link in links:
+        link.header.stamp = node.get_clock().now().to_msg()
+    kind = message_class(TRANSFORMS)
+    latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    node.create_publisher(kind, topic, latched).publish(kind(transforms=links))

@@ -4,9 +4,9 @@ import struct
 
 import cv2
 import numpy as np
+
 from support.encodings import encode
 from support.models import scene
-
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, TRANSFORMS
 from trt_infer_ros.messages.arrays import write_array

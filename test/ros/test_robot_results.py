@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray
-from geometry_msgs.msg import TransformStamped
+from geometry_msgs.msg import Quaternion, TransformStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
@@ -21,9 +21,11 @@ from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import Marker, MarkerArray
 
-from trt_infer_ros import FramePublisher
+from trt_infer_ros import FrameError, FramePublisher
 from trt_infer_ros.bags import Bag, BagWriter
+from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.ros.topics import message_class
+from trt_infer_ros.ros.transforms import Transforms
 
 pytestmark = pytest.mark.ros
 
@@ -129,7 +131,7 @@ def test_every_form_of_depth_gives_the_same_box(peer, colour_model, form):
         info = sender(peer, "depth/camera_info", CameraInfo, info_message)
         stream(
             peer,
-            lambda: boxes and flat and flat[-1].detections[0].results[0].pose.pose.position.z,
+            lambda: boxes and flat and flat[-1].detections[0].results[0].pose.pose.position.z > 0,
             depth,
             info,
         )
@@ -175,7 +177,10 @@ def test_each_missing_part_is_named_and_then_the_transform_is_the_frame_s_own(pe
         ("there is no transform", drive),
     ):
         stream(peer, lambda: words in peer.log and flat, *senders)  # noqa: B023
-        assert not boxes and peer.status("depth/image").level == 1
+        assert peer.status("depth/image", lambda status: words in status.message).level == 2  # noqa: B023
+        assert (
+            not boxes and np.isnan(xyz(flat[-1].detections[0].results[0].pose.pose.position)).all()
+        )
         senders.append(send)
     stream(peer, lambda: markers and points and boxes and boxes[-1].detections[0].id, *senders)
     (box,), header = boxes[-1].detections, boxes[-1].header
@@ -192,6 +197,82 @@ def test_each_missing_part_is_named_and_then_the_transform_is_the_frame_s_own(pe
     assert 0 < space_m < letters.z
     stream(peer, lambda: len(markers[-1].markers) == 1, *senders, picture=PICTURE * 0)
     assert markers[-1].markers[0].action == Marker.DELETEALL and not boxes[-1].detections
+
+
+def test_the_node_gives_no_3d_that_it_cannot_trust_and_recovers(peer, colour_model):
+    frame = f"cam{peer.namespace[1:]}"
+    peer.start_node(
+        model=colour_model,
+        image_topics="[image, body]",
+        depth_topics="[depth/image, depth/image]",
+        camera_axes="[auto, body]",
+        depth_tolerance_ms=1000,
+    )
+    flat = peer.listen(Detection2DArray, "image/detections")
+    boxes = peer.listen(Detection3DArray, "image/detections_3d")
+    body_boxes = peer.listen(Detection3DArray, "body/detections_3d")
+    statuses = peer.listen(DiagnosticArray, "/diagnostics")
+    depths = peer.node.create_publisher(Image, "depth/image", 10)
+    infos = peer.node.create_publisher(CameraInfo, "depth/camera_info", 10)
+    picture = image_message(encode(PICTURE, "bgr8"), frame)
+    picture.header.stamp.sec = picture.header.stamp.nanosec = 0
+
+    def send_until(depth, level, words):
+        def step():
+            infos.publish(info_message(picture.header))
+            depths.publish(depth_message(picture.header, depth))
+            for topic in ("image", "body"):
+                peer.camera(topic).publish(picture)
+            peer.spin(0.1)
+            own = [s for each in statuses for s in each.status if peer.namespace in s.name]
+            return any((s.level[0], s.message[: len(words)]) == (level, words) for s in own)
+
+        statuses.clear()
+        peer.wait(step)
+
+    def position():
+        return xyz(flat[-1].detections[0].results[0].pose.pose.position)
+
+    send_until(MILLIMETRES * 0, 2, "no_depth: the depth on")
+    assert not boxes and not body_boxes and np.isnan(position()).all()
+    while not (boxes and body_boxes):
+        send_until(MILLIMETRES, 0, "locating")
+    np.testing.assert_allclose(xyz(boxes[-1].detections[0].bbox.center.position), CENTRE, atol=0.02)
+    ahead = body_boxes[-1].detections[0].bbox.center.position
+    np.testing.assert_allclose(xyz(ahead), [2, -0.4, 0.2], atol=0.02)
+    mounts = peer.node.create_publisher(TFMessage, "/tf_static", LATCHED)
+    mounts.publish(optical(frame, f"{frame}_optical"))
+    send_until(MILLIMETRES, 2, "bad_geometry: the picture's frame")
+    assert np.isnan(position()).all()
+
+
+def test_tf2_s_transform_must_be_a_pose_and_for_a_zero_stamp_still_be_coming(peer):
+    world = f"world{peer.namespace[1:]}"
+    transforms = Transforms(peer.node, world)
+    publisher = peer.node.create_publisher(TFMessage, "/tf", 10)
+    stamp = peer.node.get_clock().now().to_msg()
+    zero, endless, good = (
+        optical(world, f"{world}_{name}", x, stamp).transforms[0]
+        for name, x in (("zero", 0.0), ("endless", float("inf")), ("good", 3.0))
+    )
+    zero.transform.rotation = Quaternion(w=0.0)
+
+    def look_up(name, seconds=0):
+        try:
+            return transforms.lookup(Header(frame_id=f"{world}_{name}".encode()), seconds * 10**9)
+        except FrameError as error:
+            assert error.reason == "without_transform"
+            return None
+
+    def has_come():
+        publisher.publish(TFMessage(transforms=[zero, endless, good]))
+        return look_up("good") is not None
+
+    peer.wait(has_come)
+    assert look_up("good")[0].tolist() == [0, 0, 1, 3]
+    assert look_up("zero") is None and look_up("endless") is None
+    assert look_up("good", seconds=5) is None
+    transforms.close()
 
 
 def test_the_realsense_example_on_a_bag(peer, samples, tmp_path):

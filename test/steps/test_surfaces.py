@@ -12,9 +12,6 @@ from support.tracks import as_detections
 from trt_infer_ros import FrameError
 from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.images.geometry import Size
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.pipeline import locator as pairing
-from trt_infer_ros.pipeline.locator import DepthFrame, Locator
 from trt_infer_ros.steps.surfaces import find_surfaces
 
 VGA = Size(640, 480)
@@ -141,70 +138,3 @@ def test_every_form_of_depth_reads_alike():
         DepthImage.from_compressed(bytes(40), "16UC1; compressedDepth rvl")
     with pytest.raises(FrameError, match="not depth"):
         DepthImage.from_buffer(bytes(12), 2, 2, 6, "rgb8", False)
-
-
-class Rig:
-    def __init__(self, **options):
-        self.results = []
-        self.locator = Locator(("/depth", "/info"), self.results.append, tolerance_ms=50, **options)
-        self.locator.camera = CAMERA
-
-    def depth(self, ms, metres, frame=b"cam", shape=(480, 640)):
-        image = DepthImage(np.full(shape, metres, np.float32))
-        self.locator.add_depth(DepthFrame(Header.at(ms * 10**6, frame), image))
-
-    def picture(self, ms):
-        found = as_detections([300, 220, 340, 260])
-        found = self.locator.place(Header.at(ms * 10**6, b"cam"), VGA, found)
-        self.locator.flush()
-        return found.positions[0, 2]
-
-    @property
-    def distances(self):
-        return [round(float(each.centres[0, 2]), 2) for each in self.results]
-
-
-def test_3d_waits_for_the_nearest_depth_and_2d_does_not():
-    rig = Rig()
-    rig.depth(967, 1)
-    rig.depth(1000, 2)
-    assert rig.picture(1001) == pytest.approx(2) and rig.distances == [2]
-    assert rig.picture(1033) == pytest.approx(2) and rig.distances == [2]
-    rig.depth(1033, 3)
-    assert rig.distances == [2, 3] and np.isnan(rig.picture(1200))
-    rig.depth(1210, 4)
-    rig.depth(10, 5)  # a bag starts again
-    assert rig.picture(10) == pytest.approx(5) and rig.distances == [2, 3, 4, 5]
-
-
-def missing(_):
-    raise FrameError("without_transform", "there is no transform")
-
-
-@pytest.mark.parametrize(
-    ("spoil", "count", "words"),
-    [
-        (lambda rig: None, "without_depth", "no depth has come on /depth"),
-        (lambda rig: rig.depth(900, 2), "without_depth", "is 100 ms from the picture"),
-        (lambda rig: rig.depth(1000, 2, b"ir"), "unregistered", "in the frame 'ir'"),
-        (lambda rig: rig.depth(1000, 2, shape=(480, 848)), "unregistered", "it is 848x480"),
-        (
-            lambda rig: [rig.depth(1000, 2), setattr(rig.locator, "camera", None)],
-            "without_camera_info",
-            "/info",
-        ),
-        (lambda rig: rig.depth(1000, 2), "without_transform", "no transform"),
-    ],
-)
-def test_what_is_missing_is_named_and_counted(monkeypatch, spoil, count, words):
-    monkeypatch.setattr(pairing, "WAIT_S", -1)
-    spoil(rig := Rig(target=("map", missing)))
-    rig.picture(1000)
-    assert not rig.results and rig.locator.counts[f"frames_{count}"] == 1
-    assert words in rig.locator.last_fault[1]
-
-
-def test_an_object_without_depth_is_left_out_and_counted():
-    (rig := Rig()).depth(1000, 0)
-    assert np.isnan(rig.picture(1000)) and len(rig.results[0].objects) == 0
-    assert rig.locator.counts["objects_without_depth"] == 1

@@ -1,6 +1,7 @@
 """A depth camera's frames, in ROS's two encodings (REP 118), raw or as compressedDepth."""
 
 import struct
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
@@ -11,14 +12,18 @@ from trt_infer_ros.images.decoding import decode_picture
 from trt_infer_ros.images.frame import check_size
 
 DEPTH_TYPES = {"16UC1": "u2", "mono16": "u2", "32FC1": "f4"}
+FURTHEST_M = 500
+SATURATED = 65535  # some cameras give it for no return, and it survives a conversion to float
+SURVEYED = 2000  # pixels
 _PNG = b"\x89PNG"
 _QUANTISING = struct.Struct("<4x2f")  # before a compressedDepth's PNG
 
 
 class DepthImage(NamedTuple):
-    """Depth along the optical axis. A hole is 0, or is not finite."""
+    """Depth along the optical axis. A hole is 0, negative, saturated, or not finite."""
 
-    values: np.ndarray  # [height, width]: uint16 millimetres, or float32 metres
+    values: np.ndarray  # [height, width]: uint16 or float32
+    scale: float | None = None  # metres for one unit; by default 0.001 for uint16, and else 1
 
     @classmethod
     def from_buffer(
@@ -69,10 +74,37 @@ class DepthImage(NamedTuple):
         with np.errstate(all="ignore"):
             return cls(np.where(values, a / (values.astype(np.float32) - b), 0).astype(np.float32))
 
+    @property
+    def is_float(self) -> bool:
+        return self.values.dtype.kind == "f"
+
     def metres_at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """NaN at a hole, and outside the image."""
         height, width = self.values.shape
         values = self.values[rows.clip(0, height - 1), columns.clip(0, width - 1)]
-        metres = values * np.float32(1 if values.dtype.kind == "f" else 0.001)
+        metres, is_known = self._as_metres(values)
         inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        return np.where(inside & (metres > 0) & (metres < 500), metres, np.float32(np.nan))
+        return np.where(inside & is_known & (metres < FURTHEST_M), metres, np.float32(np.nan))
+
+    def survey(self) -> tuple[np.ndarray, float]:
+        """The sorted distances of some pixels, and the share of those pixels that have one."""
+        metres, is_known = self._as_metres(self.values[_scattered(*self.values.shape)])
+        known = np.sort(metres[is_known])
+        return known, known.size / metres.size
+
+    def _as_metres(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distances, and which of them are no holes."""
+        scale = self.scale or (1 if self.is_float else 0.001)
+        with np.errstate(all="ignore"):
+            metres = values * np.float32(scale)
+            is_known = (metres > 0) & (values != SATURATED)
+            if self.is_float:
+                is_known &= np.isfinite(metres) & (np.abs(values - SATURATED / 1000) > 1e-4)
+        return metres, is_known
+
+
+@lru_cache(maxsize=16)
+def _scattered(height: int, width: int) -> tuple[np.ndarray, ...]:
+    """Rows and columns. A grid could fall between the lines of a projected scan."""
+    places = np.random.default_rng(0).integers(height * width, size=SURVEYED)
+    return np.divmod(np.sort(places), width)

@@ -50,11 +50,9 @@ class DetectionArrayWriter:
 
     def _with_additions(self, writer: Writer, header: Header, found: Detections) -> bytes:
         """Ids and second hypotheses differ in length, so each field must find its own place."""
-        none, count = [0.0] * 3, len(found)
+        count = len(found)
         angles = [0.0] * count if found.angles is None else found.angles.tolist()
-        places = (
-            [none] * count if found.positions is None else np.nan_to_num(found.positions).tolist()
-        )
+        places = [[0.0] * 3] * count if found.positions is None else found.positions.tolist()
         for index, (x0, y0, x1, y1) in enumerate(found.boxes.tolist()):
             write_hypotheses(writer.header(header), self._class_ids, found, index, places[index])
             writer.doubles((x0 + x1) / 2, (y0 + y1) / 2, angles[index], x1 - x0, y1 - y0)

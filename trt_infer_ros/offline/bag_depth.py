@@ -1,6 +1,9 @@
 """3D results from a bag's own depth, CameraInfo and TF."""
 
 from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
 
 from trt_infer_ros.bags import Message
 from trt_infer_ros.errors import FrameError, SetupError
@@ -11,10 +14,11 @@ from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.messages.spatial import Boxes3D
 from trt_infer_ros.offline.recordings import Entry, Recording
 from trt_infer_ros.offline.transforms import TransformTree
-from trt_infer_ros.pipeline.locator import WAIT_S, Locator, info_beside
+from trt_infer_ros.pipeline.locator import WAIT_S, DepthCamera, Locator, info_beside
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.steps.camera_axes import Mounts
 
-TF_TOPICS = "/tf", "/tf_static"
+TF, TF_STATIC = "/tf", "/tf_static"
 
 
 class BagDepth:
@@ -27,6 +31,8 @@ class BagDepth:
             )
         frame = (settings.target_frame or "").lstrip("/")
         self._bag, self._tree, self._boxes = bag, TransformTree(frame), list[Boxes3D]()
+        self._mounts = Mounts()
+        target = (frame, self._tree.lookup) if frame else None
         self._topics: dict[int, tuple[str, str]] = {}
         self.locators: dict[int, Locator] = {}
         for camera, depth in enumerate(settings.depth_topics):
@@ -34,15 +40,13 @@ class BagDepth:
                 given = settings.for_camera("camera_info_topics", camera)
                 info = info_beside(depth) if given in (None, "auto") else given
                 topics = self._topics[camera] = f"/{depth.lstrip('/')}", f"/{info.lstrip('/')}"
-                target = (frame, self._tree.lookup) if frame else None
-                tolerance = settings.depth_tolerance_ms
-                self.locators[camera] = Locator(
-                    topics, self._boxes.append, tolerance_ms=tolerance, target=target
+                own = DepthCamera.from_settings(
+                    settings, camera, (recording.topics[camera], *topics)
                 )
+                self.locators[camera] = Locator(own, self._boxes.append, self._mounts, target)
         names = [name for pair in self._topics.values() for name in pair]
-        self._messages = bag.messages(
-            [*names, *(n for n in TF_TOPICS if frame and n in bag.topics)]
-        )
+        transforms = [TF_STATIC, TF] if frame else [TF_STATIC]
+        self._messages = bag.messages([*names, *(n for n in transforms if n in bag.topics)])
         self._next = next(self._messages, None)
 
     def place(
@@ -51,18 +55,23 @@ class BagDepth:
         while self._next and self._next.time_ns <= entry.time_ns + WAIT_S * 1e9:
             self._read(self._next)
             self._next = next(self._messages, None)
-        if locator := self.locators.get(entry.camera):
-            found = locator.place(header, size, found)
-            locator.flush(give_up=True)
-        return found, self._boxes.pop() if self._boxes else None
+        if not (locator := self.locators.get(entry.camera)):
+            return found, None
+        found = locator.place(header, size, found, entry.time_ns)
+        locator.flush(give_up=True)
+        if self._boxes:
+            return found, self._boxes.pop()
+        return replace(found, positions=np.full((len(found), 3), np.nan)), None
 
     def _read(self, message: Message) -> None:
-        if message.topic in TF_TOPICS:
+        if message.topic == TF_STATIC:
+            self._mounts.read(message.data)
+        if message.topic in (TF, TF_STATIC):
             with suppress(FrameError):  # the frames that it was for will say that it is missing
-                self._tree.add(message.data, is_static=message.topic == "/tf_static")
+                self._tree.add(message.data, message.time_ns, is_static=message.topic == TF_STATIC)
         for camera, (depth, info) in self._topics.items():
             if message.topic == info:
                 self.locators[camera].read_info(message.data)
             elif message.topic == depth:
                 kind = CompressedFields if self._bag.topics[depth].compressed else ImageFields
-                self.locators[camera].read_depth(message.data, kind)
+                self.locators[camera].read_depth(message.data, kind, message.time_ns)

@@ -5,7 +5,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from time import perf_counter
+from time import perf_counter, perf_counter_ns
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,26 +16,48 @@ from trt_infer_ros.images.detections import Detections
 from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import CompressedFields, ImageFields
-from trt_infer_ros.messages.spatial import Boxes3D, Intrinsics, frame_of
+from trt_infer_ros.messages.spatial import Boxes3D, frame_of
+from trt_infer_ros.pipeline.depth_pairing import DepthFrame, DepthPairing, Moment
+from trt_infer_ros.pipeline.depth_trouble import MAY_STILL_COME, DepthTrouble, describe_lost_objects
+from trt_infer_ros.pipeline.registration import Registration
+from trt_infer_ros.settings.robot import RobotSettings
+from trt_infer_ros.steps.camera_axes import OPTICAL_TO_BODY, AxesCheck, Mounts
+from trt_infer_ros.steps.depth_check import check_depth
 from trt_infer_ros.steps.surfaces import Surfaces, find_surfaces
 
 log = logging.getLogger(__name__)
 
-KEPT_FRAMES = 90  # of depth, while a slow model works on their picture
 WAIT_S = 0.3  # for a picture's depth and transform, once its 2D result is out
 MOST_WAITING = 100
-SAME_STAMP_NS = 2_000_000
-ASPECT_TOLERANCE = 0.02  # between the aspect ratios of the picture and of its depth
 
-# The 4x4 transform into the target frame, from a header's frame at its stamp. It raises FrameError.
-Lookup = Callable[[Header], np.ndarray]
+# The 4x4 transform into the target frame, from a header's frame at its stamp. Without a stamp, it
+# goes by the second argument, which is when the picture arrived. It raises FrameError.
+Lookup = Callable[[Header, int], np.ndarray]
 
 
-class DepthFrame(NamedTuple):
-    """A depth image that owns its pixels."""
+class DepthCamera(NamedTuple):
+    """What the settings say about one camera that has depth. None stands for `auto`."""
 
-    header: Header
-    image: DepthImage
+    image_topic: str
+    depth_topic: str
+    info_topic: str
+    tolerance_ms: float
+    rectified: bool | None = None
+    axes: str | None = None
+    depth_scale: float | None = None
+
+    @classmethod
+    def from_settings(
+        cls, settings: RobotSettings, camera: int, topics: tuple[str, str, str]
+    ) -> "DepthCamera":
+        """`topics` are the full names of the picture, the depth and the CameraInfo."""
+        return cls(
+            *topics,
+            tolerance_ms=settings.depth_tolerance_ms,
+            rectified=settings.for_camera("rectified", camera),
+            axes=settings.for_camera("camera_axes", camera),
+            depth_scale=settings.for_camera("depth_scale", camera),
+        )
 
 
 @dataclass
@@ -43,31 +65,39 @@ class _Waiting:
     """A frame's 2D result, until its depth and its transform have come."""
 
     header: Header
+    moment: Moment
     size: Size
     found: Detections
     deadline: float
-    depth: DepthFrame | None = None  # that `surfaces` were found in
-    surfaces: Surfaces | None = None
+    measured: tuple[DepthFrame, Surfaces] | None = None
 
 
 class Locator:
-    """One camera's 3D results. Any thread may call it; the 2D result never waits for depth."""
+    """One camera's 3D results. Any thread may call it; the 2D result never waits for depth.
+
+    A frame whose depth or geometry cannot be trusted gets no 3D result at all.
+    """
 
     def __init__(
         self,
-        topics: tuple[str, str],
+        camera: DepthCamera,
         publish: Callable[[Boxes3D], None],
-        *,
-        tolerance_ms: float,
+        mounts: Mounts,
         target: tuple[str, Lookup] | None = None,
     ) -> None:
-        """`topics` are the names of the depth and of its CameraInfo, for messages."""
-        self._topics, self._publish, self._target = topics, publish, target
-        self._tolerance_ns = tolerance_ms * 1e6
-        self._depths = deque[DepthFrame](maxlen=KEPT_FRAMES)
+        self._camera = camera
+        self._publish = publish
+        self._target = target
+        topics = camera.depth_topic, camera.info_topic
+        self._registration = Registration(topics, camera.image_topic, camera.rectified)
+        self._pairing = DepthPairing(camera.depth_topic, camera.tolerance_ms)
+        self._axes = AxesCheck(mounts, target[0] if target else None)
+        self._to_camera_frame = OPTICAL_TO_BODY if camera.axes == "body" else None
+        self._trouble = DepthTrouble(camera.depth_topic)
         self._waiting = deque[_Waiting]()
+        self._last_stamp_ns = 0
+        self._had_transform = False  # for the latest frame that needed one
         self._lock = threading.Lock()
-        self.camera: Intrinsics | FrameError | None = None
         self.depth_fault: FrameError | None = None  # of the latest depth message
         self.counts = Counter(
             {"frames_located": 0, "objects_located": 0, "objects_without_depth": 0}
@@ -75,49 +105,48 @@ class Locator:
         self.last_fault: tuple[float, str] | None = None  # when, and what
         self.last_located_at: float | None = None
 
+    @property
+    def trouble(self) -> tuple[str, str] | None:
+        """What is wrong at present: a word of the camera's health, and the cause and the fix."""
+        return self._trouble.present
+
     def read_info(self, message: bytes) -> None:
-        try:
-            self.camera = Intrinsics.read(message)
-        except FrameError as error:
-            self.camera = error
+        self._registration.read_info(message)
 
     def read_depth(
-        self, message: bytes | ImageFields | CompressedFields, kind: Any = ImageFields
+        self,
+        message: bytes | ImageFields | CompressedFields,
+        kind: Any = ImageFields,
+        arrived_ns: int | None = None,
     ) -> None:
-        """The message is kept. `kind` is ImageFields or CompressedFields."""
+        """The message is kept. `kind` is ImageFields or CompressedFields.
+
+        `arrived_ns` is by default now, by `time.perf_counter_ns`.
+        """
+        if arrived_ns is None:
+            arrived_ns = perf_counter_ns()
         try:
             fields = message if isinstance(message, tuple) else kind.read(message)
-            if isinstance(fields, CompressedFields):
-                image = DepthImage.from_compressed(fields.data, fields.format)
-            else:
-                shape = fields.width, fields.height, fields.step
-                image = DepthImage.from_buffer(
-                    fields.data, *shape, fields.encoding, fields.big_endian
-                )
+            image = _as_depth(fields)._replace(scale=self._camera.depth_scale)
         except FrameError as error:
             self.depth_fault = error.with_traceback(None)
-        else:
-            self.add_depth(DepthFrame(fields.header, image))
-
-    def add_depth(self, frame: DepthFrame) -> None:
+            return
         with self._lock:
-            depths, self.depth_fault = self._depths, None
-            if depths and frame.header.stamp_ns < depths[-1].header.stamp_ns - self._tolerance_ns:
-                depths.clear()  # a bag has started again
-            depths.append(frame)
+            self.depth_fault = None
+            self._pairing.add(fields.header, image, arrived_ns)
         self.flush()
 
-    def place(self, header: Header, size: Size, found: Detections) -> Detections:
+    def place(self, header: Header, size: Size, found: Detections, arrived_ns: int) -> Detections:
         """The objects with `positions`, from the depth that is there now. Then call `flush`."""
-        waiting = _Waiting(header, size, found, perf_counter() + WAIT_S)
         positions = np.full((len(found), 3), np.nan)
         with self._lock:
+            moment = Moment(header.stamp_ns, arrived_ns, header.stamp_ns == self._last_stamp_ns)
+            self._last_stamp_ns = header.stamp_ns
+            waiting = _Waiting(header, moment, size, found, perf_counter() + WAIT_S)
             self._waiting.append(waiting)
-            try:
-                surfaces = self._surfaces(waiting)
-            except FrameError:  # it may still come
-                return replace(found, positions=positions)
-        positions[surfaces.indices] = surfaces.boxes()[0]
+            surfaces = self._trusted_so_far(waiting)
+        if surfaces:
+            positions[surfaces.indices] = surfaces.boxes(self._to_camera_frame)[0]
         return replace(found, positions=positions)
 
     def flush(self, *, give_up: bool = False) -> None:
@@ -130,42 +159,75 @@ class Locator:
                     or perf_counter() > waiting.deadline
                     or len(self._waiting) > MOST_WAITING
                 )
-                if not (is_due or self._has_nearest(waiting.header)):
+                if not (is_due or self._pairing.has_nearest(waiting.moment)):
                     return
                 try:
-                    boxes = self._boxes(waiting)
+                    depth, surfaces = self._measure(waiting)
+                    boxes = self._boxes(waiting, surfaces)
                 except FrameError as error:
-                    if not is_due:
+                    if not is_due and error.reason in MAY_STILL_COME:
                         return
-                    self._count_failure(error)
+                    self._refuse(waiting, error)
                 else:
-                    self._count_located(boxes, waiting)
-                    self._publish(boxes)
+                    self._pairing.drop_before(depth)
+                    self._answer(waiting, boxes)
                 self._waiting.popleft()
 
-    def _count_failure(self, error: FrameError) -> None:
-        if not self.counts[key := f"frames_{error.reason}"]:
-            log.warning("a frame gets no 3D result: %s", error)
-        self.counts[key] += 1
-        self.last_fault = perf_counter(), str(error)
+    def reset(self) -> None:
+        """Forgets the frames and the trouble from before a camera was switched off."""
+        with self._lock:
+            self._waiting.clear()
+            self._pairing.clear()
+            self._trouble = DepthTrouble(self._camera.depth_topic)
+            self.depth_fault = self.last_fault = None
 
-    def _count_located(self, boxes: Boxes3D, waiting: _Waiting) -> None:
-        self.last_located_at, located = perf_counter(), len(boxes.objects)
-        lost = len(waiting.found) - located
-        self.counts.update(frames_located=1, objects_located=located, objects_without_depth=lost)
-        while self._depths and self._depths[0] is not waiting.depth:
-            self._depths.popleft()
+    def _trusted_so_far(self, waiting: _Waiting) -> Surfaces | None:
+        try:
+            _, surfaces = self._measure(waiting)
+        except FrameError:
+            return None
+        try:
+            self._transform(waiting)
+        except FrameError as error:
+            # A moving robot's transform is often a little later than its picture.
+            if not (error.reason == "without_transform" and self._had_transform):
+                return None
+        return surfaces
 
-    def _has_nearest(self, header: Header) -> bool:
-        """Whether no depth that is still to come can be nearer in time."""
-        stamps = [self._depths[n].header.stamp_ns for n in (-2, -1) if len(self._depths) >= -n]
-        half_period = max((stamps[-1] - stamps[0]) / 2.5, SAME_STAMP_NS) if stamps else 0
-        return bool(stamps) and stamps[-1] >= header.stamp_ns - min(half_period, self._tolerance_ns)
+    def _measure(self, waiting: _Waiting) -> tuple[DepthFrame, Surfaces]:
+        depth = self._nearest(waiting.moment)
+        if not waiting.measured or waiting.measured[0] is not depth:
+            camera = self._registration.intrinsics(frame_of(waiting.header), waiting.size, depth)
+            surfaces = find_surfaces(waiting.found, waiting.size, depth.image, camera)
+            check_depth(depth.image, surfaces, self._camera.depth_topic)
+            waiting.measured = depth, surfaces
+        return waiting.measured
 
-    def _boxes(self, waiting: _Waiting) -> Boxes3D:
-        surfaces, header, transform = self._surfaces(waiting), waiting.header, None
-        if self._target and self._target[0] != frame_of(header):
-            transform = self._target[1](header)
+    def _nearest(self, moment: Moment) -> DepthFrame:
+        try:
+            return self._pairing.nearest(moment)
+        except FrameError:
+            if fault := self.depth_fault:
+                cause = f"{self._camera.depth_topic} cannot be read: {fault}"
+                raise FrameError("without_depth", cause) from None
+            raise
+
+    def _transform(self, waiting: _Waiting) -> np.ndarray | None:
+        """From the optical axes into the frame of the results; None if they are the same."""
+        frame = frame_of(waiting.header)
+        transform = None
+        if self._target and self._target[0] != frame:
+            transform = self._target[1](waiting.header, waiting.moment.arrived_ns)
+        if self._camera.axes is None:
+            self._axes.check(frame, transform)
+        if self._to_camera_frame is None:
+            return transform
+        return self._to_camera_frame if transform is None else transform @ self._to_camera_frame
+
+    def _boxes(self, waiting: _Waiting, surfaces: Surfaces) -> Boxes3D:
+        transform = self._transform(waiting)
+        header = waiting.header
+        if self._target:
             header = header._replace(frame_id=self._target[0].encode())
         keypoints = surfaces.keypoints
         if keypoints is not None and transform is not None:
@@ -174,59 +236,31 @@ class Locator:
         objects = replace(waiting.found, painted=None)[surfaces.indices]
         return Boxes3D(header, objects, *surfaces.boxes(transform), keypoints)
 
-    def _surfaces(self, waiting: _Waiting) -> Surfaces:
-        depth = self._nearest(waiting.header)
-        if waiting.surfaces is None or depth is not waiting.depth:
-            camera = self._checked_camera(waiting, depth)
-            waiting.surfaces = find_surfaces(waiting.found, waiting.size, depth.image, camera)
-            waiting.depth = depth
-        return waiting.surfaces
+    def _answer(self, waiting: _Waiting, boxes: Boxes3D) -> None:
+        located = len(boxes.objects)
+        lost = len(waiting.found) - located
+        self._had_transform = True
+        self._trouble.note_usable(lost, waiting.moment.arrived_ns)
+        self.counts.update(objects_located=located, objects_without_depth=lost)
+        if lost and not located:  # an empty message would say that the way is clear
+            cause = describe_lost_objects(self._camera.depth_topic)
+            self._count_failure(FrameError("without_object_depth", cause))
+            return
+        self.counts["frames_located"] += 1
+        self.last_located_at = perf_counter()
+        self._publish(boxes)
 
-    def _nearest(self, header: Header) -> DepthFrame:
-        topic = self._topics[0]
-        if not self._depths:
-            if fault := self.depth_fault:
-                raise FrameError("without_depth", f"{topic} cannot be read: {fault}")
-            raise FrameError(
-                "without_depth",
-                f"no depth has come on {topic}.\nStart it, or correct depth_topics.",
-            )
-        depth = min(reversed(self._depths), key=lambda d: abs(d.header.stamp_ns - header.stamp_ns))
-        if (apart_ns := abs(depth.header.stamp_ns - header.stamp_ns)) > self._tolerance_ns:
-            raise FrameError(
-                "without_depth",
-                f"the nearest depth on {topic} is {apart_ns / 1e6:.0f} ms from the picture.\nCheck "
-                "that it still comes, on the picture's clock; or raise depth_tolerance_ms.",
-            )
-        return depth
+    def _refuse(self, waiting: _Waiting, error: FrameError) -> None:
+        if error.reason in ("without_transform", "without_camera_axes"):
+            self._had_transform = False
+        self._trouble.note_failure(error, waiting.moment.arrived_ns)
+        self._count_failure(error)
 
-    def _checked_camera(self, waiting: _Waiting, depth: DepthFrame) -> Intrinsics:
-        (topic, info), camera = self._topics, self.camera
-        own, other = frame_of(waiting.header), frame_of(depth.header)
-        height, width = depth.image.values.shape
-        cause = None
-        if own and other and own != other:
-            cause = f"it is in the frame '{other}', and the picture in '{own}'"
-        elif not _has_aspect_ratio(waiting.size, width, height):
-            cause = "it is {}x{}, and the picture {}x{}".format(width, height, *waiting.size)
-        if cause:
-            raise FrameError(
-                "unregistered",
-                f"{topic} is not registered to the picture: {cause}.\nGive the driver's aligned "
-                "depth, such as aligned_depth_to_color, or that of depth_image_proc's register.",
-            )
-        if camera is None:
-            cause = f"no CameraInfo has come on {info}.\nPublish it, or set camera_info_topics."
-        elif isinstance(camera, FrameError):
-            cause = f"the CameraInfo on {info} cannot be used: {camera}"
-        elif camera.width and not _has_aspect_ratio(camera, width, height):
-            cause = (
-                f"the CameraInfo on {info} is for {camera.width}x{camera.height}, and the depth is "
-                f"{width}x{height}.\nSet camera_info_topics to the depth's own."
-            )
-        else:
-            return camera.scaled_to(width, height)
-        raise FrameError("without_camera_info", cause)
+    def _count_failure(self, error: FrameError) -> None:
+        if not self.counts[key := f"frames_{error.reason}"]:
+            log.warning("a frame gets no 3D result: %s", error)
+        self.counts[key] += 1
+        self.last_fault = perf_counter(), str(error)
 
 
 def info_beside(depth_topic: str) -> str:
@@ -234,5 +268,8 @@ def info_beside(depth_topic: str) -> str:
     return f"{depth_topic.removesuffix('/compressedDepth').rpartition('/')[0]}/camera_info"
 
 
-def _has_aspect_ratio(size: Any, width: int, height: int) -> bool:
-    return abs(size.width * height - size.height * width) <= ASPECT_TOLERANCE * size.width * height
+def _as_depth(fields: ImageFields | CompressedFields) -> DepthImage:
+    if isinstance(fields, CompressedFields):
+        return DepthImage.from_compressed(fields.data, fields.format)
+    shape = fields.width, fields.height, fields.step
+    return DepthImage.from_buffer(fields.data, *shape, fields.encoding, fields.big_endian)

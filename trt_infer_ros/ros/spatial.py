@@ -17,13 +17,15 @@ from trt_infer_ros.messages.diagnostics import Status
 from trt_infer_ros.messages.spatial import Boxes3D, write_boxes
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.pipeline.chain import Sink
+from trt_infer_ros.pipeline.depth_trouble import OBJECTS_WITHOUT_DEPTH
 from trt_infer_ros.pipeline.job import Job
 from trt_infer_ros.pipeline.latest_only import LatestOnlyWorker
-from trt_infer_ros.pipeline.locator import Locator
+from trt_infer_ros.pipeline.locator import DepthCamera, Locator
 from trt_infer_ros.ros.depth_source import DepthSource
 from trt_infer_ros.ros.topics import CameraTopics, depth_topics, message_class
-from trt_infer_ros.ros.transforms import Transforms
+from trt_infer_ros.ros.transforms import Transforms, subscribe_to_mounts
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.steps.camera_axes import Mounts
 from trt_infer_ros.tasks.selection import Detail
 
 RETRY_S, FAULT_SHOWN_S = 0.02, 3
@@ -58,9 +60,12 @@ class Spatial(Sink):
             }
             for camera in self._topics
         }
+        mounts = Mounts()
+        self._mounts_subscription = subscribe_to_mounts(node, mounts)
         for camera, topics in self._topics.items():
-            publish, tolerance = partial(self._publish, camera), settings.depth_tolerance_ms
-            self._locators[camera] = Locator(topics, publish, tolerance_ms=tolerance, target=target)
+            image = self._cameras[camera].image
+            own = DepthCamera.from_settings(settings, camera, (image, *topics))
+            self._locators[camera] = Locator(own, partial(self._publish, camera), mounts, target)
         self._drawing = LatestOnlyWorker[tuple[Any, Boxes3D]]("markers", _draw, lambda _: None)
         # Publishes results whose transform came late, and drops those that have waited too long.
         self._timer = node.create_timer(
@@ -76,6 +81,7 @@ class Spatial(Sink):
             elif camera in self._sources:
                 self._sources[camera].follow_publisher()
             else:
+                self._locators[camera].reset()
                 self._sources[camera] = DepthSource(
                     self._node, topics, self._locators[camera], self._settings
                 )
@@ -89,9 +95,15 @@ class Spatial(Sink):
         """For each depth topic, the cause and the remedy if its frames are being lost."""
         return {source.topic: source.explain_loss() for source in self._sources.values()}
 
+    def trouble(self, camera: int) -> tuple[str, str] | None:
+        """What is wrong with a camera's 3D at present, as `Locator.trouble`. Any thread may ask."""
+        locator = self._locators.get(camera)
+        return locator.trouble if locator and camera in self._sources else None
+
     def __call__(self, job: Job, result: Detections) -> Detections:
         if locator := self._locators.get(job.camera):
-            return locator.place(job.header, Size(job.frame.width, job.frame.height), result)
+            size = Size(job.frame.width, job.frame.height)
+            return locator.place(job.header, size, result, round(job.received_at * 1e9))
         return result
 
     def wants(self, camera: int) -> Detail:
@@ -121,12 +133,7 @@ class Spatial(Sink):
     def statuses(self, hardware: str, losses: dict[str, str | None]) -> list[Status]:
         statuses = []
         for camera, locator in self._locators.items():
-            fault, located_at = locator.last_fault, locator.last_located_at
-            level, message = Level.OK, "locating" if located_at else "no picture is answered yet"
-            if fault and fault[0] > min(located_at or 0, perf_counter() - FAULT_SHOWN_S):
-                level, message = Level.WARN, f"frames get no 3D: {' '.join(fault[1].splitlines())}"
-            if loss := losses.get(self._topics[camera][0]):
-                level, message = Level.WARN, f"losing frames: {' '.join(loss.splitlines())}"
+            level, message = self._condition(camera, losses.get(self._topics[camera][0]))
             is_shared = camera in self._sources and self._sources[camera].is_shared
             values = {key: str(count) for key, count in locator.counts.copy().items()}
             values["source"] = "shared memory" if is_shared else "dds"
@@ -134,14 +141,34 @@ class Spatial(Sink):
             statuses.append(Status(level, name, message, hardware, values))
         return statuses
 
+    def _condition(self, camera: int, loss: str | None) -> tuple[Level, str]:
+        trouble = self.trouble(camera)
+        if trouble and trouble[0] != OBJECTS_WITHOUT_DEPTH:
+            return Level.ERROR, _one_line(": ".join(trouble))
+        if loss:
+            return Level.WARN, _one_line(f"losing frames: {loss}")
+        if trouble:
+            return Level.WARN, _one_line(": ".join(trouble))
+        fault = self._locators[camera].last_fault
+        located_at = self._locators[camera].last_located_at
+        if fault and fault[0] > min(located_at or 0, perf_counter() - FAULT_SHOWN_S):
+            return Level.WARN, _one_line(f"frames get no 3D: {fault[1]}")
+        return Level.OK, "locating" if located_at else "no picture is answered yet"
+
     def close(self) -> None:
         self.subscribe(set())
         self._node.destroy_timer(self._timer)
         self._drawing.close()
+        if self._mounts_subscription:
+            self._node.destroy_subscription(self._mounts_subscription)
         if self._transforms:
             self._transforms.close()
         for publisher in (each for own in self._publishers.values() for each in own.values()):
             self._node.destroy_publisher(publisher)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())
 
 
 def _draw(work: tuple[Any, Boxes3D]) -> None:

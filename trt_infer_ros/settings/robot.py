@@ -42,7 +42,7 @@ class RobotSettings(CameraSettings):
         "The CameraInfo of each depth topic")
     depth_tolerance_ms: float = option(
         "robot", 50.0, read.number(0, 10_000), "50",
-        "The most that the stamps of a picture and its depth may differ by")
+        "The most that the stamps of a picture and its depth may differ by, or else their arrivals")
     depth_scale: tuple[float | str, ...] = option(
         "robot", (), read.list_of(read.or_auto(read.number(1e-9, 1e3))), "by the encoding",
         "Metres for one unit of depth. One for all, or one for each image topic")

@@ -12,6 +12,7 @@ from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.images.detections import Detections
 from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.messages.spatial import Intrinsics
+from trt_infer_ros.steps.rays import rays_at
 
 # Across a box, from -1 to 1: closer together at its edges, which decide the object's size. The
 # first and the last lie outside it. What is seen there too is background, or is in front.
@@ -21,6 +22,8 @@ _X, _Y = (axis.ravel() for axis in np.meshgrid(_GRID, _GRID))
 _INSIDE = np.maximum(np.abs(_X), np.abs(_Y)) < 1
 _CROSS = np.minimum(np.abs(_X), np.abs(_Y)) < 0.2  # few objects fill their box's corners
 _BODY = np.minimum(np.abs(_X), np.abs(_Y)) < 0.6  # the corners hold the floor around its feet
+_MIDDLE_ROW = np.flatnonzero(_INSIDE & (_GRID[len(_GRID) // 2] == _Y))
+_MIDDLE_COLUMN = np.flatnonzero(_INSIDE & (_GRID[len(_GRID) // 2] == _X))
 # Each sample's weight: the area that it stands for, and a little less towards the edges.
 _AREAS = np.sqrt(np.abs((1 - _X**2) * (1 - _Y**2))) * (1 - 0.3 * (_X**2 + _Y**2)) * _INSIDE
 _AREAS /= _AREAS.sum()
@@ -80,15 +83,19 @@ def find_surfaces(found: Detections, size: Size, depth: DepthImage, camera: Intr
     mask = _in_masks(found, size, ys, xs)
     allowed = _INSIDE if mask is None else mask & _INSIDE
     votes = _VOTES if mask is None else _AREAS * mask
-    is_known = ~np.isnan(metres)
+    across, down = rays_at(camera, np.tile(xs, len(_GRID)), np.repeat(ys, len(_GRID), axis=1))
+    has_ray = ~np.isnan(across)
+    is_known = has_ray & ~np.isnan(metres)
     metres = np.where(is_known, metres, _HOLE)
 
-    sides = 2 * halves / np.array([camera.fx, camera.fy], np.float32)  # for each metre of depth
+    # For each metre of depth.
+    sides = np.stack([_span(across[:, _MIDDLE_ROW]), _span(down[:, _MIDDLE_COLUMN])], axis=1)
     longer_sides, shorter_sides = sides.max(axis=1, keepdims=True), sides.min(axis=1, keepdims=True)
     near, far = _best_slice(metres, votes * is_known, is_known & allowed, SEED_DEPTH * longer_sides)
     weights = _AREAS * (allowed & is_known & (metres >= near) & (metres <= far))
     shares = weights.sum(axis=1, keepdims=True)
     has_depth = shares[:, 0] > SMALLEST_SHARE * (_AREAS * allowed).sum(axis=-1)
+    has_depth &= has_ray[:, _MIDDLE_ROW[len(_MIDDLE_ROW) // 2]]
     weights /= np.maximum(shares, 1e-9)
 
     # A plane is linear in the inverse of depth. The object is what lies near that plane.
@@ -111,11 +118,9 @@ def find_surfaces(found: Detections, size: Size, depth: DepthImage, camera: Intr
     )
     z = np.where(is_own, metres, on_plane)
 
-    across = np.tile((xs - 0.5 - camera.cx) / camera.fx, len(_GRID))
-    down = np.repeat((ys - 0.5 - camera.cy) / camera.fy, len(_GRID), axis=1)
-    points = np.stack([across * z, down * z, z], axis=1)
+    points = np.stack(_along_rays(camera, across, down, z), axis=1)
     surest = points[np.arange(len(points)), :, weights.argmax(axis=1)]
-    points = np.where((is_own | is_hidden)[:, None], points, surest[..., None])
+    points = np.where((has_ray & (is_own | is_hidden))[:, None], points, surest[..., None])
 
     keypoints = None
     if found.keypoints is not None:
@@ -126,9 +131,21 @@ def find_surfaces(found: Detections, size: Size, depth: DepthImage, camera: Intr
         z = np.where(
             np.abs(z - guess) <= np.maximum(tolerance, SEED_DEPTH * longer_sides * near), z, guess
         )
-        sideways = (x - 0.5 - camera.cx) / camera.fx * z, (y - 0.5 - camera.cy) / camera.fy * z
-        keypoints = np.stack([*sideways, z, scores], axis=2)[has_depth]
+        across, down = rays_at(camera, x, y)
+        scores = np.where(np.isnan(across), 0, scores)
+        keypoints = np.stack([*_along_rays(camera, across, down, z), scores], axis=2)[has_depth]
     return Surfaces(np.flatnonzero(has_depth), points[has_depth], keypoints)
+
+
+def _along_rays(
+    camera: Intrinsics, across: np.ndarray, down: np.ndarray, z: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return across * z + camera.origin[0], down * z + camera.origin[1], z
+
+
+def _span(slopes: np.ndarray) -> np.ndarray:
+    """From the least of each row to its greatest, without NaN."""
+    return np.fmax(np.fmax.reduce(slopes, axis=1) - np.fmin.reduce(slopes, axis=1), 0)
 
 
 def _depth_at(depth: DepthImage, size: Size, y: np.ndarray, x: np.ndarray) -> np.ndarray:

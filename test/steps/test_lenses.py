@@ -1,0 +1,189 @@
+"""Objects are placed through any lens, or not at all if the CameraInfo cannot be right."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+from support.rgbd import VGA, K, Rig, camera_info, flat, matrix
+from support.tracks import as_detections
+
+from trt_infer_ros.images.depth import DepthImage
+from trt_infer_ros.messages.spatial import CameraInfo
+from trt_infer_ros.steps.intrinsics import choose_intrinsics
+from trt_infer_ros.steps.rays import rays_at
+from trt_infer_ros.steps.surfaces import find_surfaces
+
+STILL, NAN = np.zeros(3), float("nan")
+WIDE, FISHEYE, STALE = (420, 420, 325, 235), (180, 180, 319.5, 239.5), (277, 277, 160, 120)
+BARREL = -0.28, 0.07, 0.001, -0.002, 0
+RATIONAL = 0.52, -2.7, 0.0005, -0.0002, 1.6, 0.4, -2.5, 1.5
+PRISM = *RATIONAL, 0.004, -0.001, 0.003, 0.001
+LENSES = [
+    ("plumb_bob", WIDE, ()),
+    ("", WIDE, (0,) * 5),
+    ("unheard_of", WIDE, (0,) * 5),
+    ("", WIDE, BARREL),
+    ("plumb_bob", WIDE, BARREL[:4]),
+    ("plumb_bob", WIDE, (0.2, 0.05, 0, 0, 0.01)),
+    ("plumb_bob", WIDE, (-0.3, 0, 0, 0, 0)),  # it folds back inside the picture's corners
+    ("rational_polynomial", WIDE, RATIONAL),
+    ("rational_polynomial", WIDE, PRISM),
+    ("rational_polynomial", WIDE, (*PRISM, 0.02, -0.01)),
+    ("equidistant", FISHEYE, ()),
+    ("equidistant", FISHEYE, (-0.01, 0.04, -0.04, 0.007)),
+    ("equidistant", FISHEYE, (-0.01, 0.04, -0.04, 0.007, 0)),
+]
+
+
+def project(points, k, d=(), model=""):
+    """OpenCV's pixels, measured from the picture's corner."""
+    points = np.array(points, float).reshape(-1, 1, 3)
+    camera = matrix(*k)[:, :3].copy()
+    if model == "equidistant":
+        d = np.array([*d, 0, 0, 0, 0][:4], float)
+        return cv2.fisheye.projectPoints(points, STILL, STILL, camera, d)[0][:, 0] + 0.5
+    d = np.array(d or [0] * 4, float)
+    return cv2.projectPoints(points, STILL, STILL, camera, d)[0][:, 0] + 0.5
+
+
+def plate(centre, *lens, size=VGA):
+    """The depth, the box and the picture's size, for a plate before a wall."""
+    steps = np.linspace(-0.15, 0.15, 9)
+    pixels = project([np.add(centre, (x, y, 0)) for x in steps for y in steps], *lens)
+    depth = flat(6, shape=size[::-1])
+    outline = cv2.convexHull(np.rint((pixels - 0.5) * 16).astype(np.int32))
+    cv2.fillConvexPoly(depth, outline, centre[2], shift=4)
+    return depth, [*pixels.min(axis=0), *pixels.max(axis=0)], size
+
+
+def assert_places(rig, *lens, centre=(0.6, -0.4, 2), size=VGA):
+    np.testing.assert_allclose(rig.centre(*plate(centre, *lens, size=size)), centre, atol=0.02)
+
+
+@pytest.mark.parametrize(("model", "k", "d"), LENSES)
+def test_a_raw_picture_is_undistorted(model, k, d):
+    info = camera_info(k, p=(k[0] * 0.8, k[1] * 0.9, 320, 240), d=d, model=model)
+    for centre in ((0, 0, 2), (1.3, 0.1, 2), (-1.1, -0.8, 2)):
+        assert_places(Rig(info=info), k, d, model, centre=centre)
+
+
+@pytest.mark.parametrize(("model", "k", "d"), LENSES)
+def test_every_ray_returns_to_its_pixel(model, k, d):
+    camera = choose_intrinsics(CameraInfo.read(camera_info(k, d=d, model=model)), "/raw", None)
+    x, y = np.meshgrid(np.linspace(0, 640, 50), np.linspace(0, 480, 40))
+    across, down = rays_at(camera, x, y)
+    has_ray = np.isfinite(across)
+    rays = np.column_stack([across[has_ray], down[has_ray], np.ones(has_ray.sum())])
+    errors = project(rays, k, d, model) - np.column_stack([x[has_ray], y[has_ray]])
+    assert has_ray.mean() > (0.55 if model == "equidistant" or d[:1] == (-0.3,) else 0.99)
+    assert np.median(np.abs(errors)) < 0.2 and np.abs(errors).max() < 2
+
+
+def test_a_fisheye_places_what_is_near_90_degrees_and_nothing_past_it():
+    info = camera_info(FISHEYE, model="equidistant")
+    assert_places(Rig(info=info), FISHEYE, (), "equidistant", centre=(1.5, 0, 0.5))
+    camera = choose_intrinsics(CameraInfo.read(info), "/raw", None)
+    found = as_detections([(605, 220, 640, 260), (560, 220, 600, 260)])
+    points = np.array([[[580, 240, 1], [630, 240, 1]]] * 2, np.float32)
+    surfaces = find_surfaces(replace(found, keypoints=points), VGA, DepthImage(flat(0.5)), camera)
+    assert surfaces.indices.tolist() == [1] and np.isfinite(surfaces.points).all()
+    assert surfaces.keypoints[0, 0, 0] == pytest.approx(0.5 * np.tan(260 / 180), rel=0.01)
+    assert np.isnan(surfaces.keypoints[0, 1, 0]) and surfaces.keypoints[0, 1, 3] == 0
+    assert not len(find_surfaces(found[[]], VGA, DepthImage(flat(1)), camera).indices)
+
+
+@pytest.mark.parametrize(
+    ("topic", "rectified", "uses_p"),
+    [
+        ("/cam/image_rect_color", None, True),
+        ("/cam/rectified/image", None, True),
+        ("/cam/image_raw", True, True),
+        ("/cam/image_rect", False, False),
+        ("/direct/image_unrectified", None, False),
+    ],
+)
+def test_a_rectified_picture_uses_p(topic, rectified, uses_p):
+    p = 340, 380, 330, 232
+    rig = Rig(topic=topic, rectified=rectified, info=camera_info(WIDE, p, BARREL))
+    assert_places(rig, *([p] if uses_p else [WIDE, BARREL]))
+
+
+def test_a_rectified_picture_needs_no_known_distortion_model():
+    assert_places(Rig(rectified=True, info=camera_info(d=(0.5, 1), model="double_sphere")), K)
+
+
+@pytest.mark.parametrize(("frame", "x"), [("left_optical", 0.62), ("right_optical", 0.5)])
+def test_a_stereo_pair_s_right_camera_places_in_the_frame_that_it_names(frame, x):
+    turn = cv2.Rodrigues(np.array([0, 0.03, 0.01]))[0]
+    info = camera_info(WIDE, (*K, -525 * 0.12), BARREL, frame=frame, r=turn)
+    centre = Rig(frame, "/right/image_rect", info=info).centre(*plate((0.5, 0, 2), K))
+    np.testing.assert_allclose(centre, [x, 0, 2], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("fields", "k", "size"),
+    [
+        ({"binning": (2, 2)}, (210, 210, 162.25, 117.25), (320, 240)),
+        ({"binning": (2, 1)}, (210, 420, 162.25, 235), (320, 480)),
+        ({"roi": (300, 40, 340, 240)}, (420, 420, 25, 195), (340, 240)),
+        ({"roi": (300, 40, 340, 240), "binning": (2, 2)}, (210, 210, 12.25, 97.25), (170, 120)),
+        ({"size": (0, 0)}, WIDE, VGA),
+        ({}, (840, 840, 650.5, 470.5), (1280, 960)),
+    ],
+)
+def test_binning_a_window_and_another_resolution(fields, k, size):
+    assert_places(Rig(info=camera_info(WIDE, d=BARREL, **fields)), k, BARREL, size=size)
+
+
+@pytest.mark.parametrize("centre", [(350, 215), (260, 250), (380, 240), (200, 240), (320, 330)])
+def test_a_principal_point_may_be_off_centre(centre):
+    k = 525, 525, *centre
+    assert_places(Rig(info=camera_info(k)), k)
+
+
+@pytest.mark.parametrize("topic", ["/image_raw", "/image_rect"])
+@pytest.mark.parametrize("wrong", [STALE, (0, 0, 0, 0), (1050, 1050, 640, 480)])
+def test_without_distortion_the_sound_matrix_stands_in(topic, wrong):
+    assert_places(Rig(topic=topic, info=camera_info(K, wrong)), K)
+    assert_places(Rig(topic=topic, info=camera_info(wrong, K)), K)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"k": STALE}, "K is for about 320x240"),
+        ({"k": STALE, "p": K, "d": BARREL}, "K is for about 320x240"),
+        ({"k": (900, 900, 645, 355)}, "K is for about 1290x710"),
+        ({"k": (610, 610, 428, 236)}, "K is for about 856x472"),
+        ({"k": (394, 394, 240, 180)}, "K is for about 480x360"),
+        ({"k": (525, 525, 0, 0)}, "K is for about 0x0"),
+        ({"k": STALE, "size": (0, 0)}, "its size is 640x480"),
+        ({"p": (262, 262, 320, 240)}, "525 in K and 262 in P"),
+        ({"k": (0, 0, 0, 0)}, "no usable focal length"),
+        ({"k": (1, 1, 320, 240)}, "no usable focal length"),
+        ({"k": (525, NAN, 320, 240), "p": K}, "not a number"),
+        ({"d": (0.1, NAN, 0, 0, 0)}, "not a number"),
+        ({"d": (0.5, 1), "model": "double_sphere"}, "'double_sphere' is not known"),
+        ({"d": (0.1,) * 5, "model": "equidistant"}, "has 5 coefficients"),
+        ({"frame": "rear"}, "for the frame 'rear'"),
+        ({"k": (900, 900, 640, 360), "size": (1280, 720)}, "it is for 1280x720"),
+    ],
+)
+def test_a_camera_info_that_cannot_be_right_places_nothing(fields, words):
+    Rig(info=camera_info(**fields)).assert_refuses("bad_geometry", words)
+
+
+def test_a_rectified_picture_s_own_faults():
+    for p, words in ((STALE, "P is for about 320x240"), ((*K, -525 * 120), "baseline of 120 m")):
+        Rig(rectified=True, info=camera_info(K, p, BARREL)).assert_refuses("bad_geometry", words)
+
+
+def test_rectified_settles_which_of_two_focal_lengths_is_meant():
+    assert_places(Rig(rectified=False, info=camera_info(p=(262, 262, 320, 240))), K)
+
+
+def test_a_camera_finds_its_own_among_the_camera_infos_of_one_topic():
+    rig = Rig()
+    rig.locator.read_info(camera_info(WIDE, frame="rear"))
+    assert_places(rig, K)

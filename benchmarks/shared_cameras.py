@@ -102,7 +102,7 @@ class SharedCameras:
             listener.node.create_subscription(
                 Detection2DArray, topic, lambda _: None, QUEUE_DEPTH, raw=True
             )
-            for *_, topic in listener.routes
+            for topic in [route.detections for route in listener.routes]
         ]
         self._answers: list[list[Answer]] = [[] for _ in pipes]
         deadline, answered = time.monotonic() + START_S, np.zeros(len(pipes), int)

@@ -102,6 +102,16 @@ def test_blank_depth_gives_no_3d_message(blank, boxes):
     assert len(rig.results) == 1 and rig.word is None
 
 
+@pytest.mark.parametrize("brightness", [0, 255])
+def test_a_picture_that_shows_nothing_gives_no_empty_3d_message(brightness):
+    rig = Rig()
+    rig.brightness = brightness
+    rig.depth(1000, 2)
+    rig.picture(1000, [])
+    assert not rig.results and rig.locator.counts["frames_with_blank_picture"] == 1
+    assert rig.centre()[2] == pytest.approx(2)
+
+
 def test_sparse_depth_is_not_blank():
     lines = flat(0)
     lines[::16] = 3

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from diagnostic_msgs.msg import DiagnosticArray
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import Quaternion, TransformStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message, serialize_message
@@ -214,11 +214,13 @@ def test_the_node_gives_no_3d_that_it_cannot_trust_and_recovers(peer, colour_mod
     statuses = peer.listen(DiagnosticArray, "/diagnostics")
     depths = peer.node.create_publisher(Image, "depth/image", 10)
     infos = peer.node.create_publisher(CameraInfo, "depth/camera_info", 10)
+    healths = peer.listen(DiagnosticStatus, "image/health", LATCHED)
     picture = image_message(encode(PICTURE, "bgr8"), frame)
     picture.header.stamp.sec = picture.header.stamp.nanosec = 0
 
     def send_until(depth, level, words):
         def step():
+            picture.data[1] = (picture.data[1] + 2) % 100  # or it would be frozen
             infos.publish(info_message(picture.header))
             depths.publish(depth_message(picture.header, depth))
             for topic in ("image", "body"):
@@ -235,11 +237,14 @@ def test_the_node_gives_no_3d_that_it_cannot_trust_and_recovers(peer, colour_mod
 
     send_until(MILLIMETRES * 0, 2, "no_depth: the depth on")
     assert not boxes and not body_boxes and np.isnan(position()).all()
+    peer.wait(lambda: any(each.message.startswith("no_depth") for each in healths))
     while not (boxes and body_boxes):
         send_until(MILLIMETRES, 0, "locating")
     np.testing.assert_allclose(xyz(boxes[-1].detections[0].bbox.center.position), CENTRE, atol=0.02)
     ahead = body_boxes[-1].detections[0].bbox.center.position
     np.testing.assert_allclose(xyz(ahead), [2, -0.4, 0.2], atol=0.02)
+    status = peer.status("depth/image", lambda each: "no_frames" in each.message)
+    assert status.level == 2
     mounts = peer.node.create_publisher(TFMessage, "/tf_static", LATCHED)
     mounts.publish(optical(frame, f"{frame}_optical"))
     send_until(MILLIMETRES, 2, "bad_geometry: the picture's frame")

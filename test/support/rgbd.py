@@ -5,7 +5,9 @@ import struct
 import numpy as np
 
 from support.tracks import as_detections
+from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.geometry import Size
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.messages.arrays import write_array
 from trt_infer_ros.messages.cdr import Header, Writer
 from trt_infer_ros.pipeline.locator import DepthCamera, Locator
@@ -54,6 +56,7 @@ class Rig:
     def __init__(self, frame="cam", topic="/image_raw", target=None, info=None, **options):
         self.frame = frame
         self.results = []
+        self.brightness = 128  # of its pictures
         self.mounts = Mounts()
         camera = DepthCamera(topic, "/depth", "/info", 50, **options)
         self.locator = Locator(camera, self.results.append, self.mounts, target)
@@ -68,7 +71,8 @@ class Rig:
     def picture(self, ms, boxes=MIDDLE_BOX, size=VGA, at=None, wait=False):
         """Gives the positions of the 2D result."""
         header = Header.at(ms * MS, self.frame.encode())
-        found = self.locator.place(header, Size(*size), as_detections(boxes), (at or ms) * MS)
+        seen = Region.whole(Frame.from_array(np.full(size[::-1], self.brightness, np.uint8)))
+        found = self.locator.place(header, seen, as_detections(boxes), (at or ms) * MS)
         self.locator.flush(give_up=not wait)
         return found.positions
 

@@ -3,14 +3,13 @@
 import logging
 import socket
 import time
-from contextlib import suppress
 from typing import Any
 
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo
 
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.shared.address import socket_path
+from trt_infer_ros.shared.claim import claim
 
 log = logging.getLogger(__name__)
 
@@ -59,15 +58,10 @@ class InfoPublisher:
                 self._note_change(topic)
 
     def _claim(self, topic: str) -> bool:
-        """Tells at once of another camera node on this machine, which DDS takes a second to find.
-
-        One socket at a time can have an abstract name, and the kernel frees it with its process.
-        """
-        if topic not in self._claims:
-            name = socket_path(topic, self._node.context.get_domain_id()).name
-            with suppress(OSError), socket.socket(socket.AF_UNIX) as claim:
-                claim.bind(f"\0{name}")
-                self._claims[topic] = claim.dup()
+        """False while another camera node of this computer has the topic."""
+        domain = self._node.context.get_domain_id()
+        if topic not in self._claims and (hold := claim(domain, topic)):
+            self._claims[topic] = hold
         return topic in self._claims
 
     def _note_change(self, topic: str) -> None:
@@ -86,7 +80,7 @@ class InfoPublisher:
         )
 
     def close(self) -> None:
-        for claim in self._claims.values():
-            claim.close()
+        for hold in self._claims.values():
+            hold.close()
         for publisher in self._publishers:
             self._node.destroy_publisher(publisher)

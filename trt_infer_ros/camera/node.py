@@ -31,7 +31,7 @@ class CameraNode:
         self._executor.add_node(node)
 
     def play(self, captures: Captures, publisher: CameraPublisher, wait_for_reader: bool) -> None:
-        """Returns when the source ends, or on SIGINT or SIGTERM."""
+        """Returns when the source ends, or on a signal to stop."""
         due = None
         for capture in captures:
             if capture and capture.captured_ns is None:

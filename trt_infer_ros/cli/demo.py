@@ -14,9 +14,10 @@ import cv2
 import numpy as np
 
 from trt_infer_ros.camera.source import SourceOptions
-from trt_infer_ros.camera.sources import find_source
+from trt_infer_ros.camera.sources import find_source, full_source
 from trt_infer_ros.cli import show
 from trt_infer_ros.cli.flags import add_json, add_settings, positive, settings_from
+from trt_infer_ros.cli.stderr_filter import filtered_stderr
 from trt_infer_ros.cli.terminal import library_output_to_stderr
 from trt_infer_ros.images.detections import Detection
 from trt_infer_ros.images.files import PHOTOS, is_pictures, write_picture
@@ -30,7 +31,10 @@ STREAM_S = 10  # for a video or a camera, without --duration
 SHOWN = 20  # frames listed and saved
 OUTPUT = Path("trt-infer-demo")
 SURE_SCORE = 0.9  # below it, the default model also draws doubtful and doubled boxes
-_FOR_3D = "depth_topics", "camera_info_topics", "depth_tolerance_ms", "target_frame"
+_FOR_3D = (
+    *("depth_topics", "camera_info_topics", "depth_tolerance_ms", "target_frame"),
+    *("depth_scale", "rectified", "camera_axes"),
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +48,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    with filtered_stderr(full_source(args.source)):
+        return _demonstrate(args)
+
+
+def _demonstrate(args: argparse.Namespace) -> int:
     choose_local_middleware()
     from trt_infer_ros.camera.stepped import require_a_frame, stepped_camera
     from trt_infer_ros.ros.demo_client import demo_client

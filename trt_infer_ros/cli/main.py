@@ -20,6 +20,7 @@ from trt_infer_ros.errors import (
     did_you_mean,
     how_to_install,
 )
+from trt_infer_ros.passwords import hide, hide_from_ps
 from trt_infer_ros.replay.files import forget_last_verdict
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.other_names import meant_by
@@ -60,6 +61,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    hide_from_ps()
+    if words[:1] != ["share"]:  # which passes a driver's words on
+        words = [hide(word) for word in words]
     with guarded_stderr():
         try:
             with interruptible(), guarded_stdout():

@@ -1,7 +1,6 @@
 """Plays a bag at a detector, and judges latency, loss and detections."""
 
 import argparse
-import signal
 from collections.abc import Callable, Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING
@@ -115,7 +114,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node is stopped too
     check_outputs(args, given_settings(args))
     if args.junit and not is_stream(args.junit):  # this stays if the replay is stopped or killed
         files.save_error(args.junit, files.UNFINISHED)

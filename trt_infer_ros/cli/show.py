@@ -1,6 +1,5 @@
 """What several verbs print."""
 
-import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,13 +9,14 @@ from rich.console import Console
 from rich.table import Table
 
 from trt_infer_ros.images.detections import Detection
+from trt_infer_ros.offline.strict_json import strict_json
 from trt_infer_ros.tasks.base import ResultTable
 from trt_infer_ros.tasks.boxes import detection_as_json, detections_as_table
 from trt_infer_ros.text import printable, printable_lines
 
 
 def to_json(document: Any) -> str:
-    return json.dumps(document, indent=2, default=lambda value: value.as_dict())
+    return strict_json(document, indent=2, default=lambda value: value.as_dict())
 
 
 def print_json(document: Any) -> None:

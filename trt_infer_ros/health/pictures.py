@@ -3,7 +3,7 @@
 import math
 
 from trt_infer_ros.health.words import Health
-from trt_infer_ros.images.quality import BRIGHTNESS_SIDE, SHARPNESS_SIDE, find_blindness, is_blurred
+from trt_infer_ros.images.quality import SHARPNESS_SIDE, find_blindness, is_blind, is_blurred
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.thumbnail import Thumbnail
 
@@ -39,10 +39,6 @@ class PictureWatch:
         self._may_glance_early = True
         self._had_objects = False
 
-    @property
-    def is_blind(self) -> bool:
-        return self._blindness is not None
-
     def note(self, region: Region, now: float, *, has_objects: bool) -> bool:
         """Returns whether its trouble has changed.
 
@@ -58,7 +54,7 @@ class PictureWatch:
             return False
         self._next_glance_at = now + GLANCE_EVERY_S
         # While something is wrong, each look is close, so that the recovery shows soon.
-        if self.trouble or now >= self._next_look_at or _may_be_blind(region):
+        if self.trouble or now >= self._next_look_at or is_blind(region):
             self._look_closely(region, now)
         before = self.trouble
         self.trouble = self._trouble()
@@ -85,7 +81,3 @@ class PictureWatch:
         if self._blurred_looks >= BLURRED_LOOKS:
             return _HEALTH["blurred"]
         return None
-
-
-def _may_be_blind(region: Region) -> bool:
-    return find_blindness(Thumbnail.of_region(region, BRIGHTNESS_SIDE).grey) is not None

@@ -5,6 +5,9 @@ import math
 import cv2
 import numpy as np
 
+from trt_infer_ros.images.region import Region
+from trt_infer_ros.images.thumbnail import Thumbnail
+
 BRIGHTNESS_SIDE, SHARPNESS_SIDE = 64, 160  # of the thumbnails that each is judged on
 CELL = 4  # pixels each way are averaged before brightness is judged, which removes the noise
 
@@ -39,6 +42,11 @@ def find_blindness(grey: np.ndarray) -> str | None:
     if low > (EVEN_BLINDED if is_even else BLINDED):
         return "blinded"
     return None
+
+
+def is_blind(region: Region) -> bool:
+    """Whether it is dark or blinded, at a glance."""
+    return find_blindness(Thumbnail.of_region(region, BRIGHTNESS_SIDE).grey) is not None
 
 
 def is_blurred(grey: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from trt_infer_ros.bags import Message
 from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.images.detections import Detections
-from trt_infer_ros.images.geometry import Size
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.messages.spatial import Boxes3D
@@ -50,14 +50,14 @@ class BagDepth:
         self._next = next(self._messages, None)
 
     def place(
-        self, entry: Entry, header: Header, size: Size, found: Detections
+        self, entry: Entry, header: Header, seen: Region, found: Detections
     ) -> tuple[Detections, Boxes3D | None]:
         while self._next and self._next.time_ns <= entry.time_ns + WAIT_S * 1e9:
             self._read(self._next)
             self._next = next(self._messages, None)
         if not (locator := self.locators.get(entry.camera)):
             return found, None
-        found = locator.place(header, size, found, entry.time_ns)
+        found = locator.place(header, seen, found, entry.time_ns)
         locator.flush(give_up=True)
         if self._boxes:
             return found, self._boxes.pop()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from trt_infer_ros.bags import is_bag
 from trt_infer_ros.bags.metadata import FILE_NAME
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.images.files import list_pictures
+from trt_infer_ros.images.listing import find_pictures
 from trt_infer_ros.settings import parsers
 from trt_infer_ros.storage import real_path
 
@@ -103,7 +103,7 @@ def _parts_of(path: Path) -> list[Path]:
 
 def pictures_in(path: Path) -> list[Path]:
     try:
-        return list_pictures(path)
+        return find_pictures(path).files
     except SetupError:  # whoever reads it will say so
         return []
 

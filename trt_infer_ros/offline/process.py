@@ -16,7 +16,6 @@ from trt_infer_ros.backends import resolve_devices
 from trt_infer_ros.errors import FrameError, InferenceError, SetupError
 from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import CompressedFields, ImageFields, read_image
 from trt_infer_ros.offline.bag_depth import BagDepth
@@ -225,8 +224,7 @@ class _Run(Sink):
             return
         result, boxes = job.result, None
         if self._depth:
-            size = Size(job.frame.width, job.frame.height)
-            result, boxes = self._depth.place(entry, job.header, size, result)
+            result, boxes = self._depth.place(entry, job.header, job.regions[0], result)
         self._output.write(Answer(entry, job.header, job.frame, result, boxes))
         self._outcome.frames += 1
         self._progress(self._outcome.frames + self._outcome.skipped, self._recording.count)

@@ -14,6 +14,8 @@ from trt_infer_ros.errors import FrameError
 from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.images.detections import Detections
 from trt_infer_ros.images.geometry import Size
+from trt_infer_ros.images.quality import is_blind
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.messages.spatial import Boxes3D, frame_of
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 
 WAIT_S = 0.3  # for a picture's depth and transform, once its 2D result is out
 MOST_WAITING = 100
+_BLANK_PICTURE = "the picture is black or white, or nearly so.\nCheck the lens, light and exposure."
 
 # The 4x4 transform into the target frame, from a header's frame at its stamp. Without a stamp, it
 # goes by the second argument, which is when the picture arrived. It raises FrameError.
@@ -136,9 +139,14 @@ class Locator:
             self._pairing.add(fields.header, image, arrived_ns)
         self.flush()
 
-    def place(self, header: Header, size: Size, found: Detections, arrived_ns: int) -> Detections:
+    def place(self, header: Header, seen: Region, found: Detections, arrived_ns: int) -> Detections:
         """The objects with `positions`, from the depth that is there now. Then call `flush`."""
         positions = np.full((len(found), 3), np.nan)
+        if not len(found) and is_blind(seen):  # an empty message would say that the way is clear
+            with self._lock:
+                self._count_failure(FrameError("with_blank_picture", _BLANK_PICTURE))
+            return replace(found, positions=positions)
+        size = Size(seen.frame.width, seen.frame.height)
         with self._lock:
             moment = Moment(header.stamp_ns, arrived_ns, header.stamp_ns == self._last_stamp_ns)
             self._last_stamp_ns = header.stamp_ns

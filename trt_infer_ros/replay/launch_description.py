@@ -10,7 +10,12 @@ from launch.logging import get_logger
 from launch import Action, LaunchContext, LaunchDescription
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.replay.files import forget_last_verdict
-from trt_infer_ros.ros.launch_arguments import ignored, misspellings, optional_argument
+from trt_infer_ros.ros.launch_arguments import (
+    ignored,
+    misspellings,
+    optional_argument,
+    without_secrets,
+)
 from trt_infer_ros.ros.launched import STOP_TIMEOUT_S
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.other_names import advice, is_common_word
@@ -56,7 +61,7 @@ def describe_replay() -> LaunchDescription:
 
 
 def _start(context: LaunchContext) -> list[Action]:
-    given = context.launch_configurations
+    given = without_secrets(context.launch_configurations)
     if given["junit"]:
         forget_last_verdict([f"--junit={given['junit']}"])
     _refuse_unknown(given)

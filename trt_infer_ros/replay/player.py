@@ -20,6 +20,7 @@ from trt_infer_ros.replay.ros_node import SMALLEST_BYTES, ros_node, segment_for
 from trt_infer_ros.replay.senders import Sender, open_sender
 from trt_infer_ros.replay.source import BagCamera, ReadAhead
 from trt_infer_ros.replay.target import Route
+from trt_infer_ros.signals import STOP_SIGNALS
 
 HEARTBEAT_S = 1.0  # between frames that are further apart, a player says that it is alive
 SHORTEST_TIMEOUT_S = 5.0  # a healthy player can need this long to start on a busy machine
@@ -116,7 +117,7 @@ class _PlayerProcess(NamedTuple):
     pipe: Connection
 
     def serve(self) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)  # the parent stops its players
         os.dup2(2, 1)  # standard output is the report's
         sys.setswitchinterval(0.0005)  # the reading thread must not keep a due frame waiting

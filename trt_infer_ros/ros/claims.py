@@ -1,7 +1,5 @@
 """Keeps two nodes from answering one camera on the same topic, where their results would mix."""
 
-import errno
-import hashlib
 import socket
 from collections.abc import Sequence
 from time import perf_counter
@@ -10,16 +8,13 @@ from rclpy.node import Node
 
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.ros.topics import CameraTopics, resolve_topic
+from trt_infer_ros.shared.claim import claim
 
 LINGERING_S = 30  # a node that was killed stays in the graph for 20 s
 
 
 class ResultClaims:
-    """A node's hold on its result topics.
-
-    On one computer it is an abstract socket's name, which is taken at once and ends with its
-    process. The graph does neither, so it only shows who else publishes, from anywhere.
-    """
+    """A node's hold on its result topics. Other publishers show only in the graph."""
 
     def __init__(
         self, node: Node, cameras: Sequence[CameraTopics], names: Sequence[Sequence[str]]
@@ -41,20 +36,16 @@ class ResultClaims:
     def _claim(self, camera: int, name: str) -> None:
         topics = self._cameras[camera]
         topic = resolve_topic(self._node, topics.result(name))
-        key = f"{self._node.context.get_domain_id()} {topics.image} {topic}"
-        self._sockets.append(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
-        try:
-            self._sockets[-1].bind(f"\0trt_infer_ros/{hashlib.sha256(key.encode()).hexdigest()}")
-        except OSError as error:
-            if error.errno != errno.EADDRINUSE:
-                raise
+        hold = claim(self._node.context.get_domain_id(), topics.image, topic)
+        if hold is None:
             fix = f"start this one with --ros-args -r {topic}:=ANOTHER_TOPIC"
             if name == "detections":
                 fix = "give this one other detection_topics"
             raise SettingsError(
                 f"another node already answers {topics.image} on {topic}, and the results of "
                 f"both would mix there.\nStop that node, or {fix}."
-            ) from None
+            )
+        self._sockets.append(hold)
         self._topics[camera].append(topic)
 
     def explain_rival(self, camera: int) -> str | None:

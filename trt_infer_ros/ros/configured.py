@@ -121,6 +121,8 @@ class ConfiguredNode:
         troubles = []
         if loss := self.explain_loss(camera):
             troubles.append(Health("losing_frames", loss))
+        if self.spatial:
+            troubles += self.spatial.troubles(camera)
         return troubles
 
     def disabled(self, settings: Settings) -> set[int]:

@@ -1,7 +1,6 @@
 """Launches a node for the demo, and listens to its results."""
 
 import os
-import signal
 import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
@@ -41,7 +40,6 @@ def demo_client(settings: Settings) -> Iterator["DemoClient"]:
     """Launches a node of its own, on this machine only, in a domain and a namespace of its own."""
     confine_to_this_machine()
     leave_the_domain()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the node is stopped too
     namespace = f"/trt_infer_demo_{os.getpid()}"
     with Launched("detect", settings.changed() | {"namespace": namespace}) as launched:
         rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)

@@ -60,11 +60,7 @@ class Diagnostics:
                 name, values = f"{node}: secondary {worker.name}", {**status.values, **crops}
                 statuses.append(status._replace(name=name, values=values))
         if spatial := self._configured.spatial:
-            losses = spatial.explain_losses()
-            for topic, loss in losses.items():
-                if loss:
-                    self._log_once(topic, f"{topic}: {loss}")
-            statuses += spatial.statuses(devices, losses)
+            statuses += spatial.statuses(devices, healths)
         for each in self._current_advice():
             name = f"{node}: advice {each.key}"
             statuses.append(Status(Level.WARN, name, each.message, devices, {"fix": each.fix}))

@@ -85,10 +85,6 @@ class HealthTopics(Sink):
             self._thread.start()
         self._wake.set()
 
-    def is_blind(self, camera: int) -> bool:
-        watch = self._watches.get(camera)
-        return watch is not None and watch.pictures.is_blind
-
     def wants(self, camera: int) -> Detail:
         return Detail.OBJECTS
 

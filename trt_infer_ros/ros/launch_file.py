@@ -13,15 +13,16 @@ from launch.launch_description_sources import AnyLaunchDescriptionSource
 from launch.launch_description_sources import (
     get_launch_description_from_any_launch_file as load_description,
 )
+from launch_ros.actions import SetRemap
 
 from launch import LaunchDescription, LaunchService
 from trt_infer_ros.passwords import hide, hide_from_ps
-from trt_infer_ros.ros.launched import UNTIL_EOF
+from trt_infer_ros.ros.launched import REMAP, UNTIL_EOF
 from trt_infer_ros.text import PrintableRecord
 
 
 def main(words: Sequence[str]) -> int | str:
-    """`words` are the file, then NAME:=VALUE arguments, --show-args or --until-eof."""
+    """`words` are the file, then NAME:=VALUE, --remap=FROM:=TO, --show-args or --until-eof."""
     hide_from_ps()
     path, *arguments = (word for word in words if word != UNTIL_EOF)
     if {"-s", "--show-args"} & set(arguments):
@@ -32,11 +33,14 @@ def main(words: Sequence[str]) -> int | str:
         return 0
     if malformed := [word for word in arguments if ":=" not in word]:
         return f"malformed launch argument '{hide(malformed[0])}': write it as NAME:=VALUE"
+    remaps = [word for word in arguments if word.startswith(REMAP)]
+    arguments = [word for word in arguments if word not in remaps]
+    remappings = [SetRemap(*word.removeprefix(REMAP).split(":=", 1)) for word in remaps]
     pairs = [tuple(word.split(":=", 1)) for word in arguments]
     include = IncludeLaunchDescription(AnyLaunchDescriptionSource(path), launch_arguments=pairs)
     # Without a terminal, a signal reaches this process alone, so launch must pass it on.
     service = LaunchService(argv=arguments, noninteractive=not sys.stdin or not sys.stdin.isatty())
-    service.include_launch_description(LaunchDescription([include]))
+    service.include_launch_description(LaunchDescription([*remappings, include]))
     if UNTIL_EOF in words:
         threading.Thread(target=_stop_at_eof, args=[service], daemon=True).start()
     logging.setLogRecordFactory(PrintableRecord)

@@ -13,15 +13,24 @@ from trt_infer_ros.storage import child_environment, share_dir
 
 STOP_TIMEOUT_S = 30
 UNTIL_EOF = "--until-eof"
+REMAP = "--remap="
 
 
 class Launched(contextlib.AbstractContextManager):
     """Starts a launch file, and stops it at the end of a `with` block."""
 
-    def __init__(self, name: str, arguments: Mapping[str, str], *, log: IO | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        arguments: Mapping[str, str],
+        *,
+        log: IO | None = None,
+        remappings: Mapping[str, str] | None = None,
+    ) -> None:
         """The launch's output goes to `log`, or else to standard error."""
         file = share_dir() / "launch" / f"{name}.launch.py"
         words = [f"{key}:={value}" for key, value in arguments.items()]
+        words += [f"{REMAP}{old}:={new}" for old, new in (remappings or {}).items()]
         self.process = subprocess.Popen(
             [sys.executable, "-m", "trt_infer_ros.ros.launch_file", file, *words, UNTIL_EOF],
             env=child_environment(),

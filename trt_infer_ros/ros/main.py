@@ -17,6 +17,7 @@ from trt_infer_ros.ros.allocator import keep_large_blocks
 from trt_infer_ros.ros.node import InferenceNode
 from trt_infer_ros.ros.params_file import readable_arguments
 from trt_infer_ros.ros.requests import GuardedExecutor
+from trt_infer_ros.signals import heeded_signals
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +25,9 @@ POLL_S = 0.25
 
 
 def watch_for_stop() -> Callable[[], bool]:
-    """Only notes SIGINT and SIGTERM, so that a second one cannot cut the clean-up short."""
+    """Only notes the signals to stop, so that a second one cannot cut the clean-up short."""
     received: list[int] = []
-    for each in (signal.SIGINT, signal.SIGTERM):
+    for each in {signal.SIGINT, signal.SIGTERM, *heeded_signals()}:
         signal.signal(each, lambda number, _: received.append(number))
     return lambda: bool(received)
 

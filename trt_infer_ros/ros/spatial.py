@@ -1,5 +1,6 @@
 """The node's 3D results: a step that places objects, and a sink that publishes them."""
 
+from collections.abc import Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -10,14 +11,13 @@ from sensor_msgs.msg import PointCloud2
 from vision_msgs.msg import Detection3DArray
 
 from trt_infer_ros.health.findings import Level
+from trt_infer_ros.health.words import Health, most_serious
 from trt_infer_ros.images.detections import Detections
-from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.messages.arrays import write_keypoints
 from trt_infer_ros.messages.diagnostics import Status
 from trt_infer_ros.messages.spatial import Boxes3D, write_boxes
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.pipeline.chain import Sink
-from trt_infer_ros.pipeline.depth_trouble import OBJECTS_WITHOUT_DEPTH
 from trt_infer_ros.pipeline.job import Job
 from trt_infer_ros.pipeline.latest_only import LatestOnlyWorker
 from trt_infer_ros.pipeline.locator import DepthCamera, Locator
@@ -91,19 +91,20 @@ class Spatial(Sink):
         for source in self._sources.values():
             source.tend()
 
-    def explain_losses(self) -> dict[str, str | None]:
-        """For each depth topic, the cause and the remedy if its frames are being lost."""
-        return {source.topic: source.explain_loss() for source in self._sources.values()}
-
-    def trouble(self, camera: int) -> tuple[str, str] | None:
-        """What is wrong with a camera's 3D at present, as `Locator.trouble`. Any thread may ask."""
-        locator = self._locators.get(camera)
-        return locator.trouble if locator and camera in self._sources else None
+    def troubles(self, camera: int) -> list[Health]:
+        """What is wrong with a camera's 3D at present. Any thread may ask."""
+        if not (source := self._sources.get(camera)):
+            return []
+        troubles = []
+        if trouble := self._locators[camera].trouble:
+            troubles.append(Health(*trouble))
+        if loss := source.explain_loss():
+            troubles.append(Health("losing_frames", f"of {source.topic}, {loss}"))
+        return troubles
 
     def __call__(self, job: Job, result: Detections) -> Detections:
         if locator := self._locators.get(job.camera):
-            size = Size(job.frame.width, job.frame.height)
-            return locator.place(job.header, size, result, round(job.received_at * 1e9))
+            return locator.place(job.header, job.regions[0], result, round(job.received_at * 1e9))
         return result
 
     def wants(self, camera: int) -> Detail:
@@ -130,10 +131,11 @@ class Spatial(Sink):
         if publishers["markers"].get_subscription_count():
             self._drawing.put(camera, (publishers["markers"], boxes))
 
-    def statuses(self, hardware: str, losses: dict[str, str | None]) -> list[Status]:
+    def statuses(self, hardware: str, healths: Sequence[Health]) -> list[Status]:
+        """`healths` are those of the cameras."""
         statuses = []
         for camera, locator in self._locators.items():
-            level, message = self._condition(camera, losses.get(self._topics[camera][0]))
+            level, message = self._condition(camera, healths[camera])
             is_shared = camera in self._sources and self._sources[camera].is_shared
             values = {key: str(count) for key, count in locator.counts.copy().items()}
             values["source"] = "shared memory" if is_shared else "dds"
@@ -141,14 +143,15 @@ class Spatial(Sink):
             statuses.append(Status(level, name, message, hardware, values))
         return statuses
 
-    def _condition(self, camera: int, loss: str | None) -> tuple[Level, str]:
-        trouble = self.trouble(camera)
-        if trouble and trouble[0] != OBJECTS_WITHOUT_DEPTH:
-            return Level.ERROR, _one_line(": ".join(trouble))
-        if loss:
-            return Level.WARN, _one_line(f"losing frames: {loss}")
-        if trouble:
-            return Level.WARN, _one_line(": ".join(trouble))
+    def _condition(self, camera: int, health: Health) -> tuple[Level, str]:
+        """It is never better than the camera's health, of which the depth's troubles are a part."""
+        own = most_serious(self.troubles(camera))
+        if own.level > Level.OK and own.level >= health.level:
+            if own.word == "losing_frames":
+                return own.level, _one_line(f"losing frames: {own.text}")
+            return own.level, own.message
+        if health.level > Level.OK:
+            return health.level, f"its camera says {health.message}"
         fault = self._locators[camera].last_fault
         located_at = self._locators[camera].last_located_at
         if fault and fault[0] > min(located_at or 0, perf_counter() - FAULT_SHOWN_S):

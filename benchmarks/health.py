@@ -8,7 +8,6 @@ Two runs differ by more than that share, so it is timed within one node.
 import signal
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -23,7 +22,7 @@ HZ = 30
 
 def timed_node() -> int:
     """The node. On SIGUSR1 it prints the seconds so far: of health's two parts, and of all."""
-    spent_s = {"follow_up": 0.0, "update": 0.0, "tend": 0.0}
+    spent_s = dict.fromkeys(("follow_up", "update", "check_deadlines", "tend"), 0.0)
 
     def timed(name: str) -> Callable[..., Any]:
         method = getattr(HealthTopics, name)
@@ -31,17 +30,14 @@ def timed_node() -> int:
         def call(*arguments: Any) -> Any:
             start = time.perf_counter()
             result = method(*arguments)
-            if threading.current_thread().name != "health":
-                spent_s[name] += time.perf_counter() - start
+            spent_s[name] += time.perf_counter() - start
             return result
 
         return call
 
     def report(*_: object) -> None:
-        (thread,) = (each for each in threading.enumerate() if each.name == "health")
-        thread_s = time.clock_gettime(time.pthread_getcpuclockid(thread.ident or 0))
-        judging_s = thread_s + spent_s["update"] + spent_s["tend"]
-        print(spent_s["follow_up"], judging_s, time.process_time(), flush=True)
+        looking_s, *judging_s = spent_s.values()
+        print(looking_s, sum(judging_s), time.process_time(), flush=True)
 
     signal.signal(signal.SIGUSR1, report)
     with patch.multiple(HealthTopics, **{name: timed(name) for name in spent_s}):

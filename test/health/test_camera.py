@@ -1,5 +1,7 @@
 """A camera's health, on a clock that the test turns."""
 
+from itertools import cycle
+
 import cv2
 import numpy as np
 import pytest
@@ -98,8 +100,8 @@ def test_a_timeout_that_is_set_wins(camera):
         (BLACK, 2, "dark", 0.5),
         (BLACK, 0, "dark", 0.5),
         (BLACK + 253, 2, "blinded", 0.5),
-        (SMEARED, 2, "blurred", 2.5),
-        (SQUARES, 0, "frozen", 3.7),
+        (SMEARED, 2, "blurred", 3),
+        (SQUARES, 0, "frozen", 3),
     ],
 )
 def test_a_picture_that_shows_nothing_and_its_recovery(camera, picture, noise, word, within_s):
@@ -107,6 +109,12 @@ def test_a_picture_that_shows_nothing_and_its_recovery(camera, picture, noise, w
     assert camera.run(within_s, picture=picture, noise=noise)[-1] == word
     assert camera.run(5, picture=picture, noise=noise) == [word]
     assert camera.run(0.5)[-1] == "ok"
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 12])
+def test_a_short_loop_of_pictures_is_not_frozen(camera, count):
+    loop = cycle([SQUARES + n for n in range(count)])
+    assert camera.run(10, lambda: camera.answer(next(loop), noise=0)) == ["ok"]
 
 
 def test_a_quick_turn_is_no_blurred_camera(camera):
@@ -129,10 +137,10 @@ def test_few_pictures_are_looked_at_although_an_object_flickers(camera, monkeypa
     looks = []
     monkeypatch.setattr(pictures, "find_blindness", looks.append)
     camera.run(10)
-    assert 24 <= len(looks) <= 26
+    assert 24 <= len(looks) <= 32
     for frame in range(300):
         camera.run(1 / 30, has_objects=frame % 2 == 0)
-    assert len(looks) <= 3 * 26
+    assert len(looks) <= 3 * 30
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ class CameraWatch:
         is_news = now - self._answered_at > self._timeout_s or not self._period.is_known
         self._answered_at = now
         self._total_s = now - job.received_at
-        return self.pictures.note(job.regions[0], now, has_objects=has_objects) or is_news
+        return self.pictures.note(job.regions[0], now, has_objects) or is_news
 
     def judge(
         self,

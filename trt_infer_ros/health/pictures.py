@@ -2,14 +2,16 @@
 
 import math
 
+import numpy as np
+
 from trt_infer_ros.health.words import Health
-from trt_infer_ros.images.quality import SHARPNESS_SIDE, find_blindness, is_blind, is_blurred
+from trt_infer_ros.images.quality import BRIGHTNESS_SIDE, SHARPNESS_SIDE, find_blindness, is_blurred
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.thumbnail import Thumbnail
 
-GLANCE_EVERY_S = 0.39  # at the brightness
-LOOK_EVERY_S = 1.1  # at the edges too, which costs several times as much
-BLURRED_LOOKS = 2  # a quick turn blurs a few frames of any camera
+GLANCE_EVERY_S = 0.39
+LOOK_EVERY_S = 1.9
+BLURRED_AFTER_S = 0.7  # a quick turn blurs a few frames of any camera
 FROZEN_AFTER_S = 2.2  # a still scene in H.264 changes only with each key frame
 
 _HEALTH = {
@@ -25,21 +27,22 @@ _HEALTH = {
 
 
 class PictureWatch:
-    """Judges the pictures of the frames that were answered. One thread calls it at a time."""
+    """Judges the pictures of the frames that were answered. One thread calls it at a time.
+
+    It glances at a tiny thumbnail, and looks closely at a larger one now and then, or in doubt.
+    """
 
     def __init__(self) -> None:
         self.trouble: Health | None = None
-        self._blindness: str | None = None
-        self._is_frozen = False
-        self._blurred_looks = 0  # in a row
-        self._picture = b""  # of the latest close look
-        self._changed_at = -math.inf
+        self._glanced = _Stillness()
+        self._looked = _Stillness()
+        self._blurred_since: float | None = None
         self._next_glance_at = -math.inf
         self._next_look_at = -math.inf
         self._may_glance_early = True
         self._had_objects = False
 
-    def note(self, region: Region, now: float, *, has_objects: bool) -> bool:
+    def note(self, region: Region, now: float, has_objects: bool) -> bool:
         """Returns whether its trouble has changed.
 
         Objects that vanish bring a glance at once: the lens may just have been covered.
@@ -52,32 +55,48 @@ class PictureWatch:
             self._may_glance_early = False
         else:
             return False
-        self._next_glance_at = now + GLANCE_EVERY_S
-        # While something is wrong, each look is close, so that the recovery shows soon.
-        if self.trouble or now >= self._next_look_at or is_blind(region):
-            self._look_closely(region, now)
         before = self.trouble
-        self.trouble = self._trouble()
+        is_in_doubt = self._glance(region, now) or before or self._blurred_since is not None
+        if is_in_doubt or now >= self._next_look_at:
+            self.trouble = self._look_closely(region, now)
         return self.trouble is not before
 
-    def _look_closely(self, region: Region, now: float) -> None:
+    def _glance(self, region: Region, now: float) -> bool:
+        """Whether the picture may be blind or frozen."""
+        grey = Thumbnail.of_region(region, BRIGHTNESS_SIDE).grey
+        self._glanced.note(grey, now)
+        self._next_glance_at = now + GLANCE_EVERY_S
+        if 0 < self._glanced.seconds < FROZEN_AFTER_S / 2:
+            self._next_glance_at = now  # a loop of a few pictures can keep step with the glances
+        return self._glanced.seconds >= FROZEN_AFTER_S / 2 or find_blindness(grey) is not None
+
+    def _look_closely(self, region: Region, now: float) -> Health | None:
         self._next_look_at = now + LOOK_EVERY_S
         grey = Thumbnail.of_region(region, SHARPNESS_SIDE).grey
-        self._blindness = find_blindness(grey)
-        if (picture := grey.tobytes()) != self._picture:
-            self._picture = picture
-            self._changed_at = now
-        self._is_frozen = now - self._changed_at >= FROZEN_AFTER_S
-        if not self._blindness and is_blurred(grey):
-            self._blurred_looks += 1
-        else:
-            self._blurred_looks = 0
-
-    def _trouble(self) -> Health | None:
-        if self._blindness:
-            return _HEALTH[self._blindness]
-        if self._is_frozen:
+        self._looked.note(grey, now)
+        if blindness := find_blindness(grey):
+            self._blurred_since = None
+            return _HEALTH[blindness]
+        if self._glanced.seconds >= FROZEN_AFTER_S and self._looked.seconds:
             return _HEALTH["frozen"]
-        if self._blurred_looks >= BLURRED_LOOKS:
-            return _HEALTH["blurred"]
-        return None
+        if not is_blurred(grey):
+            self._blurred_since = None
+            return None
+        if self._blurred_since is None:
+            self._blurred_since = now
+        return _HEALTH["blurred"] if now - self._blurred_since >= BLURRED_AFTER_S else None
+
+
+class _Stillness:
+    """For how long a thumbnail has been the very same."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._pixels = b""
+        self._changed_at = 0.0
+
+    def note(self, grey: np.ndarray, now: float) -> None:
+        if (pixels := grey.tobytes()) != self._pixels:
+            self._pixels = pixels
+            self._changed_at = now
+        self.seconds = now - self._changed_at

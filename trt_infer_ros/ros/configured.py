@@ -34,7 +34,7 @@ SILENT_AFTER_S = 3
 
 
 class ConfiguredNode:
-    """Everything between configuring and cleaning up. Only the executor's thread changes it."""
+    """Everything between configuring and cleaning up. Only the executor's thread calls it."""
 
     def __init__(self, node: Node, settings: Settings, cancelled: Callable[[], bool]) -> None:
         self._node = node
@@ -84,8 +84,8 @@ class ConfiguredNode:
     @property
     def failure(self) -> Exception | None:
         """Why no more frames can be answered, if none can."""
-        errors = [each.topic.error for each in self.subscribers.copy().values()]
-        errors += [each.error for each in self.shared.copy().values()]
+        errors = [each.topic.error for each in self.subscribers.values()]
+        errors += [each.error for each in self.shared.values()]
         return self.processor.failure or next(filter(None, errors), None)
 
     def explain_silence(self, camera: int, timeout_s: float | None) -> str:
@@ -195,9 +195,11 @@ class ConfiguredNode:
         release_free_memory()
 
     def close(self) -> None:
-        self.health.close(self.failure)
-        self.deactivate()
+        failure = self.failure
+        self.active = False
+        self._subscribe(is_closing=True)
         self.processor.close()
+        self.health.close(failure)
         self._publishers.close()
         self.claims.close()
         if self.spatial:
@@ -214,11 +216,12 @@ class ConfiguredNode:
         for worker in processor.own_steps.workers:
             log.info("secondary: %s, on %s: %s", worker.runner.model, worker.name, worker.runner)
 
-    def _subscribe(self) -> None:
+    def _subscribe(self, *, is_closing: bool = False) -> None:
         """A camera that is disabled or shared has no subscription, so that DDS sends nothing."""
         disabled = self.disabled(self.processor.settings)
         wanted = {*range(len(self.topics))} - disabled if self.active else set()
-        self.health.watch(wanted, active=self.active)
+        if not is_closing:
+            self.health.watch(wanted, active=self.active)
         if self.spatial:
             self.spatial.subscribe(wanted)
         for camera, topics in enumerate(self.topics):

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import threading
 from collections.abc import Sequence
 from functools import partial
 from time import perf_counter
@@ -26,7 +25,6 @@ from trt_infer_ros.tasks.selection import Detail
 
 log = logging.getLogger(__name__)
 
-LONGEST_SLEEP_S = 1
 LAST_WORD_WAIT = Duration(seconds=0.2)
 
 LOADING = Health("starting", "the model is loading.\nWait: a first start builds an engine.")
@@ -38,7 +36,7 @@ _ORDINARY = ("starting", "disabled", "idle")  # these are logged as information
 
 
 class Evidence(Protocol):
-    """What only the node knows of its cameras. Any thread may ask."""
+    """What only the node knows of its cameras."""
 
     processor: Processor
 
@@ -51,7 +49,7 @@ class Evidence(Protocol):
 
 
 class HealthTopics(Sink):
-    """It has a thread of its own: waking the executor costs far more, and it may be busy."""
+    """The executor's thread owns it, and device threads call it as a sink."""
 
     def __init__(self, node: Node, cameras: Sequence[CameraTopics], evidence: Evidence) -> None:
         self._node = node
@@ -65,25 +63,23 @@ class HealthTopics(Sink):
         self._watches: dict[int, CameraWatch] = {}  # of the cameras that are read
         self._unwatched = LOADING  # the health of the others
         self._current: dict[int, Health] = {}
-        self._lock = threading.Lock()
-        self._wake = threading.Event()
-        self._is_open = True
-        self._thread = threading.Thread(target=self._run, name="health", daemon=True)
+        self._judged_at = perf_counter()
+        self._news = node.create_guard_condition(self.update)
         for camera in range(len(cameras)):
             self._report(camera, LOADING)
 
     def watch(self, cameras: set[int], *, active: bool) -> None:
         """Says which cameras are being read, once the model is loaded."""
+        unwatched = DISABLED if active else INACTIVE
+        if (cameras, unwatched) == (self._watches.keys(), self._unwatched):
+            return
         stats = self._evidence.processor.stats
-        with self._lock:
-            self._unwatched = DISABLED if active else INACTIVE
-            self._watches = {
-                camera: self._watches.get(camera) or CameraWatch(stats[camera], perf_counter())
-                for camera in cameras
-            }
-        if not self._thread.ident:
-            self._thread.start()
-        self._wake.set()
+        self._unwatched = unwatched
+        self._watches = {
+            camera: self._watches.get(camera) or CameraWatch(stats[camera], perf_counter())
+            for camera in cameras
+        }
+        self.update()
 
     def wants(self, camera: int) -> Detail:
         return Detail.OBJECTS
@@ -95,51 +91,45 @@ class HealthTopics(Sink):
         watch = self._watches.get(job.camera)
         has_objects = isinstance(result, Detections) and len(result) > 0
         if watch and watch.note_result(job, perf_counter(), has_objects=has_objects):
-            self._wake.set()
+            self._news.trigger()
 
     def update(self) -> list[Health]:
         """Judges each camera now, and reports what has changed. Call it once a second."""
-        with self._lock:
-            healths = [self._judge(camera) for camera in range(len(self._cameras))]
-            for camera, health in enumerate(healths):
-                self._report(camera, health)
+        self._judged_at = perf_counter()
+        healths = [self._judge(camera) for camera in range(len(self._cameras))]
+        for camera, health in enumerate(healths):
+            self._report(camera, health)
         return healths
+
+    def check_deadlines(self) -> float:
+        """Judges if a frame or a result is overdue. Returns the seconds until one can be.
+
+        A timer would wake the executor twice a second, which costs as much as all the rest.
+        """
+        if self._next_deadline() <= perf_counter():
+            self.update()
+        return max(self._next_deadline() - perf_counter(), 0)
+
+    def _next_deadline(self) -> float:
+        deadlines = [at for watch in self._watches.values() for at in watch.deadlines()]
+        return min((at for at in deadlines if at > self._judged_at), default=math.inf)
 
     def tend(self) -> None:
         """Call it once a second. Another node on the camera must not have the last word."""
-        with self._lock:
-            for camera, publisher in enumerate(self._publishers):
-                speakers = self._node.count_publishers(publisher.topic_name)
-                if speakers < self._speakers[camera]:
-                    self._send(camera)
-                self._speakers[camera] = speakers
+        for camera, publisher in enumerate(self._publishers):
+            speakers = self._node.count_publishers(publisher.topic_name)
+            if speakers < self._speakers[camera]:
+                self._send(camera)
+            self._speakers[camera] = speakers
 
     def close(self, failure: Exception | None = None) -> None:
         """Subscribers are told that nobody watches any more."""
-        self._is_open = False
-        self._wake.set()
-        if self._thread.ident:
-            self._thread.join()
+        self._node.destroy_guard_condition(self._news)
         for camera in range(len(self._cameras)):
             self._report(camera, _failed(failure) if failure else STOPPED)
         for publisher in self._publishers:
             publisher.wait_for_all_acked(LAST_WORD_WAIT)
             self._node.destroy_publisher(publisher)
-
-    def _run(self) -> None:
-        """While frames are answered in time, it only puts off its deadline."""
-        checked_at = perf_counter()
-        while self._is_open:
-            now = perf_counter()
-            if self._wake.is_set() or self._deadline_after(checked_at) <= now:
-                self._wake.clear()
-                self.update()
-            checked_at = now
-            self._wake.wait(min(self._deadline_after(now) - now, LONGEST_SLEEP_S))
-
-    def _deadline_after(self, moment: float) -> float:
-        deadlines = [at for watch in self._watches.values() for at in watch.deadlines()]
-        return min((at for at in deadlines if at > moment), default=math.inf)
 
     def _judge(self, camera: int) -> Health:
         evidence = self._evidence

@@ -69,7 +69,7 @@ def _serve(node: InferenceNode, stop: Callable[[], bool]) -> int:
     executor = GuardedExecutor()
     executor.add_node(node)
     while not stop() and not node.failure:
-        executor.spin_once(timeout_sec=POLL_S)
+        executor.spin_once(timeout_sec=min(node.check_deadlines(), POLL_S))
     if node.failure:
         log.error("exiting, because nothing can run any more: %s", node.failure)
         return 1

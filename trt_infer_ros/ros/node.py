@@ -1,6 +1,7 @@
 """The lifecycle node. Configuring loads and warms up the model; activating subscribes."""
 
 import logging
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -55,6 +56,10 @@ class InferenceNode(LifecycleNode):
     def failure(self) -> Exception | None:
         """Why the running node can answer no more frames, if it cannot."""
         return self.configured.failure if self.configured else None
+
+    def check_deadlines(self) -> float:
+        """Tells of a camera that has fallen silent. Returns the seconds until the next call."""
+        return self.configured.health.check_deadlines() if self.configured else math.inf
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
         return self._attempt(self._configure)

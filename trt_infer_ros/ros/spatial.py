@@ -92,7 +92,7 @@ class Spatial(Sink):
             source.tend()
 
     def troubles(self, camera: int) -> list[Health]:
-        """What is wrong with a camera's 3D at present. Any thread may ask."""
+        """What is wrong with a camera's 3D at present."""
         if not (source := self._sources.get(camera)):
             return []
         troubles = []

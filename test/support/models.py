@@ -10,6 +10,8 @@ from onnx import helper, numpy_helper
 
 NAMES = ("red", "green", "blue")
 SCORES = {"red": 0.9, "green": 0.8, "blue": 0.7}
+UNIT = {"mean": "0", "std": "1"}  # as metadata or as options: the input runs from 0 to 1
+IMAGENET = {"mean": "0.485,0.456,0.406", "std": "0.229,0.224,0.225"}
 
 
 class _Graph:
@@ -92,7 +94,7 @@ def colour_detr(path, *, size=(640, 640), queries=100):
     )
 
 
-def colour_classifier(path, *, classes=100, normalised=False):
+def colour_classifier(path, *, classes=100, normalised=False, metadata=IMAGENET):
     """Class 0, 1 or 2 for a mostly red, green or blue picture. `normalised` overflows FP16."""
     op = _Graph()
     mean = op("Flatten", op("GlobalAveragePool", "images"))
@@ -102,7 +104,7 @@ def colour_classifier(path, *, classes=100, normalised=False):
         variance = op("ReduceMean", op("Pow", centred, 2.0), axes=[-1])
         mean = op("Div", centred, op("Sqrt", op("Add", variance, 1e-5)))
     op("MatMul", mean, 5 * np.eye(3, classes), output="logits")
-    return op.save(path, batch="batch", size=(32, 32), outputs={"logits": (classes,)}, metadata={})
+    return op.save(path, batch="batch", size=(32, 32), outputs={"logits": (classes,)}, metadata=metadata)
 
 
 def scene(width, height, **boxes):

@@ -5,7 +5,7 @@ import lzma
 import numpy as np
 
 from support.archives import unpacked_onnx
-from support.models import NAMES, SCORES, _find_colours, _Graph
+from support.models import NAMES, SCORES, UNIT, _find_colours, _Graph
 
 SIZE, ANGLE = (160, 160), 0.5
 METADATA = {"names": repr(dict(enumerate(NAMES)))}
@@ -50,7 +50,7 @@ def colour_objects(path, task, *, end_to_end=False, metadata=None):
     return op.save(path, batch="batch", size=SIZE, outputs=outputs, metadata=metadata)
 
 
-def colour_labels(path, *, classes=4, metadata=None):
+def colour_labels(path, *, classes=4, metadata=UNIT):
     """Class 0 is the background, then red, green and blue. With one class, it is red."""
     op = _Graph()
     logits = op("Mul", _purity(op), 20.0)
@@ -59,7 +59,7 @@ def colour_labels(path, *, classes=4, metadata=None):
     else:
         op("Pad", logits, [0, 1, 0, 0, 0, classes - 4, 0, 0], output="logits")
     outputs = {"logits": (classes, *SIZE[::-1])}
-    return op.save(path, batch="batch", size=SIZE, outputs=outputs, metadata=metadata or {})
+    return op.save(path, batch="batch", size=SIZE, outputs=outputs, metadata=metadata)
 
 
 def colour_classes(path, **metadata):
@@ -68,15 +68,15 @@ def colour_classes(path, **metadata):
     logits = op("Pad", op("Sub", _purity(op), 0.45), [0, 1, 0, 0, 0, 0, 0, 0])
     op("Cast", op("ArgMax", logits, axis=1, keepdims=0), to=1, output="classes")
     outputs = {"classes": SIZE[::-1]}
-    return op.save(path, batch="batch", size=SIZE, outputs=outputs, metadata=metadata)
+    return op.save(path, batch="batch", size=SIZE, outputs=outputs, metadata=UNIT | metadata)
 
 
-def colour_depth(path, *, metadata=None):
+def colour_depth(path, *, metadata=UNIT):
     """Black is 5 metres away, and red 2."""
     op = _Graph()
     op("Conv", "images", np.array([-3.0, 0, 0]).reshape(1, 3, 1, 1), [5.0], output="depth")
     outputs = {"depth": (1, *SIZE[::-1])}
-    return op.save(path, batch="batch", size=SIZE, outputs=outputs, metadata=metadata or {})
+    return op.save(path, batch="batch", size=SIZE, outputs=outputs, metadata=metadata)
 
 
 def colour_embedding(path, *, length=512, normalised=False, second="/pool/Mean:0"):
@@ -85,7 +85,7 @@ def colour_embedding(path, *, length=512, normalised=False, second="/pool/Mean:0
     features = op("MatMul", mean, np.random.default_rng(0).normal(size=(3, length)))
     op("LpNormalization" if normalised else "Identity", features, output="embedding")
     outputs = {"embedding": (length,)} | ({second: (3, 1, 1)} if second else {})
-    return op.save(path, batch="batch", size=(32, 32), outputs=outputs, metadata={})
+    return op.save(path, batch="batch", size=(32, 32), outputs=outputs, metadata=UNIT)
 
 
 def sample_model(samples, folder, name, *, plan=False):

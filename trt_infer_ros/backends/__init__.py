@@ -44,6 +44,8 @@ def open_runner(settings: RuntimeSettings, device: Device) -> Runner:
         runner = CpuRunner(settings)
     else:
         runner = _open_tensorrt(settings, device)
+    if source := runner.model.normalised_by:
+        log.info("the model's input gets %s, according to %s", runner.model.normalisation, source)
     try:
         for text in filter(None, (*runner.model.doubts, runner.model.threshold_warning(settings))):
             runner.warn(text)

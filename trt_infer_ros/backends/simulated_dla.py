@@ -11,6 +11,7 @@ from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.proof import needs_values
 from trt_infer_ros.models.signature import RECOGNISED
 from trt_infer_ros.onnx_graph.edit import name_nodes
+from trt_infer_ros.onnx_graph.view import metadata_of
 from trt_infer_ros.precision.qdq import has_qdq, strip_qdq
 from trt_infer_ros.precision.simulation import is_simulated, simulate
 from trt_infer_ros.settings import BuildSettings
@@ -30,4 +31,8 @@ def simulated_graph(path: Path, settings: BuildSettings) -> onnx.ModelProto:
     assert calibration
     if needs_values(resolved_signature(proto, settings), settings):
         proto.metadata_props.add(key=RECOGNISED, value=name_of(standard.model.head))
+    stored = metadata_of(proto)
+    for key, value in standard.model.found_options.items():
+        if key not in stored:
+            proto.metadata_props.add(key=key, value=value)
     return simulate(*calibration.apply(proto))

@@ -8,6 +8,7 @@ import onnx
 
 from trt_infer_ros.dla.reference import prove_on_cpu
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.models.heads.base import Certainty
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.proof import needs_values
@@ -29,10 +30,9 @@ class StandardModel(NamedTuple):
     def load(cls, path: Path, settings: BuildSettings) -> "StandardModel":
         proto = load_onnx(path)
         signature = resolved_signature(proto, settings)
-        if needs_values(signature, settings):
+        model = None if needs_values(signature, settings) else Model.describe(signature, settings)
+        if model is None or model.certainty is not Certainty.KNOWN:
             model = prove_on_cpu(proto, signature, settings)
-        else:
-            model = Model.describe(signature, settings)
         model = to_standard_form(proto, model)
         name_nodes(proto)
         return cls(proto, model, hashlib.sha256(proto.SerializeToString()).hexdigest())

@@ -1,7 +1,7 @@
 """Says what a model is, how it will be read, and what of it will stay on a DLA."""
 
 import argparse
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ from trt_infer_ros.dla.report.text import show_analysis, show_rows
 from trt_infer_ros.errors import ModelError, SettingsError
 from trt_infer_ros.models.builtin import BUILTINS
 from trt_infer_ros.models.heads import CUT_HEADS, name_of
+from trt_infer_ros.models.heads.base import Certainty
 from trt_infer_ros.models.model import Model, image_input, input_size
+from trt_infer_ros.models.normalisation_trial import UnknownNormalisationError
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.signature import Signature
 from trt_infer_ros.models.source import is_plan, locate_model
@@ -59,6 +61,8 @@ def run(args: argparse.Namespace) -> int:
     signature = resolved_signature(proto, settings)
     try:
         model, problem = prove_on_cpu(proto, signature, settings), None
+    except UnknownNormalisationError as error:
+        model, problem = replace(error.model, doubts=(str(error),)), None
     except ModelError as error:
         if settings.head:
             raise
@@ -82,11 +86,15 @@ def run(args: argparse.Namespace) -> int:
 def _reading(model: Model, settings: Settings) -> dict[str, Any]:
     """How the node would read this model."""
     selection = model.selection(settings)
+    preprocessing = asdict(model.preprocessing)
+    if model.certainty is not Certainty.KNOWN:
+        preprocessing |= {"mean": None, "std": None}
     return {
         "head": name_of(model.head),
         "task": model.head.task,
         "classes": model.names if model.counted else (),
-        "preprocessing": asdict(model.preprocessing),
+        "preprocessing": preprocessing,
+        "normalised_by": model.normalised_by,
         "score_threshold": selection.score_threshold,
         "iou_threshold": selection.iou_threshold if selection.iou_threshold < 1 else None,
         "max_detections": selection.max_detections,
@@ -116,6 +124,15 @@ def _analyse(
     )
 
 
+def _normalisation(steps: dict[str, Any], source: str | None) -> str:
+    order = steps["channel_order"].upper()
+    if steps["mean"] is None:
+        return f"{order} / 255; mean and std are unknown"
+    mean, std = (tuple(round(value, 6) for value in steps[key]) for key in ("mean", "std"))
+    text = f"{order} / 255, mean {mean}, std {std}"
+    return f"{text}, according to {source}" if source else text
+
+
 def _show(
     signature: Signature, report: dict[str, Any], analysis: Analysis | None, *, every_node: bool
 ) -> None:
@@ -127,13 +144,11 @@ def _show(
         suppression = "no suppression" if iou is None else f"IoU {iou:g}"
         listed = f"{len(names)}: {', '.join(names[:6])}{', ...' if names[6:] else ''}"
         has_classes = task_named(report["task"]).has_classes
-        order = steps["channel_order"].upper()
-        mean, std = (tuple(round(value, 6) for value in steps[key]) for key in ("mean", "std"))
         rows += [
             ("head", f"{report['head']} ({report['task']})"),
             *[("classes", listed if names else "by index; set labels to name them")] * has_classes,
             ("resize", f"{steps['resize']} to {size}"),
-            ("normalise", f"{order} / 255, mean {mean}, std {std}"),
+            ("normalise", _normalisation(steps, report["normalised_by"])),
             *[("thresholds", f"score {report['score_threshold']:g}, {suppression}")] * has_classes,
             *[("boxes", "fractions of the input")] * report["boxes_in_fractions"],
             *(("batch", f"at most {most}") for most in filter(None, [report["most_frames"]])),

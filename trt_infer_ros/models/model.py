@@ -10,11 +10,12 @@ from trt_infer_ros.errors import InferenceError, ModelError, SettingsError
 from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads import head_for
-from trt_infer_ros.models.heads.base import Head
+from trt_infer_ros.models.heads.base import Certainty, Head
 from trt_infer_ros.models.heads.shapes import may_be
 from trt_infer_ros.models.heads.ultralytics import filled_places
 from trt_infer_ros.models.labels import class_names, count_classes, read_labels
-from trt_infer_ros.models.signature import LEVELS, LOWEST_SCORE, Signature, Tensor
+from trt_infer_ros.models.normalisation import Normalisation, find_normalisation
+from trt_infer_ros.models.signature import LOWEST_SCORE, Signature, Tensor
 from trt_infer_ros.settings import ModelSettings
 from trt_infer_ros.tasks import ResultTopic, Task, task_named
 from trt_infer_ros.tasks.selection import Selection, wanted_classes
@@ -35,6 +36,8 @@ class Model:
     lowest_score: float = 0.0  # the export itself drops the boxes that score less
     boxes_in_fractions: bool = False  # of the input's size, though the head expects pixels
     scale_unknown: bool = False  # the photos gave no box, so each one must show its own scale
+    certainty: Certainty = Certainty.KNOWN  # of its mean and std. A proven model's are known
+    normalised_by: str | None = None  # what told them, if neither the family nor the user did
     doubts: tuple[str, ...] = ()  # about this reading, for the user
 
     @classmethod
@@ -47,7 +50,8 @@ class Model:
         if head.num_classes == 1:
             given = read_labels(settings.labels) if settings.labels else None
             head = head.with_names(len(given) if given else signature.named_classes)
-        preprocessing = _preprocessing(signature, settings, head)
+        evidence = find_normalisation(signature, settings, head)
+        preprocessing = _preprocessing(signature, settings, head, evidence.values)
         batched = head.batched and not signature.lacks_batch_axis
         lowest_score = signature.literal(LOWEST_SCORE)
         task, names, count = task_named(head.task), tuple[str, ...](), 0
@@ -64,6 +68,8 @@ class Model:
             batched=batched,
             most_frames=filled_places(signature) if batched else 1,
             lowest_score=lowest_score if isinstance(lowest_score, float) else 0.0,
+            certainty=evidence.certainty,
+            normalised_by=evidence.source,
         )
         model.selection(settings)  # a misspelt class fails now, not after the engine is built
         return model
@@ -71,6 +77,15 @@ class Model:
     @property
     def task(self) -> Task:
         return task_named(self.head.task)
+
+    @property
+    def normalisation(self) -> Normalisation:
+        return Normalisation(self.preprocessing.mean, self.preprocessing.std)
+
+    @property
+    def found_options(self) -> dict[str, str]:
+        """`mean` and `std`, where they were told by something that an engine would not show."""
+        return self.normalisation.as_options() if self.normalised_by else {}
 
     def __str__(self) -> str:
         width, height = self.preprocessing.size
@@ -159,15 +174,20 @@ def image_input(signature: Signature) -> Tensor:
     return image
 
 
-def _preprocessing(signature: Signature, settings: ModelSettings, head: Head) -> Preprocessing:
+def _preprocessing(
+    signature: Signature, settings: ModelSettings, head: Head, told: Normalisation | None
+) -> Preprocessing:
     image = image_input(signature)
     stated = {n: getattr(settings, n) for n in ("resize", "channel_order", "mean", "std")}
+    own = head.preprocessing
+    if told:
+        own = replace(own, mean=told.mean, std=told.std)
     wanted = replace(
-        head.preprocessing,
+        own,
         size=input_size(signature, settings, head.preprocessing.size),
         **{name: value for name, value in stated.items() if value is not None},
     )
-    if image.dtype == "uint8" or signature.literal(LEVELS) is True:
+    if signature.takes_levels:
         if settings.mean or settings.std:
             raise SettingsError(
                 "this model takes uint8, which it normalises itself.\nLeave mean and std out."

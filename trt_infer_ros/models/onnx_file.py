@@ -11,9 +11,10 @@ from onnx import external_data_helper as external
 from onnx import helper, numpy_helper
 
 from trt_infer_ros.errors import ModelError
+from trt_infer_ros.models.backbone import has_convolutional_stem
 from trt_infer_ros.models.graph_notes import graph_notes
 from trt_infer_ros.models.model import Model, image_input, input_size
-from trt_infer_ros.models.signature import Signature, Tensor
+from trt_infer_ros.models.signature import CNN_STEM, Signature, Tensor
 from trt_infer_ros.onnx_graph.view import metadata_of
 from trt_infer_ros.settings import ModelSettings
 
@@ -66,7 +67,10 @@ def read_signature(proto: onnx.ModelProto) -> Signature:
 def resolved_signature(proto: onnx.ModelProto, settings: ModelSettings) -> Signature:
     """The signature, with the output sizes that exporters leave open worked out where needed."""
     declared = read_signature(proto)
-    declared = replace(declared, metadata={**declared.metadata, **graph_notes(proto.graph)})
+    notes = graph_notes(proto.graph)
+    if declared.image:
+        notes[CNN_STEM] = str(has_convolutional_stem(proto.graph, declared.image.name))
+    declared = replace(declared, metadata={**declared.metadata, **notes})
     closed = all(output.shape and None not in output.shape[1:] for output in declared.outputs)
     # YOLOv8 leaves only its anchors open, which its head does not need.
     if closed or [each.shape[1:] for each in declared.outputs] == [

@@ -8,6 +8,8 @@ from trt_infer_ros.images.files import PHOTOS, read_picture
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.preprocessing import Preprocessing
 
+ASTRONAUT_BOX = (8, 13, 361, 509)  # in the first photo, as YOLOv8n finds her
+
 
 @cache
 def photo_frames() -> tuple[Frame, ...]:

@@ -26,11 +26,12 @@ from trt_infer_ros.models.heads import (
     head_for,
     name_of,
 )
-from trt_infer_ros.models.heads.base import Head
+from trt_infer_ros.models.heads.base import Certainty, Head
 from trt_infer_ros.models.labels import BACKGROUNDS
 from trt_infer_ros.models.model import Model
+from trt_infer_ros.models.normalisation_trial import with_tried_normalisation
 from trt_infer_ros.models.photos import photo_inputs
-from trt_infer_ros.models.signature import LEVELS, Signature
+from trt_infer_ros.models.signature import Signature
 from trt_infer_ros.models.trial import Outputs, Trial, describe_values, try_head
 from trt_infer_ros.settings import ModelSettings
 
@@ -67,6 +68,10 @@ def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Mode
     trial = trials.of(head, must_run=True)
     if trial.fault:
         raise trials.refusal(f"the head '{head.name}' misreads this model: {trial.fault}.")
+    model = Model.describe(signature, settings, head.with_values(trials.photos(head)))
+    if model.certainty is not Certainty.KNOWN:
+        model = with_tried_normalisation(model, settings, trials.run_photos)
+        trial = try_head(head, model.preprocessing.size, trials.run_photos(model))
 
     doubts = []
     if shown and head not in shown and settings.head:
@@ -79,14 +84,6 @@ def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Mode
             f"the model is read as {head.name} by its values, but it finds nothing in two ordinary "
             "photos, so its preprocessing is unconfirmed.\nCheck it with 'trt-infer detect', and "
             f"set head:={head.name} to silence this."
-        )
-    model = Model.describe(signature, settings, head.with_values(trials.photos(head)))
-    takes_levels = model.preprocessing.std != head.preprocessing.std
-    if not (head.knows_preprocessing() or settings.mean or settings.std or takes_levels):
-        doubts.append(
-            "nothing says how this model's input is normalised, so it gets values from 0 to 1.\n"
-            "If that is right, set std:=1 to silence this. For ImageNet's, set "
-            "mean:=0.485,0.456,0.406 std:=0.229,0.224,0.225."
         )
     first = model.names[0] if model.names else ""
     if isinstance(head, Torchvision) and first.strip("_").lower() not in (*BACKGROUNDS, "0"):
@@ -141,7 +138,7 @@ class _Trials:
                 raise
             return Trial(fault=str(error))
         try:
-            photos = self._run_photos(model)
+            photos = self.run_photos(model)
         except _NotANumberError:
             # YOLOX's input is 255 times the usual one, which may overflow another family's model.
             if must_run or not isinstance(head, YoloXDecoded | YoloXMaps):
@@ -149,7 +146,7 @@ class _Trials:
             return Trial(fault="its output is not a number")
         return try_head(head, model.preprocessing.size, photos)
 
-    def _run_photos(self, model: Model) -> list[Outputs]:
+    def run_photos(self, model: Model) -> list[Outputs]:
         if model.preprocessing not in self._outputs:
             inputs = photo_inputs(model.preprocessing)
             self._outputs[model.preprocessing] = [_finite(self._run(model, x)) for x in inputs]
@@ -169,13 +166,12 @@ class _Trials:
             return None
         is_shown = self.of(head).shown
         model = Model.describe(self._unnamed, self._settings, head)
-        is_bytes = model.input.dtype == "uint8" or self._signature.literal(LEVELS) is True
-        if not (self._settings.mean or self._settings.std or is_bytes):
+        if not (self._settings.mean or self._settings.std or self._signature.takes_levels):
             # The usual YOLO input, whose outputs the trials of other heads share.
             usual = replace(model.preprocessing, resize="letterbox", std=(1.0, 1.0, 1.0))
             if usual.channel_order == "bgr":
                 usual = replace(usual, channel_order="rgb")
-            in_units = self._run_photos(replace(model, preprocessing=usual))
+            in_units = self.run_photos(replace(model, preprocessing=usual))
             if not is_shown:
                 return yolox_doubts.OTHER_INPUT if all(map(head.is_shown_by, in_units)) else None
             if not yolox_doubts.takes_levels(head, self.photos(head), in_units):

@@ -16,6 +16,7 @@ LEVELS = "trt_infer/levels"  # the input was uint8, and is now floats from 0 to 
 PADDED = "trt_infer/padded"  # the outputs had no batch axis, and were given one
 FP16_NODES = "trt_infer/fp16_nodes"  # a JSON list of the nodes that calibration keeps out of INT8
 SIMULATED = "trt_infer/simulated"  # its Q/DQ pairs stand for a DLA's rounding
+CNN_STEM = "trt_infer/cnn_stem"  # the picture goes straight into a convolutional network
 RECOGNISED = "trt_infer/head"  # the head that its values showed before they were rounded
 
 
@@ -61,6 +62,12 @@ class Signature:
             if found:
                 return found[0] if len(found) == 1 else None
         return self.inputs[0] if [i.shape for i in self.inputs] == [(None,) * 3] else None
+
+    @property
+    def takes_levels(self) -> bool:
+        """Whether the picture is uint8, or was before it was made floats from 0 to 255."""
+        image = self.image
+        return self.literal(LEVELS) is True or (image is not None and image.dtype == "uint8")
 
     @property
     def gives_a_scalar(self) -> bool:

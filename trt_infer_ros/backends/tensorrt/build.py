@@ -114,7 +114,7 @@ def build_plan(api: Api, recipe: Recipe, device: Device) -> Plan:
         "tensorrt": api.version,
         "precision": options.precision,
         "head": graph.head,
-        "preprocessing": recipe.stated_preprocessing,
+        "preprocessing": recipe.found_options | recipe.stated_preprocessing,
         "outputs": [info.name for info in graph.proto.graph.output],
         "io_scales": {name: graph.scales[name] for name in io if name in graph.scales},
         "calibration": str(recipe.calibration.path) if recipe.calibration else None,

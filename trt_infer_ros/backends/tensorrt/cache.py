@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,6 +33,8 @@ class PlanSource:
     gives_up_int8: bool = False
     why_not_int8: str | None = None  # where that was given up before any build
     how_to_retry: str = "To try a better one, give the ONNX file."
+    found_options: dict[str, str] = field(default_factory=dict)  # which its record may lack
+    normalised_by: str | None = None  # what has told those
 
 
 def describe_hardware(gpu: Gpu) -> str:
@@ -71,10 +73,12 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
 
     return [
         PlanSource(
-            partial(_read_or_build, gpu, recipe, device, entries[n]),
+            partial(_read_or_build, api, gpu, recipe, device, entries[n]),
             gives_up_int8=recipe.options.precision != best.options.precision,
             why_not_int8=recipe.why_not_int8,
             how_to_retry=_how_to_retry(recipe, folder),
+            found_options=recipe.found_options,
+            normalised_by=recipe.normalised_by,
         )
         for n, recipe in enumerate(recipes)
         if not is_superseded(n)
@@ -105,12 +109,19 @@ def _entry(api: Api, gpu: Gpu, recipe: "Recipe", folder: Path) -> Path:
 
 
 def _read_or_build(
-    gpu: Gpu, recipe: "Recipe", device: Device, entry: Path, failure: str | None
+    api: Api, gpu: Gpu, recipe: "Recipe", device: Device, entry: Path, failure: str | None
 ) -> Plan:
     from trt_infer_ros.backends.tensorrt.build import build_in_child
 
     @cache
     def build() -> Plan:
+        unstated = recipe.without_normalisation()
+        earlier = _entry(api, gpu, unstated, entry.parent)
+        if recipe.needs_normalisation and earlier != entry and os.path.exists(earlier):
+            # It was built before mean and std were set, which change only its record.
+            plan = _read_or_build(api, gpu, unstated, device, earlier, failure)
+            plan.record["preprocessing"] = recipe.stated_preprocessing
+            return plan
         if not recipe.options.on_dla:
             plan = build_in_child(recipe, device)
         elif error := earlier_failure(entry):
@@ -129,5 +140,8 @@ def _read_or_build(
             raise
         unwritten = str(error)
     plan = build()
-    log.warning("the engine is not cached, so the next start must build it again: %s", unwritten)
+    if plan.path is None:
+        log.warning(
+            "the engine is not cached, so the next start must build it again: %s", unwritten
+        )
     return plan

@@ -7,6 +7,7 @@ results are wrong is never returned.
 
 import logging
 import traceback
+from dataclasses import replace
 from functools import partial
 
 from trt_infer_ros.backends.substitute import WrongEngineError
@@ -21,6 +22,7 @@ from trt_infer_ros.backends.tensorrt.zero_copy import try_zero_copy
 from trt_infer_ros.cuda.gpu import Gpu
 from trt_infer_ros.cuda.stream import Stream
 from trt_infer_ros.errors import DeviceError, InferenceError, ModelError, TrtInferError
+from trt_infer_ros.models.normalisation_trial import UnknownNormalisationError
 from trt_infer_ros.models.photos import photo_inputs
 from trt_infer_ros.models.proof import prove_model
 from trt_infer_ros.settings import Device, RuntimeSettings
@@ -70,14 +72,17 @@ def load_engine(
         if failure:
             log.info("trying a simpler engine for %s, because %s", device, failure)
         engine = None
+        reading = settings.updated(source.found_options)
         try:
             engine = Engine(api, gpu, source.get(failure), settings, device)
-            loaded = LoadedEngine(engine, stream, settings)
+            loaded = LoadedEngine(engine, stream, reading)
         except (DeviceError, ModelError, InferenceError) as error:
             # A core holds only 16 subgraphs, and the next plan needs them.
             traceback.clear_frames(error.__traceback__)
             if engine:
                 engine.close()
+            if isinstance(error, UnknownNormalisationError):  # no other engine would tell it
+                raise
             if isinstance(error, WrongEngineError):
                 if source.is_given:
                     raise DeviceError(
@@ -87,7 +92,9 @@ def load_engine(
             errors.append(error)
             continue
         if mapped and device.kind == "dla":
-            loaded = _with_best_buffers(loaded, gpu, stream, settings)
+            loaded = _with_best_buffers(loaded, gpu, stream, reading)
+        if source.normalised_by:
+            loaded.model = replace(loaded.model, normalised_by=source.normalised_by)
         failure = failure or loaded.plan.record.get("fallback")
         loaded.has_lost_int8 = source.gives_up_int8 or bool(source.why_not_int8)
         loaded.is_under_floor = bool(source.why_not_int8)

@@ -15,6 +15,7 @@ from trt_infer_ros.dla.reference import prove_on_cpu
 from trt_infer_ros.errors import DeviceError, SettingsError
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads import name_of
+from trt_infer_ros.models.heads.base import Certainty
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.onnx_runtime import abort_problem
 from trt_infer_ros.onnx_graph.view import POOLS
@@ -63,6 +64,9 @@ class Recipe:
     options: Options
     calibration: Calibration | None
     stated_preprocessing: dict[str, str]  # kept in the engine, for when it is given on its own
+    found_options: dict[str, str]  # likewise: the mean and std that the ONNX file has shown
+    normalised_by: str | None
+    needs_normalisation: bool  # its head has none of its own
     why_not_int8: str | None = None  # where the model has scales, but they lose too much
 
     @classmethod
@@ -107,6 +111,9 @@ class Recipe:
             stated_preprocessing={
                 name: value for name, value in settings.changed().items() if name in PREPROCESSING
             },
+            found_options=model.found_options,
+            normalised_by=model.normalised_by,
+            needs_normalisation=model.head.normalisation is not Certainty.KNOWN,
         )
 
     def _unless_rejected(self, settings: RuntimeSettings) -> "Recipe":
@@ -147,6 +154,12 @@ class Recipe:
             halves = (replace(options, precision="fp16") for options in plain)
             recipes += [replace(self, options=half, calibration=None) for half in halves]
         return recipes
+
+    def without_normalisation(self) -> "Recipe":
+        """The same engine, but for its record. INT8 scales have a key of their own."""
+        stated = self.stated_preprocessing
+        others = {name: stated[name] for name in stated if name not in ("mean", "std")}
+        return replace(self, stated_preprocessing=others)
 
     @property
     def file_prefix(self) -> str:

@@ -3,6 +3,7 @@
 import importlib
 import json
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,10 @@ class Builtin:
     def calibration(self) -> Path:
         """The INT8 scales that ship with the model."""
         return Path(__file__).with_name(f"{self.name}.cache")
+
+    def has_made(self, file_name: str) -> bool:
+        """Whether that is the name of its ONNX file, or of an engine that was built from it."""
+        return bool(re.match(rf"{self.name}-\d+x\d+-{self.revision[:8]}-v\d", file_name))
 
     def onnx(self, settings: ModelSettings) -> Path:
         width, height = size = settings.input_size or self.size

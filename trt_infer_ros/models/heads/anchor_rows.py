@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trt_infer_ros.models.heads.base import BoxCoding
+from trt_infer_ros.models.heads.base import BoxCoding, Certainty
 from trt_infer_ros.models.heads.layout_heads import OneOutputHead, TwoOutputHead
 from trt_infer_ros.models.heads.shapes import cell_counts, only_table
 from trt_infer_ros.models.heads.ultralytics import is_detector, is_end_to_end, is_rtdetr
@@ -65,6 +65,7 @@ class DeepStream(YoloV10):
     """DeepStream-Yolo's exports, [batch, anchors, 6]: corners, score and class, not suppressed."""
 
     name = "deepstream"
+    normalisation = Certainty.LIKELY  # it exports many families
     iou_threshold = YoloV8.iou_threshold
 
     @classmethod
@@ -89,6 +90,7 @@ class BoxesAndScores(TwoOutputHead):
 
     name = "boxes_and_scores"
     preprocessing = YoloV8.preprocessing
+    normalisation = Certainty.LIKELY
     score_threshold = YoloV8.score_threshold
     iou_threshold = YoloV8.iou_threshold
     box_coding = BoxCoding.CORNER_PIXELS

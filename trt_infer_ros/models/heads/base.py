@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -118,6 +118,14 @@ class Layout:
         return self.scores.of(outputs)[..., :end]
 
 
+class Certainty(Enum):
+    """How sure it is that a model takes the mean and std of its head's preprocessing."""
+
+    KNOWN = "known"
+    LIKELY = "likely"  # most models with these outputs do, so a trial need only confirm it
+    UNKNOWN = "unknown"
+
+
 class Head(ABC):
     """Recognises one family of models, and decodes its outputs on the device's thread."""
 
@@ -125,6 +133,7 @@ class Head(ABC):
     task: ClassVar[str] = "detect"  # or another that is registered in tasks/
     batched: ClassVar[bool] = True  # false if the outputs have no batch axis, whatever they declare
     preprocessing: Preprocessing
+    normalisation: ClassVar[Certainty] = Certainty.KNOWN  # by the family alone
     score_threshold: float
     iou_threshold: ClassVar[float] = 1.0  # no overlap exceeds 1, so nothing is suppressed
     num_classes: int  # 0 where the outputs hold class indices, and so do not tell how many exist
@@ -150,9 +159,9 @@ class Head(ABC):
         """This head for a model that gives these outputs, if they change the reading."""
         return self
 
-    def knows_preprocessing(self) -> bool:
-        """False where models of this shape are trained in many ways, so that it is a guess."""
-        return True
+    def normalisation_by_backbone(self, signature: Signature) -> Certainty:
+        """`normalisation`, unless the model's first layers tell more."""
+        return self.normalisation
 
     def all_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         """The names of the result's classes, from those of the model's own."""

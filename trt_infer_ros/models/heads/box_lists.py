@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trt_infer_ros.images.preprocessing import Preprocessing
-from trt_infer_ros.models.heads.base import Candidates, Head, listed
+from trt_infer_ros.models.heads.base import Candidates, Certainty, Head, listed
+from trt_infer_ros.models.heads.detr import rtdetr_normalisation
 from trt_infer_ros.models.heads.shapes import may_be
 from trt_infer_ros.models.signature import Signature, Tensor
 
@@ -41,13 +42,14 @@ class _BoxList(Head):
 
 @dataclass(frozen=True)
 class RtDetr(_BoxList):
-    """RT-DETR and D-FINE from their own repositories.
+    """RT-DETR, D-FINE and DEIM from their own repositories.
 
     A second input [batch, 2] holds the width and height that the boxes are scaled to.
     """
 
     name = "rtdetr"
     preprocessing = Preprocessing(resize="stretch")
+    normalisation = Certainty.LIKELY
     score_threshold = 0.5
 
     sizes: str | None  # an engine built here has them as a constant
@@ -61,6 +63,9 @@ class RtDetr(_BoxList):
     def is_certain(self, signature: Signature) -> bool:
         # Many detectors end in boxes, scores and labels; few ask for the sizes.
         return self.sizes is not None
+
+    def normalisation_by_backbone(self, signature: Signature) -> Certainty:
+        return rtdetr_normalisation(signature)
 
     def constant_inputs(self, size: tuple[int, int]) -> dict[str, np.ndarray]:
         # The network's size, not the camera's: boxes then return to the source like any others.
@@ -88,6 +93,7 @@ class EfficientNms(_BoxList):
 
     name = "efficient_nms"
     preprocessing = Preprocessing()  # that of the YOLOs, which it is mostly added to
+    normalisation = Certainty.LIKELY
     score_threshold = 0.25
 
     count: str

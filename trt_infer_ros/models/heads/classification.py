@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trt_infer_ros.images.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from trt_infer_ros.models.heads.base import Candidates, Head, listed, sigmoid, softmax
+from trt_infer_ros.models.heads.base import Candidates, Certainty, Head, listed, sigmoid, softmax
 from trt_infer_ros.models.signature import PROBABILITIES, Signature
 
 EMBEDDING_STEP = 64  # the lengths of embeddings are multiples of it, and few class counts are
@@ -19,6 +19,7 @@ class Classification(Head):
 
     name = "classification"
     task = "classify"
+    normalisation = Certainty.UNKNOWN
     score_threshold = 0.01
 
     output: str

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trt_infer_ros.images.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from trt_infer_ros.models.heads.base import BoxCoding, ScoreCoding
+from trt_infer_ros.models.heads.base import BoxCoding, Certainty, ScoreCoding
 from trt_infer_ros.models.heads.layout_heads import TwoOutputHead
 from trt_infer_ros.models.heads.shapes import may_be
-from trt_infer_ros.models.signature import Signature, Tensor
+from trt_infer_ros.models.signature import CNN_STEM, Signature, Tensor
 
 
 def _logits_and_boxes(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor] | None:
@@ -24,6 +24,19 @@ def _logits_and_boxes(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor] | None
 def _likeness_to_boxes(output: Tensor) -> tuple[bool, bool]:
     # With four logits both outputs end in 4, and only the name tells them apart.
     return output.shape[2] == 4, "box" in output.name.lower() or output.name == "dets"
+
+
+def rtdetr_normalisation(signature: Signature) -> Certainty:
+    """RT-DETR and D-FINE take 0 to 1, and start with a convolutional network.
+
+    DEIMv2 S to X have the same tensors, but a vision transformer that takes ImageNet's values.
+    """
+    match signature.literal(CNN_STEM):
+        case True:
+            return Certainty.KNOWN
+        case False:
+            return Certainty.UNKNOWN
+    return Certainty.LIKELY  # an engine does not show its first layers
 
 
 @dataclass(frozen=True)
@@ -66,6 +79,7 @@ class RtDetrHf(TwoOutputHead):
 
     name = "rtdetr_hf"
     preprocessing = Preprocessing(resize="stretch")
+    normalisation = Certainty.LIKELY
     score_threshold = 0.5
     box_coding = BoxCoding.CENTRE_FRACTIONS
     score_coding = ScoreCoding.SIGMOID
@@ -79,6 +93,9 @@ class RtDetrHf(TwoOutputHead):
         # Other DETRs there have the same names and shapes, and want a normalised input.
         return False
 
+    def normalisation_by_backbone(self, signature: Signature) -> Certainty:
+        return rtdetr_normalisation(signature)
+
 
 @dataclass(frozen=True)
 class RfDetr(RtDetrHf):
@@ -90,6 +107,7 @@ class RfDetr(RtDetrHf):
 
     name = "rfdetr"
     preprocessing = Detr.preprocessing
+    normalisation = Certainty.KNOWN
 
     @classmethod
     def read(cls, signature: Signature) -> RtDetrHf | None:

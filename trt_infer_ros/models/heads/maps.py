@@ -11,7 +11,7 @@ from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.maps import DepthMap, LabelMap
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.images.sampling import Axis, interpolate
-from trt_infer_ros.models.heads.base import Head, sigmoid, softmax
+from trt_infer_ros.models.heads.base import Certainty, Head, sigmoid, softmax
 from trt_infer_ros.models.heads.values import are_indices, are_probabilities
 from trt_infer_ros.models.signature import Signature, Tensor
 from trt_infer_ros.tasks.boxes import HIGHEST_SCORE, IMPOSSIBLE
@@ -32,15 +32,14 @@ class MapCoding(IntEnum):
 class MapHead(Head):
     """One output that is a grid over the input. The GPU's kernels read these fields."""
 
+    normalisation = Certainty.UNKNOWN
+
     output: str
     channel_axis: int  # 1 or 3; 0 if it has none
     is_stated: bool  # by Ultralytics' metadata, which also settles the preprocessing
     num_classes: int = 0
     score_threshold: float = 0.0
     preprocessing: Preprocessing = STRETCHED
-
-    def knows_preprocessing(self) -> bool:
-        return self.is_stated
 
     def is_certain(self, signature: Signature) -> bool:
         return self.is_stated
@@ -168,6 +167,7 @@ class Raw(Head):
 
     name = task = "raw"
     preprocessing = STRETCHED
+    normalisation = Certainty.UNKNOWN
     score_threshold = 0.0
     num_classes = 0
 
@@ -176,9 +176,6 @@ class Raw(Head):
     @classmethod
     def read(cls, signature: Signature) -> "Raw":
         return cls(tuple(each.name for each in signature.outputs))
-
-    def knows_preprocessing(self) -> bool:
-        return False
 
     def decode(
         self, outputs: Mapping[str, np.ndarray], size: tuple[int, int], threshold: float

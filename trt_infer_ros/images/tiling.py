@@ -1,8 +1,11 @@
 """Cutting a frame into regions, and telling which of their boxes are one object."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from trt_infer_ros.errors import FrameError
+from trt_infer_ros.images.detections import overlap as box_overlap
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.settings.values import Rectangle, Tiles
@@ -10,6 +13,18 @@ from trt_infer_ros.settings.values import Rectangle, Tiles
 SEAM_MARGIN = 0.01  # of a tile's longer side: a box that ends this near a seam may be cut by it
 MIN_IOU = 0.5  # of two boxes of one object, within the area that both regions see
 MIN_COVERED = 0.8  # a cut box with more than this share inside a whole box is a part of it
+# A model may end a piece short of the seam. Another region's box then shows that it goes on.
+MIN_BEYOND = 0.05  # of that box's side, which lies past the seam
+NEAR_SEAM = 0.03  # of a tile's longer side
+PIECE_IOU = 0.4  # of the piece with that box; just under what suppression usually takes for one
+_OUTWARD = np.array([-1, -1, 1, 1])
+
+
+class Sighting(NamedTuple):
+    """One object: the index of a box that is whole, or those of the pieces to join."""
+
+    boxes: list[int]
+    is_cut: bool
 
 
 def cut(frame: Frame, roi: Rectangle, tiles: Tiles, overlap: float, turn: int) -> list[Region]:
@@ -44,29 +59,34 @@ def match_across(
     class_ids: np.ndarray,
     views: np.ndarray,
     seen: np.ndarray,
-) -> list[list[int]]:
-    """For each object, the index of a box that is whole, or those of the pieces to join.
+) -> list[Sighting]:
+    """The objects that these boxes show.
 
     `views` [regions, 4] are the regions in the frame's pixels, and `seen` tells each box's region.
     Two boxes are one object if they agree in the part of the frame that both regions see.
     """
     outer = np.hstack([views[:, :2].min(0), views[:, 2:].max(0)])
-    outward = [-1, -1, 1, 1]
-    margins = SEAM_MARGIN * (views[:, 2:] - views[:, :2]).max(axis=1, keepdims=True) * outward
+    margins = SEAM_MARGIN * (views[:, 2:] - views[:, :2]).max(axis=1, keepdims=True) * _OUTWARD
     own, reach = views[seen], margins[seen]
-    at_seam = ((boxes - own + reach) * outward > 0) & (own != outer)
+    at_seam = ((boxes - own + reach) * _OUTWARD > 0) & (own != outer)
     is_cut = at_seam.any(axis=1)
     # Reaching over the seam lets the pieces of tiles that do not overlap meet.
     grown, wider = np.where(at_seam, own + reach, boxes), own + reach
-    sightings: list[list[int]] = []
+    sightings: list[Sighting] = []
     for class_id in np.unique(class_ids):
         group = np.flatnonzero(class_ids == class_id)
-        group = group[np.lexsort((-scores[group], is_cut[group]))]
         ious = _pairwise_iou(grown[group], wider[group]) * (seen[group, None] != seen[group])
-        for members in _group_matches(ious, seen[group], is_cut[group]):
+        pieces, apart = _compare_past_seams(boxes[group], own[group], outer, ious, is_cut[group])
+        is_cut[group[pieces]] = True
+        for small, large in apart:
+            ious[small, large] = ious[large, small] = 0
+        for members in _group_matches(ious, scores[group], seen[group], is_cut[group]):
             parts = group[members].tolist()
-            sightings.append(parts if is_cut[parts[0]] else parts[:1])
-    whole = np.array([each[0] for each in sightings if not is_cut[each[0]]], int)
+            if is_cut[parts[0]]:
+                sightings.append(Sighting(parts, is_cut=True))
+            else:
+                sightings.append(Sighting(parts[:1], is_cut=False))
+    whole = np.array([each.boxes[0] for each in sightings if not each.is_cut], int)
     tiles = np.flatnonzero((views != outer).any(axis=1))
 
     def is_redundant(piece: int) -> bool:
@@ -76,7 +96,52 @@ def match_across(
         others = whole[(class_ids[whole] == class_ids[piece]) & (seen[whole] != seen[piece])]
         return bool((_share_within(boxes[piece], boxes[others]) > MIN_COVERED).any())
 
-    return [each for each in sightings if not (is_cut[each[0]] and all(map(is_redundant, each)))]
+    return [each for each in sightings if not (each.is_cut and all(map(is_redundant, each.boxes)))]
+
+
+def _compare_past_seams(
+    boxes: np.ndarray, views: np.ndarray, border: np.ndarray, ious: np.ndarray, is_cut: np.ndarray
+) -> tuple[list[int], list[tuple[int, int]]]:
+    """Judges each box that seems whole, but matches a larger one that leaves its view.
+
+    It must never stand for the larger one. Returns those that are pieces of it, and the
+    pairs that are two objects. `views` has each box's own. The picture's `border` is no seam.
+    """
+    pieces = []
+    apart = []
+    inner, outer = np.nonzero((ious > PIECE_IOU) & ~is_cut[:, None])
+    sides = np.tile(boxes[outer, 2:] - boxes[outer, :2], 2)
+    crossed = (boxes[outer] - views[inner]) * _OUTWARD > MIN_BEYOND * sides
+    crossed &= views[inner] != border
+    for pair in np.flatnonzero(crossed.any(axis=1)):
+        small = int(inner[pair])
+        large = int(outer[pair])
+        view = views[small]
+        gap = ((view - boxes[small]) * _OUTWARD)[crossed[pair]].min()
+        if not _is_best_match(small, large, views, ious):
+            apart.append((small, large))
+        elif gap < NEAR_SEAM * (view[2:] - view[:2]).max():
+            pieces.append(small)
+        elif _has_neighbour(boxes[small], boxes[(ious[large] > MIN_IOU) & ~is_cut]):
+            continue  # the larger box is around several objects, and the better score decides
+        elif box_overlap(boxes[small], boxes[[large]])[0] > PIECE_IOU:
+            pieces.append(small)
+        else:
+            apart.append((small, large))
+    return pieces, apart
+
+
+def _is_best_match(one: int, other: int, views: np.ndarray, ious: np.ndarray) -> bool:
+    """Whether neither box has a better match in the other's region."""
+    for box, match in ((one, other), (other, one)):
+        in_region = (views == views[match]).all(axis=1)
+        if ious[box, in_region].max() > ious[box, match]:
+            return False
+    return True
+
+
+def _has_neighbour(box: np.ndarray, others: np.ndarray) -> bool:
+    return bool((_share_within(box, others) < 1 - MIN_COVERED).any())
 
 
 def _area(boxes: np.ndarray) -> np.ndarray:
@@ -107,13 +172,15 @@ def _pairwise_iou(boxes: np.ndarray, views: np.ndarray) -> np.ndarray:
     return ious
 
 
-def _group_matches(ious: np.ndarray, seen: np.ndarray, is_cut: np.ndarray) -> list[list[int]]:
-    """In order, each free box takes its best match from every other region.
+def _group_matches(
+    ious: np.ndarray, scores: np.ndarray, seen: np.ndarray, is_cut: np.ndarray
+) -> list[list[int]]:
+    """Each free box takes its best match from every other region: whole ones first, by score.
 
     A box that a seam cuts also takes the matches of its matches: an object can span many tiles.
     """
     free, groups = np.ones(len(seen), bool), []
-    for first in range(len(seen)):
+    for first in np.lexsort((-scores, is_cut)).tolist():
         if not free[first]:
             continue
         members, free[first] = [first], False

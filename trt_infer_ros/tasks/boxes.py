@@ -85,11 +85,16 @@ class Boxes(Task[Detections]):
         seen_in = np.repeat(np.arange(len(parts)), [len(each) for each in moved])
         columns = together.extents, together.scores, together.class_ids
         sightings = match_across(*columns, views, seen_in)
-        objects = [together[np.array([n for n, *others in sightings if not others], int)]]
-        objects += [self.join(together[pieces]) for pieces in sightings if len(pieces) > 1]
+        single = [each for each in sightings if len(each.boxes) == 1]
+        objects = [together[np.array([each.boxes[0] for each in single], int)]]
+        objects += [self.join(together[each.boxes]) for each in sightings if len(each.boxes) > 1]
         found = Detections.concatenate(objects)
-        kept, truncated = suppress(found, np.ones(len(found), bool), selection)
-        return replace(found, truncated=together.truncated or truncated)[kept]
+        # A fragment suppresses no whole object, whatever it scores.
+        ranks = found.scores.astype(float)
+        ranks[np.flatnonzero([each.is_cut for each in single])] -= 2
+        unlimited = replace(selection, max_detections=len(found))
+        kept, _ = suppress(replace(found, scores=ranks), np.ones(len(found), bool), unlimited)
+        return replace(found, truncated=together.truncated)[kept].best(selection.max_detections)
 
     def join(self, pieces: Detections) -> Detections:
         """One object from its pieces, of which the first is the best."""

@@ -103,7 +103,12 @@ def test_copies_keep_their_qos_and_what_must_be_latched_is(command, tmp_path, mo
             lambda m: m.width == 2,
         ),
         (models.colour_depth, ["--head=depth"], "depth", lambda m: m.data.view("f4").min() == 2),
-        (colour_classifier, ["--mean=0"], "detections", lambda m: m.results[0].class_id == "0"),
+        (
+            colour_classifier,
+            ["--mean=0", "--std=1"],
+            "detections",
+            lambda m: m.results[0].class_id == "0",
+        ),
     ],
 )
 def test_every_task_opens_without_ros(command, tmp_path, make, flags, topic, check):

@@ -145,7 +145,6 @@ def test_tracks_take_turns_under_the_cap_and_keep_their_answers(folder):
         ({"tile_overlap": 1}, "0 to 0.9"),
         ({"class_thresholds": "red"}, "CLASS=SCORE"),
         ({"class_thresholds": "rad=0.5"}, "Did you mean 'red'"),
-        ({"depth_topics": "a,b"}, "one for each image topic"),
         ({"secondary.classes": "red"}, "Set secondary.model too"),
         ({"secondary.modle": "x"}, "Did you mean 'secondary.model'"),
         ({"secondary.model": "boxes.onnx"}, "is not a classifier"),

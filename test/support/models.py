@@ -104,7 +104,9 @@ def colour_classifier(path, *, classes=100, normalised=False, metadata=IMAGENET)
         variance = op("ReduceMean", op("Pow", centred, 2.0), axes=[-1])
         mean = op("Div", centred, op("Sqrt", op("Add", variance, 1e-5)))
     op("MatMul", mean, 5 * np.eye(3, classes), output="logits")
-    return op.save(path, batch="batch", size=(32, 32), outputs={"logits": (classes,)}, metadata=metadata)
+    return op.save(
+        path, batch="batch", size=(32, 32), outputs={"logits": (classes,)}, metadata=metadata
+    )
 
 
 def scene(width, height, **boxes):

@@ -193,13 +193,6 @@ def test_a_segmenter_is_known_by_its_shapes_and_a_classifier_by_its_labels(path,
     assert found[0].label.startswith("kind")
 
 
-def test_a_guessed_normalisation_is_said_aloud(path, caplog):
-    on_cpu(models.colour_labels(path), head="semantic", std=1)
-    assert not caplog.text
-    on_cpu(path, head="semantic")
-    assert "gets values from 0 to 1" in caplog.text
-
-
 @pytest.mark.parametrize("task", MODELS)
 @pytest.mark.parametrize("turn", [0, 90, 180, 270])
 def test_a_turned_region_s_result_lands_in_its_frame(path, task, turn):

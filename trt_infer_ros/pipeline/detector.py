@@ -17,6 +17,7 @@ from trt_infer_ros.errors import FrameError, SettingsError
 from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.cdr import Header
+from trt_infer_ros.pipeline.detector_options import refuse_node_options
 from trt_infer_ros.pipeline.frame_reader import encoding_override
 from trt_infer_ros.pipeline.job import MEASURED, Job
 from trt_infer_ros.pipeline.processor import Processor
@@ -33,6 +34,8 @@ class Detector:
             for found in detector.detect(cv2.imread("street.jpg")):
                 print(found.label, found.score, found.box)
 
+    It refuses those that need topics or depth, such as `max_rate_hz` and `target_frame`.
+
     Any thread may call it: a thread of its own holds the device. A forked process has no such
     thread, and must make its own Detector.
     """
@@ -43,6 +46,7 @@ class Detector:
     def __init__(
         self, model: Any = None, *, settings: Settings | None = None, **options: Any
     ) -> None:
+        refuse_node_options(options)
         if model is not None:
             options["model"] = model
         self.settings = (settings or Settings()).updated(options)
@@ -106,6 +110,7 @@ class Detector:
     def adjust(self, **options: Any) -> None:
         """Changes the thresholds, `classes` or `roi`, from the next call on."""
         self._require_open()
+        refuse_node_options(options)
         settings = self.settings.updated(options)
         if fixed := [name for name in options if name not in LIVE]:
             raise SettingsError(f"{fixed[0]} cannot change.\nMake a new Detector.")

@@ -15,15 +15,14 @@ from trt_infer_ros.settings import Device, Settings
 
 
 @contextmanager
-def engine_alone(rig: Rig, batch: int, head: str | None = None) -> Iterator[Callable[[], object]]:
+def engine_alone(rig: Rig, batch: int, **reading: object) -> Iterator[Callable[[], object]]:
     """Gives a function that runs one batch and waits: as a CUDA graph, or on ONNX Runtime."""
     if rig.device == "cpu":
         infer, blob = on_cpu(rig.model), np.zeros((batch, 3, SIDE, SIDE), np.float32)
         yield lambda: infer(blob)
         return
-    runner = TensorRtRunner(
-        Settings(model=str(rig.model), max_batch=batch, head=head), Device("gpu")
-    )
+    settings = Settings(model=str(rig.model), max_batch=batch).updated(reading)
+    runner = TensorRtRunner(settings, Device("gpu"))
     with runner:
         if runner.max_batch < batch:
             raise SetupError(

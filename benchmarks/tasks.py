@@ -19,7 +19,7 @@ SELECTIONS = {
     "masks": ["--score-threshold=0.01", "--max-detections=10"],
     "labels": [],
 }
-DEEPLAB = ["--head=semantic", "--mean=0.5", "--std=0.5"]
+DEEPLAB = {"head": "semantic", "mean": 0.5, "std": 0.5}
 DIFFERING_SHARE = 0.25  # of the pictures: rounding decides which weak object is the tenth
 
 
@@ -29,12 +29,13 @@ def measure_tasks(rig: Rig, frames: int, hz: float, repeats: int) -> Iterator[tu
     entries = {}
     for task, model in rig.task_models.items():
         entry = Entry(model=model, selection=SELECTIONS[task])
-        entries[task] = entry._replace(shared=True, flags=DEEPLAB if task == "labels" else [])
+        reading = DEEPLAB if task == "labels" else {}
+        flags = [f"--{name}={value}" for name, value in reading.items()]
+        entries[task] = entry._replace(shared=True, flags=flags)
         if task in USUAL_FOR:
             entries[USUAL_FOR[task]] = entry._replace(contender=USUAL_FOR[task])
         if rig.device == "gpu":
-            head = "semantic" if task == "labels" else None
-            with engine_alone(replace(rig, model=model), 1, head) as run:
+            with engine_alone(replace(rig, model=model), 1, **reading) as run:
                 times = [median_ms(run, frames) for _ in range(repeats)]
             yield from ((task, {names.ENGINE: ms}) for ms in times)
     with open_stations(rig, entries) as stations:

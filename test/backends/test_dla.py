@@ -5,6 +5,7 @@ from pathlib import Path
 import onnx
 import pytest
 from dla.graphs import Net, yolo
+from support.models import IMAGENET
 
 from trt_infer_ros import Detector
 from trt_infer_ros.backends.tensorrt.plan import Plan
@@ -41,7 +42,9 @@ def split_model(tmp_path):
     net = Net((1, 3, 8, 40))
     x = net.conv(net.Erf(net.conv("x", 3, 32, 3), name="odd"), 32, 32, 3)
     pooled = net.Flatten(net.GlobalAveragePool(net.Relu(x)))
-    return saved(net.model(net.Gemm(pooled, net.weights(100, 32), transB=1)), tmp_path)
+    proto = net.model(net.Gemm(pooled, net.weights(100, 32), transB=1))
+    onnx.helper.set_model_props(proto, IMAGENET)
+    return saved(proto, tmp_path)
 
 
 def share_found(model, detector):

@@ -195,7 +195,7 @@ def test_real_label_maps(peer, samples, tmp_path, start_sample):
 @pytest.mark.parametrize("head", ["depth", "raw"])
 def test_real_depth(peer, samples, tmp_path, start_sample, head):
     reference = models.sample_model(samples, tmp_path, "fastdepth-224")
-    start_sample("fastdepth-224", head=head)
+    start_sample("fastdepth-224", head=head, std=1)
     photo = cv2.imread(str(samples / "rgbd/desk1.color.jpg"))
     photo = cv2.resize(photo, (224, 224)) if head == "raw" else photo
     found = pixels(ask(peer, "tensors/depth" if head == "raw" else "depth", photo))

@@ -62,8 +62,9 @@ def test_masks_are_made_only_as_far_as_a_sink_wants_them(options, tmp_path):
 def test_depth_in_int8(samples, tmp_path, options, record_property):
     model = models.sample_model(samples, tmp_path, "fastdepth-224")
     photo = cv2.imread(str(samples / "rgbd/desk1.color.jpg"))
-    options |= {"head": "depth", "precision": "int8", "calibration": samples / "coco/images"}
-    with Detector(model, **options) as int8, Detector(model, head="depth", device="cpu") as cpu:
+    reading = {"head": "depth", "std": 1}
+    options |= reading | {"precision": "int8", "calibration": samples / "coco/images"}
+    with Detector(model, **options) as int8, Detector(model, device="cpu", **reading) as cpu:
         assert int8.facts["precision"] == "int8"
         error = float(np.median(np.abs(int8.detect(photo).values / cpu.detect(photo).values - 1)))
     record_property("median error", error)

@@ -102,7 +102,7 @@ def test_label_maps(samples, load, tmp_path, export, record_property):
 @pytest.mark.parametrize("export", ["", PLAN])
 def test_depth(samples, load, tmp_path, export, record_property):
     reference = sample_model(samples, tmp_path, "fastdepth-224")
-    with load("fastdepth-224", head="depth") as detector:
+    with load("fastdepth-224", head="depth", std=1) as detector:
         for name in ("desk1", "dining1"):
             photo = cv2.imread(str(samples / f"rgbd/{name}.color.jpg"))
             errors = detector.detect(photo).values / measures.plain_depth(reference, photo) - 1
@@ -115,7 +115,7 @@ def test_raw_outputs(samples, tmp_path, plan):
     photo = cv2.imread(str(samples / "rgbd/desk1.color.jpg"))
     (wanted,) = measures.plain_outputs(sample_model(samples, tmp_path, "fastdepth-224"), photo)
     path = sample_model(samples, tmp_path, "fastdepth-224", plan=plan)
-    with Detector(path, head="raw", device="gpu" if plan else "cpu") as detector:
+    with Detector(path, head="raw", std=1, device="gpu" if plan else "cpu") as detector:
         first, _ = detector.detect_batch([photo, photo[::-1]])
     assert list(first) == ["depth"]
     np.testing.assert_allclose(first["depth"], wanted[0], rtol=0.03 if plan else 1e-4)
@@ -137,7 +137,7 @@ def test_without_metadata_the_head_is_named(samples, tmp_path, name, head):
     path.write_bytes(proto.SerializeToString())
     with pytest.raises(ModelError, match=f"head:={head}"):
         Detector(path, device="cpu")
-    with Detector(path, device="cpu", head=head) as detector:
+    with Detector(path, device="cpu", head=head, std=1) as detector:
         assert detector.model.head.name == head
 
 

@@ -67,7 +67,7 @@ def detr_like(path, *, black, stem=None, box=ON_HER, tolerance=0.3):
     sizes = op("Unsqueeze", op("Tile", op("Cast", "orig_target_sizes", to=FLOAT), [1, 2]), [1])
     op("Mul", sizes, np.tile(box, (1, 300, 1)), output="boxes")
     outputs = {"labels": (INT64, 300), "boxes": (FLOAT, 300, 4), "scores": (FLOAT, 300)}
-    return net.save(path, outputs)
+    return net.save(path, outputs, {"task": "detect"})
 
 
 @pytest.mark.parametrize("head", SILENT)
@@ -114,10 +114,13 @@ def test_the_metadata_tells_it_and_the_options_win(path):
     assert values_for(path, head="semantic", **UNIT) == ((0,) * 3, (1,) * 3)
 
 
-@pytest.mark.parametrize("stored", [{"mean": "127.5", "std": "127.5"}, {"mean": "{1: 2}"}])
-def test_metadata_on_another_scale_tells_nothing(path, stored):
+@pytest.mark.parametrize(
+    "stored",
+    [{"mean": "127.5", "std": "127.5"}, {"mean": "{1: 2}"}, {"task": "image-classification"}],
+)
+def test_another_exporters_metadata_tells_nothing(path, stored):
     with pytest.raises(ModelError, match=ASKS):
-        Detector(colour_classifier(path, metadata=stored), device="cpu")
+        Detector(colour_classifier(path, metadata=stored), device="cpu", head="classification")
 
 
 def test_ultralytics_models_and_a_builtins_file_need_no_options(path):

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.images.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from trt_infer_ros.models.builtin import BUILTINS
-from trt_infer_ros.models.heads import HEADS, name_of
+from trt_infer_ros.models.heads import HEADS, RtDetr, RtDetrHf, name_of
 from trt_infer_ros.models.heads.base import Certainty, Head
 from trt_infer_ros.models.signature import Signature
 from trt_infer_ros.settings import ModelSettings
+
+_ULTRALYTICS_TASKS = ("detect", "segment", "pose", "obb", "classify", "semantic", "depth")
 
 
 class Normalisation(NamedTuple):
@@ -54,8 +56,7 @@ class Evidence(NamedTuple):
 def find_normalisation(signature: Signature, settings: ModelSettings, head: Head) -> Evidence:
     """From the family, the settings or the metadata."""
     is_users_head = name_of(head) not in HEADS
-    is_ultralytics = "task" in signature.metadata
-    if is_users_head or is_ultralytics or signature.takes_levels:
+    if is_users_head or _is_ultralytics(signature, head) or signature.takes_levels:
         return Evidence(Certainty.KNOWN)
     if head.normalisation is Certainty.KNOWN or _is_given(settings, head):
         return Evidence(Certainty.KNOWN)
@@ -70,6 +71,12 @@ def find_normalisation(signature: Signature, settings: ModelSettings, head: Head
     if settings.mean or settings.std:  # the other half would be a guess
         return Evidence(Certainty.UNKNOWN)
     return Evidence(certainty)
+
+
+def _is_ultralytics(signature: Signature, head: Head) -> bool:
+    """Other exporters name a task too, and only they write RT-DETR's own tensors."""
+    has_its_task = signature.metadata.get("task") in _ULTRALYTICS_TASKS
+    return has_its_task and not isinstance(head, RtDetr | RtDetrHf)
 
 
 def _is_given(settings: ModelSettings, head: Head) -> bool:
@@ -102,7 +109,7 @@ def ask_for_normalisation(head: Head, finding: str = "") -> str:
     lines = [
         f"nothing tells how this model's input is normalised. {finding}".rstrip(),
         "Set mean and std to those that it was trained with. The usual ones are:",
-        *(f"  {values}  {meaning}" for values, meaning in USUAL.items()),
+        *(f"  {values} ({meaning})" for values, meaning in USUAL.items()),
     ]
     if head.name == "classification":
         lines.append("For secondary.model, they are secondary.mean and secondary.std.")

@@ -153,7 +153,7 @@ def test_a_covered_lens_calibrates_no_model_of_pixels(model, tmp_path):
     for n, noise in enumerate(np.random.default_rng(0).integers(0, 9, (10, 64, 64, 3), np.uint8)):
         cv2.imwrite(str(tmp_path / f"dark/{n}.png"), noise)
     with pytest.raises(SetupError, match="too few results"):
-        Detector(model, **SIMULATED, head="raw", calibration=tmp_path / "dark")
+        Detector(model, **SIMULATED, head="raw", std=1, calibration=tmp_path / "dark")
 
 
 def test_a_cache_that_is_cut_short_is_refused(build, model, frames, tmp_path):

@@ -1,5 +1,8 @@
 """Sequences for the tracker, and its scores by motmetrics."""
 
+from collections import Counter, defaultdict
+
+import cv2
 import numpy as np
 
 from trt_infer_ros import Detections, Tracker
@@ -54,3 +57,65 @@ def scores_of(truth, found, *, hz):
     figures = motmetrics.metrics.create().compute(tally, metrics=["mota", "idf1", "num_switches"])
     mota, idf1, switches = figures.to_numpy()[0]
     return 100 * mota, 100 * idf1, int(switches)
+
+
+def texture(width=3000, height=1200, *, seed=0, contrast=30):
+    """A grey wall with blotches of several sizes."""
+    random = np.random.default_rng(seed)
+    wall = np.zeros((height, width), np.float32)
+    for size in (8, 24, 70):
+        blotches = random.normal(0, 0.6, (height // size, width // size)).astype(np.float32)
+        wall += cv2.resize(blotches, (width, height), interpolation=cv2.INTER_CUBIC)
+    return (120 + contrast * wall).clip(0, 255).astype(np.uint8)
+
+
+def squares(centres, side=40):
+    centres = np.array(centres, float).reshape(-1, 2)
+    return np.hstack([centres - side / 2, centres + side / 2])
+
+
+def shot(wall, boxes, pan=(0, 0), *, zoom=1.0, roll=0.0):
+    """A 640x480 view of a wall's middle, which `pan` moves, with bright objects on it.
+
+    Returns the picture, and the boxes of the objects that are wholly in it, by their numbers.
+    """
+    warp = cv2.getRotationMatrix2D((320, 240), roll, zoom)
+    warp[:, 2] += warp[:, :2] @ pan
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2 @ warp[:, :2].T + warp[:, 2]
+    halves = zoom * (boxes[:, 2:] - boxes[:, :2]) / 2
+    warp[:, 2] -= warp[:, :2] @ (np.subtract(wall.shape[::-1], (640, 480)) / 2)
+    picture = cv2.warpAffine(wall, warp, (640, 480), borderMode=cv2.BORDER_REFLECT)
+    seen = {}
+    for number, box in enumerate(np.hstack([centres - halves, centres + halves])):
+        left, top, right, bottom = box.clip(0).astype(int)
+        picture[top:bottom, left:right] = 250
+        if box.min() >= 0 and box[2] <= 640 and box[3] <= 480:
+            seen[number] = box
+    return picture, seen
+
+
+def follow(shots, *, hz=30, stamps=None, pictures=True, tracker=None):
+    """Each object's ids, by its number. A shot is a picture or None, and boxes by number."""
+    tracker = tracker or Tracker()
+    random = np.random.default_rng(0)
+    ids = defaultdict(list)
+    for frame, (picture, seen) in enumerate(shots):
+        numbers = random.permutation(list(seen)).tolist()
+        found = as_detections([seen[number] for number in numbers])
+        seconds = frame / hz if stamps is None else stamps[frame]
+        tracked = tracker.update(found, 100 + seconds, image=picture if pictures else None)
+        for number, track_id in zip(numbers, tracked.track_ids.tolist(), strict=True):
+            ids[number].append(track_id)
+    return dict(ids)
+
+
+def shared_ids(ids):
+    """Those that more than one object has had."""
+    counts = Counter(each for own in ids.values() for each in set(own) - {-1})
+    return [each for each, count in counts.items() if count > 1]
+
+
+def all_keep_one_id(ids):
+    """Whether each object has an id of its own from its fourth frame on."""
+    settled = [set(own[3:]) for own in ids.values() if own[3:]]
+    return not shared_ids(ids) and all(len(own) == 1 and -1 not in own for own in settled)

@@ -22,7 +22,7 @@ class OwnSteps:
     def __init__(
         self, settings: Settings, device: Device, make: Callable[[Settings], "Processor"]
     ) -> None:
-        self._tracking = Tracking(settings.track_memory_s or 1.0) if settings.tracking else None
+        self._tracking = Tracking(settings.track_memory_s) if settings.tracking else None
         self.second_stage: SecondStage | None = None
         if settings.secondary.model:
             self.second_stage = SecondStage(settings, make(classifier_settings(settings, device)))

@@ -14,6 +14,7 @@ from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.pipeline.job import Job
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.steps.frame_clock import FrameClock
 from trt_infer_ros.tasks.selection import Detail, wanted_classes
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class SecondStage:
     def __init__(self, settings: Settings, processor: "Processor") -> None:
         self._settings, self.processor = settings.secondary, processor
         self._by_index = settings.class_id_format == "index"
-        self._memory_s = max(settings.track_memory_s or 1.0, self._settings.refresh_s)
+        self._clocks = defaultdict[int, FrameClock](lambda: FrameClock(settings.track_memory_s))
         self._answers = defaultdict[int, dict[int, Answer]](dict)  # by camera, then by track
         self._chosen: dict[tuple[str, ...], np.ndarray] = {}  # by the detector's names
         self._names: Sequence[str] = ()
@@ -85,11 +86,8 @@ class SecondStage:
         self._names = tuple(map(str, range(len(model.names)))) if self._by_index else model.names
 
     def __call__(self, job: Job, result: Detections) -> Detections:
-        known, now_s = self._answers[job.camera], job.seconds
-        for track in [
-            n for n, each in known.items() if not 0 <= now_s - each.at_s <= 2 * self._memory_s
-        ]:
-            del known[track]
+        now_s = job.seconds
+        known = self._recent_answers(job.camera, now_s)
         tracks = [-1] * len(result) if result.track_ids is None else result.track_ids.tolist()
         chosen = np.flatnonzero(self._chosen[job.model.names][result.class_ids]).tolist()
         answers = [Answer()] * len(result)
@@ -110,6 +108,17 @@ class SecondStage:
             secondary_scores=np.array([each.score for each in answers], np.float32),
             secondary_names=self._names,
         )
+
+    def _recent_answers(self, camera: int, now_s: float) -> dict[int, Answer]:
+        """By track. Those that have outlasted any track's memory are forgotten."""
+        clock = self._clocks[camera]
+        clock.advance(now_s)
+        oldest_s = now_s - 2 * max(clock.memory_s, self._settings.refresh_s)
+        known = self._answers[camera]
+        for track, answer in list(known.items()):
+            if not oldest_s <= answer.at_s <= now_s:
+                del known[track]
+        return known
 
     def _classify(self, job: Job, boxes: np.ndarray) -> list[Answer]:
         frame, turn, crops = job.regions[0].frame, job.regions[0].turn, []

@@ -6,48 +6,47 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from trt_infer_ros.images.detections import Detections, overlap_matrix
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.pipeline.job import Job
-from trt_infer_ros.steps.tracker import ROUNDING_S, Tracker
+from trt_infer_ros.steps.frame_clock import ROUNDING_S, FrameClock
+from trt_infer_ros.steps.tracker import Tracker
 from trt_infer_ros.tasks.selection import Detail
 
 log = logging.getLogger(__name__)
 
 WEAKEST_SCORE = 0.1  # down to which the model is asked for detections that may continue a track
-LONG_GAPS = 3  # so many are a camera's rate, and fewer are pauses
-STEADY_MEMORIES = 10  # so long without one, and the count starts again
+LONG_GAPS = 3  # so many at the camera's usual rate bring the warning
 
 
 class GapCheck:
-    """Warns once if a camera's frames keep coming too far apart for any track to last."""
+    """Warns once if a camera's frame period is longer than the memory that the user has set."""
 
     def __init__(self, memory_s: float) -> None:
-        self._memory_s = memory_s
-        self._last_s, self._steady_s = math.inf, 0.0
-        self._long_gaps_s: list[float] = []
+        self._clock = FrameClock(memory_s)
+        self._long_gaps = 0
 
     def __call__(self, stamp_s: float) -> None:
-        gap_s, self._last_s = max(stamp_s - self._last_s, 0.0), stamp_s
-        if gap_s <= self._memory_s + ROUNDING_S:
-            self._steady_s += gap_s
-        elif len(self._long_gaps_s) < LONG_GAPS:  # or it has warned
-            if self._steady_s > STEADY_MEMORIES * self._memory_s:
-                self._long_gaps_s.clear()
-            self._steady_s = 0.0
-            self._long_gaps_s.append(gap_s)
-            if len(self._long_gaps_s) == LONG_GAPS:
-                self._warn()
+        clock = self._clock
+        clock.advance(stamp_s)
+        longest_s = clock.memory_s + ROUNDING_S
+        if clock.gap_s <= longest_s or self._long_gaps == LONG_GAPS:
+            return
+        is_pause = clock.period_s <= min(longest_s, clock.gap_s / 2)
+        self._long_gaps = 0 if is_pause else self._long_gaps + 1
+        if self._long_gaps == LONG_GAPS:
+            self._warn()
 
     def _warn(self) -> None:
         log.warning(
             "objects get no ids, or new ones, because a camera's frames are often more than "
-            f"track_memory_s ({self._memory_s:g} s) apart.\n"
-            "If the model or the camera is that slow, raise track_memory_s to "
-            f"{math.ceil(4 * min(self._long_gaps_s))}, or as near as it allows. If a node's status "
+            f"track_memory_s ({self._clock.memory_s:g} s) apart.\n"
+            "Leave it out, so that it follows the frame period, or raise track_memory_s to "
+            f"{math.ceil(4 * self._clock.period_s)}, or as near as it allows. If a node's status "
             "counts frames as missed, give the camera's driver the DDS profile for large frames."
         )
 
@@ -58,16 +57,21 @@ class Tracking:
     name = "track"
     detail = Detail.OBJECTS
 
-    def __init__(self, memory_s: float) -> None:
+    def __init__(self, memory_s: float | None) -> None:
+        """Without `memory_s`, each camera's memory follows its frame period."""
         ids = itertools.count(1)
         self._trackers = defaultdict[int, Tracker](lambda: Tracker(memory_s=memory_s, ids=ids))
         self._trackers[0]  # made now, so that a missing dependency fails at the start
-        self._gap_checks = defaultdict[int, GapCheck](lambda: GapCheck(memory_s))
+        self._gap_checks: dict[int, GapCheck] | None = None
+        if memory_s is not None:
+            self._gap_checks = defaultdict(partial(GapCheck, memory_s))
 
     def __call__(self, job: Job, result: Detections) -> Detections:
-        self._gap_checks[job.camera](job.seconds)
+        if self._gap_checks is not None:
+            self._gap_checks[job.camera](job.seconds)
         strong = _is_strong(job, result)
-        tracked = self._trackers[job.camera].update(result, job.seconds, strong=strong)
+        tracker = self._trackers[job.camera]
+        tracked = tracker.update(result, job.seconds, strong=strong, image=_view_of(job))
         if strong.all():
             return tracked
         # The list is sorted by score, so max_detections cost a strong box only if the last is one.
@@ -88,3 +92,8 @@ def merge_for_tracking(job: Job, parts: Sequence[tuple[Region, Detections]]) -> 
 
 def _is_strong(job: Job, found: Detections) -> np.ndarray:
     return found.scores > job.selection.thresholds[found.class_ids]
+
+
+def _view_of(job: Job) -> Region:
+    """The part of the frame in which objects were looked for. Tiles lie within it."""
+    return max(job.regions, key=lambda region: region.width * region.height)

@@ -4,8 +4,9 @@ scripts/run python -m benchmarks.steps
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import cv2
 import numpy as np
 
 from benchmarks.floor import median_ms
@@ -47,6 +48,38 @@ def tracking(objects: int) -> tuple[Work, Work]:
     return track, match
 
 
+def _with_pictures(objects: int, pans: Sequence[int]) -> tuple[Work, Work]:
+    """Objects before a textured wall at 1080p. The camera goes through these `pans` in turn."""
+    blotches = random.integers(0, 255, (54, 120, 3), np.uint8)
+    wall = cv2.resize(blotches, (2400, 1080), interpolation=cv2.INTER_CUBIC)
+    centres = random.uniform(100, [1820, 980], (objects, 2))
+    sizes = random.uniform(80, 200, (objects, 1)) * [0.4, 1]
+    pictures = [wall[:, pan : pan + 1920] for pan in pans]
+    found = [_as_detections(np.subtract(centres, [pan, 0]), sizes) for pan in pans]
+    shots = enumerate(itertools.cycle(zip(pictures, found, strict=True)))
+    tracker = Tracker()
+
+    def track() -> object:
+        frame, (picture, boxes) = next(shots)
+        return tracker.update(boxes, frame / HZ, image=picture)
+
+    return track, tracking(objects)[1]
+
+
+def tracking_on_a_tripod(objects: int) -> tuple[Work, Work]:
+    return _with_pictures(objects, pans=[0, 1])
+
+
+def tracking_in_a_sway(objects: int) -> tuple[Work, Work]:
+    pans = 60 + 60 * np.sin(np.linspace(0, 2 * np.pi, 60, endpoint=False))
+    return _with_pictures(objects, pans.astype(int).tolist())
+
+
+def tracking_in_jolts(objects: int) -> tuple[Work, Work]:
+    """The worst case: each frame is a sudden pan."""
+    return _with_pictures(objects, pans=[0, 200])
+
+
 def locating(objects: int) -> tuple[Work, Work]:
     """Boxes of 154x128 in 640x480. The baseline takes only the median depth of each."""
     depth = DepthImage(random.normal(2000, 20, (480, 640)).astype(np.uint16))
@@ -66,6 +99,9 @@ def main() -> None:
         for step, objects, target in (
             (tracking, 20, 0.3),
             (tracking, 100, 1.5),
+            (tracking_on_a_tripod, 20, 0.5),
+            (tracking_in_a_sway, 20, 1.5),
+            (tracking_in_jolts, 20, 3.0),
             (locating, 10, 1.0),
         )
     ]

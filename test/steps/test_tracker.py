@@ -20,7 +20,7 @@ def test_tud_campus(samples):
     pytest.importorskip("motmetrics")
     truth, found = (read_mot(samples / f"mot/TUD-Campus/{name}.txt") for name in ("gt", "det"))
     mota, idf1, _ = scores_of(truth, found, hz=25)
-    assert mota >= 58 and idf1 >= 68
+    assert mota >= 59 and idf1 >= 70
 
 
 @pytest.mark.parametrize("hz", [5, 60])
@@ -97,3 +97,26 @@ def test_strong_is_a_mask_whatever_its_type(strong):
     for frame in range(3):
         tracked = tracker.update(both, frame / 30, strong=strong)
     assert tracked.track_ids.tolist() == [1, -1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_boxes_times_and_pictures_give_each_id_once_in_a_frame():
+    random = np.random.default_rng(0)
+    tracker = Tracker()
+    corners = random.uniform(-50, 700, (120, 2))
+    sizes = random.choice([0, 0.5, 20, 20, 20, 5000], (120, 2))
+    picture = np.zeros((1, 1), np.uint8)
+    seconds = 0.0
+    given = set()
+    for _ in range(200):
+        seconds += random.choice([0.03] * 12 + [0, 1e-6, -5, 3])
+        corners += random.choice([0, 0, 40]) * random.normal(size=2)
+        if random.random() < 0.3:
+            shape = random.choice([(1, 1), (3, 900), (480, 640), (480, 640)])
+            picture = random.integers(0, 255, shape, np.uint8)
+        boxes = np.hstack([corners, corners + sizes])[: random.choice([0, 1, 2, 30, 120])]
+        image = picture if random.random() < 0.8 else None
+        ids = tracker.update(as_detections(boxes), seconds, image=image).track_ids
+        assert len(set(ids[ids > 0])) == np.count_nonzero(ids > 0)
+        given.update(ids[ids > 0])
+    assert given

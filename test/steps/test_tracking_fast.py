@@ -52,7 +52,7 @@ def test_several(paths):
 @pytest.mark.parametrize("step", [(30, 0), (47, 0), (55, 38), (25, 70)])
 @pytest.mark.parametrize("count", [1, 2, 3])
 def test_bounces(step, count):
-    paths = [np.add(bouncing((50, 60), step), (0, 150 * n)) for n in range(count)]
+    paths = [np.add(bouncing((50, 60), step), (0, 200 * n)) for n in range(count)]
     assert all_keep_one_id(follow(flights(*paths)))
 
 

@@ -61,11 +61,12 @@ def test_the_background_decides_for_a_row_that_fills_the_picture(wall, shift):
         [0, 0, 0, 0, 80, 80, 80, 80, 0, -80, -80, 0],
         [80] * 8,
         [0, 0, 0, 2, 4, 6, 8, 10, 12, 14, 16, 16, 96, 16, 16, 0, 0],
+        [0, 0, 0, *range(1, 15), *[14] * 20, 94, 14, 14],
     ],
-    ids=["to and fro", "from the start", "a jolt in a gradual pan"],
+    ids=["to and fro", "from the start", "a jolt in a gradual pan", "and in a steady one"],
 )
 def test_a_row_in_a_pan_that_lasts(steps):
-    assert all_keep_one_id(follow(pan(WALL, row(31), (1, 0), np.cumsum(steps))))
+    assert all_keep_one_id(follow(pan(WALL, row(41), (1, 0), np.cumsum(steps))))
 
 
 @pytest.mark.parametrize("shift", [55, 60, 100])
@@ -135,6 +136,16 @@ def test_noise_and_flicker_move_no_id():
         assert all_keep_one_id(follow([(cv2.convertScaleAbs(each), seen) for each in noisy]))
 
 
+@pytest.mark.parametrize("noise", [6, 9, 12, 15])
+def test_a_steady_pan_over_a_background_that_noise_nearly_hides(noise):
+    random = np.random.default_rng(0)
+    shots = [
+        (cv2.convertScaleAbs(picture + random.normal(0, noise, picture.shape)), seen)
+        for picture, seen in pan(FAINT, row(21), (7, 0), range(20))
+    ]
+    assert all_keep_one_id(follow(shots))
+
+
 def test_a_cut_gives_new_ids():
     others = SCATTERED + np.tile([[25, 0], [0, -20], [300, 0], [-90, 60], [-20, 10]], 2)
     picture, seen = shot(texture(seed=2), others)
@@ -181,12 +192,18 @@ def test_the_background_is_not_measured_while_nothing_is_in_doubt(monkeypatch):
     assert all_keep_one_id(follow(shots[3:], stamps=np.arange(3, 12) / 30, tracker=tracker))
 
 
+def test_a_background_that_runs_along_the_pan_is_not_taken_for_still():
+    shelves = cv2.resize(texture(seed=3)[:, :1], WALL.shape[::-1])
+    posts = cv2.addWeighted(shelves, 0.7, WALL, 0.5, 0)
+    assert all_keep_one_id(follow(pan(posts, row(21), (80, 0))))
+
+
 def test_an_image_that_is_none_such_is_refused():
     with pytest.raises(FrameError, match="uint8"):
         Tracker().update(as_detections([]), 0, image=np.zeros((48, 64), np.float32))
 
 
-def test_jolts_change_next_to_no_id_in_a_real_video(samples):
+def test_jolts_in_a_real_video_bring_no_more_ids(samples):
     video = cv2.VideoCapture(str(samples / "video/pets09-s2l1-200.mp4"))
     found = read_mot(samples / "video/pets09-s2l1-200.det.txt")
     steady = Tracker()
@@ -202,4 +219,6 @@ def test_jolts_change_next_to_no_id_in_a_real_video(samples):
         got = jolted.update(moved, frame / 7, image=picture)
         pairs += zip(wanted.track_ids.tolist(), got.track_ids.tolist(), strict=True)
     pairs = {pair for pair in pairs if min(pair) > 0}
-    assert len(pairs) <= len({wanted for wanted, _ in pairs}) + 2
+    wanted_ids, got_ids = map(set, zip(*pairs, strict=True))
+    assert len(got_ids) <= len(wanted_ids) + 1
+    assert len(pairs) <= 1.5 * len(wanted_ids)  # people who cross may swap either way

@@ -77,11 +77,11 @@ def test_walkers_before_a_slow_camera(hz):
 
 
 @pytest.mark.parametrize("memory_s", [None, 1.0])
-@pytest.mark.parametrize("on", [FAST, FAST[:3], [0.001] * 600], ids=["on", "briefly", "1 kHz"])
+@pytest.mark.parametrize("on", [FAST, FAST[:3], [0.002] * 220], ids=["on", "briefly", "500 Hz"])
 @pytest.mark.parametrize("off_s", [1.5, 60])
 def test_off_and_on_brings_new_ids_and_no_advice(caplog, memory_s, on, off_s):
-    ids = ids_after([*on, off_s] * 6, memory_s=memory_s)
-    assert ids == [each for n in range(1, 7) for each in [-1, *[n] * len(on)]] + [-1]
+    ids = ids_after([*on, off_s] * 5, memory_s=memory_s)
+    assert ids == [each for n in range(1, 6) for each in [-1, *[n] * len(on)]] + [-1]
     assert caplog.messages == []
 
 

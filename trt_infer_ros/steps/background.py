@@ -47,6 +47,11 @@ class Background:
         """The mean change of a pixel, in grey levels. It costs next to nothing."""
         return cv2.norm(self._grey, before._grey, cv2.NORM_L1) / self._grey.size
 
+    @cached_property
+    def roughness(self) -> float:
+        """About the difference that a shift by one of the thumbnail's pixels would make."""
+        return cv2.norm(self._grey[1:, 1:], self._grey[:-1, :-1], cv2.NORM_L1) / self._grey.size
+
     def shifts(self, before: "Background") -> list[np.ndarray]:
         """Each shift that the pictures bear out, in the frame's pixels, the likeliest first.
 
@@ -63,13 +68,17 @@ class Background:
             correlation = _correlation(before._detail, self._detail, *shift)
             found.append((correlation, shift + _between_pixels(surface, *place)))
         found.sort(key=lambda each: -each[0])
-        best = found[0][0] if found else 0.0
-        least = max(MATCH, RIVAL * best)
-        return [
-            shift * self._step
-            for correlation, shift in found
-            if correlation > (STILL_PART if np.abs(shift).max() < 0.5 else least)
-        ]
+        if not found or found[0][0] < MATCH:
+            return []
+        best, likeliest = found[0]
+        # What runs along the shift, as a horizon does, seems to stand still.
+        repeated = _correlation(before._detail, before._detail, *np.rint(likeliest).astype(int))
+        shifts = []
+        for correlation, shift in found:
+            is_still_part = np.abs(shift).max() < 0.5 and correlation > best * repeated + STILL_PART
+            if is_still_part or correlation > RIVAL * best:
+                shifts.append(shift * self._step)
+        return shifts
 
     @cached_property
     def _detail(self) -> np.ndarray:

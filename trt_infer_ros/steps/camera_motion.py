@@ -9,6 +9,7 @@ from trt_infer_ros.steps.background import Background
 from trt_infer_ros.steps.box_shifts import BoxShifts, Fit
 
 SUDDEN, NOISE = 1.25, 0.2  # a factor on the difference of two pictures, and grey levels
+LEAST_CHANGE = 0.25  # of its roughness: a picture that changes less has not moved
 STILL = 0.004  # of the picture's longer side: a shorter shift is none
 CLEAR_LEAD = 0.5  # in pairs of boxes
 PICTURE_WEIGHT = 1.3  # multiplies the support for a shift that the background shows
@@ -22,8 +23,15 @@ class _Step:
     background: Background | None  # of the later frame
     before: Background | None  # of the earlier one, if the two can be compared
     applied: np.ndarray  # the shift that the tracks were given
+    is_pan: bool = False  # a sudden one, whether or not its shift was found
     difference: float = 0.0
     _shifts: list[np.ndarray] | None = None
+
+    def has_moved(self) -> bool:
+        """A cheap test of whether the picture has changed as much as a moving camera's does."""
+        if not self.background or not self.difference:
+            return False
+        return self.difference > LEAST_CHANGE * self.background.roughness
 
     def shifts(self) -> list[np.ndarray]:
         """Those of the background, which are measured only when they are asked for."""
@@ -61,36 +69,51 @@ class CameraMotion:
             self._unproven = np.zeros(2)
         else:
             self._unproven = self._unproven + fit.shift
+        step = self._steps[-1]
+        step.is_pan = fit is None or bool(fit.shift.any())
         if fit:
-            self._steps[-1].applied = fit.shift
+            step.applied = fit.shift
         return fit
 
     def _choose(self, boxes: BoxShifts) -> Fit | None:
         last, step = self._steps
-        expected = boxes.unmoved
-        if last.applied.any():  # the pan may go on
-            going_on = boxes.fit(last.applied * self._time_ratio())
-            expected = max(expected, going_on, key=_tightness)
+        expected = self._expected(boxes)
         is_poor = boxes.is_poor(expected)
+        is_moving = step.has_moved()
         rivals = []
-        if is_poor or boxes.leaves_both_over(expected):
+        if is_poor or is_moving or boxes.leaves_both_over(expected):
             rivals = boxes.common_shifts(expected.support)
-        has_rival = any(each.support > expected.support + CLEAR_LEAD for each in rivals)
-        if not (is_poor or has_rival or last.applied.any() or self._has_picture_jumped()):
+
+        # Measuring the background is costly, so it is done only in doubt.
+        in_doubt = last.is_pan or any(_leads(each, expected) for each in rivals)
+        if is_moving or last.has_moved():
+            # In a row, a pan may put each track right on its neighbour.
+            is_row = not all(_same_pairs(each, expected) for each in rivals)
+            in_doubt |= is_poor or is_row or self._has_picture_jumped()
+        if not in_doubt:
             return expected
-        if self._unproven.any():  # what moved may have been a large thing that hid the objects
-            undone = boxes.fit(-self._unproven)
-            if undone.support > expected.support + CLEAR_LEAD:
-                expected = undone
+
         shifts = step.shifts()
         if len(shifts) == 1:
             return self._by_background(boxes, shifts[0], expected, rivals)
         if boxes.strong_count and self._has_lost_background():
-            return self._after_cut(boxes, expected)
+            return self._after_cut(boxes, expected, rivals)
         return self._by_boxes(boxes, expected, rivals, [boxes.fit(shift) for shift in shifts])
 
+    def _expected(self, boxes: BoxShifts) -> Fit:
+        """No shift, unless the last one goes on, or is proved wrong."""
+        last = self._steps[0]
+        expected = boxes.unmoved
+        if last.applied.any():
+            going_on = boxes.fit(last.applied * self._time_ratio())
+            expected = max(expected, going_on, key=_tightness)
+        if self._unproven.any():  # what moved may have been a large thing that hid the objects
+            undone = boxes.fit(-self._unproven)
+            if _leads(undone, expected, factor=2):
+                return undone
+        return expected
+
     def _has_picture_jumped(self) -> bool:
-        """The only sign of a pan that puts each of a row's objects in its neighbour's place."""
         lower, higher = sorted(step.difference for step in self._steps)
         return higher > SUDDEN * lower + NOISE
 
@@ -109,9 +132,14 @@ class CameraMotion:
             sudden = boxes.fit(shift - in_speeds)
             if sudden.support and sudden.support > seen.support - CLEAR_LEAD:
                 seen = sudden
+        for rival in rivals:  # the boxes also show by how much the tracks were lagging
+            if _leads(rival, seen) and _same_pairs(seen, rival):
+                seen = rival
+        if _same_pairs(seen, boxes.unmoved) and not boxes.is_poor(boxes.unmoved):
+            return boxes.unmoved  # so slight a pan is left to the tracks' speeds, at no cost
         others = [expected, boxes.unmoved]
         if shift.any():  # near objects move further than the background, if the camera travels
-            others += rivals
+            others += [each for each in rivals if _leads(each, seen, factor=2)]
         other = max(others, key=_tightness)
         if _same_pairs(seen, other):
             return max(other, seen, key=_tightness)
@@ -123,11 +151,11 @@ class CameraMotion:
         last, step = self._steps
         if not step.background or not step.before or step.background.is_bare or step.shifts():
             return False
-        return bool(last.shifts())
+        return self._has_picture_jumped() and bool(last.shifts())
 
-    def _after_cut(self, boxes: BoxShifts, expected: Fit) -> Fit | None:
+    def _after_cut(self, boxes: BoxShifts, expected: Fit, rivals: list[Fit]) -> Fit | None:
         """The camera may point anywhere now, so it takes boxes that fit in one way only."""
-        fits = [expected, *boxes.common_shifts(expected.support)]
+        fits = [expected, *rivals]
         best = max(fits, key=_tightness)
         if best is expected and boxes.is_poor(expected):
             return None
@@ -138,7 +166,7 @@ class CameraMotion:
     ) -> Fit | None:
         """`seen` are the shifts of the picture's parts, if it shows several."""
         best = max(rivals + seen, key=_tightness, default=expected)
-        if best.support > expected.support + CLEAR_LEAD:
+        if _leads(best, expected):
             return self._unless_tied(boxes, best, rivals + seen)
         if seen and not boxes.strong_count:  # as when the pan's blur hides the objects
             return seen[0]
@@ -151,6 +179,10 @@ class CameraMotion:
                 if support > best.support - CLEAR_LEAD:
                     return None
         return best
+
+
+def _leads(one: Fit, other: Fit, factor: float = 1) -> bool:
+    return one.support > factor * other.support + CLEAR_LEAD
 
 
 def _tightness(fit: Fit) -> float:

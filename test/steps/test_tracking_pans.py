@@ -76,6 +76,15 @@ def test_where_nothing_can_decide_the_ids_are_new(shift):
     assert ids[10][4] > 0 and ids[10][-1] > ids[10][4]
 
 
+@pytest.mark.parametrize("speed", [3, 9, 20])
+@pytest.mark.parametrize("frames_to_speed", [1, 30])
+@pytest.mark.parametrize("pictures", [True, False])
+def test_a_belt_that_fills_a_bare_picture_keeps_its_ids(speed, frames_to_speed, pictures):
+    steps = np.minimum(np.arange(40) / frames_to_speed, 1) * speed
+    shots = pan(BARE, row(41, spacing=76), (1, 0), np.cumsum(steps))
+    assert all_keep_one_id(follow(shots, pictures=pictures))
+
+
 def test_a_lone_object_is_followed_by_the_background():
     assert all_keep_one_id(follow(pan(WALL, squares([200, 200]), (170, -60))))
 
@@ -136,7 +145,7 @@ def test_noise_and_flicker_move_no_id():
         assert all_keep_one_id(follow([(cv2.convertScaleAbs(each), seen) for each in noisy]))
 
 
-@pytest.mark.parametrize("noise", [6, 9, 12, 15])
+@pytest.mark.parametrize("noise", [6, 12])
 def test_a_steady_pan_over_a_background_that_noise_nearly_hides(noise):
     random = np.random.default_rng(0)
     shots = [

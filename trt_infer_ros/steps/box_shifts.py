@@ -9,11 +9,12 @@ import numpy as np
 from trt_infer_ros.images.detections import overlap_matrix
 from trt_infer_ros.steps.background import Background
 from trt_infer_ros.steps.boxes import boxes_of, edges_of, like_sizes, peaks, sizes_of
-from trt_infer_ros.steps.kalman import CENTRE, CLASS, ID, SEEN_AT, is_fast
+from trt_infer_ros.steps.kalman import CENTRE, CENTRE_SPEED, CLASS, ID, SEEN_AT, is_fast
 
 NO_FIT, FULL_FIT = 0.2, 0.6  # the IoU up to which a pair counts as 0, and from which as 1
 GOOD_SHARE = 0.75  # of the pairs that there could be
 LEAST_SUPPORT, LEAST_SHARE = 1.6, 0.45  # for a shift that only the boxes speak for
+LEAST_STEP = 0.05  # of their size: objects that move less in a frame are not on their way out
 MOST_SHIFTS = 4
 MOST_CELLS = 200  # on each side of the grid of votes
 
@@ -65,6 +66,23 @@ class BoxShifts:
         has_come = (fit.by_detection[self._is_strong] < 0.5).any()
         return bool(has_come and (fit.by_track[self._is_voter] < 0.5).any())
 
+    def explains_tracks(self, fit: Fit, background: Background | None) -> bool:
+        """Whether the last frame's objects are all found, but for those that led the way out."""
+        is_found = self._is_current & (fit.by_track > 0)
+        is_missing = self._is_current & ~is_found
+        if self.is_poor(fit) or not is_found.any():
+            return False
+        if not is_missing.any():
+            return True
+        step = fit.shift + self._tracks[is_found, CENTRE_SPEED].mean(axis=0) * self._step_s
+        if np.hypot(*step) < LEAST_STEP * sizes_of(self._tracks[is_found]).mean():
+            return False
+        if background:
+            further = self._predicted[is_missing] + np.tile(fit.shift + step, 2)
+            return bool(background.is_cut_off(further).all())
+        progress = self._tracks[:, CENTRE] @ step
+        return bool(progress[is_missing].min() > progress[is_found].max())
+
     def swapped_at_border(self, fit: Fit, background: Background | None) -> int:
         """How many pairs a shift cannot make, because objects left the view and others entered."""
         if not background:
@@ -73,6 +91,15 @@ class BoxShifts:
         has_left &= self._is_current & (fit.by_track < 0.5)
         has_entered &= fit.by_detection < 0.5
         return int(min(has_left.sum(), has_entered.sum()))
+
+    def lag(self, fit: Fit) -> np.ndarray:
+        """How far the detections are still ahead of their tracks, on average."""
+        rows = np.flatnonzero(fit.by_track)
+        if not len(rows):
+            return np.zeros(2)
+        found = self._boxes[fit.overlaps[rows].argmax(axis=1)]
+        offsets = boxes_of(self._predicted[rows])[:, CENTRE] + fit.shift - found[:, CENTRE]
+        return np.asarray(-offsets.mean(axis=0))
 
     def unshifted(self, fit: Fit, background: Background | None) -> np.ndarray:
         """Marks the tracks that went with the camera, as a gripper does, while the rest shifted."""

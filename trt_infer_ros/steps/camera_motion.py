@@ -1,7 +1,9 @@
 """Decides how far the camera's motion has shifted the tracks, from the picture and the boxes."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +26,7 @@ class _Step:
     before: Background | None  # of the earlier one, if the two can be compared
     applied: np.ndarray  # the shift that the tracks were given
     is_pan: bool = False  # a sudden one, whether or not its shift was found
+    lag: Callable[[], np.ndarray] | None = None  # of the tracks, after that shift
     difference: float = 0.0
     _shifts: list[np.ndarray] | None = None
 
@@ -73,6 +76,7 @@ class CameraMotion:
         step.is_pan = fit is None or bool(fit.shift.any())
         if fit:
             step.applied = fit.shift
+            step.lag = partial(boxes.lag, fit)
         return fit
 
     def _choose(self, boxes: BoxShifts) -> Fit | None:
@@ -167,10 +171,22 @@ class CameraMotion:
         """`seen` are the shifts of the picture's parts, if it shows several."""
         best = max(rivals + seen, key=_tightness, default=expected)
         if _leads(best, expected):
+            if steady := self._without_jolt(boxes, expected):
+                return steady
             return self._unless_tied(boxes, best, rivals + seen)
         if seen and not boxes.strong_count:  # as when the pan's blur hides the objects
             return seen[0]
         return self._unless_tied(boxes, expected, seen[:1])
+
+    def _without_jolt(self, boxes: BoxShifts, expected: Fit) -> Fit | None:
+        """A fit that needs nothing sudden: at most, the tracks were already falling behind."""
+        fits = [expected]
+        if lag := self._steps[0].lag:
+            fits.append(boxes.fit(expected.shift + lag()))
+        for fit in fits:
+            if boxes.explains_tracks(fit, self.background):
+                return fit
+        return None
 
     def _unless_tied(self, boxes: BoxShifts, best: Fit, others: list[Fit]) -> Fit | None:
         for other in others:

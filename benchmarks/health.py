@@ -40,8 +40,9 @@ def timed_node() -> int:
         print(looking_s, sum(judging_s), time.process_time(), flush=True)
 
     signal.signal(signal.SIGUSR1, report)
-    with patch.multiple(HealthTopics, **{name: timed(name) for name in spent_s}):
-        return node_main()
+    for name in spent_s:
+        patch.object(HealthTopics, name, timed(name)).start()
+    return node_main()
 
 
 def main(model: str, photos: str, seconds: str = "30") -> None:

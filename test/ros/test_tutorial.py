@@ -36,7 +36,7 @@ def test_it_leads_to_tracked_objects(peer, samples, tmp_path, monkeypatch, reque
 
     assert "640x640" in printed(inspect)
     assert "person" in printed(detect) and (tmp_path / "found/astronaut.annotated.jpg").exists()
-    peer.execute([*launch, "track_memory_s:=600"])  # as the page advises for a slow CPU
+    peer.execute([*launch, "track_memory_s:=600"])  # the id must outlast a busy machine's stall
     peer.wait(lambda: "ready:" in peer.log)
     assert "class_id: person" in printed(echo)
     subscriber = peer.execute(subscribe)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
 
 from trt_infer_ros.bags.bag import Bag
 from trt_infer_ros.bags.contents import Topic
@@ -9,6 +11,7 @@ from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.text import printable, some
 
+_MOST_TRIED = 10  # messages
 _RESULTS = ("annotated", "masks", "labels", "depth", "relative_depth", "tensors")
 _DEPTH_ENCODING = re.compile(r"16UC1|32FC1|64FC1|.*Depth")
 _DEPTH_WORDS = ("depth", "disparity")
@@ -27,10 +30,15 @@ def camera_topics(bag: Bag) -> list[Topic]:
     if not possible:
         names = some([printable(topic.name) for topic in images])
         raise SetupError(
-            f"the bag holds depth and no camera: {names}.\nRecord the camera's own topic too."
+            f"the bag holds depth, on {names}, but no pictures.\nRecord the camera's own topic too."
         )
     cameras = [topic for topic in possible if not _DEPTH_ENCODING.match(encodings[topic.name])]
     return cameras or possible  # infrared may come as 16UC1, and its frames' error says what to set
+
+
+def holds_depth(bag: Bag, topic: Topic) -> bool:
+    """By its encoding alone."""
+    return bool(_DEPTH_ENCODING.match(_encoding(bag, topic)))
 
 
 def _is_result(topic: Topic, others: Sequence[Topic]) -> bool:
@@ -50,11 +58,10 @@ def _is_named_depth(name: str, encoding: str) -> bool:
 
 
 def _encoding(bag: Bag, topic: Topic) -> str:
-    """That of the first message; nothing if it cannot be read."""
-    try:
-        first = next(bag.messages([topic.name])).data
-        if topic.compressed:
-            return CompressedFields.read(first).format
-        return ImageFields.read(first).encoding
-    except (FrameError, StopIteration):
-        return ""
+    """That of the first message that can be read. Without one, the name may tell."""
+    for message in islice(bag.messages([topic.name]), _MOST_TRIED):
+        with suppress(FrameError):
+            if topic.compressed:
+                return CompressedFields.read(message.data).format
+            return ImageFields.read(message.data).encoding
+    return "compressedDepth" if topic.name.endswith("/compressedDepth") else ""

@@ -16,10 +16,11 @@ from trt_infer_ros.health.checks import check_machine
 from trt_infer_ros.health.machine import read_machine
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.offline.inputs import Input, inputs_named_by
 from trt_infer_ros.pipeline.agreement import FEWEST_TIMED, Measured, measure, measure_reference
 from trt_infer_ros.pipeline.detector import Detector
 from trt_infer_ros.precision.frames import CalibrationFrames
-from trt_infer_ros.replay.inputs import named_in, require_no_overwrite
+from trt_infer_ros.replay.inputs import require_no_overwrite
 from trt_infer_ros.settings import Device, Settings
 from trt_infer_ros.storage import require_writable, save_result
 from trt_infer_ros.tasks import task_named
@@ -61,7 +62,10 @@ def run(args: argparse.Namespace) -> int:
     if not args.report.parent.is_dir():
         raise SetupError(f"{args.report.parent} does not exist.\nChoose another --report.")
     require_writable(args.report)
-    inputs = [("frames to check on", args.check_on), *named_in(given_settings(args))]
+    inputs = [
+        Input("the frames to check on", args.check_on),
+        *inputs_named_by(given_settings(args)),
+    ]
     require_no_overwrite("--report", args.report, inputs)
     frames = list(CalibrationFrames(args.check_on, MOST_FRAMES, only_to_check=True).all())
 

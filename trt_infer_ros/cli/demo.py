@@ -16,7 +16,7 @@ import numpy as np
 from trt_infer_ros.camera.source import SourceOptions
 from trt_infer_ros.camera.sources import find_source, full_source
 from trt_infer_ros.cli import show
-from trt_infer_ros.cli.flags import add_json, add_settings, positive, settings_from
+from trt_infer_ros.cli.flags import add_json, add_settings, between, settings_from
 from trt_infer_ros.cli.stderr_filter import filtered_stderr
 from trt_infer_ros.cli.terminal import library_output_to_stderr
 from trt_infer_ros.images.detections import Detection
@@ -40,7 +40,12 @@ _FOR_3D = (
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--source", default=str(PHOTOS), help="a picture, or any source of 'trt-infer camera'")
-    add("--duration", type=positive, metavar="S", help="keep sending for this long, in a loop")
+    add(
+        "--duration",
+        type=between(0.001, 1e9),
+        metavar="S",
+        help="keep sending for this long, in a loop",
+    )
     add("--output", type=Path, default=OUTPUT, metavar="DIR", help=f"for the pictures ({OUTPUT})")
     add_json(parser)
     add_settings(parser, "model", "results", "device", "regions")

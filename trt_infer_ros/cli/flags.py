@@ -1,8 +1,8 @@
 """The settings as command-line flags."""
 
 import argparse
-import math
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 from trt_infer_ros.settings import OPTIONS, Settings, parsers
 
@@ -57,22 +57,16 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document instead")
 
 
-def between(low: float, high: float) -> Callable[[str], float]:
+def between(
+    low: float, high: float, kind: Callable[..., Any] = parsers.number
+) -> Callable[[str], Any]:
     """An argparse type, for a number with both of its limits."""
 
-    def parse(text: str) -> float:
+    def parse(text: str) -> Any:
         try:
-            return parsers.number(low, high)(text)
-        except ValueError:
-            raise argparse.ArgumentTypeError(
-                f"must be a number from {low:g} to {high:g}, not {parsers.shortened(text)}"
-            ) from None
+            return kind(low, high)(text)
+        except ValueError as error:
+            cause = f"cannot be {parsers.shortened(text, 40)!r}"
+            raise argparse.ArgumentTypeError(f"{cause}. {error}") from None
 
     return parse
-
-
-def positive(text: str) -> float:
-    """An argparse type."""
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError(f"must be more than 0, not {text}")
-    return float(text)

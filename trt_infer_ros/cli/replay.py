@@ -1,12 +1,12 @@
 """Plays a bag at a detector, and judges latency, loss and detections."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from trt_infer_ros.cli import show
-from trt_infer_ros.cli.flags import NODE_GROUPS, add_json, add_settings, given_settings
+from trt_infer_ros.cli.flags import NODE_GROUPS, add_json, add_settings, between, given_settings
 from trt_infer_ros.cli.imports import lasting_imports
 from trt_infer_ros.cli.terminal import library_output_to_stderr
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
@@ -35,23 +35,12 @@ NODE_FLAGS = (*(name for name in OPTIONS if name not in OWN_FLAGS), "use_sim_tim
 ATTACH_FLAGS = ("depth_topics", "camera_info_topics", "depth_tolerance_ms", "target_frame")
 
 
-def _flag_type(parse: Callable[[str], float]) -> Callable[[str], float]:
-    def read(text: str) -> float:
-        try:
-            return parse(text)
-        except ValueError as error:
-            cause = f"cannot be {parsers.shortened(text, 40)!r}"
-            raise argparse.ArgumentTypeError(f"{cause}. {error}") from None
-
-    return read
-
-
-count = _flag_type(parsers.integer(1, 10**9))
-seconds = _flag_type(parsers.number(0.001, 1e9))
-milliseconds = _flag_type(parsers.number(1e-6, 1e12))
-speed = _flag_type(parsers.number(0.001, 1e6))
-growth = _flag_type(parsers.number(0, 1e12))
-fraction = _flag_type(parsers.number(0, 1))
+count = between(1, 10**9, parsers.integer)
+seconds = between(0.001, 1e9)
+milliseconds = between(1e-6, 1e12)
+speed = between(0.001, 1e6)
+growth = between(0, 1e12)
+fraction = between(0, 1)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

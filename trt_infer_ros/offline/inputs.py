@@ -15,6 +15,7 @@ from trt_infer_ros.storage import real_path
 
 FILE_OPTIONS = ("model", "labels", "calibration")  # the second stage's too
 WEIGHTS_ENDINGS = (".data", "_data")  # exporters add them to a model's name, for its weights
+SQLITE_ENDINGS = ("-wal", "-shm")
 
 Identity = Path | tuple[int, int]
 
@@ -26,15 +27,15 @@ class Input(NamedTuple):
     path: Path
 
 
-def inputs_named_by(options: Mapping[str, str]) -> list[Input]:
+def inputs_named_by(options: Mapping[str, object]) -> list[Input]:
     """The files in settings, as they were typed."""
     inputs = []
     for name, value in options.items():
-        if name.rpartition(".")[2] not in FILE_OPTIONS or not value.strip():
+        if name.rpartition(".")[2] not in FILE_OPTIONS or not str(value or "").strip():
             continue
         with suppress(ValueError):  # an address, such as hf://
             for ending in ("", *WEIGHTS_ENDINGS):
-                path = parsers.path(value + ending)
+                path = parsers.path(f"{value}{ending}")
                 if os.path.exists(path):  # a built-in model's name is no file
                     inputs.append(Input(f"the {name}", path))
     return inputs
@@ -52,7 +53,7 @@ def protect_inputs(inputs: Iterable[Input], outputs: Sequence[Path], flag: str) 
         real = real_path(Path(os.path.expanduser(path)))
         read = [each for place in (real, *real.parents) for each in _identities(place)]
         if replaces_something:
-            read += filter(None, map(_inode, _parts_of(real)))
+            read += filter(None, map(_inode, parts_of(real)))
         spoilers = [written.get(each) for each in read]
         if bag := _bag_folder(real):
             spoilers.append(around.get(bag))
@@ -93,12 +94,14 @@ def _bag_folder(path: Path) -> Path | None:
     return folder if os.path.exists(folder / FILE_NAME) and is_bag(folder) else None
 
 
-def _parts_of(path: Path) -> list[Path]:
-    if folder := _bag_folder(path):
-        return _files_in(folder)
-    if is_bag(path):
-        return [each for each in (*_files_in(path), path.parent / FILE_NAME) if is_bag(each)]
-    return pictures_in(path)
+def parts_of(path: Path) -> list[Path]:
+    """The files that are read with a bag, or with a folder of pictures."""
+    folder = path.parent if path.name == FILE_NAME else path
+    if not is_bag(folder):
+        return pictures_in(path)
+    files = [each for each in (*_files_in(folder), path) if is_bag(each)]
+    logs = [Path(f"{file}{ending}") for file in files for ending in SQLITE_ENDINGS]
+    return [*files, *logs, (folder if folder.is_dir() else path.parent) / FILE_NAME]
 
 
 def pictures_in(path: Path) -> list[Path]:

@@ -2,23 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 from trt_infer_ros.bags import Bag, Topic
+from trt_infer_ros.bags.cameras import camera_topics, holds_depth
 from trt_infer_ros.bags.contents import CAMERA_INFO, IMAGE_TYPES, TRANSFORMS
 from trt_infer_ros.errors import FrameError, SettingsError, SetupError, did_you_mean
 from trt_infer_ros.messages.cdr import Reader
-from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.messages.spatial import frame_of
 from trt_infer_ros.pipeline.locator import info_beside
-from trt_infer_ros.replay.source import FINGERPRINTED_FRAMES, BagCamera, RecordedDepth
+from trt_infer_ros.replay.source import BagCamera, RecordedDepth
 from trt_infer_ros.replay.transforms import require_tf2
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.groups import MAX_CAMERAS
 from trt_infer_ros.text import printable
-
-DEPTH_ENCODINGS = ("16UC1", "32FC1", "64FC1")
 
 
 def open_cameras(bag: Bag, wanted: Sequence[str], settings: Mapping[str, Any]) -> list[BagCamera]:
@@ -63,31 +60,17 @@ def _configured_cameras(bag: Bag, settings: Mapping[str, Any]) -> list[Topic]:
 
 
 def _all_cameras(bag: Bag, depths: Sequence[str]) -> list[Topic]:
-    images = bag.image_topics()
     named = {_find(bag, name) for name in depths}
-    cameras = [topic for topic in images if topic not in named and not _holds_depth(bag, topic)]
+    cameras = [
+        topic for topic in camera_topics(bag) if topic not in named and not holds_depth(bag, topic)
+    ]
     if not cameras:
         raise SetupError(
-            f"{bag.path} holds depth, on {_listed(images)}, but no pictures.\nRecord the colour "
-            "topic too. If these are pictures, give --image-topics and --camera-encodings mono16."
+            f"{bag.path} holds depth, on {_listed(bag.image_topics())}, but no pictures.\n"
+            "Record the colour topic too. If these are pictures, give --image-topics and "
+            "--camera-encodings mono16."
         )
     return cameras
-
-
-def _holds_depth(bag: Bag, topic: Topic) -> bool:
-    """By its first frame that can be read."""
-    for message in islice(bag.messages([topic.name]), FINGERPRINTED_FRAMES):
-        try:
-            if topic.compressed:
-                form = CompressedFields.read(message.data).format
-            else:
-                form = ImageFields.read(message.data).encoding
-        except FrameError:
-            continue
-        if "compressedDepth" in form or form.startswith(DEPTH_ENCODINGS):
-            return True
-        break
-    return topic.name.endswith("/compressedDepth")
 
 
 def _open_depth(source: BagCamera, index: int, settings: Mapping[str, Any]) -> RecordedDepth | None:

@@ -113,7 +113,7 @@ def _lost_share(camera: dict[str, Any], skipped: int) -> float:
         return camera["loss"]
     arrived = Fraction(camera["received"], camera["sent"])
     answered = Fraction(camera["answered"], camera["received"] - skipped)
-    return float(max(1 - arrived * answered, 0))
+    return max(float(1 - arrived * answered), 0.0)
 
 
 def _loss_3d(camera: dict[str, Any], limit: float) -> Check:

@@ -32,7 +32,7 @@ def takes_a_number(option):
 def test_a_rate_or_a_duration_out_of_range_is_refused(capsys, flag, value):
     with pytest.raises(SystemExit) as refusal:
         main(f"{flag}={value}".split())
-    assert refusal.value.code == 2 and "must be a number from" in capsys.readouterr().err
+    assert refusal.value.code == 2 and "Use a number from" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("words", ["process x --output=y", "bench", "build"])

@@ -37,7 +37,7 @@ def test_no_two_pictures_share_an_id(command, tmp_path, model):
     command(*words, "--annotations=a.json", "--output=out.json")
     assert ids_in(tmp_path / "out.json") == [7, 8]
     done = command(*words, "--annotations=a.json", "--output=a.json", status=2)
-    assert "would replace the annotations" in done.stderr
+    assert "would spoil the annotations" in done.stderr
 
 
 def test_a_skipped_frame_shifts_no_id(command, tmp_path, model):

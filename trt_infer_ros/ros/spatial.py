@@ -145,17 +145,21 @@ class Spatial(Sink):
 
     def _condition(self, camera: int, health: Health) -> tuple[Level, str]:
         """It is never better than the camera's health, of which the depth's troubles are a part."""
-        own = most_serious(self.troubles(camera))
-        if own.level > Level.OK and own.level >= health.level:
-            if own.word == "losing_frames":
-                return own.level, _one_line(f"losing frames: {own.text}")
-            return own.level, own.message
-        if health.level > Level.OK:
+        level, message = self._own_condition(camera)
+        if health.level > level:
             return health.level, f"its camera says {health.message}"
+        return level, _one_line(message)
+
+    def _own_condition(self, camera: int) -> tuple[Level, str]:
+        trouble = most_serious(self.troubles(camera))
+        if trouble.word == "losing_frames":
+            return trouble.level, f"losing frames: {trouble.text}"
+        if trouble.level > Level.OK:
+            return trouble.level, trouble.message
         fault = self._locators[camera].last_fault
         located_at = self._locators[camera].last_located_at
         if fault and fault[0] > min(located_at or 0, perf_counter() - FAULT_SHOWN_S):
-            return Level.WARN, _one_line(f"frames get no 3D: {fault[1]}")
+            return Level.WARN, f"frames get no 3D: {fault[1]}"
         return Level.OK, "locating" if located_at else "no picture is answered yet"
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from backends.test_dla import EVERY_BOX, PHOTO, builds, model, share_found, with
 from trt_infer_ros import Detector
 from trt_infer_ros.cli.main import main
 from trt_infer_ros.errors import DeviceError
+from trt_infer_ros.health.words import Health
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.messages.cdr import Header
@@ -139,7 +140,7 @@ def test_the_statuses_name_the_device_that_runs_and_those_that_do_not(jetson, mo
             subscribers={},
             shared={},
             spatial=None,
-            active=False,
+            health=SimpleNamespace(update=lambda: [Health("idle")]),
             readers=[SimpleNamespace(decoder=SimpleNamespace(runs_on=None), encoding=None)],
         )
         statuses = {each.name: each for each in Diagnostics(node, configured).statuses(None)}

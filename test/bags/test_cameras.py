@@ -48,7 +48,7 @@ def test_depth_and_results_are_no_cameras(tmp_path, caplog):
 @pytest.mark.parametrize("encoding", [b"mono16", b"16UC1"])
 def test_depth_alone_is_refused_unless_it_is_asked_for(tmp_path, encoding):
     bag = bag_of(tmp_path / "bag", {"/camera/depth/image_raw": encoding})
-    with pytest.raises(SetupError, match="holds depth, on .* but no pictures"):
+    with pytest.raises(SetupError, match=r"holds depth, on .* but no pictures"):
         open_recording(bag)
     with open_recording(bag, ["/camera/depth/image_raw"]) as recording:
         assert recording.count == 1

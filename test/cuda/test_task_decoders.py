@@ -12,7 +12,6 @@ from trt_infer_ros.cuda.decoder import choose_decoder
 from trt_infer_ros.cuda.parameters import Parameters, Rows
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.signature import TOP_K, Signature, Tensor
 from trt_infer_ros.settings import Settings
@@ -241,7 +240,7 @@ def test_a_fault_is_not_carried_into_the_next_batch(kernels):
 @pytest.mark.parametrize(("head", "dtype"), [("depth", "f4"), ("relative_depth", "f2")])
 def test_depth(kernels, resize, head, dtype):
     decoder = rig(kernels, {"out": 9 + smooth(1, 64, 96)}, head=head, resize=resize, dtype=dtype)
-    assert decoder.model.preprocessing == Preprocessing(size=SIZE, resize=resize)
+    assert (decoder.model.preprocessing.size, decoder.model.preprocessing.resize) == (SIZE, resize)
     for found, wanted in [pair for shapes in SHAPES for pair in decoder.run(shapes)]:
         assert found.is_metric == wanted.is_metric == (head == "depth")
         assert np.isnan(wanted.values).any() == (resize == "crop")

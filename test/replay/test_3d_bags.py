@@ -29,17 +29,20 @@ def number_of(scene):
 
 @pytest.mark.parametrize(
     ("form", "settings"),
-    [("16UC1", {}), ("32FC1", {}), ("compressedDepth", {}), ("mono16", {"depth_topics": DEPTH})],
+    [("16UC1", {}), ("32FC1", {}), ("compressedDepth", {}), ("mono16", {})],
 )
 def test_depth_is_not_a_camera(tmp_path, form, settings):
     with Bag(write_rgbd(tmp_path / "bag", form=form)) as bag:
         assert [each.topic.name for each in open_cameras(bag, (), settings)] == [COLOUR]
 
 
-@pytest.mark.parametrize(("form", "wanted"), [("mono16", ()), ("16UC1", (COLOUR, DEPTH))])
-def test_a_thermal_camera_is_one(tmp_path, form, wanted):
+@pytest.mark.parametrize("form", ["mono16", "16UC1"])
+def test_a_topic_that_looks_like_depth_is_a_camera_if_it_is_named(tmp_path, form):
     with Bag(write_rgbd(tmp_path / "bag", form=form)) as bag:
-        assert [each.topic.name for each in open_cameras(bag, wanted, {})] == [COLOUR, DEPTH]
+        assert [each.topic.name for each in open_cameras(bag, (COLOUR, DEPTH), {})] == [
+            COLOUR,
+            DEPTH,
+        ]
 
 
 @pytest.mark.parametrize(

@@ -195,7 +195,7 @@ def test_each_missing_part_is_named_and_then_the_transform_is_the_frame_s_own(pe
     letters = markers[-1].markers[2].scale
     space_m = letters.x or 1.0  # RViz keeps the space that it made for letters a metre high
     assert 0 < space_m < letters.z
-    stream(peer, lambda: len(markers[-1].markers) == 1, *senders, picture=PICTURE * 0)
+    stream(peer, lambda: len(markers[-1].markers) == 1, *senders, picture=PICTURE * 0 + 120)
     assert markers[-1].markers[0].action == Marker.DELETEALL and not boxes[-1].detections
 
 

@@ -15,6 +15,7 @@ class DepthTrouble:
 
     def __init__(self, topic: str) -> None:
         self.present: tuple[str, str] | None = None
+        self.is_known = False  # until a frame has had its outcome
         self._topic = topic
         self._has_worked = False
         self._failing_since_ns: int | None = None
@@ -28,10 +29,11 @@ class DepthTrouble:
             return
         word = NO_DEPTH if error.reason in _DEPTH_REASONS else BAD_GEOMETRY
         self.present = word, str(error)
+        self.is_known = True
 
     def note_usable(self, objects_without_depth: int, at_ns: int) -> None:
         """The frame's depth and geometry could be trusted."""
-        self._has_worked = True
+        self._has_worked = self.is_known = True
         self._failing_since_ns = None
         if objects_without_depth:
             self._object_lost_ns = at_ns

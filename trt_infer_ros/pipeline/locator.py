@@ -113,6 +113,11 @@ class Locator:
         """What is wrong at present: a word of the camera's health, and the cause and the fix."""
         return self._trouble.present
 
+    @property
+    def has_tried(self) -> bool:
+        """Whether a frame has shown if the depth and the geometry can be used."""
+        return self._trouble.is_known
+
     def read_info(self, message: bytes) -> None:
         self._registration.read_info(message)
 

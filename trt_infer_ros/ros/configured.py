@@ -74,7 +74,7 @@ class ConfiguredNode:
             self._publishers = Publishers(node, self.topics, model, settings.class_id_format)
             on_failure.callback(self._publishers.close)
             if self.spatial:
-                self.spatial.open(model)
+                self.spatial.open(model, self.health.update)
             on_failure.pop_all()
         processor.sinks = [self._publishers, self.health, *spatial]
         self._route_changed = node.create_guard_condition(self._subscribe)

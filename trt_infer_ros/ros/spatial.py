@@ -1,6 +1,6 @@
 """The node's 3D results: a step that places objects, and a sink that publishes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -29,6 +29,7 @@ from trt_infer_ros.steps.camera_axes import Mounts
 from trt_infer_ros.tasks.selection import Detail
 
 RETRY_S, FAULT_SHOWN_S = 0.02, 3
+_UNTRIED = Health("starting", "no frame is placed in 3D yet.\nWait for the first result.")
 
 
 class Spatial(Sink):
@@ -43,7 +44,10 @@ class Spatial(Sink):
         self._sources: dict[int, DepthSource] = {}
         self._locators: dict[int, Locator] = {}
 
-    def open(self, model: Model) -> None:
+    def open(self, model: Model, on_change: Callable[[], object]) -> None:
+        """`on_change` is called on the executor's thread, when a camera's trouble has changed."""
+        self._on_change = on_change
+        self._words: dict[int, str] = {}
         node, settings = self._node, self._settings
         frame = (settings.target_frame or "").lstrip("/")
         self._transforms = Transforms(node, frame) if frame else None
@@ -95,9 +99,7 @@ class Spatial(Sink):
         """What is wrong with a camera's 3D at present."""
         if not (source := self._sources.get(camera)):
             return []
-        troubles = []
-        if trouble := self._locators[camera].trouble:
-            troubles.append(Health(*trouble))
+        troubles = [_health_of(self._locators[camera])]
         if loss := source.explain_loss():
             troubles.append(Health("losing_frames", f"of {source.topic}, {loss}"))
         return troubles
@@ -118,8 +120,11 @@ class Spatial(Sink):
             locator.flush()
 
     def _flush(self) -> None:
-        for locator in self._locators.values():
+        for camera, locator in self._locators.items():
             locator.flush()
+            if (word := _health_of(locator).word) != self._words.get(camera):
+                self._words[camera] = word
+                self._on_change()
 
     def _publish(self, camera: int, boxes: Boxes3D) -> None:
         publishers, names = self._publishers[camera], boxes.objects.names
@@ -160,7 +165,7 @@ class Spatial(Sink):
         located_at = self._locators[camera].last_located_at
         if fault and fault[0] > min(located_at or 0, perf_counter() - FAULT_SHOWN_S):
             return Level.WARN, f"frames get no 3D: {fault[1]}"
-        return Level.OK, "locating" if located_at else "no picture is answered yet"
+        return Level.OK, "locating"
 
     def close(self) -> None:
         self.subscribe(set())
@@ -172,6 +177,12 @@ class Spatial(Sink):
             self._transforms.close()
         for publisher in (each for own in self._publishers.values() for each in own.values()):
             self._node.destroy_publisher(publisher)
+
+
+def _health_of(locator: Locator) -> Health:
+    if trouble := locator.trouble:
+        return Health(*trouble)
+    return Health("ok") if locator.has_tried else _UNTRIED
 
 
 def _one_line(text: str) -> str:

@@ -14,6 +14,7 @@ from rclpy.signals import SignalHandlerOptions
 from trt_infer_ros.errors import SettingsError, SetupError
 from trt_infer_ros.pipeline.worker import Worker
 from trt_infer_ros.ros.allocator import keep_large_blocks
+from trt_infer_ros.ros.dead_segments import remove_dead_segments
 from trt_infer_ros.ros.node import InferenceNode
 from trt_infer_ros.ros.params_file import readable_arguments
 from trt_infer_ros.ros.requests import GuardedExecutor
@@ -35,6 +36,7 @@ def watch_for_stop() -> Callable[[], bool]:
 def run_node(arguments: Sequence[str], flags: Mapping[str, str]) -> int:
     """Returns the exit status: 0 when asked to stop, 1 after a fault, 2 for a bad set-up."""
     keep_large_blocks()
+    remove_dead_segments()
     stop = watch_for_stop()
     try:
         with readable_arguments(arguments) as readable:

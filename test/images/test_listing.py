@@ -31,6 +31,22 @@ def test_numbers_are_in_their_order(tmp_path):
     assert listed(tmp_path) == names
 
 
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["1700000000.0", "1700000000.0333333", "1700000000.1", "1700000000.25", "1700000001.0"],
+        ["t9.75_left", "t9.8_left", "t10.05_left", "t10.1_left"],
+        ["1305031102.075304", "1305031102.211200", "1305031103.000001"],
+        ["1700000000.0", "1700000000.66666667", "1700000000.100000000"],  # nanoseconds
+        ["clip1.2", "clip1.9", "clip1.10", "clip1.11", "clip2.1"],
+    ],
+)
+def test_pictures_that_are_named_by_their_time_are_in_its_order(tmp_path, stems):
+    names = [f"{stem}.png" for stem in stems]
+    touch(tmp_path, *names)
+    assert listed(tmp_path) == names
+
+
 def test_what_is_skipped_is_named_but_for_labels(tmp_path, caplog):
     root = tmp_path / ".cache/set"  # only what is hidden below the folder counts
     touch(root, "a.png", "a.txt", "b.heic", "._a.png", ".DS_Store", "c.png/d.png")

@@ -20,6 +20,7 @@ _NOTE_SUFFIXES = (
 )
 # macOS, Synology and Windows keep thumbnails and deleted files in these, and hide them.
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN")
+_AFTER_POINT = re.compile(r"(?<=\d\.)\d+")
 
 
 @dataclass
@@ -84,7 +85,7 @@ def list_files(folder: Path, suffixes: tuple[str, ...]) -> Listing:
                 links.append(path)
             else:
                 folders.append(path)
-    listing.files.sort(key=_by_numbers)
+    _sort(listing.files)
     return listing
 
 
@@ -123,9 +124,18 @@ def _add_file(path: Path, suffixes: tuple[str, ...], listing: Listing) -> None:
         listing.skip("files of other kinds", path)
 
 
-def _by_numbers(file: Path) -> tuple[list[list[str | int]], tuple[str, ...]]:
-    """So that frame9 comes before frame10. The text decides between frame09 and frame9."""
-    return [_split_numbers(part) for part in file.parts], file.parts
+def _sort(files: list[Path]) -> None:
+    """frame9 comes before frame10, and the time 1.25 before 1.5. The text decides a tie."""
+    tails = [tail for file in files for tail in _AFTER_POINT.findall(file.stem)]
+    # A fraction is printed without a last zero. A count may have one, as in clip1.10.
+    are_counts = any(tail.endswith("0") and tail != "0" for tail in tails)
+    width = 0 if are_counts else max(map(len, tails), default=0)
+
+    def key(file: Path) -> tuple[list[list[str | int]], tuple[str, ...]]:
+        name = _AFTER_POINT.sub(lambda tail: tail[0].ljust(width, "0"), file.name)
+        return list(map(_split_numbers, (*file.parent.parts, name))), file.parts
+
+    files.sort(key=key)
 
 
 def _split_numbers(name: str) -> list[str | int]:

@@ -103,6 +103,22 @@ def test_pictures_that_a_coco_file_does_not_list_are_named(evaluate):
     assert (report["ap"], report["pictures"]) == (1, 1) and "b.png" in report["skipped"][0]
 
 
+def test_the_root_of_roboflows_coco_set_is_enough_if_it_has_one_split(evaluate):
+    put({"set/train/a.png": None})
+    put_coco({}, file="set/train/_annotations.coco.json")
+    assert evaluate("set")["ap"] == 1
+    put_coco({}, file="set/valid/_annotations.coco.json")
+    assert "several files could hold the annotations" in evaluate("set")
+
+
+def test_naming_the_data_yaml_does_not_add_the_training_pictures(evaluate):
+    put_split("set/valid")
+    put_split("set/train")
+    put({"set/data.yaml": ROBOFLOW})
+    report = evaluate("set", "--annotations=set/data.yaml")
+    assert (report["pictures"], report["split"]) == (1, "valid")
+
+
 @pytest.mark.parametrize("stray", ["b.png.txt", "B.txt", "b.TXT", "day/b.txt"])
 @pytest.mark.parametrize("pictures", ["valid/images", "list.txt"])
 def test_a_label_file_without_a_picture_is_refused(stray, pictures):

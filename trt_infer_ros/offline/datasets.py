@@ -18,7 +18,7 @@ from trt_infer_ros.offline.yolo_data import (
     read_description,
     read_yolo,
 )
-from trt_infer_ros.offline.yolo_splits import Split, split_in_folder, split_named_in
+from trt_infer_ros.offline.yolo_splits import split_in_folder, split_named_in
 from trt_infer_ros.text import counted, printable, some
 
 log = logging.getLogger(__name__)
@@ -152,12 +152,10 @@ def _read_yolo_set(pictures: Path, annotations: Path) -> DataSet:
     settings: dict[str, Any] = {}
     if not annotations.is_dir():
         names, settings = read_description(annotations)
-    if annotations.suffix.lower() not in YAML_SUFFIXES:
-        split = split_in_folder(pictures)
-    elif pictures == annotations:
+    if pictures == annotations and annotations.suffix.lower() in YAML_SUFFIXES:
         split = split_named_in(annotations, settings)
     else:
-        split = Split(None, [find_pictures(pictures)])
+        split = split_in_folder(pictures)
     document, files = read_yolo(split.listings, names, settings)
     skipped = [note for listing in split.listings for note in listing.notes()]
     return DataSet(document, files, split.name, skipped, has_names=names is not None)

@@ -11,7 +11,11 @@ from trt_infer_ros.offline.yolo_splits import SPLITS
 from trt_infer_ros.settings.documents import load_yaml, read_text
 from trt_infer_ros.text import printable, some
 
-_COCO_FILES = "_annotations.coco.json", "annotations/instances_*.json"  # Roboflow's and CVAT's
+_COCO_FILES = (
+    "_annotations.coco.json",  # Roboflow's, in a split's folder
+    "[!.]*/_annotations.coco.json",
+    "annotations/instances_*.json",  # CVAT's
+)
 # As LabelImg, Label Studio, CVAT's YOLO 1.1 and Roboflow's Darknet export name it.
 _NAMES_FILES = "classes.txt", "obj.names", "classes.names", "_darknet.labels"
 

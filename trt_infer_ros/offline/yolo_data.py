@@ -79,5 +79,6 @@ def _refuse_strays(listings: Sequence[Listing], used: Sequence[Path]) -> None:
         raise SetupError(
             f"no picture matches {counted(len(strays), 'label file')}, such as in "
             f"{printable(strays[0].parent)}: {names}.\n"
-            "Name each as its picture is named, with .txt for its suffix, or remove it."
+            "Name each as its picture, with .txt, and put it beside the picture or under labels/ "
+            "in place of images/. Otherwise remove it."
         )

@@ -26,7 +26,7 @@ class Split(NamedTuple):
 
 
 def split_in_folder(folder: Path) -> Split:
-    """Without a data.yaml: the first split that `folder` has, or else all of its pictures."""
+    """The first split that `folder` has, or else all of its pictures."""
     for name in SPLITS:
         for place in (folder / "images" / name, folder / name / "images"):
             if place.is_dir() and not _is_empty_folder(place):

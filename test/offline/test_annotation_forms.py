@@ -145,6 +145,24 @@ def test_switched_off_classes_are_not_scored(evaluate):
     assert "no annotated object is of a class" in evaluate("data.yaml", "--classes=blue")
 
 
+@pytest.mark.parametrize(
+    ("roi", "objects"), [("none", 2), ("160x120+0+0", 2), ("90x120+0+0", 1), ("110x120+50+0", 1)]
+)
+def test_objects_that_roi_leaves_out_or_cuts_are_not_scored(evaluate, roi, objects):
+    put_split("valid")
+    put({"data.yaml": ROBOFLOW})
+    report = evaluate("data.yaml", f"--roi={roi}")
+    assert (report["ap"], report["objects"], report["best_f1"]["f1"]) == (1, objects, 1)
+    assert ("1 object" in report.get("roi_note", "")) == (objects == 1)
+
+
+def test_a_miss_within_roi_still_counts_and_an_empty_roi_is_refused(evaluate):
+    put_split("valid", f"{LABELS}1 .2 .8 .2 .2\n")
+    put({"data.yaml": ROBOFLOW})
+    assert evaluate("data.yaml", "--roi=90x120+0+0")["ap"] == 0.5
+    assert "no annotated object lies within" in evaluate("data.yaml", "--roi=40x40+120+0")
+
+
 def grid(count, **more):
     boxes = ([n % 30 * 20, n // 30 * 20, 10, 10] for n in range(count))
     usual = {"image_id": 1, "category_id": 1, "iscrowd": 0, "area": 100} | more

@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,13 @@ from trt_infer_ros.offline.yolo_data import (
     read_yolo,
 )
 from trt_infer_ros.offline.yolo_splits import split_in_folder, split_named_in
+from trt_infer_ros.settings.values import Rectangle
 from trt_infer_ros.text import counted, printable, some
 
 log = logging.getLogger(__name__)
 
 USUAL_CROWDS = 0.05  # of the objects; COCO itself has 0.01
+WITHIN_ROI = 0.95  # of an object's box: the strictest overlap that AP asks for
 NAME_THE_CLASSES = "Give --annotations a data.yaml, or a classes.txt with a name on each line."
 _EXPORT = "Export the annotations again, as COCO or for Ultralytics' YOLO."
 
@@ -44,6 +46,19 @@ class DataSet:
 
     def id_of(self, file: Path) -> Any:
         return self._ids.get(file.resolve())
+
+    def count_objects(self, categories: Sequence[int | None]) -> int:
+        """Those that AP counts."""
+        objects = self.document["annotations"]
+        return sum(not each["iscrowd"] for each in objects if each["category_id"] in categories)
+
+    def within(self, roi: Rectangle) -> "DataSet":
+        """Objects that `roi` cuts or leaves out become crowds, which are neither hit nor missed."""
+        objects = [
+            each if _lies_within(each["bbox"], roi) else each | {"iscrowd": 1}
+            for each in self.document["annotations"]
+        ]
+        return replace(self, document=self.document | {"annotations": objects})
 
     def check_crowds(self, categories: Sequence[int | None]) -> None:
         """COCO's AP ignores a crowd, and an export may mark every painted mask as one."""
@@ -159,6 +174,13 @@ def _read_yolo_set(pictures: Path, annotations: Path) -> DataSet:
     document, files = read_yolo(split.listings, names, settings)
     skipped = [note for listing in split.listings for note in listing.notes()]
     return DataSet(document, files, split.name, skipped, has_names=names is not None)
+
+
+def _lies_within(box: Sequence[float], roi: Rectangle) -> bool:
+    left, top, width, height = box
+    across = min(left + width, roi.left + roi.width) - max(left, roi.left)
+    down = min(top + height, roi.top + roi.height) - max(top, roi.top)
+    return min(across, down) > 0 and across * down >= WITHIN_ROI * width * height
 
 
 def _cause_of(error: Exception) -> str:

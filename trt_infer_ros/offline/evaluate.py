@@ -21,6 +21,7 @@ from trt_infer_ros.pipeline.agreement import FEWEST_TIMED, Measured, measure
 from trt_infer_ros.pipeline.detector import Detector
 from trt_infer_ros.precision.frames import CalibrationFrames
 from trt_infer_ros.settings import Device, Settings
+from trt_infer_ros.text import counted
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,8 @@ def against_annotations(settings: Settings, data: DataSet) -> Run:
         for switched_off in np.flatnonzero(~model.selection(settings).wanted):
             categories[switched_off] = None
         data.check_crowds(categories)
+        annotated = data.count_objects(categories)
+        data = _within_roi(data, settings, categories)
         timed = measure(detector, (frame for _, frame in islice(_frames(data), FEWEST_TIMED)))
         threshold = settings.score_threshold
         detector.adjust(
@@ -76,16 +79,28 @@ def against_annotations(settings: Settings, data: DataSet) -> Run:
             for id_, frame in _frames(data)
             for result in coco_results(detector.detect(frame), id_, categories)
         ]
-    objects = [each for each in data.document["annotations"] if each["category_id"] in categories]
     figures = score(data, results, categories)
     if not data.has_names:
+        objects = [o for o in data.document["annotations"] if o["category_id"] in categories]
         check_class_numbers(objects, results, model.names)
         for each in figures["worst_classes"]:
             each["name"] = model.names[int(each["name"])]
-    figures["objects"] = sum(not each["iscrowd"] for each in objects)
+    figures["objects"] = data.count_objects(categories)
+    if outside := annotated - figures["objects"]:
+        figures["roi_note"] = f"AP leaves out {counted(outside, 'object')} not wholly within roi"
     figures["score_threshold"] = detector.settings.score_threshold
     figures["max_detections"] = settings.max_detections
     return _described(timed) | figures
+
+
+def _within_roi(data: DataSet, settings: Settings, categories: Sequence[int | None]) -> DataSet:
+    roi = settings.for_camera("roi", 0)
+    if not roi or not roi.width:
+        return data
+    data = data.within(roi)
+    if not data.count_objects(categories):
+        raise SetupError(f"no annotated object lies within the roi {roi}.\nGive a larger one.")
+    return data
 
 
 def some_frames(path: Path, most: int) -> list[Frame]:

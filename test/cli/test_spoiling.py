@@ -1,4 +1,4 @@
-"""The files that `build` and `bench` write are never among those that they read."""
+"""The files that `build`, `bench` and `evaluate` write are never among those that they read."""
 
 import os
 import shutil
@@ -39,10 +39,12 @@ def inputs(tmp_path, colour_model, monkeypatch):
         ("bench --plot=soft.png", "the model"),
         ("bench --plot=hard.png", "the model"),
         ("bench --calibration=photos --plot=photos/1.png", "the calibration"),
+        ("evaluate bag --calibration=photos --plot=photos/1.png", "the calibration"),
+        ("evaluate photos --plot=soft.png", "the model"),
     ],
 )
 def test_an_output_that_is_an_input_is_refused(tmp_path, capsys, words, spoilt):
-    if words.startswith("bench"):
+    if "--plot" in words:
         pytest.importorskip("matplotlib")
     before = snapshot(tmp_path)
     assert main([*words.split(), "--model=m.onnx", "--device=cpu"]) == 2

@@ -368,5 +368,5 @@ def test_the_plot_does_not_replace_a_picture(evaluate):
     put_coco({})
     shutil.copy("photos/a.png", "before.png")
     for flag in ("--annotations=a.json", "--no-annotations"):
-        assert "one of the inputs" in evaluate("photos", flag, "--plot=photos/a.png")
+        assert "would spoil what is evaluated" in evaluate("photos", flag, "--plot=photos/a.png")
     assert Path("photos/a.png").read_bytes() == Path("before.png").read_bytes()

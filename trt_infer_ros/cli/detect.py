@@ -6,7 +6,6 @@ import logging
 import os
 import zipfile
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from trt_infer_ros.cli.show import print_json, print_results, say
 from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.images.files import Pictures, exists, write_picture
 from trt_infer_ros.images.listing import list_pictures
+from trt_infer_ros.offline.inputs import identities, inputs_named_by
 from trt_infer_ros.pipeline.detector import Detector
 from trt_infer_ros.storage import save_result
 from trt_infer_ros.text import printable
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         )
     entries: list[dict[str, Any]] = []
     found = []
-    names = _OutputNames([*paths, *map(Path, given_settings(args).values())])
+    names = _OutputNames(paths + [each.path for each in inputs_named_by(given_settings(args))])
     with Detector(settings=settings) as detector:
         for path, source in files:
             try:
@@ -96,7 +96,7 @@ class _OutputNames:
     """Names that are neither an input's, even through a link, nor another picture's output's."""
 
     def __init__(self, inputs: Iterable[Path]) -> None:
-        self._taken = set(map(_identity, inputs))
+        self._taken = {each for path in inputs for each in identities(path)}
 
     def take(self, folder: Path, stem: str) -> tuple[Path, Path]:
         """NAME.annotated.jpg and NAME.npz."""
@@ -105,16 +105,9 @@ class _OutputNames:
         name = stem
         for number in count(2):
             outputs = folder / f"{name}.annotated.jpg", folder / f"{name}.npz"
-            if self._taken.isdisjoint([*outputs, *map(_identity, outputs)]):
+            wanted = {each for path in outputs for each in identities(path)}
+            if wanted.isdisjoint(self._taken):
                 break
             name = f"{stem}-{number}"
-        self._taken.update(outputs)
+        self._taken |= wanted
         return outputs
-
-
-def _identity(path: Path) -> object:
-    """The same for all names of one file."""
-    with suppress(OSError, ValueError):
-        status = path.stat()
-        return status.st_dev, status.st_ino
-    return path

@@ -6,28 +6,25 @@ agreement with FP32 on the CPU.
 
 import argparse
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trt_infer_ros.backends import resolve_devices
-from trt_infer_ros.bags import is_bag
 from trt_infer_ros.bench.plots import check_can_plot, plot_accuracy
 from trt_infer_ros.cli.flags import add_json, add_settings, given_settings
 from trt_infer_ros.cli.show import print_json, print_table, say
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
-from trt_infer_ros.images.listing import find_pictures
 from trt_infer_ros.offline import evaluate
 from trt_infer_ros.offline.coco import pycocotools
 from trt_infer_ros.offline.datasets import DataSet, read_data_set
 from trt_infer_ros.offline.evaluate import Run, accuracy_of, name_of
 from trt_infer_ros.offline.find_annotations import find_annotations, names_pictures
+from trt_infer_ros.offline.inputs import Input, inputs_named_by, protect_inputs
 from trt_infer_ros.offline.yolo_data import YAML_SUFFIXES
 from trt_infer_ros.pipeline.agreement import measure_reference
 from trt_infer_ros.settings import OPTIONS, Device, Settings
 from trt_infer_ros.settings.parsers import list_of, named, number
-from trt_infer_ros.storage import same_file
 from trt_infer_ros.text import counted
 
 log = logging.getLogger(__name__)
@@ -77,13 +74,12 @@ def run(args: argparse.Namespace) -> int:
             pictures, annotations, were_found=args.pictures.is_dir() and not args.annotations
         )
         used = {"pictures": len(data.files), "split": data.split, "skipped": data.skipped}
-        _keep_inputs(args.plot, [annotations, *data.files.values()])
+        _check_plot(args, [annotations, *data.files.values()])
         if args.max_detections is None:
             most = max(settings.max_detections, evaluate.detections_needed(data))
             settings = replace(settings, max_detections=most)
     else:
-        if args.plot and not is_bag(pictures):
-            _keep_inputs(args.plot, find_pictures(pictures).files)
+        _check_plot(args, [pictures])
         frames = evaluate.some_frames(args.pictures, MOST_FRAMES)
         used = {"pictures": len(frames)}
         reference = measure_reference(settings, frames, Device("cpu"))
@@ -150,9 +146,10 @@ def _read(pictures: Path, annotations: Path, *, were_found: bool) -> DataSet:
         raise
 
 
-def _keep_inputs(plot: Path | None, inputs: Sequence[Path]) -> None:
-    if plot and plot.exists() and any(same_file(plot, each) for each in inputs):
-        raise SettingsError(f"{plot} is one of the inputs.\nChoose another --plot.")
+def _check_plot(args: argparse.Namespace, data: list[Path]) -> None:
+    if args.plot:
+        inputs = [Input("what is evaluated", path) for path in data]
+        protect_inputs(inputs + inputs_named_by(given_settings(args)), [args.plot], "--plot")
 
 
 def _print_data(data: DataSet, annotations: Path, run: Run) -> None:

@@ -51,7 +51,7 @@ def protect_inputs(inputs: Iterable[Input], outputs: Sequence[Path], flag: str) 
     around = {folder: output for output in outputs for folder in real_path(output).parents}
     for role, path in inputs:
         real = real_path(Path(os.path.expanduser(path)))
-        read = [each for place in (real, *real.parents) for each in _identities(place)]
+        read = [each for place in (real, *real.parents) for each in identities(place)]
         if replaces_something:
             read += filter(None, map(_inode, parts_of(real)))
         spoilers = [written.get(each) for each in read]
@@ -65,7 +65,7 @@ def _by_identity(outputs: Sequence[Path], flag: str) -> dict[Identity, Path]:
     written: dict[Identity, Path] = {}
     for output in outputs:
         for place in (output, *_files_in(output)):
-            for identity in _identities(place):
+            for identity in identities(place):
                 if (other := written.setdefault(identity, output)) is not output:
                     raise SetupError(
                         f"{other} and {output} are one file.\n"
@@ -74,7 +74,7 @@ def _by_identity(outputs: Sequence[Path], flag: str) -> dict[Identity, Path]:
     return written
 
 
-def _identities(path: Path) -> list[Identity]:
+def identities(path: Path) -> list[Identity]:
     """The path sees through symbolic links, and the inode through hard links and mounts too."""
     inode = _inode(path)
     return [real_path(path), inode] if inode else [real_path(path)]

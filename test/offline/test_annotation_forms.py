@@ -137,6 +137,13 @@ def test_notes_and_the_labels_of_another_split_are_no_strays():
     assert len(objects_in("data.yaml", "data.yaml")) == 2
 
 
+def test_a_class_matches_however_its_accent_is_written():
+    put_split("valid")
+    put({"data.yaml": 'val: valid/images\nnames: ["ko\\u0308rper", green]\n'})
+    data = read_data_set(Path("data.yaml"), Path("data.yaml"))
+    assert data.categories_of(["green", "K\u00f6rper"]) == [1, 0]
+
+
 def test_switched_off_classes_are_not_scored(evaluate):
     put_split("valid")
     put({"data.yaml": ROBOFLOW})

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -194,6 +195,7 @@ def _cause_of(error: Exception) -> str:
 
 
 def _plain(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name)  # macOS writes an accent as a letter of its own
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 

@@ -188,6 +188,16 @@ def test_a_real_yolo_is_confirmed_once(samples, path, monkeypatch):
     assert len(runs) - first == first - 4
 
 
+@pytest.mark.parametrize(("mean", "std"), [(IMAGENET_MEAN, IMAGENET_STD), ((0.5,) * 3, (0.5,) * 3)])
+def test_a_real_yolo_that_takes_other_values_does_not_get_0_to_1(samples, path, mean, std):
+    source = exports.sample_model(samples, "yolov8n")
+    export = exports.Export(source, batch=1, size=(640, 640), classes=80, anchors=8400)
+    scaled = export.before("Mul", export.take(FLOAT, 1, 3, 640, 640), np.reshape(std, (3, 1, 1)))
+    export.before("Add", scaled, np.reshape(mean, (3, 1, 1)), output=export.image)
+    with pytest.raises(ModelError, match=ASKS):
+        Detector(exports.boxes_and_scores(export, path), device="cpu")
+
+
 def test_a_cache_that_cannot_be_written_does_not_stop_a_trial(path):
     path.with_name("file").touch()
     assert values_for(heads.efficient_nms(path), cache_dir=path.with_name("file"))[1] == (1,) * 3
@@ -208,7 +218,9 @@ def test_inspect_describes_a_model_that_would_be_refused(path, capsys):
     assert report["head"] == "semantic" and report["preprocessing"]["mean"] is None
     assert re.search(ASKS, report["warnings"][0])
     main(["inspect", str(path), "--head=semantic"])
-    assert "mean and std are unknown" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "mean and std are unknown" in shown
+    assert len(re.findall(r"^ +mean:=", shown, re.MULTILINE)) == 4
 
 
 def engines(path):

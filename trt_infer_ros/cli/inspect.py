@@ -152,8 +152,11 @@ def _show(
             *[("thresholds", f"score {report['score_threshold']:g}, {suppression}")] * has_classes,
             *[("boxes", "fractions of the input")] * report["boxes_in_fractions"],
             *(("batch", f"at most {most}") for most in filter(None, [report["most_frames"]])),
-            *(("warning", text) for text in report["warnings"]),
         ]
+        for warning in report["warnings"]:
+            cause, *fix = warning.splitlines()
+            rows.append(("warning", cause))
+            rows += [("", line) for line in fix]
     else:
         rows.append(("head", f"not recognised: {report['head_problem']}"))
     console = Console(markup=False, emoji=False, highlight=False)

@@ -1,8 +1,9 @@
 """Tries the usual normalisations on a detector, with the shipped photos.
 
-A real network is about as sure of a photo with any of 0 to 1, -1 to 1 and ImageNet's. So the trial
-can confirm a likely one, and chooses another only by a wide lead. Maps and classifiers have none:
-DeepLab, FastDepth and ResNet-50 give these photos plausible results with all three.
+A real network is about as sure of a photo with any of 0 to 1, -1 to 1 and ImageNet's, though a
+wrong one loses its weaker objects. So the trial confirms a likely one only if no other does better,
+and chooses another only by a wide lead. Maps and classifiers have no trial: DeepLab, FastDepth and
+ResNet-50 give these photos plausible results with all three.
 """
 
 import hashlib
@@ -31,11 +32,11 @@ from trt_infer_ros.storage import cached
 
 RunPhotos = Callable[[Model], Sequence[Outputs]]
 
-# Differences in the best score of a photo. With a wrong one of those three, YOLOv8n's is at most
-# 0.02 higher than with the right one.
+# Differences in the best score of a photo. 0 to 1 costs a YOLO that takes ImageNet's values only
+# 0.01 to 0.03 of that, but a third of its objects.
 CLEAR_LEAD = 0.25
-NEGLIGIBLE = 0.05
-TRIAL_VERSION = 1  # part of a cached result's name
+NEGLIGIBLE = 0.005
+TRIAL_VERSION = 2  # part of a cached result's name
 
 
 class UnknownNormalisationError(ModelError):

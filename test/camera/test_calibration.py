@@ -96,6 +96,12 @@ def test_ros_s_ini_reads_as_its_yaml(read):
     assert (found["distortion_model"], found["d"]) == ("rational_polynomial", [*D, 1, 2, 3])
 
 
+def test_an_ini_s_numbers_may_be_on_any_lines_and_have_comments(read):
+    assert read(INI.replace("1e-3 0 0", "1e-3 0 0\n1 2 3"))["d"] == [*D, 1, 2, 3]
+    assert read(INI.replace("width\n", "width ")) == read(INI)
+    assert read(INI.replace("\n", " # width in pixels\n")) == read(INI)
+
+
 @pytest.mark.parametrize("suffix", [".yml", ".xml", ".json"])
 def test_opencv_s_storage_is_read_in_each_of_its_formats(read, suffix):
     matrices = {"camera_matrix": np.reshape(K, (3, 3)), "distortion_coefficients": D}

@@ -15,15 +15,16 @@ from trt_infer_ros.settings.documents import load_yaml
 
 FIX = "Give one camera's file, as camera_calibration, OpenCV's FileStorage or Kalibr writes it."
 
-# By the key in an INI file: the key in a YAML file, and the lines that follow it.
-_INI_ENTRIES = {
-    "width": ("image_width", 1),
-    "height": ("image_height", 1),
-    "camera matrix": ("camera_matrix", 3),
-    "distortion": ("distortion_coefficients", 1),
-    "rectification": ("rectification_matrix", 3),
-    "projection": ("projection_matrix", 3),
+# By the key in an INI file, the key in a YAML file.
+_INI_KEYS = {
+    "width": "image_width",
+    "height": "image_height",
+    "camera matrix": "camera_matrix",
+    "distortion": "distortion_coefficients",
+    "rectification": "rectification_matrix",
+    "projection": "projection_matrix",
 }
+_INI_HEADING = re.compile(rf"^[ \t]*(\[.*\]|{'|'.join(_INI_KEYS)})", re.MULTILINE)
 _KALIBR_MODELS = {"radtan": "plumb_bob", "none": "plumb_bob", "equidistant": "equidistant"}
 _LONGEST_LIST = 64  # longer ones are the corners and poses of the calibration's own pictures
 _DEEPEST = 4
@@ -32,7 +33,7 @@ _DEEPEST = 4
 def read_tree(text: str, topic: str) -> dict[str, Any]:
     """The format is told from the text, whatever the file's name."""
     text = text.lstrip("\n")
-    if re.search(r"^[ \t]*\[image\][ \t]*$", text, re.MULTILINE):
+    if re.search(r"^[ \t]*\[image\][ \t]*([#;].*)?$", text, re.MULTILINE):
         return _read_ini(text)
     tree = _read_opencv(text) if _is_opencv(text) else load_yaml(text)
     if not isinstance(tree, dict):
@@ -46,21 +47,20 @@ def read_tree(text: str, topic: str) -> dict[str, Any]:
 
 
 def _read_ini(text: str) -> dict[str, Any]:
-    """Each key has a line of its own, and its numbers follow."""
-    lines = [line.strip() for line in text.splitlines()]
-    lines = [line for line in lines if line and not line.startswith(("#", ";"))]
-    if lines.count("camera matrix") > 1:
+    """A key's numbers reach to the next key or section, on any number of lines."""
+    parts = _INI_HEADING.split(re.sub("[#;].*", "", text))
+    headings = parts[1::2]
+    if headings.count("camera matrix") > 1:
         raise ValueError(
             "holds more than one camera.\n"
             "Give camera_calibration's left.yaml or right.yaml, or delete the other's sections."
         )
+    values = dict(zip(headings, parts[2::2], strict=True))
     tree: dict[str, Any] = {}
-    for key, (name, count) in _INI_ENTRIES.items():
-        if key not in lines:
+    for key, name in _INI_KEYS.items():
+        if key not in values:
             raise ValueError(f"lacks the line '{key}'.\n{FIX}")
-        first = lines.index(key) + 1
-        words = " ".join(lines[first : first + count]).split()
-        tree[name] = " ".join(words) if key in ("width", "height") else words
+        tree[name] = values[key] if key in ("width", "height") else values[key].split()
     coefficients = len(tree["distortion_coefficients"])
     if coefficients == 4 and "oST version" in text:  # which writes 5 or more for other lenses
         raise ValueError(

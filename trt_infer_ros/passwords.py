@@ -14,23 +14,25 @@ from pathlib import Path
 MASK = "***"
 
 _ANY_SCHEME = r"(?<=\w\w)(?<!file)(?<!package)(?<!hf)://"
-_AS_A_PATH = r"(?:(?<=rtsp|http)|(?<=rtsps|https)):/"  # which makes one slash of the two
-_SCHEME = rf"(?:{_ANY_SCHEME}|{_AS_A_PATH})(?!/)"
-_KEY = r"(?:(?:pas|pw|psw|token|auth|key|secret|sig|cred)[\w-]{0,20}|[?&]p)=(?!\*\*\*)"
+# A path makes one slash of the two, and a typist may leave out the colon.
+_MISSPELT = r"(?:(?<=rtsp|http)|(?<=rtsps|https))(?::/+|//)"
+_SCHEME = rf"(?:{_ANY_SCHEME}|{_MISSPELT})(?!/)"
+_KEY = r"(?:(?:pas|pw|psw|token|auth|key|secret|sig|cred)[\w-]{0,20}|[?&]p) ?= ?(?!\*\*\*)"
 _QUOTED = r"""(?:"(?:\\.|[^"\\])*"|'[^']*')"""
 _END = r"(?=(?:'[.,:]?)?(?:\s|$))"  # of a value, which a message may have put in quotes
 _PORT = r"\d+\b(?!@)"
+_SERVER = r"(?:\d+\.\d+\.\d+\.\d+(?::\d+)?|[a-z][\w.-]*:\d+)"  # as no file is named
 
 
 def _patterns(*expressions: str) -> list[re.Pattern[str]]:
     return [re.compile(expression, re.IGNORECASE | re.DOTALL) for expression in expressions]
 
 
-# In each pattern, the group is the secret. Masking too much does no harm, so they are greedy.
+# In each pattern, the group is the secret. Within an address they are greedy.
 # The limits on lengths keep a long text from taking minutes.
 _LOGINS = _patterns(
     rf"{_SCHEME}[^:\s\[]{{0,256}}:(\S{{1,1024}})@",
-    rf"{_SCHEME}[^:/\s\[]{{0,256}}:(?!{_PORT})([^\n@]{{1,128}})@",  # with spaces
+    rf"{_SCHEME}[^:/\s\[]{{0,256}}:(?!{_PORT}|\s)([^\n@]{{1,128}})@",  # with spaces
     rf"{_SCHEME}([^:/\s]{{1,1024}})@(?![^/\s]{{0,256}}@)",  # a token in place of the user
 )
 _IN_TEXT = _patterns(
@@ -42,9 +44,9 @@ _IN_WORD = _patterns(
     rf"{_SCHEME}[^:/\s\[]{{1,256}}:(?!=|\d*(?:[/?\s\"']|$))([^@/]{{1,256}})$",  # cut short
     rf"{_KEY}((?:\(string\))?{_QUOTED}\S*|.+?(?=&\w+=|\s[\w-]+=|\s!\s|$))",
 )
-_WITHOUT_SCHEME = re.compile(r"(?:^|=)[\w.-]+:(?![=/])(.{1,1024})@\d+\.\d+\.\d+\.\d+\b")
+_WITHOUT_SCHEME = re.compile(rf"(?:^|=)[\w.-]+:(?![=/])(.{{1,1024}})@{_SERVER}(?:[/?]|$)")
 _ADDRESS = re.compile(rf"{_SCHEME}\S+", re.IGNORECASE)
-_SOURCE = re.compile(rf"{_SCHEME}|(?:^|=)\s*gst:|\brtspsrc\s", re.IGNORECASE)
+_SOURCE = re.compile(rf"{_SCHEME}|(?:^|=)\s*gst:|\brtspsrc\s|\?\w+=", re.IGNORECASE)
 _FLAG = re.compile(r"^--[\w-]+=")
 
 _originals: dict[str, str] = {}  # by what `hide` made of each

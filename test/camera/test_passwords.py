@@ -65,11 +65,31 @@ def test_each_form_is_masked_in_an_argument_and_in_a_message(source):
         "rostopic://image:=left",
         "runs/key=3/token=a.jpg",
         "run:3@night/out",
+        "--output=2026-05-01T10:00@192.168.1.5.jsonl",
         "--classes=key,password",
     ],
 )
 def test_other_text_stays_as_it_is(word):
     assert hide(word) == printable(word) == word
+
+
+def test_what_follows_an_address_and_a_colon_is_no_password():
+    message = "cannot reach https://hub.example: put the file in /home/jo@corp/models"
+    assert printable(message) == message
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "gst:rtspsrc user-pw = Zq7 ! a",
+        "rtsp//me:Zq7@cam/a",
+        "rtsp:///me:Zq7@cam/a",
+        "me:Zq7@cam.local:554/a",
+        "cam:554/a?pwd=Zq7",
+    ],
+)
+def test_a_source_that_is_spelt_otherwise_is_masked_too(word):
+    assert hide(word) == word.replace("Zq7", "***")
 
 
 @pytest.mark.parametrize(

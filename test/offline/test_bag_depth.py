@@ -28,7 +28,6 @@ def run(tmp_path, model):
     def run(distances, output="out.jsonl", *, static=(), links=None, stamped=True, **options):
         if not (tmp_path / "bag").exists():
             with BagWriter(tmp_path / "bag") as bag:
-                bag.write("/tf_static", TF, START_NS, tf_message(*static))
                 for number, distance in enumerate(distances):
                     time_ns = START_NS + number * STEP_NS
                     header = Header.at(time_ns * stamped, b"cam")
@@ -41,6 +40,8 @@ def run(tmp_path, model):
                         "/image", IMAGE, time_ns, write_image(header, encode(PICTURE, "bgr8"))
                     )
                     bag.write("/depth", IMAGE, time_ns + 10**6, write_array(header, depth))
+                # Last, as when a recorder finds the topic late.
+                bag.write("/tf_static", TF, time_ns + STEP_NS, tf_message(*static))
         given = {"model": str(model), "device": "cpu", "depth_topics": "/depth"}
         process(Request(tmp_path / "bag", tmp_path / output, given | options))
         if not output.endswith(".jsonl"):
@@ -58,6 +59,13 @@ def test_zero_stamps_take_the_depth_and_the_transform_of_their_recorded_time(run
 
     centres = run([1, 2, 3, 4], links=links, stamped=False, target_frame="odom")
     assert centres == [[1, -0.4, 0], [2, -0.8, 1], [3, -1.2, 2], [4, -1.6, 3]]
+
+
+def test_mounts_that_were_recorded_late_hold_from_the_start(run):
+    static = [("base_link", "cam", (0, 0, 1), STRAIGHT)]
+    assert run([2] * 8, static=static) == [None] * 8
+    options = {"camera_axes": "body", "target_frame": "base_link"}
+    assert run([2] * 8, "body.jsonl", **options) == [[2, -0.8, 1]] * 8
 
 
 def test_a_frame_with_blank_depth_has_no_3d_and_nan_in_2d(run):

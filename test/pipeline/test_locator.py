@@ -49,6 +49,15 @@ def test_zero_stamps_pair_by_arrival_within_the_tolerance(picture, depth):
     assert rig.distances == [2] and rig.word == "no_depth" and "arrival" in rig.locator.trouble[1]
 
 
+def test_arrival_decides_between_depths_of_the_picture_s_stamp():
+    rig = Rig()
+    for metres in (1, 2, 3):
+        rig.depth(7, metres, at=metres * 100)
+    rig.picture(7, at=100)
+    rig.picture(7, at=200)
+    assert rig.distances == [1, 2]
+
+
 def test_stamps_that_never_change_pair_by_arrival():
     rig = Rig()
     for metres in (1, 2, 3):

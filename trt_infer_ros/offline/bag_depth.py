@@ -46,6 +46,10 @@ class BagDepth:
                 self.locators[camera] = Locator(own, self._boxes.append, self._mounts, target)
         names = [name for pair in self._topics.values() for name in pair]
         transforms = [TF_STATIC, TF] if frame else [TF_STATIC]
+        if TF_STATIC in bag.topics:
+            # A recorder can find this topic late. Each link's first value holds from the start.
+            for message in reversed(list(bag.messages([TF_STATIC]))):
+                self._read(message)
         self._messages = bag.messages([*names, *(n for n in transforms if n in bag.topics)])
         self._next = next(self._messages, None)
 

@@ -70,7 +70,7 @@ class DepthPairing:
                 "without_depth",
                 f"no depth has come on {self._topic}.\nStart it, or correct depth_topics.",
             )
-        frame = min(reversed(self._frames), key=lambda f: abs(self._lead_ns(f.moment, picture)))
+        frame = min(reversed(self._frames), key=lambda each: self._distance(each.moment, picture))
         apart_ns = abs(self._lead_ns(frame.moment, picture))
         if apart_ns <= self._tolerance_ns:
             return frame
@@ -80,6 +80,10 @@ class DepthPairing:
             cause += ", by their arrival"
             fix = "Check that it still comes, and have the driver stamp both"
         raise FrameError("without_depth", f"{cause}.\n{fix}; or raise depth_tolerance_ms.")
+
+    def _distance(self, depth: Moment, picture: Moment) -> tuple[int, int]:
+        """Arrival decides between equal stamps."""
+        return abs(self._lead_ns(depth, picture)), abs(depth.arrived_ns - picture.arrived_ns)
 
     def _lead_ns(self, depth: Moment, picture: Moment) -> int:
         """How long after the picture the depth is."""

@@ -19,6 +19,11 @@ WIDE, FISHEYE, STALE = (420, 420, 325, 235), (180, 180, 319.5, 239.5), (277, 277
 BARREL = -0.28, 0.07, 0.001, -0.002, 0
 RATIONAL = 0.52, -2.7, 0.0005, -0.0002, 1.6, 0.4, -2.5, 1.5
 PRISM = *RATIONAL, 0.004, -0.001, 0.003, 0.001
+# From OpenCV's calibration of a mild lens. Each is 0/0 on a ring inside the picture.
+RINGED = [
+    (-1.95235, -2.0583, 0.00029, 0.00119, 1.78667, -2.04688, -1.66485, 1.39328),
+    (-1.40061, -0.31483, 0.00088, 0.00076, -1.66589, -1.49921, 0.03396, -1.96979),
+]
 LENSES = [
     ("plumb_bob", WIDE, ()),
     ("", WIDE, (0,) * 5),
@@ -80,6 +85,26 @@ def test_every_ray_returns_to_its_pixel(model, k, d):
     assert np.median(np.abs(errors)) < 0.2 and np.abs(errors).max() < 2
 
 
+@pytest.mark.parametrize("d", RINGED)
+def test_a_rational_model_s_ring_of_poles_hides_nothing(d):
+    info = camera_info(WIDE, d=d, model="rational_polynomial")
+    camera = choose_intrinsics(CameraInfo.read(info), "/raw", None)
+    x, y = np.meshgrid(np.linspace(20, 620, 120), np.linspace(40, 440, 80))
+    across, down = rays_at(camera, x, y)
+    assert np.abs(across - (x - 325) / 420).max() < 0.03
+    assert np.abs(down - (y - 235) / 420).max() < 0.03
+    assert_places(Rig(info=info), WIDE, d, centre=(1.25, 0.7, 2))
+
+
+def test_rectified_depth_is_sampled_where_the_raw_picture_s_object_is():
+    p = 300, 330, 320, 240
+    centre = 1.3, 0.7, 2
+    depth, _, _ = plate(centre, p)
+    _, box, _ = plate(centre, WIDE, BARREL)
+    rig = Rig(depth_topic="/depth_registered/image_rect", info=camera_info(WIDE, p, BARREL))
+    np.testing.assert_allclose(rig.centre(depth, box, VGA), centre, atol=0.02)
+
+
 def test_a_fisheye_places_what_is_near_90_degrees_and_nothing_past_it():
     info = camera_info(FISHEYE, model="equidistant")
     assert_places(Rig(info=info), FISHEYE, (), "equidistant", centre=(1.5, 0, 0.5))
@@ -113,11 +138,20 @@ def test_a_rectified_picture_needs_no_known_distortion_model():
     assert_places(Rig(rectified=True, info=camera_info(d=(0.5, 1), model="double_sphere")), K)
 
 
-@pytest.mark.parametrize(("frame", "x"), [("left_optical", 0.62), ("right_optical", 0.5)])
-def test_a_stereo_pair_s_right_camera_places_in_the_frame_that_it_names(frame, x):
+@pytest.mark.parametrize(
+    ("frame", "topic", "x"),
+    [
+        ("left_optical", "/right/image_rect", 0.62),
+        ("right_optical", "/right/image_rect", 0.5),
+        ("right_stereo_left_optical", "/right_stereo/right/image_rect", 0.62),
+        ("left_stereo_right_optical", "/left_stereo/right/image_rect", 0.5),
+        ("oak_left_camera_optical_frame", "/oak/left/image_rect", 0.5),
+    ],
+)
+def test_a_stereo_camera_places_in_the_frame_that_it_names(frame, topic, x):
     turn = cv2.Rodrigues(np.array([0, 0.03, 0.01]))[0]
     info = camera_info(WIDE, (*K, -525 * 0.12), BARREL, frame=frame, r=turn)
-    centre = Rig(frame, "/right/image_rect", info=info).centre(*plate((0.5, 0, 2), K))
+    centre = Rig(frame, topic, info=info).centre(*plate((0.5, 0, 2), K))
     np.testing.assert_allclose(centre, [x, 0, 2], atol=0.01)
 
 

@@ -53,12 +53,20 @@ def flat(value, dtype=np.float32, shape=(480, 640)):
 class Rig:
     """Times are milliseconds. A message arrives at its stamp, unless `at` says otherwise."""
 
-    def __init__(self, frame="cam", topic="/image_raw", target=None, info=None, **options):
+    def __init__(
+        self,
+        frame="cam",
+        topic="/image_raw",
+        target=None,
+        info=None,
+        depth_topic="/depth",
+        **options,
+    ):
         self.frame = frame
         self.results = []
         self.brightness = 128  # of its pictures
         self.mounts = Mounts()
-        camera = DepthCamera(topic, "/depth", "/info", 50, **options)
+        camera = DepthCamera(topic, depth_topic, "/info", 50, **options)
         self.locator = Locator(camera, self.results.append, self.mounts, target)
         if info is not False:
             self.locator.read_info(info or camera_info(frame=frame))

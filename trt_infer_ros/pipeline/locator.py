@@ -210,8 +210,8 @@ class Locator:
     def _measure(self, waiting: _Waiting) -> tuple[DepthFrame, Surfaces]:
         depth = self._nearest(waiting.moment)
         if not waiting.measured or waiting.measured[0] is not depth:
-            camera = self._registration.intrinsics(frame_of(waiting.header), waiting.size, depth)
-            surfaces = find_surfaces(waiting.found, waiting.size, depth.image, camera)
+            lenses = self._registration.lenses(frame_of(waiting.header), waiting.size, depth)
+            surfaces = find_surfaces(waiting.found, waiting.size, depth.image, *lenses)
             check_depth(depth.image, surfaces, self._camera.depth_topic)
             waiting.measured = depth, surfaces
         return waiting.measured

@@ -1,12 +1,13 @@
 """Checks that a picture, its depth and a CameraInfo are all of one camera."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 from trt_infer_ros.errors import FrameError
 from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.messages.spatial import CameraInfo, Intrinsics, frame_of
 from trt_infer_ros.pipeline.depth_pairing import DepthFrame
-from trt_infer_ros.steps.intrinsics import choose_intrinsics
+from trt_infer_ros.steps.intrinsics import choose_intrinsics, is_named_rectified
 
 ASPECT_TOLERANCE = 0.02  # between the aspect ratios of the picture and of its depth
 MOST_CAMERAS = 16  # that send their CameraInfo on one topic
@@ -14,8 +15,15 @@ MOST_CAMERAS = 16  # that send their CameraInfo on one topic
 _choose_intrinsics = lru_cache(maxsize=32)(choose_intrinsics)
 
 
+class Lenses(NamedTuple):
+    """The projections of a picture and of its depth."""
+
+    picture: Intrinsics
+    depth: Intrinsics | None = None  # where the depth is rectified and the picture is not
+
+
 class Registration:
-    """Keeps a topic's CameraInfo. One thread reads messages, and any may ask for intrinsics."""
+    """Keeps a topic's CameraInfo. One thread reads messages, and any may ask for lenses."""
 
     def __init__(self, topics: tuple[str, str], image_topic: str, rectified: bool | None) -> None:
         self._depth_topic, self._info_topic = topics
@@ -34,7 +42,7 @@ class Registration:
             self._by_frame = {}
         self._by_frame[info.frame] = self._latest = info
 
-    def intrinsics(self, frame: str, size: Size, depth: DepthFrame) -> Intrinsics:
+    def lenses(self, frame: str, size: Size, depth: DepthFrame) -> Lenses:
         """For a picture of that frame and size. Raises FrameError."""
         depth_size = Size(*depth.image.values.shape[::-1])
         depth_frame = frame_of(depth.header)
@@ -49,14 +57,14 @@ class Registration:
                 "Publish it, or set camera_info_topics.",
             )
         try:
-            return self._checked(self._latest, frame or depth_frame, depth_size).scaled_to(*size)
+            return self._checked(self._latest, frame or depth_frame, depth_size)
         except FrameError as error:
             raise FrameError(
                 "without_camera_info",
                 f"the CameraInfo on {self._info_topic} cannot be used: {error}",
             ) from None
 
-    def _checked(self, info: CameraInfo | FrameError, frame: str, size: Size) -> Intrinsics:
+    def _checked(self, info: CameraInfo | FrameError, frame: str, size: Size) -> Lenses:
         if isinstance(info, FrameError):
             raise FrameError(info.reason, str(info))
         if frame and info.frame:
@@ -68,7 +76,9 @@ class Registration:
         camera = _choose_intrinsics(info, self._image_topic, self._rectified)
         if not _have_same_shape(Size(camera.width, camera.height), size):
             raise _of_another_camera("{}x{}, and the depth is {}x{}".format(*camera[:2], *size))
-        return camera
+        if camera.distortion and is_named_rectified(self._depth_topic):
+            return Lenses(camera, _choose_intrinsics(info, self._depth_topic, rectified=True))
+        return Lenses(camera)
 
     def _unregistered(self, cause: str) -> FrameError:
         return FrameError(

@@ -33,7 +33,7 @@ def choose_intrinsics(info: CameraInfo, image_topic: str, rectified: bool | None
     """
     if rectified is None:
         _check_agreement(info)
-        rectified = bool(_RECT.search(image_topic))
+        rectified = is_named_rectified(image_topic)
     camera = _from_p(info) if rectified else _from_k(info)
     if not all(map(math.isfinite, (*camera[:6], *camera.distortion))):
         raise _unusable("it holds a value that is not a number.\nCalibrate the camera.")
@@ -44,8 +44,12 @@ def choose_intrinsics(info: CameraInfo, image_topic: str, rectified: bool | None
         if _fault_of(camera, info, "other matrix"):
             raise _unusable(fault)
     if rectified:
-        camera = camera._replace(origin=_stereo_origin(info))
+        camera = camera._replace(origin=_stereo_origin(info, image_topic))
     return _as_captured(camera, info)
+
+
+def is_named_rectified(topic: str) -> bool:
+    return bool(_RECT.search(topic))
 
 
 def _from_k(info: CameraInfo) -> Intrinsics:
@@ -77,10 +81,12 @@ def _from_p(info: CameraInfo) -> Intrinsics:
     return _pinhole(info, info.p[:4], info.p[4:8])
 
 
-def _stereo_origin(info: CameraInfo) -> tuple[float, float]:
-    """A stereo pair shares the left camera's frame, unless the driver names one for the right."""
-    frame = info.frame.lower()
-    has_own_frame = "right" in frame and "left" not in frame
+def _stereo_origin(info: CameraInfo, image_topic: str) -> tuple[float, float]:
+    """A stereo pair shares the left camera's frame, unless the driver names one for the right.
+
+    An OAK's driver gives the baseline to the left camera, which is still at its frame's origin.
+    """
+    has_own_frame = _side(info.frame) == "right" or _side(image_topic) == "left"
     if has_own_frame or not (info.p[0] and info.p[5]):
         return 0.0, 0.0
     origin = -info.p[3] / info.p[0], -info.p[7] / info.p[5]
@@ -90,6 +96,12 @@ def _stereo_origin(info: CameraInfo) -> tuple[float, float]:
             "Make its Tx the baseline in metres times -fx, or 0 for a single camera."
         )
     return origin
+
+
+def _side(name: str) -> str | None:
+    """The last that it names: an earlier one says where on the robot the pair is."""
+    sides = re.findall("left|right", name.lower())
+    return sides[-1] if sides else None
 
 
 def _pinhole(info: CameraInfo, x_row: tuple[float, ...], y_row: tuple[float, ...]) -> Intrinsics:

@@ -13,6 +13,8 @@ TABLE_SIDE = 81  # the rays across a table, and down it
 MARGIN = 0.1  # of the picture, that a table goes on for: keypoints can lie outside
 NEWTON_STEPS = 5
 SOLVED = 1e-4  # the error of a ray, as a share of the focal length
+SAME_ROOT = 0.01  # how far apart two roots may be and still cancel, as a share of their value
+_NUMERATOR, _DENOMINATOR = [0, 1, 4], [5, 6, 7]  # of the radial factor, among the coefficients
 _ANGLES = np.linspace(0, np.radians(89.5), 512)
 
 
@@ -53,8 +55,9 @@ def _undistort_fisheye(distorted: np.ndarray, coefficients: np.ndarray) -> np.nd
 
 def _undistort_pinhole(distorted: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """Newton's method: OpenCV's own iteration does not converge at a wide lens's edges."""
+    coefficients = _without_shared_roots(coefficients)
     on_axis = np.column_stack([np.tan(_ANGLES), np.zeros_like(_ANGLES)])
-    radial = coefficients * np.isin(np.arange(len(coefficients)), (0, 1, 4, 5, 6, 7))
+    radial = coefficients * np.isin(np.arange(len(coefficients)), _NUMERATOR + _DENOMINATOR)
     radii = _distort(on_axis, radial)[0][:, 0]
     widest = _ANGLES[_count_rising(radii) - 1]
     slopes = _invert_radially(distorted, radii, beyond=widest)
@@ -66,6 +69,21 @@ def _undistort_pinhole(distorted: np.ndarray, coefficients: np.ndarray) -> np.nd
     errors = np.linalg.norm(_distort(slopes, coefficients)[0] - distorted, axis=1)
     is_solved = (errors < SOLVED) & (np.linalg.norm(slopes, axis=1) <= np.tan(widest))
     return np.where(is_solved[:, None], slopes, np.nan)
+
+
+def _without_shared_roots(coefficients: np.ndarray) -> np.ndarray:
+    """A fitted rational model is often 0/0 on a thin ring in the picture. The lens is not."""
+    # In this order of coefficients, each root is the inverse of a squared radius.
+    zeros = np.roots([1, *coefficients[_NUMERATOR]])
+    poles = np.roots([1, *coefficients[_DENOMINATOR]])
+    for index, pole in enumerate(poles):
+        nearest = np.abs(zeros - pole).argmin()
+        if pole.imag == 0 and abs(zeros[nearest] - pole) < SAME_ROOT * pole.real:
+            zeros[nearest] = poles[index] = 0
+    reduced = coefficients.astype(float)
+    reduced[_NUMERATOR] = np.poly(zeros)[1:].real
+    reduced[_DENOMINATOR] = np.poly(poles)[1:].real
+    return reduced
 
 
 def _invert_radially(distorted: np.ndarray, radii: np.ndarray, *, beyond: float) -> np.ndarray:

@@ -73,17 +73,28 @@ class Surfaces(NamedTuple):
         return centres, np.maximum(high - low, THINNEST_M), yaw
 
 
-def find_surfaces(found: Detections, size: Size, depth: DepthImage, camera: Intrinsics) -> Surfaces:
-    """`size` is that of the picture, and `camera` is for any size of the same view."""
+def find_surfaces(
+    found: Detections,
+    size: Size,
+    depth: DepthImage,
+    camera: Intrinsics,
+    rectified: Intrinsics | None = None,
+) -> Surfaces:
+    """`size` is that of the picture, and `camera` is for any size of the same view.
+
+    `rectified` is the depth's own projection, if it lacks the picture's distortion.
+    """
     camera, extents = camera.scaled_to(*size), found.extents.astype(np.float32)
     middles, halves = (extents[:, :2] + extents[:, 2:]) / 2, (extents[:, 2:] - extents[:, :2]) / 2
     xs, ys = (middles[:, n, None] + halves[:, n, None] * _GRID for n in (0, 1))
-    shape = len(found), len(_X)
-    metres = _depth_at(depth, size, ys[:, :, None], xs[:, None]).reshape(shape)
     mask = _in_masks(found, size, ys, xs)
     allowed = _INSIDE if mask is None else mask & _INSIDE
     votes = _VOTES if mask is None else _AREAS * mask
     across, down = rays_at(camera, np.tile(xs, len(_GRID)), np.repeat(ys, len(_GRID), axis=1))
+    if rectified:
+        metres = _depth_along(depth, rectified, across, down)
+    else:
+        metres = _depth_at(depth, size, ys[:, :, None], xs[:, None]).reshape(across.shape)
     has_ray = ~np.isnan(across)
     is_known = has_ray & ~np.isnan(metres)
     metres = np.where(is_known, metres, _HOLE)
@@ -127,11 +138,15 @@ def find_surfaces(found: Detections, size: Size, depth: DepthImage, camera: Intr
         x, y, scores = np.moveaxis(found.keypoints, 2, 0)
         places = (found.keypoints[..., :2] - middles[:, None]) / np.maximum(halves[:, None], 1)
         inverse = planes[:, :1] + (places.clip(-1, 1) * planes[:, None, 1:]).sum(axis=2)
-        guess, z = 1 / np.maximum(inverse, 1e-3), _depth_at(depth, size, y, x)
+        guess = 1 / np.maximum(inverse, 1e-3)
+        across, down = rays_at(camera, x, y)
+        if rectified:
+            z = _depth_along(depth, rectified, across, down)
+        else:
+            z = _depth_at(depth, size, y, x)
         z = np.where(
             np.abs(z - guess) <= np.maximum(tolerance, SEED_DEPTH * longer_sides * near), z, guess
         )
-        across, down = rays_at(camera, x, y)
         scores = np.where(np.isnan(across), 0, scores)
         keypoints = np.stack([*_along_rays(camera, across, down, z), scores], axis=2)[has_depth]
     return Surfaces(np.flatnonzero(has_depth), points[has_depth], keypoints)
@@ -152,6 +167,14 @@ def _depth_at(depth: DepthImage, size: Size, y: np.ndarray, x: np.ndarray) -> np
     height, width = depth.values.shape
     rows, columns = np.floor(y * (height / size.height)), np.floor(x * (width / size.width))
     return depth.metres_at(rows.astype(np.intp), columns.astype(np.intp))
+
+
+def _depth_along(
+    depth: DepthImage, rectified: Intrinsics, across: np.ndarray, down: np.ndarray
+) -> np.ndarray:
+    x = np.nan_to_num(across * rectified.fx + rectified.cx + 0.5, nan=-1)
+    y = np.nan_to_num(down * rectified.fy + rectified.cy + 0.5, nan=-1)
+    return _depth_at(depth, Size(rectified.width, rectified.height), y, x)
 
 
 def _in_masks(found: Detections, size: Size, ys: np.ndarray, xs: np.ndarray) -> np.ndarray | None:

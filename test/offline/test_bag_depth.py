@@ -32,15 +32,15 @@ def run(tmp_path, model):
                     time_ns = START_NS + number * STEP_NS
                     header = Header.at(time_ns * stamped, b"cam")
                     depth = np.full((120, 160), distance, np.float32)
-                    info = camera_info(K, P, size=(160, 120))
                     if links:
                         bag.write("/tf", TF, time_ns, tf_message(links(number), stamp_ns=time_ns))
-                    bag.write("/camera_info", "sensor_msgs/msg/CameraInfo", time_ns, info)
                     bag.write(
                         "/image", IMAGE, time_ns, write_image(header, encode(PICTURE, "bgr8"))
                     )
                     bag.write("/depth", IMAGE, time_ns + 10**6, write_array(header, depth))
-                # Last, as when a recorder finds the topic late.
+                # Last, as when a recorder finds these topics late.
+                info = camera_info(K, P, size=(160, 120))
+                bag.write("/camera_info", "sensor_msgs/msg/CameraInfo", time_ns + STEP_NS, info)
                 bag.write("/tf_static", TF, time_ns + STEP_NS, tf_message(*static))
         given = {"model": str(model), "device": "cpu", "depth_topics": "/depth"}
         process(Request(tmp_path / "bag", tmp_path / output, given | options))
@@ -61,7 +61,7 @@ def test_zero_stamps_take_the_depth_and_the_transform_of_their_recorded_time(run
     assert centres == [[1, -0.4, 0], [2, -0.8, 1], [3, -1.2, 2], [4, -1.6, 3]]
 
 
-def test_mounts_that_were_recorded_late_hold_from_the_start(run):
+def test_mounts_and_a_camera_info_that_were_recorded_late_hold_from_the_start(run):
     static = [("base_link", "cam", (0, 0, 1), STRAIGHT)]
     assert run([2] * 8, static=static) == [None] * 8
     options = {"camera_axes": "body", "target_frame": "base_link"}

@@ -46,12 +46,18 @@ class BagDepth:
                 self.locators[camera] = Locator(own, self._boxes.append, self._mounts, target)
         names = [name for pair in self._topics.values() for name in pair]
         transforms = [TF_STATIC, TF] if frame else [TF_STATIC]
-        if TF_STATIC in bag.topics:
-            # A recorder can find this topic late. Each link's first value holds from the start.
-            for message in reversed(list(bag.messages([TF_STATIC]))):
-                self._read(message)
         self._messages = bag.messages([*names, *(n for n in transforms if n in bag.topics)])
+        self._read_constants()
         self._next = next(self._messages, None)
+
+    def _read_constants(self) -> None:
+        """A recorder can find a topic late. The first calibration and mounts hold before that."""
+        for camera, (_, info) in self._topics.items():
+            if first := next(self._bag.messages([info]), None):
+                self.locators[camera].read_info(first.data)
+        if TF_STATIC in self._bag.topics:
+            for message in reversed(list(self._bag.messages([TF_STATIC]))):
+                self._read(message)
 
     def place(
         self, entry: Entry, header: Header, seen: Region, found: Detections

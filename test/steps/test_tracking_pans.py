@@ -49,6 +49,13 @@ def test_a_short_row_is_followed_without_a_background(shift, pictures):
     assert all_keep_one_id(follow(pan(BARE, row(4), (shift, 0)), pictures=pictures))
 
 
+@pytest.mark.parametrize("count", [3, 4, 5])
+@pytest.mark.parametrize("shift", [80, -80])
+def test_a_pan_that_takes_a_short_row_out_of_a_bare_picture(count, shift):
+    path = [0, 0, 0, 0, 1, 2, 3, 4, 4, 4]
+    assert all_keep_one_id(follow(pan(BARE, row(count), (shift, 0), path)))
+
+
 @pytest.mark.parametrize("shift", [65, 80, -80, 90, 160, -320])
 @pytest.mark.parametrize("wall", [WALL, FAINT], ids=["textured", "faint"])
 def test_the_background_decides_for_a_row_that_fills_the_picture(wall, shift):

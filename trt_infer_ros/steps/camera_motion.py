@@ -110,12 +110,16 @@ class CameraMotion:
         expected = boxes.unmoved
         if last.applied.any():
             going_on = boxes.fit(last.applied * self._time_ratio())
-            expected = max(expected, going_on, key=_tightness)
+            expected = max(expected, going_on, key=partial(self._plausibility, boxes))
         if self._unproven.any():  # what moved may have been a large thing that hid the objects
             undone = boxes.fit(-self._unproven)
             if _leads(undone, expected, factor=2):
                 return undone
         return expected
+
+    def _plausibility(self, boxes: BoxShifts, fit: Fit) -> float:
+        """A row fits with and without a shift, but only one of them takes its end out of view."""
+        return _tightness(fit) + CLEAR_LEAD * boxes.explains_tracks(fit, self.background)
 
     def _has_picture_jumped(self) -> bool:
         lower, higher = sorted(step.difference for step in self._steps)

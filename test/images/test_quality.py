@@ -52,6 +52,7 @@ def with_clock(picture):
         (lambda photo: cv2.add(photo, np.full_like(photo, 250)), "blinded"),
         (lambda photo: blurred(photo, 8), "blurred"),
         (lambda photo: blurred(photo, 30), "blurred"),
+        (lambda photo: with_clock(blurred(photo, 8)), "blurred"),
         (lambda photo: cv2.blur(photo, (41, 1)), "blurred"),
         (lambda photo: np.full_like(photo, 128), "blurred"),
     ],
@@ -60,10 +61,18 @@ def test_a_photo_s_defect(file, noise, change, expected):
     assert defect(change(cv2.imread(str(file))), noise) == expected
 
 
-def test_one_small_thing_before_a_plain_wall_is_no_defect():
+@pytest.mark.parametrize(("level", "noise"), [(10, 20), (20, 15), (30, 15)])
+def test_the_noise_of_a_covered_camera_at_full_gain_is_dark(level, noise):
+    assert defect(np.full((480, 640), level, np.uint8), noise) == "dark"
+
+
+@pytest.mark.parametrize("top", [0, 45, 200, 420])
+@pytest.mark.parametrize("side", [20, 30, 40, 60])
+def test_one_small_thing_before_a_plain_wall_is_no_defect(top, side):
     picture = np.full((480, 640, 3), 120, np.uint8)
-    picture[200:260, 300:360] = 0, 0, 255
+    picture[top : top + side, 300 : 300 + side] = 0, 0, 255
     assert defect(picture) is None
+    assert defect(picture, noise=2) is None
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 900), (900, 3), (13, 13)])

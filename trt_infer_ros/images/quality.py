@@ -16,13 +16,17 @@ DARK, DARK_SHARE = 20, 0.98
 BLINDED, BLINDED_SHARE = 245, 0.9
 # A camera turns up its gain behind a cover, which then is an even dark grey.
 EVEN_WITHIN, EVEN_DARK, EVEN_BLINDED = 10, 50, 230
+NOISE_SPREAD = 1.2  # the most that noise alone spreads the cells by, over its median step
 
-EDGE_SHARE = 0.999  # the differences between neighbours above this share are the strongest edges
-CONTRAST_SHARE = 0.995  # the same across EDGE_WIDTH, where an edge counts in more pixels
+CAPTION_SHARE = 0.125  # of the height, at the top and the bottom, where cameras write their clock
+# The differences between neighbours above the first share are the strongest edges. The second
+# finds those of one small thing before a plain wall.
+EDGE_SHARES = 0.999, 0.9998
+CONTRAST_SHARES = 0.995, 0.9984  # the same across EDGE_WIDTH, where an edge counts in more pixels
 EDGE_WIDTH = 8  # pixels, across which even a blurred edge shows most of its contrast
 FAINTEST_EDGE = 16  # levels
 MOST_NOISE = 23  # levels between neighbours; more is texture
-NOISE_PEAK = 4.6  # normal noise at EDGE_SHARE, over its median
+NOISE_PEAK = 4.6  # normal noise at the first of EDGE_SHARES, over its median
 # The share of an edge's contrast that lies between two neighbours. Photos have over 0.5.
 LEAST_SHARPNESS = 0.36
 
@@ -37,6 +41,9 @@ def find_blindness(grey: np.ndarray) -> str | None:
     cells = cv2.resize(whole_cells, size, interpolation=cv2.INTER_AREA)
     low, high = _levels(cells, 1 - BLINDED_SHARE, DARK_SHARE)
     is_even = high - low < EVEN_WITHIN
+    if not is_even and high < EVEN_DARK:
+        (step,) = _levels(cv2.absdiff(whole_cells[1:], whole_cells[:-1]), 0.5)
+        is_even = high - low < NOISE_SPREAD * step
     if high < (EVEN_DARK if is_even else DARK):
         return "dark"
     if low > (EVEN_BLINDED if is_even else BLINDED):
@@ -52,20 +59,29 @@ def is_blind(region: Region) -> bool:
 def is_blurred(grey: np.ndarray) -> bool:
     """For a thumbnail of SHARPNESS_SIDE. It is true without any edge, too.
 
-    Motion blurs only one way, so each way is judged alone.
+    A caption stays sharp in a blurred picture, so its rows count only if the rest has no edge.
     """
     if min(grey.shape) <= 2 * EDGE_WIDTH:
         return False
+    caption = int(CAPTION_SHARE * len(grey))
+    sharpnesses = _each_way(grey[caption:-caption]) or _each_way(grey)
+    return min(sharpnesses, default=0) < LEAST_SHARPNESS
+
+
+def _each_way(grey: np.ndarray) -> list[float]:
+    """The sharpness down and across, where there are edges. Motion blurs only one way."""
     ways = _sharpness(grey), _sharpness(cv2.transpose(grey))
-    known = [each for each in ways if each is not None]
-    return min(known, default=0) < LEAST_SHARPNESS
+    return [each for each in ways if each is not None]
 
 
 def _sharpness(grey: np.ndarray) -> float | None:
     """From row to row. None if no edge lies across that way."""
-    median, steepest = _levels(cv2.absdiff(grey[1:], grey[:-1]), 0.5, EDGE_SHARE)
-    (contrast,) = _levels(cv2.absdiff(grey[EDGE_WIDTH:], grey[:-EDGE_WIDTH]), CONTRAST_SHARE)
+    median, *steps = _levels(cv2.absdiff(grey[1:], grey[:-1]), 0.5, *EDGE_SHARES)
+    contrasts = _levels(cv2.absdiff(grey[EDGE_WIDTH:], grey[:-EDGE_WIDTH]), *CONTRAST_SHARES)
     noise = min(NOISE_PEAK * median, MOST_NOISE)
+    rank = 1 if steps[1] > 2 * steps[0] else 0
+    steepest = steps[rank]
+    contrast = contrasts[rank]
     if _without(noise, contrast) < FAINTEST_EDGE:
         return None
     return _without(noise, steepest) / _without(noise, contrast)

@@ -8,7 +8,7 @@ import pytest
 
 from trt_infer_ros.errors import FrameError
 from trt_infer_ros.health import pictures
-from trt_infer_ros.health.camera import CameraWatch
+from trt_infer_ros.health.camera import CameraWatch, FramePeriod
 from trt_infer_ros.health.words import Health
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
@@ -26,9 +26,13 @@ class Camera:
     def __init__(self):
         self.now = 100.0
         self.stats = stats.CameraStats("/image")
-        self.watch = CameraWatch(self.stats, self.now)
+        self.period = FramePeriod()
+        self.switch_on()
         self.timeout_s = None
         self._noise = np.random.default_rng(0)
+
+    def switch_on(self):
+        self.watch = CameraWatch(self.stats, self.period, self.now)
 
     def word(self, *others):
         health = self.watch.judge(
@@ -88,6 +92,17 @@ def test_a_pause_does_not_lengthen_the_timeout(camera):
     assert camera.after(0.51) == "no_frames"
 
 
+def test_a_slow_camera_is_still_known_after_it_was_switched_off(camera):
+    camera.run(20, hz=0.2)
+    for _ in range(4):
+        camera.now += 600
+        camera.switch_on()
+        assert camera.after(4) == "starting"
+        camera.answer()
+        assert camera.after(4.9) == "ok"
+    assert camera.after(21) == "no_frames"
+
+
 def test_a_timeout_that_is_set_wins(camera):
     camera.timeout_s = 4
     camera.run(1)
@@ -115,6 +130,12 @@ def test_a_picture_that_shows_nothing_and_its_recovery(camera, picture, noise, w
 def test_a_short_loop_of_pictures_is_not_frozen(camera, count):
     loop = cycle([SQUARES + n for n in range(count)])
     assert camera.run(10, lambda: camera.answer(next(loop), noise=0)) == ["ok"]
+
+
+def test_a_camera_that_was_never_sharp_is_never_ok(camera):
+    assert camera.run(2, picture=SMEARED) == ["blurred"]
+    camera.run(1, picture=BLACK)
+    assert camera.run(3, picture=SMEARED) == ["dark", "blurred"]
 
 
 def test_a_quick_turn_is_no_blurred_camera(camera):

@@ -28,7 +28,6 @@ class FramePeriod:
 
     def __init__(self) -> None:
         self._periods = deque[float](maxlen=5)
-        self.is_known = False
         self._count = 0
         self._last_at: float | None = None
 
@@ -38,9 +37,16 @@ class FramePeriod:
             return
         if self._last_at is not None:
             self._periods.append((last_at - self._last_at) / (count - self._count))
-            self.is_known = True
         self._count = count
         self._last_at = last_at
+
+    def skip_gap(self) -> None:
+        """The time until the next frame is no period, because the camera was not read."""
+        self._last_at = None
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self._periods)
 
     @property
     def timeout_s(self) -> float:
@@ -52,11 +58,13 @@ class FramePeriod:
 class CameraWatch:
     """Judges a camera from when it was subscribed to. Times are those of `time.perf_counter`."""
 
-    def __init__(self, stats: CameraStats, now: float) -> None:
+    def __init__(self, stats: CameraStats, period: FramePeriod, now: float) -> None:
+        """`period` outlasts the watch, so that a slow camera is still known after a pause."""
+        period.skip_gap()
         self.pictures = PictureWatch()
         self._stats = stats
         self._started_at = now
-        self._period = FramePeriod()
+        self._period = period
         self._timeout_s: float = STARTING_S
         self._answered_at = -math.inf
         self._total_s = 0.0  # that the last result took
@@ -88,7 +96,7 @@ class CameraWatch:
         """
         last_at = self._stats.last_received_at
         if last_at is None or last_at < self._started_at:
-            self._timeout_s = max(STARTING_S, stale_timeout_s or 0)
+            self._timeout_s = max(STARTING_S, stale_timeout_s or self._period.timeout_s)
             if now < self._started_at + self._timeout_s:
                 return Health("starting", "no frame has come yet.\nWait for the first result.")
             return Health("no_frames", explain_silence(None))

@@ -36,7 +36,7 @@ class PictureWatch:
         self.trouble: Health | None = None
         self._glanced = _Stillness()
         self._looked = _Stillness()
-        self._blurred_since: float | None = None
+        self._blurred_since: float | None = -math.inf  # None while the picture is sharp
         self._next_glance_at = -math.inf
         self._next_look_at = -math.inf
         self._may_glance_early = True
@@ -75,7 +75,7 @@ class PictureWatch:
         grey = Thumbnail.of_region(region, SHARPNESS_SIDE).grey
         self._looked.note(grey, now)
         if blindness := find_blindness(grey):
-            self._blurred_since = None
+            self._blurred_since = -math.inf
             return _HEALTH[blindness]
         if self._glanced.seconds >= FROZEN_AFTER_S and self._looked.seconds:
             return _HEALTH["frozen"]

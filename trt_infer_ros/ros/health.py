@@ -12,7 +12,7 @@ from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
-from trt_infer_ros.health.camera import CameraWatch
+from trt_infer_ros.health.camera import CameraWatch, FramePeriod
 from trt_infer_ros.health.findings import Level
 from trt_infer_ros.health.words import Health
 from trt_infer_ros.images.detections import Detections
@@ -21,6 +21,7 @@ from trt_infer_ros.pipeline.chain import Sink
 from trt_infer_ros.pipeline.job import Job
 from trt_infer_ros.pipeline.processor import Processor
 from trt_infer_ros.ros.topics import CameraTopics
+from trt_infer_ros.shared.claim import claim
 from trt_infer_ros.tasks.selection import Detail
 
 log = logging.getLogger(__name__)
@@ -60,13 +61,18 @@ class HealthTopics(Sink):
             node.create_publisher(DiagnosticStatus, each.health, latched) for each in cameras
         ]
         self._speakers = [1] * len(cameras)  # the publishers on each topic
+        self._periods = [FramePeriod() for _ in cameras]
         self._watches: dict[int, CameraWatch] = {}  # of the cameras that are read
         self._unwatched = LOADING  # the health of the others
         self._current: dict[int, Health] = {}
         self._judged_at = perf_counter()
         self._news = node.create_guard_condition(self.update)
-        for camera in range(len(cameras)):
-            self._report(camera, LOADING)
+        # Where another node watches the camera, this one is silent until its model runs.
+        domain = node.context.get_domain_id()
+        self._holds = [claim(domain, each.topic_name) for each in self._publishers]
+        for camera, hold in enumerate(self._holds):
+            if hold:
+                self._report(camera, LOADING)
 
     def watch(self, cameras: set[int], *, active: bool) -> None:
         """Says which cameras are being read, once the model is loaded."""
@@ -75,10 +81,10 @@ class HealthTopics(Sink):
             return
         stats = self._evidence.processor.stats
         self._unwatched = unwatched
-        self._watches = {
-            camera: self._watches.get(camera) or CameraWatch(stats[camera], perf_counter())
-            for camera in cameras
-        }
+        watches = {camera: self._watches[camera] for camera in cameras & self._watches.keys()}
+        for camera in cameras - watches.keys():
+            watches[camera] = CameraWatch(stats[camera], self._periods[camera], perf_counter())
+        self._watches = watches
         self.update()
 
     def wants(self, camera: int) -> Detail:
@@ -115,21 +121,25 @@ class HealthTopics(Sink):
         return min((at for at in deadlines if at > self._judged_at), default=math.inf)
 
     def tend(self) -> None:
-        """Call it once a second. Another node on the camera must not have the last word."""
-        for camera, publisher in enumerate(self._publishers):
-            speakers = self._node.count_publishers(publisher.topic_name)
-            if speakers < self._speakers[camera]:
+        """Call it once a second. Neither another node's 'ok' nor its farewell may stand."""
+        for camera, health in self._current.items():
+            speakers = self._node.count_publishers(self._publishers[camera].topic_name)
+            has_one_left = speakers < self._speakers[camera]
+            if has_one_left or (speakers > 1 and health.level > Level.OK):
                 self._send(camera)
             self._speakers[camera] = speakers
 
     def close(self, failure: Exception | None = None) -> None:
         """Subscribers are told that nobody watches any more."""
         self._node.destroy_guard_condition(self._news)
-        for camera in range(len(self._cameras)):
+        for camera in self._current:
             self._report(camera, _failed(failure) if failure else STOPPED)
         for publisher in self._publishers:
             publisher.wait_for_all_acked(LAST_WORD_WAIT)
             self._node.destroy_publisher(publisher)
+        for hold in self._holds:
+            if hold:
+                hold.close()
 
     def _judge(self, camera: int) -> Health:
         evidence = self._evidence

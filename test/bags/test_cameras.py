@@ -41,7 +41,7 @@ def test_depth_and_results_are_no_cameras(tmp_path, caplog):
     bag = bag_of(tmp_path / "bag", cameras | others)
     with open_recording(bag) as recording:
         assert sorted(recording.topics) == sorted(cameras)
-    assert "Skipped depth and results" in caplog.text
+    assert "are not cameras" in caplog.text
     assert len(list(CalibrationFrames(bag, 9).all())) == 2
 
 

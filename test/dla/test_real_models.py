@@ -9,8 +9,9 @@ from trt_infer_ros.cli.main import main
 from trt_infer_ros.dla.predict import predict
 from trt_infer_ros.dla.rewrite import rewrite_for_dla
 from trt_infer_ros.dla.rewrites.static import make_static
-from trt_infer_ros.images.files import list_pictures, read_picture
+from trt_infer_ros.images.files import read_picture
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.listing import list_pictures
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_file import load_onnx, read_signature
 from trt_infer_ros.models.source import locate_model

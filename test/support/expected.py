@@ -5,7 +5,8 @@ import json
 import numpy as np
 
 from trt_infer_ros.images.detections import overlap
-from trt_infer_ros.images.files import list_pictures, read_picture
+from trt_infer_ros.images.files import read_picture
+from trt_infer_ros.images.listing import list_pictures
 
 THRESHOLDS = {"yolo11n": 0.25, "detr-resnet-50": 0.5}
 

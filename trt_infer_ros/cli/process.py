@@ -21,7 +21,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from trt_infer_ros.cli.flags import NODE_GROUPS, add_json, add_settings, between, given_settings
 from trt_infer_ros.cli.show import print_json, say
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.images.files import PICTURE_SUFFIXES
+from trt_infer_ros.images.listing import PICTURE_SUFFIXES
 from trt_infer_ros.offline import many
 from trt_infer_ros.offline import process as running
 from trt_infer_ros.offline.datasets import read_data_set

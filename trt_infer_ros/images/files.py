@@ -17,8 +17,7 @@ from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.decoding import decode_picture
 from trt_infer_ros.images.file_header import HEAD_BYTES, claimed_size, picture_format
 from trt_infer_ros.images.frame import Frame, check_size
-from trt_infer_ros.images.listing import PICTURE_SUFFIXES as PICTURE_SUFFIXES
-from trt_infer_ros.images.listing import list_pictures as list_pictures
+from trt_infer_ros.images.listing import PICTURE_SUFFIXES, list_pictures
 from trt_infer_ros.settings.documents import open_document
 from trt_infer_ros.storage import save_result
 from trt_infer_ros.text import printable

@@ -144,7 +144,7 @@ class _BagRecording(Recording):
             raise
         others = [printable(t.name) for t in self.bag.image_topics() if t not in self._topics]
         if others and not wanted:
-            log.info("Skipped depth and results in %s: %s.", printable(path), some(others))
+            log.info("Depth and results in %s are not cameras: %s.", printable(path), some(others))
         self.topics, self.count = [t.name for t in self._topics], sum(t.count for t in self._topics)
         times = [each.time_ns for each in islice(self.bag.messages(self.topics[:1]), 30)]
         gaps = [later - earlier for earlier, later in pairwise(times) if later > earlier]

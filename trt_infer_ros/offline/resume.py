@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from trt_infer_ros.bags import is_bag
 from trt_infer_ros.errors import InferenceError, SetupError, TrtInferError
-from trt_infer_ros.images.files import PICTURE_SUFFIXES
+from trt_infer_ros.images.listing import PICTURE_SUFFIXES
 from trt_infer_ros.offline import earlier
 from trt_infer_ros.offline.destination import Destination, is_hidden_folder
 from trt_infer_ros.offline.inputs import pictures_in

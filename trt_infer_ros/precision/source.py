@@ -12,7 +12,8 @@ import onnx
 from trt_infer_ros import child
 from trt_infer_ros.bags import is_bag
 from trt_infer_ros.errors import ModelError, SetupError
-from trt_infer_ros.images.files import PHOTOS, PICTURE_SUFFIXES
+from trt_infer_ros.images.files import PHOTOS
+from trt_infer_ros.images.listing import PICTURE_SUFFIXES
 from trt_infer_ros.models.builtin import BUILTINS
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.onnx_graph.edit import name_nodes

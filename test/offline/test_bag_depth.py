@@ -6,6 +6,7 @@ from support.encodings import encode
 from support.models import scene
 from support.recordings import START_NS, STEP_NS, lines_of, read_independently
 from support.rgbd import OPTICAL, STRAIGHT, camera_info, tf_message
+from support.rgbd_bag import FRAMES, UNDISTORTED_X, write_raw_rgbd
 
 from trt_infer_ros import FrameError
 from trt_infer_ros.bags import BagWriter
@@ -66,6 +67,22 @@ def test_mounts_and_a_camera_info_that_were_recorded_late_hold_from_the_start(ru
     assert run([2] * 8, static=static) == [None] * 8
     options = {"camera_axes": "body", "target_frame": "base_link"}
     assert run([2] * 8, "body.jsonl", **options) == [[2, -0.8, 1]] * 8
+
+
+@pytest.mark.parametrize(
+    ("infos", "compressed", "options", "x"),
+    [
+        (["rgb", "depth"], False, {}, UNDISTORTED_X),
+        (["rgb"], True, {}, UNDISTORTED_X),
+        (["depth"], False, {}, 1),
+        (["rgb", "depth"], False, {"camera_info_topics": "depth/camera_info"}, 1),
+    ],
+)
+def test_the_camera_info_beside_the_picture_is_read_too(
+    run, tmp_path, infos, compressed, options, x
+):
+    write_raw_rgbd(tmp_path / "bag", infos, compressed=compressed)
+    assert run([], depth_topics="/depth/image_raw", **options) == [[x, 0, 2]] * FRAMES
 
 
 def test_a_frame_with_blank_depth_has_no_3d_and_nan_in_2d(run):

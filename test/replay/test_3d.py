@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.rgbd_bag import COLOUR, DEPTH, FRAMES, INFO, write_rgbd
+from support.rgbd_bag import COLOUR, DEPTH, FRAMES, INFO, UNDISTORTED_X, write_raw_rgbd, write_rgbd
 
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.replay import assert_replay_passes
@@ -34,6 +34,16 @@ def test_a_robot_s_parameters_are_run_in_3d(tmp_path, small_model, form, shared)
     bag = write_rgbd(tmp_path / "bag", form=form, offset_ns=20_000_000)
     options = {"params_file": file, "device": "cpu", "loops": 2, "shared_frames": shared}
     assert_the_box_is_in_its_place(assert_replay_passes(bag, hz=8, **options, **PATIENT))
+
+
+def test_the_node_undistorts_with_the_camera_info_beside_the_picture(tmp_path, small_model):
+    bag = write_raw_rgbd(tmp_path / "bag", ["rgb", "depth"], compressed=True)
+    options = {"model": small_model, "device": "cpu", "depth_topics": "/depth/image_raw"}
+    report = assert_replay_passes(bag, hz=8, **options, **PATIENT)
+    (frames,) = report["detections_3d"].values()
+    assert frames
+    for ((_, _, *centre, _, _, _),) in frames.values():
+        assert centre == pytest.approx([UNDISTORTED_X, 0, 2], abs=0.03)
 
 
 def test_an_attached_node_is_held_to_its_3d_results(tmp_path, small_model, peer):

@@ -3,7 +3,18 @@
 import json
 
 import pytest
-from support.rgbd_bag import COLOUR, DEPTH, FRAMES, INFO, START_NS, STEP_NS, transform, write_rgbd
+from support.rgbd_bag import (
+    COLOUR,
+    DEPTH,
+    FRAMES,
+    INFO,
+    RAW_INFOS,
+    START_NS,
+    STEP_NS,
+    transform,
+    write_raw_rgbd,
+    write_rgbd,
+)
 
 from trt_infer_ros.bags import Bag, BagWriter
 from trt_infer_ros.messages.image import ImageFields
@@ -93,19 +104,43 @@ def test_a_file_s_depth_follows_its_own_cameras(tmp_path):
         cameras = open_cameras(bag, (), detector.settings)
         assert [each.depth.topic.name for each in cameras] == ["/b/depth/image", "/a/depth/image"]
         cameras = open_cameras(bag, ["/a/colour/image_rect"], detector.settings)
-        assert cameras[0].depth.info_topic == "/a/depth/camera_info"
+        assert [info.first.topic for info in cameras[0].depth.infos] == ["/a/depth/camera_info"]
         (route,) = detector.routes(cameras)
-        assert "rect" in route.image and all(name.startswith("/test/") for name in route.depth)
+        assert "rect" in route.image and all(
+            name.startswith("/test/") for name in route.depth.names
+        )
         assert detector._depth_arguments(cameras, [route])["depth_scale"] == "0.002"
         without_3d = LaunchedDetector(params_file=file, flags={"depth_topics": "none"})
         assert [each.depth for each in open_cameras(bag, (), without_3d.settings)] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("recorded", "settings", "played"),
+    [
+        (["rgb", "depth"], {}, ["rgb", "depth"]),
+        (["rgb"], {}, ["rgb"]),
+        (["depth"], {}, ["depth"]),
+        (["rgb", "depth"], {"camera_info_topics": "/depth/camera_info"}, ["depth"]),
+    ],
+)
+def test_each_camera_info_is_played_beside_its_own_topic(tmp_path, recorded, settings, played):
+    with Bag(write_raw_rgbd(tmp_path / "bag", recorded, compressed=True)) as bag:
+        (camera,) = open_cameras(bag, (), {"depth_topics": "/depth/image_raw"} | settings)
+        scene = next(pictures(camera, 1)).scene
+    (route,) = LaunchedDetector(namespace="test").routes([camera])
+    beside = {
+        "rgb": route.image.replace("/image/compressed", "/camera_info"),
+        "depth": route.depth.depth.replace("/image", "/camera_info"),
+    }
+    sent = dict(zip(route.depth.camera_infos, scene.camera_infos, strict=True))
+    assert sent == {beside[name]: RAW_INFOS[name] for name in played}
 
 
 def test_an_attached_detector_s_topics_are_remapped(tmp_path):
     with Bag(write_rgbd(tmp_path / "bag")) as bag:
         detector = AttachedDetector(remap={DEPTH: "/d", "tf": "/robot/tf"})
         (route,) = detector.routes(open_cameras(bag, (), IN_ODOM))
-    assert route.depth == ("/d", INFO, "/robot/tf", "/tf_static")
+    assert route.depth == ("/d", (INFO,), "/robot/tf", "/tf_static")
 
 
 @pytest.mark.parametrize(("stamped", "offset_ms"), [(True, -20), (False, 10)])
@@ -135,7 +170,7 @@ def test_depth_that_has_stopped_is_not_sent_again(tmp_path):
     [(-20, True, 0.1, -20), (-20, True, 0.015, -5), (200, False, 0.015, 200)],
 )
 def test_depth_stays_nearest_its_picture_at_any_pace(offset_ms, has_depth, period_s, played_ms):
-    scene = Scene(b"", [], b"", offset_ms * 10**6, has_depth)
+    scene = Scene([], [], b"", offset_ms * 10**6, has_depth)
     assert played_offset_ns(scene, period_s) == pytest.approx(played_ms * 1e6)
 
 

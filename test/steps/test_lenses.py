@@ -5,11 +5,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from support.rgbd import VGA, K, Rig, camera_info, flat, matrix
+from support.rgbd import OPTICAL, STRAIGHT, VGA, K, Rig, camera_info, flat, matrix, tf_message
 from support.tracks import as_detections
 
 from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.messages.spatial import CameraInfo
+from trt_infer_ros.pipeline.camera_infos import InfoTopics
 from trt_infer_ros.steps.intrinsics import choose_intrinsics
 from trt_infer_ros.steps.rays import rays_at
 from trt_infer_ros.steps.surfaces import find_surfaces
@@ -219,5 +220,119 @@ def test_rectified_settles_which_of_two_focal_lengths_is_meant():
 
 def test_a_camera_finds_its_own_among_the_camera_infos_of_one_topic():
     rig = Rig()
-    rig.locator.read_info(camera_info(WIDE, frame="rear"))
+    rig.locator.read_info("/info", camera_info(WIDE, frame="rear"))
     assert_places(rig, K)
+
+
+CORNER = 1.3, 0.7, 2  # where the lens matters
+BARREL_INFO = camera_info(WIDE, K, BARREL)
+
+
+@pytest.mark.parametrize(
+    ("image", "depth", "given", "names"),
+    [
+        ("/rgb/raw", "/d/raw", None, ["/d/camera_info", "/rgb/camera_info"]),
+        (
+            "/rgb/raw/compressed",
+            "/d/raw/compressedDepth",
+            "auto",
+            ["/d/camera_info", "/rgb/camera_info"],
+        ),
+        ("/cam/image", "/cam/depth", None, ["/cam/camera_info"]),
+        ("/rgb/raw", "/d/raw", "/mine", ["/mine"]),
+    ],
+)
+def test_which_camera_infos_are_read(image, depth, given, names):
+    assert InfoTopics.choose(image, depth, given).names == names
+
+
+@pytest.mark.parametrize("info", [camera_info(WIDE), camera_info((0, 0, 0, 0)), False])
+def test_a_raw_picture_s_own_lens_is_used_where_the_depth_s_has_no_distortion(info):
+    assert_places(Rig(info=info, picture_info=BARREL_INFO), WIDE, BARREL, centre=CORNER)
+
+
+def test_the_depth_s_lens_is_kept_if_it_has_distortion_or_the_picture_is_rectified():
+    assert_places(Rig(info=BARREL_INFO, picture_info=camera_info()), WIDE, BARREL, centre=CORNER)
+    for options in ({"topic": "/image_rect"}, {"rectified": True}):
+        assert_places(Rig(picture_info=camera_info(WIDE, d=BARREL), **options), K)
+
+
+def test_a_rectified_picture_s_camera_info_is_enough():
+    assert_places(Rig(topic="/image_rect", info=False, picture_info=BARREL_INFO), K)
+
+
+@pytest.mark.parametrize(
+    "info",
+    [
+        camera_info(WIDE, d=BARREL, frame="rear"),
+        camera_info(WIDE, d=BARREL, frame=""),
+        camera_info((900, 900, 640, 360), d=BARREL, size=(1280, 720)),
+        camera_info(STALE, d=BARREL),
+        camera_info((0, 0, 0, 0)),
+        camera_info(WIDE, d=(NAN,) * 5),
+        camera_info(WIDE, d=(0.5, 1), model="double_sphere"),
+        BARREL_INFO[:40],
+    ],
+    ids=["frame", "no frame", "shape", "stale", "uncalibrated", "nan", "model", "cut"],
+)
+def test_a_bad_camera_info_beside_the_picture_spoils_nothing(info):
+    assert_places(Rig(picture_info=info), K)
+
+
+def test_a_bad_camera_info_beside_the_picture_is_named_if_it_is_the_only_one():
+    rig = Rig(info=False, picture_info=camera_info(frame="rear"))
+    rig.assert_refuses(
+        "bad_geometry", "on /picture_info cannot be used: it is for the frame 'rear'"
+    )
+
+
+@pytest.mark.parametrize(
+    ("info", "p"), [(camera_info((300, 330, 320, 240)), (300, 330, 320, 240)), (False, WIDE)]
+)
+def test_rectified_depth_keeps_its_projection_beside_the_picture_s_lens(info, p):
+    depth, _, _ = plate(CORNER, p)
+    _, box, _ = plate(CORNER, WIDE, BARREL)
+    picture_info = camera_info(WIDE, d=BARREL)
+    rig = Rig(depth_topic="/depth/image_rect", info=info, picture_info=picture_info)
+    np.testing.assert_allclose(rig.centre(depth, box), CORNER, atol=0.02)
+
+
+def infrared_rig(shift=(0, 0, 0), turn=STRAIGHT, parent="link", **options):
+    """With the frames of a RealSense."""
+    rig = Rig("infra_optical", "/infra1/image_rect_raw", **options)
+    links = [
+        ("link", "depth", (0, 0, 0), STRAIGHT),
+        ("depth", "depth_optical", (0, 0, 0), OPTICAL),
+        (parent, "infra", shift, turn),
+        ("infra", "infra_optical", (0, 0, 0), OPTICAL),
+    ]
+    rig.mounts.read(tf_message(*links))
+    return rig
+
+
+@pytest.mark.parametrize(
+    ("k", "info", "picture_info"),
+    [
+        (K, camera_info(frame="depth_optical"), None),
+        (K, camera_info(frame="infra_optical"), None),
+        (K, False, camera_info(frame="infra_optical")),
+        (WIDE, camera_info(WIDE, frame="depth_optical"), camera_info(frame="infra_optical")),
+    ],
+    ids=["the depth's", "one that is named", "the picture's", "two views"],
+)
+def test_frames_that_coincide_are_one(k, info, picture_info):
+    centre = 0.9, -0.4, 2
+    rig = infrared_rig(info=info, picture_info=picture_info)
+    rig.depth(1000, plate(centre, k)[0], frame="depth_optical")
+    np.testing.assert_allclose(rig.picture(1000, plate(centre, K)[1]), [centre], atol=0.02)
+    assert rig.results[0].header.frame_id == b"infra_optical"
+
+
+@pytest.mark.parametrize(
+    "mount", [{"shift": (0, 0.015, 0)}, {"turn": (0, 0, 0.005, 1)}, {"parent": "elsewhere"}]
+)
+def test_frames_that_are_apart_or_not_linked_are_not_registered(mount):
+    rig = infrared_rig(**mount)
+    rig.depth(1000, 2, frame="depth_optical")
+    assert np.isnan(rig.picture(1000)).all()
+    assert rig.locator.counts["frames_unregistered"] == 1

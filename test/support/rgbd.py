@@ -10,6 +10,7 @@ from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.messages.arrays import write_array
 from trt_infer_ros.messages.cdr import Header, Writer
+from trt_infer_ros.pipeline.camera_infos import InfoTopics
 from trt_infer_ros.pipeline.locator import DepthCamera, Locator
 from trt_infer_ros.steps.camera_axes import Mounts
 
@@ -60,16 +61,21 @@ class Rig:
         target=None,
         info=None,
         depth_topic="/depth",
+        picture_info=None,
         **options,
     ):
         self.frame = frame
         self.results = []
         self.brightness = 128  # of its pictures
         self.mounts = Mounts()
-        camera = DepthCamera(topic, depth_topic, "/info", 50, **options)
+        camera = DepthCamera(
+            topic, depth_topic, InfoTopics("/info", "/picture_info"), 50, **options
+        )
         self.locator = Locator(camera, self.results.append, self.mounts, target)
         if info is not False:
-            self.locator.read_info(info or camera_info(frame=frame))
+            self.locator.read_info("/info", info or camera_info(frame=frame))
+        if picture_info:
+            self.locator.read_info("/picture_info", picture_info)
 
     def depth(self, ms, values, frame=None, at=None):
         header = Header.at(ms * MS, (frame or self.frame).encode())

@@ -5,6 +5,7 @@ import struct
 import cv2
 import numpy as np
 
+from support import rgbd
 from support.encodings import encode
 from support.models import scene
 from trt_infer_ros.bags import BagWriter
@@ -21,6 +22,12 @@ DEPTH = "/robot/depth/image"
 INFO = "/robot/depth/camera_info"
 FRAME = b"camera_optical"
 PICTURE = scene(160, 160, red=(60, 60, 100, 100))
+RAW_INFOS = {
+    "rgb": rgbd.camera_info((100, 100, 79.5, 79.5), d=(-0.25, 0, 0, 0, 0), size=(160, 160)),
+    "depth": rgbd.camera_info((100, 100, 79.5, 79.5), size=(160, 160)),
+}
+# The box's edges are 0.4 and 0.6 from the axis; undistorted, 0.418 and 0.678. It is 2 m off.
+UNDISTORTED_X = 1.1
 
 
 def transform(stamp_ns, parent, child, *pose):
@@ -85,4 +92,25 @@ def write_rgbd(path, *, form="16UC1", without=(), depths=range(FRAMES), offset_n
                 header = Header.at((time_ns + offset_ns) * stamped, FRAME)
                 kind, data = depth_message(header, form, 2000 + place)
                 write(DEPTH, kind, time_ns + STEP_NS // 10, data)
+    return bag.path
+
+
+def write_raw_rgbd(path, infos, *, compressed=False):
+    """A raw picture, of whose lens only its own CameraInfo knows. `infos` are keys of RAW_INFOS."""
+    picture = scene(160, 160, red=(120, 70, 140, 90))
+    with BagWriter(path) as bag:
+        for place in range(FRAMES):
+            time_ns = START_NS + place * STEP_NS
+            header = Header.at(time_ns, b"cam")
+            for name in infos:
+                bag.write(f"/{name}/camera_info", CAMERA_INFO, time_ns, RAW_INFOS[name])
+            if compressed:
+                png = cv2.imencode(".png", picture)[1].tobytes()
+                data = write_compressed_image(header, png, "png")
+                bag.write("/rgb/image_raw/compressed", COMPRESSED_IMAGE, time_ns, data)
+            else:
+                data = write_image(header, encode(picture, "bgr8"))
+                bag.write("/rgb/image_raw", IMAGE, time_ns, data)
+            depth = write_array(header, rgbd.flat(2, shape=(160, 160)))
+            bag.write("/depth/image_raw", IMAGE, time_ns, depth)
     return bag.path

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from trt_infer_ros.bags import Message
+from trt_infer_ros.bags.contents import CAMERA_INFO
 from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.images.detections import Detections
 from trt_infer_ros.images.region import Region
@@ -14,7 +15,8 @@ from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.messages.spatial import Boxes3D
 from trt_infer_ros.offline.recordings import Entry, Recording
 from trt_infer_ros.offline.transforms import TransformTree
-from trt_infer_ros.pipeline.locator import WAIT_S, DepthCamera, Locator, info_beside
+from trt_infer_ros.pipeline.camera_infos import InfoTopics
+from trt_infer_ros.pipeline.locator import WAIT_S, DepthCamera, Locator
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.camera_axes import Mounts
 
@@ -33,28 +35,34 @@ class BagDepth:
         self._bag, self._tree, self._boxes = bag, TransformTree(frame), list[Boxes3D]()
         self._mounts = Mounts()
         target = (frame, self._tree.lookup) if frame else None
-        self._topics: dict[int, tuple[str, str]] = {}
+        self._topics: dict[int, tuple[str, list[str]]] = {}  # the depth, and the CameraInfo
         self.locators: dict[int, Locator] = {}
-        for camera, depth in enumerate(settings.depth_topics):
-            if depth.lower() != "none":
+        for camera, name in enumerate(settings.depth_topics):
+            if name.lower() != "none":
+                image = recording.topics[camera]
+                depth = _full_name(name)
                 given = settings.for_camera("camera_info_topics", camera)
-                info = info_beside(depth) if given in (None, "auto") else given
-                topics = self._topics[camera] = f"/{depth.lstrip('/')}", f"/{info.lstrip('/')}"
-                own = DepthCamera.from_settings(
-                    settings, camera, (recording.topics[camera], *topics)
-                )
+                infos = InfoTopics(*map(_full_name, InfoTopics.choose(image, depth, given).names))
+                self._topics[camera] = depth, self._recorded(infos)
+                own = DepthCamera.from_settings(settings, camera, (image, depth, infos))
                 self.locators[camera] = Locator(own, self._boxes.append, self._mounts, target)
-        names = [name for pair in self._topics.values() for name in pair]
+        names = [name for depth, infos in self._topics.values() for name in (depth, *infos)]
         transforms = [TF_STATIC, TF] if frame else [TF_STATIC]
         self._messages = bag.messages([*names, *(n for n in transforms if n in bag.topics)])
         self._read_constants()
         self._next = next(self._messages, None)
 
+    def _recorded(self, infos: InfoTopics) -> list[str]:
+        """Those that the bag has; or else the depth's, for the bag to say that it is missing."""
+        held = {name for name, topic in self._bag.topics.items() if topic.type == CAMERA_INFO}
+        return [name for name in infos.names if name in held] or [infos.depth]
+
     def _read_constants(self) -> None:
         """A recorder can find a topic late. The first calibration and mounts hold before that."""
-        for camera, (_, info) in self._topics.items():
-            if first := next(self._bag.messages([info]), None):
-                self.locators[camera].read_info(first.data)
+        for camera, (_, infos) in self._topics.items():
+            for info in infos:
+                if first := next(self._bag.messages([info]), None):
+                    self.locators[camera].read_info(info, first.data)
         if TF_STATIC in self._bag.topics:
             for message in reversed(list(self._bag.messages([TF_STATIC]))):
                 self._read(message)
@@ -79,9 +87,13 @@ class BagDepth:
         if message.topic in (TF, TF_STATIC):
             with suppress(FrameError):  # the frames that it was for will say that it is missing
                 self._tree.add(message.data, message.time_ns, is_static=message.topic == TF_STATIC)
-        for camera, (depth, info) in self._topics.items():
-            if message.topic == info:
-                self.locators[camera].read_info(message.data)
+        for camera, (depth, infos) in self._topics.items():
+            if message.topic in infos:
+                self.locators[camera].read_info(message.topic, message.data)
             elif message.topic == depth:
                 kind = CompressedFields if self._bag.topics[depth].compressed else ImageFields
                 self.locators[camera].read_depth(message.data, kind, message.time_ns)
+
+
+def _full_name(topic: str) -> str:
+    return f"/{topic.lstrip('/')}"

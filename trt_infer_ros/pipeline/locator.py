@@ -19,6 +19,7 @@ from trt_infer_ros.images.region import Region
 from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.messages.spatial import Boxes3D, frame_of
+from trt_infer_ros.pipeline.camera_infos import InfoTopics
 from trt_infer_ros.pipeline.depth_pairing import DepthFrame, DepthPairing, Moment
 from trt_infer_ros.pipeline.depth_trouble import MAY_STILL_COME, DepthTrouble, describe_lost_objects
 from trt_infer_ros.pipeline.registration import Registration
@@ -43,7 +44,7 @@ class DepthCamera(NamedTuple):
 
     image_topic: str
     depth_topic: str
-    info_topic: str
+    info_topics: InfoTopics
     tolerance_ms: float
     rectified: bool | None = None
     axes: str | None = None
@@ -51,7 +52,7 @@ class DepthCamera(NamedTuple):
 
     @classmethod
     def from_settings(
-        cls, settings: RobotSettings, camera: int, topics: tuple[str, str, str]
+        cls, settings: RobotSettings, camera: int, topics: tuple[str, str, InfoTopics]
     ) -> "DepthCamera":
         """`topics` are the full names of the picture, the depth and the CameraInfo."""
         return cls(
@@ -91,8 +92,9 @@ class Locator:
         self._camera = camera
         self._publish = publish
         self._target = target
-        topics = camera.depth_topic, camera.info_topic
-        self._registration = Registration(topics, camera.image_topic, camera.rectified)
+        self._registration = Registration(
+            camera.image_topic, camera.depth_topic, camera.info_topics, camera.rectified, mounts
+        )
         self._pairing = DepthPairing(camera.depth_topic, camera.tolerance_ms)
         self._axes = AxesCheck(mounts, target[0] if target else None)
         self._to_camera_frame = OPTICAL_TO_BODY if camera.axes == "body" else None
@@ -118,8 +120,8 @@ class Locator:
         """Whether a frame has shown if the depth and the geometry can be used."""
         return self._trouble.is_known
 
-    def read_info(self, message: bytes) -> None:
-        self._registration.read_info(message)
+    def read_info(self, topic: str, message: bytes) -> None:
+        self._registration.read_info(topic, message)
 
     def read_depth(
         self,
@@ -274,11 +276,6 @@ class Locator:
             log.warning("a frame gets no 3D result: %s", error)
         self.counts[key] += 1
         self.last_fault = perf_counter(), str(error)
-
-
-def info_beside(depth_topic: str) -> str:
-    """The CameraInfo topic in the same namespace as a depth topic."""
-    return f"{depth_topic.removesuffix('/compressedDepth').rpartition('/')[0]}/camera_info"
 
 
 def _as_depth(fields: ImageFields | CompressedFields) -> DepthImage:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from trt_infer_ros.bags import Bag, Topic
@@ -10,8 +11,8 @@ from trt_infer_ros.bags.contents import CAMERA_INFO, IMAGE_TYPES, TRANSFORMS
 from trt_infer_ros.errors import FrameError, SettingsError, SetupError, did_you_mean
 from trt_infer_ros.messages.cdr import Reader
 from trt_infer_ros.messages.spatial import frame_of
-from trt_infer_ros.pipeline.locator import info_beside
-from trt_infer_ros.replay.source import BagCamera, RecordedDepth
+from trt_infer_ros.pipeline.camera_infos import InfoTopics
+from trt_infer_ros.replay.source import BagCamera, RecordedDepth, RecordedInfo, stamped_messages
 from trt_infer_ros.replay.transforms import require_tf2
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.groups import MAX_CAMERAS
@@ -79,23 +80,35 @@ def _open_depth(source: BagCamera, index: int, settings: Mapping[str, Any]) -> R
     name = _read(settings, "depth_topics")[index]
     if name.lower() == "none":
         return None
-    depth = _require(bag, name, IMAGE_TYPES, "depth", "depth_topics")
-    infos = _read(settings, "camera_info_topics")
-    info_name = infos[index] if infos else "auto"
-    if info_name == "auto":
-        info_name = info_beside(depth.name)
-    info = _require(bag, info_name, [CAMERA_INFO], "CameraInfo", "camera_info_topics")
+    depth = _find(bag, name)
+    if not depth or depth.type not in IMAGE_TYPES:
+        raise _missing(bag, [name], IMAGE_TYPES, "depth", "depth_topics")
+    given = _read(settings, "camera_info_topics")
+    names = InfoTopics.choose(source.topic.name, depth.name, given[index] if given else None)
+    infos = _open_infos(bag, names)
     tf = _tf_topics(source, (_read(settings, "target_frame") or "").lstrip("/"))
     return RecordedDepth(
         topic=depth,
         frame_bytes=BagCamera.open(bag, depth).frame_bytes,
         tolerance_ms=_read(settings, "depth_tolerance_ms"),
-        info_topic=info.name,
-        first_info=BagCamera.open(bag, info).first_message(),
+        infos=infos,
         tf=[name for name in tf if name.endswith("/tf")],
         tf_static=[name for name in tf if name.endswith("/tf_static")],
         index=index,
     )
+
+
+def _open_infos(bag: Bag, names: InfoTopics) -> list[RecordedInfo]:
+    """Either is enough. The picture's is played first, so that the depth's never stands in."""
+    infos = []
+    for name in reversed(names.names):
+        topic = _find(bag, name)
+        if topic and topic.type == CAMERA_INFO:
+            for _, first in islice(stamped_messages(bag, topic), 1):
+                infos.append(RecordedInfo(first, is_beside_picture=name == names.picture))
+    if not infos:
+        raise _missing(bag, names.names, [CAMERA_INFO], "CameraInfo", "camera_info_topics")
+    return infos
 
 
 def _tf_topics(source: BagCamera, target_frame: str) -> list[str]:
@@ -125,14 +138,14 @@ def _tf_topics(source: BagCamera, target_frame: str) -> list[str]:
     return []
 
 
-def _require(bag: Bag, name: str, types: Sequence[str], what: str, setting: str) -> Topic:
-    topic = _find(bag, name)
-    if topic and topic.type in types:
-        return topic
+def _missing(
+    bag: Bag, names: Sequence[str], types: Sequence[str], what: str, setting: str
+) -> SetupError:
     fitting = [each.name for each in bag.topics.values() if each.type in types and each.count]
-    hint = printable(did_you_mean(name, fitting))
-    raise SetupError(
-        f"{bag.path} has no {what} on {name!r}, so 3D cannot be tested.{hint}\n"
+    hint = printable(did_you_mean(names[0], fitting))
+    listed = " or ".join(map(repr, names))
+    return SetupError(
+        f"{bag.path} has no {what} on {listed}, so 3D cannot be tested.{hint}\n"
         f"Record it, or correct {setting}. To test without 3D, give --depth-topics none."
     )
 

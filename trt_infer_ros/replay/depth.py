@@ -18,7 +18,7 @@ MOST_DEPTHS = 90  # that are kept while their pictures are still to come
 class Scene(NamedTuple):
     """What is sent with one picture, so that its objects can be placed."""
 
-    camera_info: bytes
+    camera_infos: list[bytes]  # one for each of the recorded topics
     transforms: list[Any]  # each moving link, as it was at the picture's stamp
     depth: bytes | None = None
     offset_ns: int = 0  # the depth's stamp, less the picture's
@@ -55,10 +55,10 @@ class Scenes:
     def __init__(self, bag: Bag, recorded: RecordedDepth) -> None:
         self._recorded = recorded
         self._tolerance_ns = int(recorded.tolerance_ms * 1e6)
-        self._messages = bag.messages([recorded.topic.name, recorded.info_topic, *recorded.tf])
+        self._infos = {info.first.topic: deque([info.first]) for info in recorded.infos}
+        self._messages = bag.messages([recorded.topic.name, *self._infos, *recorded.tf])
         self._next = next(self._messages, None)
         self._depths = deque[_Stamped](maxlen=MOST_DEPTHS)
-        self._infos = deque([recorded.first_info])
         self._transforms = MovingTransforms() if recorded.tf else None
         self._last_sent: _Stamped | None = None
         self._last_stamps: dict[str, int] = {}  # by topic
@@ -69,12 +69,13 @@ class Scenes:
         stamp_ns = stamped.stamp_ns
         ahead_ns = int(WAIT_S * 1e9) if stamp_ns else self._tolerance_ns
         self._read_until(picture.time_ns + ahead_ns)
-        while len(self._infos) > 1 and self._infos[1].time_ns <= picture.time_ns:
-            self._infos.popleft()
+        for infos in self._infos.values():
+            while len(infos) > 1 and infos[1].time_ns <= picture.time_ns:
+                infos.popleft()
         transforms = []
         if self._transforms:
             transforms = self._transforms.at(stamp_ns, has_ended=self._next is None)
-        scene = Scene(self._infos[0].data, transforms)
+        scene = Scene([infos[0].data for infos in self._infos.values()], transforms)
         if not self._depths:
             return scene
         depth = self._nearest(stamped)
@@ -99,8 +100,8 @@ class Scenes:
                 continue
             if message.topic == self._recorded.topic.name:
                 self._depths.append(self._stamped(message))
-            elif message.topic == self._recorded.info_topic:
-                self._infos.append(message)
+            elif message.topic in self._infos:
+                self._infos[message.topic].append(message)
             elif self._transforms:
                 self._transforms.add(message.data)
 

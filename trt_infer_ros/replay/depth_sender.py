@@ -1,6 +1,6 @@
 """Sends the depth, CameraInfo and TF that belong to each picture."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -24,24 +24,28 @@ FURTHEST_NS = 10**15  # between the stamps of a picture and its depth; a stamp m
 class DepthSender:
     """A player's process calls it, for a camera with depth."""
 
-    def __init__(self, depth: Sender, info: Sender, tf: Any) -> None:
+    def __init__(self, depth: Sender, infos: Sequence[Sender], tf: Any) -> None:
         """`tf` is a publisher, or None where the bag has no moving transforms."""
         self._depth = depth
-        self._info = info
+        self._infos = infos
         self._tf = tf
 
     @contextmanager
     def prepared(self, scene: Scene, period_s: float) -> Iterator[Send]:
         """The function takes the picture's stamp. `period_s` is the time between two pictures."""
         with ExitStack() as stack:
-            send_info = stack.enter_context(self._info.prepared(scene.camera_info))
+            info_sends = [
+                stack.enter_context(sender.prepared(info))
+                for sender, info in zip(self._infos, scene.camera_infos, strict=True)
+            ]
             send_depth = None
             if scene.depth:
                 send_depth = stack.enter_context(self._depth.prepared(scene.depth))
 
             def send(stamp_ns: int) -> None:
                 self._send_transforms(scene.transforms, stamp_ns)
-                send_info(stamp_ns)
+                for send_info in info_sends:
+                    send_info(stamp_ns)
                 if send_depth:
                     send_depth(max(stamp_ns + played_offset_ns(scene, period_s), 1))
 
@@ -70,7 +74,10 @@ def open_depth_sender(
     """Only raw depth can be shared. The rest goes over DDS, as it does from a real camera."""
     recorded = source.depth
     assert recorded
-    info = DdsSender(node.create_publisher(CameraInfo, route.camera_info, QUEUE_DEPTH))
+    infos = [
+        DdsSender(node.create_publisher(CameraInfo, name, QUEUE_DEPTH))
+        for name in route.camera_infos
+    ]
     tf = None
     if recorded.tf:
         tf = node.create_publisher(message_class(TRANSFORMS), route.tf, TF_QUEUE_DEPTH)
@@ -78,10 +85,10 @@ def open_depth_sender(
         _latch(node, route.tf_static, static_transforms(source.bag, recorded.tf_static))
     if shared and not recorded.topic.compressed:
         with FramePublisher(route.depth) as frames:
-            yield DepthSender(SharedSender(frames, recorded, is_depth=True), info, tf)
+            yield DepthSender(SharedSender(frames, recorded, is_depth=True), infos, tf)
         return
     depth = node.create_publisher(message_class(recorded.topic.type), route.depth, QUEUE_DEPTH)
-    yield DepthSender(DdsSender(depth), info, tf)
+    yield DepthSender(DdsSender(depth), infos, tf)
 
 
 def _latch(node: Any, topic: str, links: list[Any]) -> None:

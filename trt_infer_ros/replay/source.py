@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from trt_infer_ros.bags import Bag, Message, Topic
 from trt_infer_ros.errors import SetupError
@@ -20,6 +20,13 @@ IndexedMessage = tuple[int, Message]  # a frame's index in its topic, and the fr
 Item = TypeVar("Item")
 
 
+class RecordedInfo(NamedTuple):
+    """One CameraInfo topic of a bag."""
+
+    first: Message  # which also serves the pictures that were recorded before it
+    is_beside_picture: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class RecordedDepth:
     """What a bag holds for one camera's 3D results."""
@@ -27,8 +34,7 @@ class RecordedDepth:
     topic: Topic
     frame_bytes: int
     tolerance_ms: float
-    info_topic: str
-    first_info: Message  # which also serves the pictures that were recorded before it
+    infos: Sequence[RecordedInfo]
     tf: Sequence[str] = ()
     tf_static: Sequence[str] = ()
     index: int = 0  # the camera's place in the settings that have a value for each
@@ -48,7 +54,7 @@ class BagCamera:
     @classmethod
     def open(cls, bag: Bag, topic: Topic) -> "BagCamera":
         digest, times, largest = hashlib.sha256(f"{topic.type} {topic.count}".encode()), [], 0
-        for _, message in islice(_frames(bag, topic), FINGERPRINTED_FRAMES):
+        for _, message in islice(stamped_messages(bag, topic), FINGERPRINTED_FRAMES):
             digest.update(memoryview(message.data)[STAMP.stop :])
             times.append(message.time_ns)
             largest = max(largest, len(message.data))
@@ -70,7 +76,7 @@ class BagCamera:
     def looped(self, most_loops: float) -> Iterator[IndexedMessage]:
         loops = 0
         while loops < most_loops:
-            yield from _frames(self.bag, self.topic)
+            yield from stamped_messages(self.bag, self.topic)
             loops += 1
 
 
@@ -80,7 +86,7 @@ def stamp_of(message: bytes) -> int:
     return max(sec * 1_000_000_000 + nanosec, 0)
 
 
-def _frames(bag: Bag, topic: Topic) -> Iterator[IndexedMessage]:
+def stamped_messages(bag: Bag, topic: Topic) -> Iterator[IndexedMessage]:
     whole = (each for each in bag.messages([topic.name]) if len(each.data) >= STAMP.stop)
     return enumerate(whole)
 

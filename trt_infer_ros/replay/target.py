@@ -3,13 +3,14 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trt_infer_ros.errors import SettingsError, did_you_mean
+from trt_infer_ros.pipeline.camera_infos import InfoTopics
 from trt_infer_ros.replay.source import BagCamera, RecordedDepth
 from trt_infer_ros.replay.usage import child_of
 from trt_infer_ros.ros.confinement import confine_to_this_machine, leave_the_domain
@@ -29,9 +30,17 @@ class DepthRoute(NamedTuple):
     """The topics on which one camera's depth, CameraInfo and TF are played."""
 
     depth: str
-    camera_info: str
+    camera_infos: tuple[str, ...]  # one for each of the recorded topics
     tf: str
     tf_static: str
+
+    @property
+    def names(self) -> list[str]:
+        return [self.depth, *self.camera_infos, self.tf, self.tf_static]
+
+    def renamed(self, rename: Callable[[str], str]) -> "DepthRoute":
+        infos = tuple(map(rename, self.camera_infos))
+        return DepthRoute(rename(self.depth), infos, rename(self.tf), rename(self.tf_static))
 
 
 class Route(NamedTuple):
@@ -103,19 +112,21 @@ class LaunchedDetector:
         for index, source in enumerate(sources):
             image = f"{self._namespace}/camera_{index}"
             if source.depth:
-                image += _as_word(source.topic.name)
+                image += f"{_as_word(source.topic.name)}/image"
             if source.topic.compressed:
                 image += "/compressed"
-            depth = self._depth_route(index, source.depth) if source.depth else None
+            depth = self._depth_route(index, image, source.depth) if source.depth else None
             routes.append(Route(source.topic.type, image, f"{image}/detections", depth))
         return routes
 
-    def _depth_route(self, index: int, recorded: RecordedDepth) -> DepthRoute:
-        depth = f"{self._namespace}/depth_{index}{_as_word(recorded.topic.name)}"
+    def _depth_route(self, index: int, image: str, recorded: RecordedDepth) -> DepthRoute:
+        """Each CameraInfo is played where the node looks for it by default."""
+        depth = f"{self._namespace}/depth_{index}{_as_word(recorded.topic.name)}/image"
         if recorded.topic.compressed:
             depth += "/compressedDepth"
-        info = f"{self._namespace}/info_{index}{_as_word(recorded.info_topic)}"
-        return DepthRoute(depth, info, *self._own_tf.values())
+        of_depth, of_picture = InfoTopics.choose(image, depth).names
+        infos = tuple(of_picture if info.is_beside_picture else of_depth for info in recorded.infos)
+        return DepthRoute(depth, infos, *self._own_tf.values())
 
     @property
     def _own_tf(self) -> dict[str, str]:
@@ -128,8 +139,7 @@ class LaunchedDetector:
         if not any(route.depth for route in routes):
             return {}
         depths = [route.depth.depth if route.depth else "none" for route in routes]
-        infos = [route.depth.camera_info if route.depth else "auto" for route in routes]
-        arguments = {"depth_topics": ",".join(depths), "camera_info_topics": ",".join(infos)}
+        arguments = {"depth_topics": ",".join(depths)}
         settings = self.settings
         cameras = len(OPTIONS["depth_topics"].read(settings["depth_topics"]))
         for name in FOR_EACH_DEPTH:  # only some of a file's cameras may be played
@@ -193,7 +203,7 @@ class AttachedDetector:
     def routes(self, sources: Sequence[BagCamera]) -> list[Route]:
         recorded = [_recorded_names(source) for source in sources]
         played = [source.topic.name for source in sources]
-        played += [name for names in recorded for name in names or ()]
+        played += [name for route in recorded if route for name in route.names]
         remap = {old.lstrip("/"): new for old, new in self.remap.items()}
 
         def renamed(name: str) -> str:
@@ -214,7 +224,7 @@ class AttachedDetector:
                 f"Give one for each of {', '.join(images)}, in that order."
             )
         types = [source.topic.type for source in sources]
-        depths = [DepthRoute(*map(renamed, names)) if names else None for names in recorded]
+        depths = [route.renamed(renamed) if route else None for route in recorded]
         return list(map(Route, types, images, results, depths))
 
     @contextmanager
@@ -238,7 +248,8 @@ def _recorded_names(source: BagCamera) -> DepthRoute | None:
         return None
     tf = depth.tf[0] if len(depth.tf) == 1 else "/tf"
     tf_static = depth.tf_static[0] if len(depth.tf_static) == 1 else "/tf_static"
-    return DepthRoute(depth.topic.name, depth.info_topic, tf, tf_static)
+    infos = tuple(info.first.topic for info in depth.infos)
+    return DepthRoute(depth.topic.name, infos, tf, tf_static)
 
 
 def read_parameters(path: Path) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from sensor_msgs.msg import CameraInfo
 
 from trt_infer_ros.errors import FrameError
 from trt_infer_ros.messages.image import CompressedFields, ImageFields
+from trt_infer_ros.pipeline.camera_infos import InfoTopics
 from trt_infer_ros.pipeline.locator import Locator
 from trt_infer_ros.pipeline.loss import RecentLoss
 from trt_infer_ros.pipeline.route import Route
@@ -25,14 +26,17 @@ class DepthSource:
     """Feeds a locator while it lives. The executor's thread owns it."""
 
     def __init__(
-        self, node: Node, topics: tuple[str, str], locator: Locator, settings: Settings
+        self, node: Node, topics: tuple[str, InfoTopics], locator: Locator, settings: Settings
     ) -> None:
         self._node, self.topic, self._locator = node, topics[0], locator
         self._reliability = settings.reliability
         qos = camera_qos(reliable=settings.reliability == "reliable")
-        self._info = node.create_subscription(
-            CameraInfo, topics[1], locator.read_info, qos, raw=True
-        )
+        self._infos = [
+            node.create_subscription(
+                CameraInfo, name, partial(locator.read_info, name), qos, raw=True
+            )
+            for name in dict.fromkeys(topics[1].names)  # remapping can make the two one
+        ]
         self._dds: DdsTopic | None = None
         self._loss = RecentLoss()
         self._route = Route()
@@ -119,4 +123,5 @@ class DepthSource:
             ring.interrupt()
         self._sharing.join()
         self._unsubscribe()
-        self._node.destroy_subscription(self._info)
+        for subscription in self._infos:
+            self._node.destroy_subscription(subscription)

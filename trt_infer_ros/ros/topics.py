@@ -8,7 +8,7 @@ from typing import Any
 from rclpy.node import Node
 
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.pipeline.locator import info_beside
+from trt_infer_ros.pipeline.camera_infos import InfoTopics
 from trt_infer_ros.settings import CameraSettings
 from trt_infer_ros.settings.parsers import shortened
 from trt_infer_ros.settings.robot import RobotSettings
@@ -84,19 +84,18 @@ def check_result_topics(cameras: Sequence[CameraTopics], names: Sequence[str]) -
 
 def depth_topics(
     node: Node, cameras: Sequence[CameraTopics], settings: RobotSettings
-) -> dict[int, tuple[str, str]]:
-    """For each camera that has depth: that topic, and its CameraInfo's."""
+) -> dict[int, tuple[str, InfoTopics]]:
+    """For each camera that has depth: that topic, and those of its CameraInfo."""
     found = {}
     for camera, given in enumerate(settings.depth_topics):
         if given.lower() == "none":
             continue
-        depth, info = resolve_topic(node, given), settings.for_camera("camera_info_topics", camera)
+        depth = resolve_topic(node, given)
         if depth in [each.image for each in cameras]:
             raise SettingsError(f"{depth} is in image_topics too.\nGive depth_topics the depth.")
-        found[camera] = (
-            depth,
-            resolve_topic(node, info_beside(depth) if info in (None, "auto") else info),
-        )
+        info = settings.for_camera("camera_info_topics", camera)
+        infos = InfoTopics.choose(cameras[camera].image, depth, info)
+        found[camera] = depth, InfoTopics(*(resolve_topic(node, name) for name in infos.names))
     return found
 
 

@@ -38,8 +38,8 @@ class RobotSettings(CameraSettings):
         "robot", (), read.list_of(read.text), "none",
         "For each image topic, a depth topic that is registered to it, or none. Adds 3D results")
     camera_info_topics: tuple[str, ...] = option(
-        "robot", (), read.list_of(read.text), "camera_info beside each depth topic",
-        "The CameraInfo of each depth topic")
+        "robot", (), read.list_of(read.text), "camera_info beside the depth and the picture",
+        "For each depth topic, the only CameraInfo to read, or auto")
     depth_tolerance_ms: float = option(
         "robot", 50.0, read.number(0, 10_000), "50",
         "The most that the stamps of a picture and its depth may differ by, or else their arrivals")

@@ -11,39 +11,52 @@ from trt_infer_ros.messages.spatial import as_matrix, read_transforms
 OPTICAL_TO_BODY = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], float)
 ALIGNED = 0.9  # the cosine between two axes that point the same way
 ROLLED = 0.25  # the sine of more roll than a mount has by accident
+COINCIDENT = 1e-3  # metres and radians, between two frames that count as one
 _OPTICAL_NAME = re.compile(r"optical|(?<![a-z])opt(?![a-z])", re.IGNORECASE)
 _BODY_NAME = re.compile(r"(?<![a-z])(link|body|footprint)(?![a-z])|::", re.IGNORECASE)
 _LEVEL_NAME = re.compile(r"(^|/)(base_link|base_footprint|odom|map|world)$")
 
 
 class Mounts:
-    """The rotations on /tf_static. One thread adds to them, and any may read."""
+    """The transforms on /tf_static. One thread adds to them, and any may read."""
 
     def __init__(self) -> None:
-        self._links: dict[str, tuple[str, np.ndarray]] = {}  # by child: its parent, and rotation
+        self._links: dict[str, tuple[str, np.ndarray]] = {}  # by child: its parent, and 4x4
 
     def read(self, message: bytes) -> None:
         links = dict(self._links)
         with suppress(FrameError):
             for link in read_transforms(message):
                 with suppress(FrameError):
-                    links[link.child] = link.parent, as_matrix(link.pose)[:3, :3]
+                    links[link.child] = link.parent, as_matrix(link.pose)
         self._links = links
 
     def ancestors(self, frame: str) -> dict[str, np.ndarray]:
         """The rotation from `frame` into each frame above it, the nearest first."""
-        found = {frame: np.eye(3)}
-        child = frame
-        while (link := self._links.get(child)) and link[0] not in found:
-            parent, rotation = link
-            found[parent] = rotation @ found[child]
-            child = parent
-        del found[frame]
-        return found
+        return {name: pose[:3, :3] for name, pose in self._poses(frame).items() if name != frame}
 
     def children(self, frame: str) -> dict[str, np.ndarray]:
         """The rotation into `frame` from each frame directly below it."""
-        return {child: turn for child, (parent, turn) in self._links.items() if parent == frame}
+        links = self._links.items()
+        return {child: pose[:3, :3] for child, (parent, pose) in links if parent == frame}
+
+    def coincide(self, one: str, other: str) -> bool:
+        """Whether the transform between two frames is known, and is the identity."""
+        others = self._poses(other)
+        for name, pose in self._poses(one).items():
+            if name in others:
+                return bool(np.abs(pose - others[name]).max() < COINCIDENT)
+        return False
+
+    def _poses(self, frame: str) -> dict[str, np.ndarray]:
+        """The transform from `frame` into itself and each frame above it, the nearest first."""
+        found = {frame: np.eye(4)}
+        child = frame
+        while (link := self._links.get(child)) and link[0] not in found:
+            parent, pose = link
+            found[parent] = pose @ found[child]
+            child = parent
+        return found
 
 
 class AxesCheck:

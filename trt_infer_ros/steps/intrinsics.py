@@ -52,6 +52,10 @@ def is_named_rectified(topic: str) -> bool:
     return bool(_RECT.search(topic))
 
 
+def has_distortion(info: CameraInfo) -> bool:
+    return any(info.d) or info.distortion_model.lower() in FISHEYE_MODELS
+
+
 def _from_k(info: CameraInfo) -> Intrinsics:
     model = info.distortion_model.lower()
     if not model and len(info.d) != FISHEYE_COEFFICIENTS:
@@ -111,8 +115,7 @@ def _pinhole(info: CameraInfo, x_row: tuple[float, ...], y_row: tuple[float, ...
 def _needs_no_rectifying(info: CameraInfo) -> bool:
     """If so, K and P describe the same camera, and either can stand in for the other."""
     is_turned = any(info.r) and not np.allclose(info.r, np.eye(3).ravel(), atol=1e-3)
-    is_fisheye = info.distortion_model.lower() in FISHEYE_MODELS
-    return not (any(info.d) or is_fisheye or is_turned)
+    return not (has_distortion(info) or is_turned)
 
 
 def _check_agreement(info: CameraInfo) -> None:

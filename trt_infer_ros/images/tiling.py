@@ -65,17 +65,24 @@ def match_across(
     `views` [regions, 4] are the regions in the frame's pixels, and `seen` tells each box's region.
     Two boxes are one object if they agree in the part of the frame that both regions see.
     """
-    outer = np.hstack([views[:, :2].min(0), views[:, 2:].max(0)])
-    margins = SEAM_MARGIN * (views[:, 2:] - views[:, :2]).max(axis=1, keepdims=True) * _OUTWARD
-    own, reach = views[seen], margins[seen]
-    at_seam = ((boxes - own + reach) * _OUTWARD > 0) & (own != outer)
-    is_cut = at_seam.any(axis=1)
+    starts: np.ndarray = views[:, :2]
+    ends: np.ndarray = views[:, 2:]
+    outer = np.hstack([starts.min(0), ends.max(0)])
+    longest: np.ndarray = (ends - starts).max(axis=1, keepdims=True)
+    margins: np.ndarray = SEAM_MARGIN * longest * _OUTWARD
+    own: np.ndarray = views[seen]
+    reach: np.ndarray = margins[seen]
+    beyond: np.ndarray = (boxes - own + reach) * _OUTWARD
+    at_seam: np.ndarray = (beyond > 0) & (own != outer)
+    is_cut: np.ndarray = at_seam.any(axis=1)
     # Reaching over the seam lets the pieces of tiles that do not overlap meet.
-    grown, wider = np.where(at_seam, own + reach, boxes), own + reach
+    wider: np.ndarray = own + reach
+    grown: np.ndarray = np.where(at_seam, wider, boxes)
     sightings: list[Sighting] = []
     for class_id in np.unique(class_ids):
         group = np.flatnonzero(class_ids == class_id)
-        ious = _pairwise_iou(grown[group], wider[group]) * (seen[group, None] != seen[group])
+        ious = _pairwise_iou(grown[group], wider[group])
+        ious *= seen[group, None] != seen[group]
         pieces, apart = _compare_past_seams(boxes[group], own[group], outer, ious, is_cut[group])
         is_cut[group[pieces]] = True
         for small, large in apart:
@@ -91,9 +98,12 @@ def match_across(
 
     def is_redundant(piece: int) -> bool:
         """Another tile saw all of it and more, or it lies in a box that was seen whole."""
-        if (_share_within(boxes[piece], views[tiles[tiles != seen[piece]]]) > 0.99).any():
+        other_tiles: np.ndarray = tiles[tiles != seen[piece]]
+        if (_share_within(boxes[piece], views[other_tiles]) > 0.99).any():
             return True
-        others = whole[(class_ids[whole] == class_ids[piece]) & (seen[whole] != seen[piece])]
+        is_alike: np.ndarray = class_ids[whole] == class_ids[piece]
+        is_elsewhere: np.ndarray = seen[whole] != seen[piece]
+        others = whole[is_alike & is_elsewhere]
         return bool((_share_within(boxes[piece], boxes[others]) > MIN_COVERED).any())
 
     return [each for each in sightings if not (each.is_cut and all(map(is_redundant, each.boxes)))]
@@ -109,8 +119,10 @@ def _compare_past_seams(
     """
     pieces = []
     apart = []
-    inner, outer = np.nonzero((ious > PIECE_IOU) & ~is_cut[:, None])
-    sides = np.tile(boxes[outer, 2:] - boxes[outer, :2], 2)
+    is_match = (ious > PIECE_IOU) & ~is_cut[:, None]
+    inner, outer = np.nonzero(is_match)
+    sizes: np.ndarray = boxes[outer, 2:] - boxes[outer, :2]
+    sides = np.tile(sizes, 2)
     crossed = (boxes[outer] - views[inner]) * _OUTWARD > MIN_BEYOND * sides
     crossed &= views[inner] != border
     for pair in np.flatnonzero(crossed.any(axis=1)):
@@ -145,7 +157,8 @@ def _has_neighbour(box: np.ndarray, others: np.ndarray) -> bool:
 
 
 def _area(boxes: np.ndarray) -> np.ndarray:
-    sides = np.maximum(boxes[..., 2:] - boxes[..., :2], 0)
+    sizes: np.ndarray = boxes[..., 2:] - boxes[..., :2]
+    sides: np.ndarray = np.maximum(sizes, 0)
     return sides[..., 0] * sides[..., 1]
 
 
@@ -168,7 +181,8 @@ def _pairwise_iou(boxes: np.ndarray, views: np.ndarray) -> np.ndarray:
     one, other = np.nonzero(meets & meets.T)
     first, second = _intersection(boxes[one], views[other]), _intersection(boxes[other], views[one])
     shared = _area(_intersection(first, second))
-    ious[one, other] = shared / np.maximum(_area(first) + _area(second) - shared, 1e-9)
+    union: np.ndarray = _area(first) + _area(second) - shared
+    ious[one, other] = shared / np.maximum(union, 1e-9)
     return ious
 
 

@@ -60,10 +60,11 @@ class Background:
         if self.is_bare or before.is_bare:
             return []
         product = cv2.mulSpectrums(self._spectrum, before._spectrum, 0, conjB=True)
-        surface = np.fft.fftshift(cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT))
+        wrapped: np.ndarray = cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT)
+        surface: np.ndarray = np.fft.fftshift(wrapped)
         middle = np.array(surface.shape[::-1]) // 2
         found = []
-        for place in peaks(surface, MOST_SHIFTS, least=STILL_PART * surface.max()):
+        for place in peaks(surface, MOST_SHIFTS, least=STILL_PART * float(surface.max())):
             shift = place - middle
             correlation = _correlation(before._detail, self._detail, *shift)
             found.append((correlation, shift + _between_pixels(surface, *place)))
@@ -93,7 +94,8 @@ class Background:
         detail = _mean_of_shown(fine) - _mean_of_shown(coarse)
         detail *= is_shown
         # A strong edge counts for no more than a faint one, so the larger area decides.
-        limit = max(float(np.median(np.abs(detail[::3, ::3]))), GREY_LEVEL)
+        strengths: np.ndarray = np.abs(detail[::3, ::3])
+        limit = max(float(np.median(strengths)), GREY_LEVEL)
         return np.asarray(detail.clip(-limit, limit))
 
     @cached_property
@@ -110,7 +112,7 @@ class Background:
 
 
 def _mean_of_shown(blurred: np.ndarray) -> np.ndarray:
-    return np.asarray(blurred[..., 0] / np.maximum(blurred[..., 1], 1e-3))
+    return blurred[..., 0] / blurred[..., 1].clip(1e-3)
 
 
 def _correlation(before: np.ndarray, after: np.ndarray, x: int, y: int) -> float:
@@ -126,7 +128,12 @@ def _correlation(before: np.ndarray, after: np.ndarray, x: int, y: int) -> float
 def _between_pixels(surface: np.ndarray, x: int, y: int) -> np.ndarray:
     """How far from a peak the parabolas through its neighbours have their tops."""
     height, width = surface.shape
-    lower = np.array([surface[y, x - 1], surface[y - 1, x]])
-    upper = np.array([surface[y, (x + 1) % width], surface[(y + 1) % height, x]])
-    bends = np.maximum(2 * surface[y, x] - lower - upper, 1e-6)
-    return np.asarray(((upper - lower) / (2 * bends)).clip(-0.5, 0.5))
+    left = surface.item(y, x - 1)
+    right = surface.item(y, (x + 1) % width)
+    above = surface.item(y - 1, x)
+    below = surface.item((y + 1) % height, x)
+    lower: np.ndarray = np.array([left, above])
+    upper: np.ndarray = np.array([right, below])
+    bends: np.ndarray = 2 * surface.item(y, x) - lower - upper
+    offsets: np.ndarray = (upper - lower) / (2 * bends.clip(1e-6))
+    return offsets.clip(-0.5, 0.5)

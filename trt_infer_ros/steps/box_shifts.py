@@ -46,7 +46,7 @@ class BoxShifts:
         self._step_s = step_s
         self._class_ids = class_ids
         self._is_strong = is_strong
-        self.strong_count = np.count_nonzero(is_strong)
+        self.strong_count = int(np.count_nonzero(is_strong))
         self._is_current = tracks[:, SEEN_AT] == tracks[:, SEEN_AT].max(initial=0)
         self.unmoved = self.fit(np.zeros(2))
 
@@ -58,7 +58,7 @@ class BoxShifts:
 
     def is_poor(self, fit: Fit) -> bool:
         """Whether many of the last frame's objects are not where they should be."""
-        pairs = min(np.count_nonzero(self._is_current), max(self.strong_count, 1))
+        pairs = min(int(self._is_current.sum()), max(self.strong_count, 1))
         return bool(fit.support < GOOD_SHARE * pairs)
 
     def leaves_both_over(self, fit: Fit) -> bool:

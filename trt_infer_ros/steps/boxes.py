@@ -20,12 +20,16 @@ def edges_of(boxes: np.ndarray) -> np.ndarray:
 
 def sizes_of(boxes: np.ndarray) -> np.ndarray:
     """The side of a square with each box's area."""
-    return np.sqrt(np.maximum(boxes[:, 2], 1) * np.maximum(boxes[:, 3], 1))
+    sides: np.ndarray = np.maximum(boxes[:, 2:4], 1)
+    areas: np.ndarray = sides.prod(axis=1)
+    return np.sqrt(areas)
 
 
 def distances(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """From the centre of each of `rows` to that of each of `columns`."""
-    return np.hypot(rows[:, :1] - columns[:, 0], rows[:, 1:2] - columns[:, 1])
+    across: np.ndarray = rows[:, :1] - columns[:, 0]
+    down: np.ndarray = rows[:, 1:2] - columns[:, 1]
+    return np.hypot(across, down)
 
 
 def like_sizes(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -41,7 +45,9 @@ def peaks(surface: np.ndarray, count: int, least: float) -> list[tuple[int, int]
     """The x and y of a float32 map's highest local maxima that reach `least`, the highest first."""
     is_peak = (surface >= least) & (surface == cv2.dilate(surface, np.ones((3, 3), np.uint8)))
     places = np.flatnonzero(is_peak)
-    highest = places[np.argsort(-surface.ravel()[places], kind="stable")[:count]]
+    heights: np.ndarray = surface.ravel()[places]
+    order = np.argsort(-heights, kind="stable")
+    highest = places[order[:count]]
     width = surface.shape[1]
     return [(place % width, place // width) for place in highest.tolist()]
 

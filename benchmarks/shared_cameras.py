@@ -55,6 +55,7 @@ def _camera(topic: str, pictures: Sequence[tuple[int, np.ndarray]], pipe: Connec
                 time.sleep(max(start + place / hz - time.monotonic(), 0))
                 late_s.append(time.monotonic() - start - place / hz)
                 slot = frames.reserve(len(slots[0].data))
+                slot.data[:3] = place % 251  # no two frames of a real camera are the same
                 frames.send(slot, frame_id=numbers[slot.ring, slot.index], **shape)
             pipe.send(late_s)
 

@@ -115,7 +115,7 @@ def test_a_timeout_that_is_set_wins(camera):
         (BLACK, 2, "dark", 0.5),
         (BLACK, 0, "dark", 0.5),
         (BLACK + 253, 2, "blinded", 0.5),
-        (SMEARED, 2, "blurred", 3),
+        (SMEARED, 2, "blurred", 3.8),
         (SQUARES, 0, "frozen", 3),
     ],
 )

@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from statistics import median_low
 
 from trt_infer_ros.health.pictures import PictureWatch
 from trt_infer_ros.health.words import Health, most_serious
@@ -52,7 +51,8 @@ class FramePeriod:
     def timeout_s(self) -> float:
         if not self.is_known:
             return STARTING_S
-        return max(SHORTEST_TIMEOUT_S, TIMEOUT_PERIODS * median_low(self._periods))
+        middle = (len(self._periods) - 1) // 2
+        return max(SHORTEST_TIMEOUT_S, TIMEOUT_PERIODS * sorted(self._periods)[middle])
 
 
 class CameraWatch:
@@ -100,12 +100,12 @@ class CameraWatch:
             if now < self._started_at + self._timeout_s:
                 return Health("starting", "no frame has come yet.\nWait for the first result.")
             return Health("no_frames", explain_silence(None))
-        counts = self._stats.counts()
-        self._period.update(counts.received, last_at)
+        received, in_flight = self._stats.progress()
+        self._period.update(received, last_at)
         timeout_s = self._timeout_s = stale_timeout_s or self._period.timeout_s
         if now >= last_at + timeout_s:
             return Health("no_frames", explain_silence(timeout_s))
-        self._note_waiting(now, counts.in_flight)
+        self._note_waiting(now, in_flight)
         troubles = [*self._troubles(now, timeout_s), *others]
         if picture := self.pictures.trouble:
             troubles.append(picture)

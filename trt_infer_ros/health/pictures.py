@@ -10,7 +10,7 @@ from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.thumbnail import Thumbnail
 
 GLANCE_EVERY_S = 0.39
-LOOK_EVERY_S = 1.9
+LOOK_EVERY_S = 2.7
 BLURRED_AFTER_S = 0.7  # a quick turn blurs a few frames of any camera
 FROZEN_AFTER_S = 2.2  # a still scene in H.264 changes only with each key frame
 

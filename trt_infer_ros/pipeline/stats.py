@@ -126,6 +126,10 @@ class CameraStats:
             self._counts.truncated += truncated
             self.times.add(stage_ms)
 
+    def progress(self) -> tuple[int, int]:
+        """The frames that were received, and those in flight."""
+        return self._counts.received, self._counts.in_flight
+
     def counts(self) -> Counts:
         with self._lock:
             return replace(self._counts, dropped=self._counts.dropped.copy())

@@ -66,6 +66,7 @@ class HealthTopics(Sink):
         self._unwatched = LOADING  # the health of the others
         self._current: dict[int, Health] = {}
         self._judged_at = perf_counter()
+        self._due_at = math.inf
         self._news = node.create_guard_condition(self.update)
         # Where another node watches the camera, this one is silent until its model runs.
         domain = node.context.get_domain_id()
@@ -95,7 +96,7 @@ class HealthTopics(Sink):
 
     def follow_up(self, job: Job, result: Any) -> None:
         watch = self._watches.get(job.camera)
-        has_objects = isinstance(result, Detections) and len(result) > 0
+        has_objects = isinstance(result, Detections) and result.scores.size > 0
         if watch and watch.note_result(job, perf_counter(), has_objects=has_objects):
             self._news.trigger()
 
@@ -105,6 +106,7 @@ class HealthTopics(Sink):
         healths = [self._judge(camera) for camera in range(len(self._cameras))]
         for camera, health in enumerate(healths):
             self._report(camera, health)
+        self._due_at = self._next_deadline()
         return healths
 
     def check_deadlines(self) -> float:
@@ -112,9 +114,12 @@ class HealthTopics(Sink):
 
         A timer would wake the executor twice a second, which costs as much as all the rest.
         """
-        if self._next_deadline() <= perf_counter():
+        now = perf_counter()
+        if self._due_at <= now:
+            self._due_at = self._next_deadline()  # frames have mostly put it off
+        if self._due_at <= now:
             self.update()
-        return max(self._next_deadline() - perf_counter(), 0)
+        return max(self._due_at - now, 0)
 
     def _next_deadline(self) -> float:
         deadlines = [at for watch in self._watches.values() for at in watch.deadlines()]

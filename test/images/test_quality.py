@@ -33,6 +33,11 @@ def blurred(picture, sigma):
     return cv2.GaussianBlur(picture, (0, 0), sigma * max(picture.shape) / 640)
 
 
+def with_bars(picture):
+    picture[:52] = picture[-52:] = 0
+    return picture
+
+
 def with_clock(picture):
     return cv2.putText(picture, "2027-01-01 03:00", (8, 24), 0, 0.6, (255, 255, 255), 2)
 
@@ -51,6 +56,8 @@ def with_clock(picture):
         (lambda photo: photo // 60 + 35, "dark"),
         (lambda photo: cv2.add(photo, np.full_like(photo, 250)), "blinded"),
         (lambda photo: blurred(photo, 8), "blurred"),
+        (lambda photo: with_bars(np.full((480, 640, 3), 255, np.uint8)), "blinded"),
+        (lambda photo: with_bars(cv2.resize(photo, (640, 480))), None),
         (lambda photo: blurred(photo, 30), "blurred"),
         (lambda photo: with_clock(blurred(photo, 8)), "blurred"),
         (lambda photo: cv2.blur(photo, (41, 1)), "blurred"),

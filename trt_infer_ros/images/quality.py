@@ -33,6 +33,7 @@ LEAST_SHARPNESS = 0.36
 
 def find_blindness(grey: np.ndarray) -> str | None:
     """'dark', 'blinded' or None, for a thumbnail of BRIGHTNESS_SIDE or more."""
+    grey = _without_captions(grey)
     if EVEN_DARK + 10 < cv2.mean(grey)[0] < BLINDED_SHARE * EVEN_BLINDED:
         return None  # most pictures end here
     height, width = grey.shape
@@ -63,9 +64,13 @@ def is_blurred(grey: np.ndarray) -> bool:
     """
     if min(grey.shape) <= 2 * EDGE_WIDTH:
         return False
-    caption = int(CAPTION_SHARE * len(grey))
-    sharpnesses = _each_way(grey[caption:-caption]) or _each_way(grey)
+    sharpnesses = _each_way(_without_captions(grey)) or _each_way(grey)
     return min(sharpnesses, default=0) < LEAST_SHARPNESS
+
+
+def _without_captions(grey: np.ndarray) -> np.ndarray:
+    rows = int(CAPTION_SHARE * len(grey))
+    return grey[rows : len(grey) - rows]
 
 
 def _each_way(grey: np.ndarray) -> list[float]:

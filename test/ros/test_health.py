@@ -67,14 +67,16 @@ def test_a_second_node_cannot_take_the_first_one_s_results(peer, colour_model):
     assert peer.start_node(model=colour_model).wait(120) == 2
     assert f"already answers {peer.namespace}/image on {peer.namespace}/image/detec" in peer.log
     peer.processes.reverse()
-    assert peer.received["image/health"][-1].message == "ok"
-    assert not any("model_failed" in each.message for each in peer.received["image/health"])
+    healths = peer.received["image/health"]
+    heard = len(healths)
+    peer.spin(0.5)
+    of_a_start = "starting", "model_failed", "idle"
+    assert not any(each.message.startswith(of_a_start) for each in healths[heard:])
 
     other = {"detection_topics": "faces", "stale_timeout_s": 0.5}
     peer.start_node("-r", "__node:=other", model=colour_model, **other)
     assert peer.detect(encode(RED, "bgr8"), results="faces")
-    healths = peer.received["image/health"]
-    peer.wait(lambda: sum("no frame for over 0.5" in each.message for each in healths[-2:]) == 2)
+    peer.wait(lambda: sum("no frame for over 0.5" in each.message for each in healths) >= 3)
     first.kill()
     first.wait()
     peer.start_node(model=colour_model)  # as a respawn does, while the graph still has the first

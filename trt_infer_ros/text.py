@@ -29,6 +29,11 @@ class PrintableRecord(logging.LogRecord):
         return self.msg
 
 
+def one_line(text: str) -> str:
+    """A cause and its fix, for a status."""
+    return " ".join(text.splitlines())
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from trt_infer_ros.health.findings import Level
+from trt_infer_ros.text import one_line
 
 # Each in the order in which they are reported, when several are true.
 ERRORS = ("model_failed", "no_frames", "unreadable", "dark", "blinded", "no_depth", "bad_geometry")
@@ -39,7 +40,7 @@ class Health(NamedTuple):
     def message(self) -> str:
         if not self.text:
             return self.word
-        return f"{self.word}: {' '.join(self.text.splitlines())}"
+        return f"{self.word}: {one_line(self.text)}"
 
     def is_like(self, other: "Health") -> bool:
         """Whether only the figures in the texts differ, which is no change of health."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.storage import real_path
 from trt_infer_ros.text import printable, some
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,7 @@ def list_files(folder: Path, suffixes: tuple[str, ...]) -> Listing:
     links: deque[Path] = deque()  # they come last, so that a folder goes by its own name
     while folders or links:
         current = (folders or links).popleft()
-        real = Path(os.path.realpath(current))
+        real = real_path(current)
         if real in listed or (current != folder and _leads_back(current, folder)):
             listing.skip("links that repeat a folder", current)
             continue
@@ -91,8 +92,8 @@ def list_files(folder: Path, suffixes: tuple[str, ...]) -> Listing:
 
 def _leads_back(path: Path, top: Path) -> bool:
     """Whether `path` is a link to a folder above it, which would bring in all its neighbours."""
-    real = Path(os.path.realpath(path))
-    return any(Path(os.path.realpath(each)).is_relative_to(real) for each in (path.parent, top))
+    real = real_path(path)
+    return any(real_path(each).is_relative_to(real) for each in (path.parent, top))
 
 
 def _entries(folder: Path, listing: Listing) -> list[os.DirEntry[str]]:

@@ -69,7 +69,7 @@ class ConfiguredNode:
         with ExitStack() as on_failure:
             on_failure.callback(processor.close)
             model = processor.model
-            self.claims = ResultClaims(node, self.topics, _result_names(model, settings))
+            self.claims = ResultClaims(node, self.topics, self._result_names(model))
             on_failure.callback(self.claims.close)
             self._publishers = Publishers(node, self.topics, model, settings.class_id_format)
             on_failure.callback(self._publishers.close)
@@ -80,6 +80,14 @@ class ConfiguredNode:
         self._route_changed = node.create_guard_condition(self._subscribe)
         self._install(processor)
         release_free_memory()
+
+    def _result_names(self, model: Model) -> list[list[str]]:
+        """For each camera."""
+        names = [[each.name for each in model.topics()] for _ in self.topics]
+        if self.spatial:
+            for camera in self.spatial.cameras:
+                names[camera].append("detections_3d")
+        return names
 
     @property
     def failure(self) -> Exception | None:
@@ -274,12 +282,3 @@ class ConfiguredNode:
         reader = self.readers[camera]
         reader.compressed = not reader.compressed
         log.info("reading %s as %s", reader.stats.camera, type_name(compressed=reader.compressed))
-
-
-def _result_names(model: Model, settings: Settings) -> list[list[str]]:
-    """For each camera."""
-    names = [[each.name for each in model.topics()] for _ in settings.image_topics]
-    for camera, depth in enumerate(settings.depth_topics):
-        if depth.lower() != "none":
-            names[camera].append("detections_3d")
-    return names

@@ -9,11 +9,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from trt_infer_ros.shared.address import FOLDER
+
 SEGMENT_BYTES = range(64 << 20, 72 << 20)  # the profile's segment, with Fast DDS's own overhead
 YOUNGEST_S = 2  # a new lock file is not locked at once
 
 
-def remove_dead_segments(folder: Path = Path("/dev/shm")) -> None:
+def remove_dead_segments(folder: Path = FOLDER) -> None:
     """As `fastdds shm clean` does, but only for this user's segments of our profile's size."""
     for lock in folder.glob(f"fast*_{'[0-9a-f]' * 16}_el"):
         segment = lock.with_name(lock.name.removesuffix("_el"))

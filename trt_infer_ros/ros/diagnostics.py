@@ -18,6 +18,7 @@ from trt_infer_ros.pipeline.stats import CameraStats
 from trt_infer_ros.pipeline.worker import Worker
 from trt_infer_ros.ros.camera_graph import explain_unread_type
 from trt_infer_ros.ros.configured import ConfiguredNode
+from trt_infer_ros.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +45,10 @@ class Diagnostics:
             level, message = self._camera_message(camera, health)
             values = _camera_values(stats) | self._how_it_is_read(camera) | {"health": health.word}
             name = f"{node}: {stats.camera}"
-            statuses.append(Status(level, name, _one_line(message), devices, values))
+            statuses.append(Status(level, name, one_line(message), devices, values))
         level, message = model_change or (Level.OK, str(processor.model))
         values = {"model": processor.settings.model}
-        statuses.append(Status(level, f"{node}: model", _one_line(message), devices, values))
+        statuses.append(Status(level, f"{node}: model", one_line(message), devices, values))
         sources = self._configured.shared.values()
         unpinned = any(each.route.is_shared and not each.is_pinned for each in sources)
         statuses += [_device_status(node, each, unpinned=unpinned) for each in processor.workers]
@@ -155,10 +156,6 @@ class Diagnostics:
         )
 
 
-def _one_line(text: str) -> str:
-    return " ".join(text.splitlines())
-
-
 def _camera_values(stats: CameraStats) -> dict[str, str]:
     counts = stats.counts()
     dropped = {"superseded": 0} | counts.dropped
@@ -173,7 +170,7 @@ def _camera_values(stats: CameraStats) -> dict[str, str]:
 
 def _unused_statuses(prefix: str, unused: dict[str, str]) -> list[Status]:
     return [
-        Status(Level.WARN, prefix + device, _one_line(cause), device, {})
+        Status(Level.WARN, prefix + device, one_line(cause), device, {})
         for device, cause in unused.items()
     ]
 
@@ -192,4 +189,4 @@ def _device_status(node: str, worker: Worker, *, unpinned: bool) -> Status:
         values["shared_frames"] = BY_CPU
     values |= {f"cost_batch_{n}_ms": f"{ms:.3f}" for n, ms in worker.state.cost.measured_ms.items()}
     hardware = runner.facts.get("hardware", worker.name)
-    return Status(level, f"{node}: {worker.name}", _one_line(message), hardware, values)
+    return Status(level, f"{node}: {worker.name}", one_line(message), hardware, values)

@@ -27,6 +27,7 @@ from trt_infer_ros.ros.transforms import Transforms, subscribe_to_mounts
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.camera_axes import Mounts
 from trt_infer_ros.tasks.selection import Detail
+from trt_infer_ros.text import one_line
 
 RETRY_S, FAULT_SHOWN_S = 0.02, 3
 _UNTRIED = Health("starting", "no frame is placed in 3D yet.\nWait for the first result.")
@@ -43,6 +44,11 @@ class Spatial(Sink):
         self._topics = depth_topics(node, cameras, settings)
         self._sources: dict[int, DepthSource] = {}
         self._locators: dict[int, Locator] = {}
+
+    @property
+    def cameras(self) -> list[int]:
+        """Those that have depth."""
+        return list(self._topics)
 
     def open(self, model: Model, on_change: Callable[[], object]) -> None:
         """`on_change` is called on the executor's thread, when a camera's trouble has changed."""
@@ -153,7 +159,7 @@ class Spatial(Sink):
         level, message = self._own_condition(camera)
         if health.level > level:
             return health.level, f"its camera says {health.message}"
-        return level, _one_line(message)
+        return level, one_line(message)
 
     def _own_condition(self, camera: int) -> tuple[Level, str]:
         trouble = most_serious(self.troubles(camera))
@@ -183,10 +189,6 @@ def _health_of(locator: Locator) -> Health:
     if trouble := locator.trouble:
         return Health(*trouble)
     return Health("ok") if locator.has_tried else _UNTRIED
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.splitlines())
 
 
 def _draw(work: tuple[Any, Boxes3D]) -> None:

@@ -22,9 +22,9 @@ setup(
     ],
     entry_points={
         "console_scripts": [
-            f"trt-infer = {PACKAGE}.cli.main:main",
-            f"inference_node = {PACKAGE}.cli.main:node_main",
-            f"camera_node = {PACKAGE}.cli.main:camera_main",
+            f"trt-infer = {PACKAGE}.tools.cli.main:main",
+            f"inference_node = {PACKAGE}.tools.cli.main:node_main",
+            f"camera_node = {PACKAGE}.tools.cli.main:camera_main",
         ]
     },
 )

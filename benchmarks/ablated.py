@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
-from trt_infer_ros.cli.main import node_main
-from trt_infer_ros.images.detections import Detections
-from trt_infer_ros.messages.cdr import Header
+from trt_infer_ros.results.detections import Detections
+from trt_infer_ros.tools.cli.main import node_main
+from trt_infer_ros.transport.messages.cdr import Header
 
 
 def typed_writer(class_ids: list[str]) -> Callable[[Header, Detections], Any]:

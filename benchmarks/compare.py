@@ -23,9 +23,9 @@ from benchmarks.scenarios import DEFAULT, SCENARIOS, Plan
 from benchmarks.summary import Results, disagreeing, gather, scenario_tables, targets_table
 from benchmarks.tasks import SELECTIONS
 from trt_infer_ros.errors import InferenceError, TrtInferError
-from trt_infer_ros.health.machine import read_machine
 from trt_infer_ros.ros.confinement import confine_to_this_machine
 from trt_infer_ros.storage import file_sha256
+from trt_infer_ros.telemetry.machine.snapshot import read_machine
 
 
 def _arguments() -> argparse.Namespace:

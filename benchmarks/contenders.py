@@ -19,8 +19,8 @@ from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.files import read_source
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_compressed_image, write_image
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
 
 MOST_PHOTOS = 32  # each station holds them all in memory
 THRESHOLD = 0.25  # both nodes' default

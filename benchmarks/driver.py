@@ -20,14 +20,14 @@ from benchmarks.agreement import boxes_agree
 from benchmarks.contenders import HD, OURS, STOP_S, Contender, Rig, running
 from benchmarks.station import START_S, Entry
 from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.health.dds import PROFILE_VARIABLES
-from trt_infer_ros.messages.cdr import Reader
-from trt_infer_ros.messages.results import read_detection_array
-from trt_infer_ros.pipeline.stats import percentiles
 from trt_infer_ros.replay.ros_node import ros_node
 from trt_infer_ros.replay.usage import ProcessUsage
-from trt_infer_ros.shared.library import find_compiler
 from trt_infer_ros.storage import sourced_prefixes
+from trt_infer_ros.telemetry.machine.dds import PROFILE_VARIABLES
+from trt_infer_ros.telemetry.stats import percentiles
+from trt_infer_ros.transport.messages.cdr import Reader
+from trt_infer_ros.transport.messages.results import read_detection_array
+from trt_infer_ros.transport.shared.library import find_compiler
 
 LIBRARIES = "rcl", "rcutils", "sensor_msgs__rosidl_typesupport_cpp"
 SETTLE_S = 0.5  # for the last answer

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from trt_infer_ros.cli.main import node_main
-from trt_infer_ros.ros.health import HealthTopics
+from trt_infer_ros.ros.node.health import HealthTopics
+from trt_infer_ros.tools.cli.main import node_main
 
 HZ = 30
 

@@ -13,8 +13,8 @@ from benchmarks import names
 from benchmarks.contenders import HD, VGA, Rig
 from trt_infer_ros import Detector
 from trt_infer_ros.bags import Bag, BagWriter
-from trt_infer_ros.messages.image import CompressedFields
-from trt_infer_ros.offline.process import GPU_BATCH, Request, process
+from trt_infer_ros.tools.process.run import GPU_BATCH, Request, process
+from trt_infer_ros.transport.messages.image import CompressedFields
 
 LOOP_SHARE = 32  # the plain loop is slow, so it gets one frame for this many
 

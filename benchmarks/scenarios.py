@@ -28,10 +28,10 @@ from benchmarks.tasks import measure_tasks
 from trt_infer_ros import Detector
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_image
 from trt_infer_ros.replay.checks import Limits
 from trt_infer_ros.replay.run import judge
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_image
 
 IDLE_S = 3
 TRIAL_S = 2.0  # so that a trial holds the node's once-a-second work

@@ -23,14 +23,14 @@ from benchmarks.highest_rate import CAMERAS, LISTENER, MAX_LOSS, NODE, Trial
 from trt_infer_ros import FramePublisher
 from trt_infer_ros.bags.contents import IMAGE
 from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.messages.cdr import Reader
-from trt_infer_ros.messages.results import read_detection_array
-from trt_infer_ros.pipeline.stats import percentiles
 from trt_infer_ros.replay.listener import QUEUE_DEPTH, Listener
 from trt_infer_ros.replay.ros_node import ros_node
 from trt_infer_ros.replay.target import Route
 from trt_infer_ros.replay.usage import ProcessUsage
-from trt_infer_ros.shared.publisher import FIRST_SLOTS
+from trt_infer_ros.telemetry.stats import percentiles
+from trt_infer_ros.transport.messages.cdr import Reader
+from trt_infer_ros.transport.messages.results import read_detection_array
+from trt_infer_ros.transport.shared.publisher import FIRST_SLOTS
 
 START_S, LEAD_S, NAP_S, IN_TRANSIT_S = 60, 0.05, 0.02, 0.2
 WARM_UP_HZ, WARM_UP_S = 10, 0.5

@@ -30,15 +30,15 @@ from diagnostic_msgs.msg import DiagnosticArray
 from vision_msgs.msg import Detection2DArray
 
 from benchmarks.soak import device_mib
-from trt_infer_ros.cli.flags import add_settings, given_settings
-from trt_infer_ros.cli.show import print_table
 from trt_infer_ros.images.encodings import find_encoding
-from trt_infer_ros.messages.diagnostics import read_diagnostics
-from trt_infer_ros.messages.results import read_detection_array
 from trt_infer_ros.ros.confinement import confine_to_this_machine
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.publisher import FramePublisher
 from trt_infer_ros.storage import child_environment
+from trt_infer_ros.tools.cli.flags import add_settings, given_settings
+from trt_infer_ros.tools.cli.show import print_table
+from trt_infer_ros.transport.messages.diagnostics import read_diagnostics
+from trt_infer_ros.transport.messages.results import read_detection_array
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.publisher import FramePublisher
 
 MODELS = Path(__file__).parents[1] / "test/support/models.py"
 COLOURS = "red", "green", "blue"

@@ -18,16 +18,16 @@ import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
 from sensor_msgs.msg import Image
 
-from trt_infer_ros.cli.flags import add_settings, settings_from
-from trt_infer_ros.cli.show import print_table
 from trt_infer_ros.images.files import PHOTOS, read_source
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.diagnostics import Status, read_diagnostics
-from trt_infer_ros.messages.image import write_image
 from trt_infer_ros.replay.senders import restamp
 from trt_infer_ros.ros.confinement import confine_to_this_machine
 from trt_infer_ros.ros.launched import Launched
+from trt_infer_ros.tools.cli.flags import add_settings, settings_from
+from trt_infer_ros.tools.cli.show import print_table
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.diagnostics import Status, read_diagnostics
+from trt_infer_ros.transport.messages.image import write_image
 
 SIZES = (320, 240), (161, 119), (640, 480), (1280, 720)
 LARGE = 2560, 1600  # more than a staging cell holds at first

@@ -21,13 +21,13 @@ import numpy as np
 from benchmarks.contenders import HD, OURS, Contender, Rig, Size, running
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.pipeline.stats import percentiles
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.recording import Recording
 from trt_infer_ros.replay.report import Report, make_report
 from trt_infer_ros.replay.session import open_session
 from trt_infer_ros.replay.source import BagCamera, IndexedMessage
 from trt_infer_ros.replay.target import AttachedDetector
+from trt_infer_ros.telemetry.stats import percentiles
 
 START_S = 60
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from benchmarks.floor import median_ms
 from trt_infer_ros import Detections, Tracker
-from trt_infer_ros.cli.show import print_table
 from trt_infer_ros.images.depth import DepthImage
-from trt_infer_ros.images.detections import overlap
 from trt_infer_ros.images.geometry import Size
-from trt_infer_ros.messages.spatial import Intrinsics
-from trt_infer_ros.steps.surfaces import find_surfaces
+from trt_infer_ros.results.detections import overlap
+from trt_infer_ros.steps.spatial.surfaces import find_surfaces
+from trt_infer_ros.tools.cli.show import print_table
+from trt_infer_ros.transport.messages.spatial import Intrinsics
 
 RUNS, HZ = 500, 30
 Work = Callable[[], object]

@@ -20,13 +20,13 @@ from sensor_msgs.msg import Image
 
 from benchmarks.summary import figures_table, gather
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_image
-from trt_infer_ros.pipeline.stats import percentiles
 from trt_infer_ros.replay.senders import restamp
-from trt_infer_ros.ros.allocator import keep_large_blocks
 from trt_infer_ros.ros.dds import large_frame_profile, localhost_only
-from trt_infer_ros.ros.take import MessageTaker
+from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
+from trt_infer_ros.ros.rcl.take import MessageTaker
+from trt_infer_ros.telemetry.stats import percentiles
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_image
 
 SHAPE, PERIOD_S, WARM_UP, QUIET_S = (1080, 1920, 3), 1 / 30, 30, 6
 Receiver = Callable[[Any, str, Callable[[int], None]], Callable[[], None]]

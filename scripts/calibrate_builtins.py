@@ -9,12 +9,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from trt_infer_ros.backends.standard_model import StandardModel
+from trt_infer_ros.building.precision.calibrate import calibrate
+from trt_infer_ros.building.precision.frames import CalibrationFrames
+from trt_infer_ros.building.precision.summary import Summary
+from trt_infer_ros.building.standard_model import StandardModel
 from trt_infer_ros.errors import TrtInferError
 from trt_infer_ros.models.builtin import BUILTINS, Builtin
-from trt_infer_ros.precision.calibrate import calibrate
-from trt_infer_ros.precision.frames import CalibrationFrames
-from trt_infer_ros.precision.summary import Summary
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.storage import write_atomically
 

@@ -12,27 +12,27 @@ from typing import NamedTuple, TypeVar
 import cv2
 import numpy as np
 
-from trt_infer_ros.backends.tensorrt.placement import Placement
-from trt_infer_ros.backends.tensorrt.plan import RECORD_KEY, Plan
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.bags.contents import IMAGE, DamageError, Topic
 from trt_infer_ros.bags.metadata import FILE_NAME, read_metadata, write_metadata
+from trt_infer_ros.building.precision.scales import format_cache, read_cache
+from trt_infer_ros.building.tensorrt.placement import Placement
+from trt_infer_ros.building.tensorrt.plan import RECORD_KEY, Plan
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.images.compressed import decode_compressed
-from trt_infer_ros.images.detections import Detections
 from trt_infer_ros.images.encodings import ENCODINGS
-from trt_infer_ros.messages import image, results
-from trt_infer_ros.messages.cdr import Header, Writer
-from trt_infer_ros.messages.diagnostics import Status, read_diagnostics, write_diagnostics
 from trt_infer_ros.models.labels import class_names
 from trt_infer_ros.models.signature import Signature
-from trt_infer_ros.precision.scales import format_cache, read_cache
 from trt_infer_ros.replay.baseline import compare, pace_warnings, require_same_bag
 from trt_infer_ros.replay.checks import Limits
 from trt_infer_ros.replay.report import read_report
+from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.ros.params_file import format_parameters, parameters_for
 from trt_infer_ros.settings import OPTIONS, Settings
 from trt_infer_ros.settings.documents import load_yaml
+from trt_infer_ros.transport.messages import image, results
+from trt_infer_ros.transport.messages.cdr import Header, Writer
+from trt_infer_ros.transport.messages.diagnostics import Status, read_diagnostics, write_diagnostics
 
 T = TypeVar("T")
 

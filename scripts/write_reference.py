@@ -15,10 +15,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import trt_infer_ros
-from trt_infer_ros import tasks
-from trt_infer_ros.cli.main import VERBS
+from trt_infer_ros.models import tasks
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.robot import SecondarySettings
+from trt_infer_ros.tools.cli.main import VERBS
 
 DOCS = Path(__file__).parents[1] / "docs"
 START, END = "<!-- written by scripts/write_reference.py -->\n", "<!-- end -->\n"
@@ -30,6 +30,7 @@ GROUPS = {
     "regions": "Regions",
     "robot": "Tracks and 3D",
     "secondary": "The second stage",
+    "several": "Several models",
 }
 CLASSES = "Detector", "Detections", "Detection", "LabelMap", "DepthMap", "Tensors"
 
@@ -70,7 +71,7 @@ def topics() -> Iterator[str]:
 
 def verbs() -> Iterator[str]:
     for verb in VERBS:
-        module = importlib.import_module(f"trt_infer_ros.cli.{verb.replace('-', '_')}")
+        module = importlib.import_module(f"trt_infer_ros.tools.cli.{verb.replace('-', '_')}")
         module.configure(parser := argparse.ArgumentParser(add_help=False))
         groups = {str(group.title): group._group_actions for group in parser._action_groups}
         shared = {title: groups.pop(f"{group} options", ()) for group, title in GROUPS.items()}

@@ -15,9 +15,10 @@ from support.models import colour_yolo
 from support.shell import isolate
 
 from trt_infer_ros import child
-from trt_infer_ros.backends.tensorrt import api, probe
-from trt_infer_ros.cuda import bindings, program
-from trt_infer_ros.dla.modules import Module
+from trt_infer_ros.backends.cuda import bindings, program
+from trt_infer_ros.backends.tensorrt import probe
+from trt_infer_ros.building.dla.modules import Module
+from trt_infer_ros.building.tensorrt import api
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

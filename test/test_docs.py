@@ -116,7 +116,7 @@ def test_the_references_are_those_of_the_code(run):
 def test_a_command_has_only_flags_that_exist(line):
     verb, *words = shlex.split(line)
     parser = ArgumentParser(allow_abbrev=False)
-    importlib.import_module(f"trt_infer_ros.cli.{verb.replace('-', '_')}").configure(parser)
+    importlib.import_module(f"trt_infer_ros.tools.cli.{verb.replace('-', '_')}").configure(parser)
     assert parser.parse_known_args(words)[1] == []
 
 

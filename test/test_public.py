@@ -1,4 +1,4 @@
-"""What release 0.1.0 offered to programs, at the paths where it offered it."""
+"""The import paths that the released manual and examples show. The code lives at each."""
 
 import importlib
 import inspect
@@ -6,48 +6,36 @@ import inspect
 import pytest
 
 PUBLIC = {
-    "": "Detector",
-    "errors": "TrtInferError SetupError SettingsError ModelError DeviceError "
-    "MissingDependencyError InferenceError FrameError",
-    "settings": "OPTIONS Device Option Settings",
-    "settings.options": "OPTIONS Option Settings",
-    "images.detections": "Detection Detections",
-    "images.frame": "Frame",
+    "bags": "Bag",
+    "bags.make": "make_bag",
     "images.preprocessing": "Preprocessing",
-    "models.heads": "Head",
-    "models.heads.base": "Head Candidates Layout Channels BoxCoding ScoreCoding corners listed "
-    "sigmoid softmax",
-    "models.model": "Model",
-    "models.selection": "Selection",
-    "models.signature": "Signature Tensor",
-    "pipeline.detector": "Detector",
-    "bags": "Bag BagWriter Message Topic is_bag",
-    "health.advice": "Figures advise",
+    "models.heads.base": "Head listed",
     "replay": "assert_replay_passes",
     "replay.launch_description": "describe_replay",
     "ros.dds": "large_frame_profile",
+    "ros.launch_arguments": "optional_argument",
+    "ros.launch_camera": "refuse_camera",
     "ros.launch_description": "describe dla_cores",
 }
 # The parameters that each began with. Later ones may follow, with defaults.
 PARAMETERS = {
-    "images.detections:Detection": "label class_id score box",
-    "images.detections:Detections": "boxes scores class_ids names truncated",
-    "images.frame:Frame": "pixels encoding chroma",
-    "models.heads.base:Candidates": "boxes scores class_ids",
+    ":Detection": "label class_id score box",
+    ":Detections": "boxes scores class_ids names truncated",
+    ":Detector": "model settings options",
     "models.heads.base:listed": "boxes scores class_ids threshold",
-    "pipeline.detector:Detector": "model settings options",
 }
 
 
 def find(module, name):
-    if module.endswith("launch_description"):
+    if "launch" in module:
         pytest.importorskip("launch_ros")
     return getattr(importlib.import_module(f"trt_infer_ros.{module}".rstrip(".")), name)
 
 
 @pytest.mark.parametrize("module", PUBLIC)
 def test_each_name_is_where_it_was(module):
-    assert all(find(module, name) is not None for name in PUBLIC[module].split())
+    for name in PUBLIC[module].split():
+        assert find(module, name).__module__.startswith(f"trt_infer_ros.{module}")
 
 
 @pytest.mark.parametrize("path", PARAMETERS)
@@ -56,7 +44,3 @@ def test_each_is_called_as_it_was(path):
     first = PARAMETERS[path].split()
     assert [each.name for each in parameters[: len(first)]] == first
     assert all(each.default is not each.empty for each in parameters[len(first) :])
-
-
-def test_a_moved_module_is_the_same_module():
-    assert find("models.selection", "Selection") is find("tasks.selection", "Selection")

@@ -55,7 +55,7 @@ def test_an_ignored_signal_stays_ignored_and_the_others_are_given_back():
 @pytest.mark.ros
 @pytest.mark.parametrize(("hang_up", "stops"), [(signal.SIG_DFL, True), (signal.SIG_IGN, False)])
 def test_the_node_and_the_camera_stop_on_sighup_unless_it_is_ignored(hang_up, stops):
-    from trt_infer_ros.ros.main import watch_for_stop
+    from trt_infer_ros.ros.node.main import watch_for_stop
 
     signal.signal(signal.SIGHUP, hang_up)
     with interruptible():
@@ -70,7 +70,7 @@ def test_the_node_and_the_camera_stop_on_sighup_unless_it_is_ignored(hang_up, st
 def test_make_bag_leaves_no_half_bag(tmp_path):
     program = """import signal, sys
 from trt_infer_ros.bags import BagWriter
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.tools.cli.main import main
 from trt_infer_ros.images.files import PHOTOS
 BagWriter.write = lambda *_: signal.raise_signal(signal.SIGTERM)
 sys.exit(main(["make-bag", str(PHOTOS), "bag"]))"""

@@ -10,10 +10,9 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "trt_infer_ros"
 # fmt: off
 ORDER = [
-    "compat", "passwords", "text", "errors", "signals", "storage", "board", "child", "settings",
-    "images", "messages", "shared", "bags", "tasks", "steps", "onnx_graph", "models", "precision",
-    "dla", "cuda", "backends", "pipeline", "offline", "health", "ros", "camera", "replay", "bench",
-    "cli",
+    "passwords", "text", "errors", "signals", "storage", "board", "child", "settings", "images",
+    "results", "transport", "bags", "inputs", "models", "building", "backends", "telemetry",
+    "runtime", "steps", "pipeline", "detector", "ros", "replay", "tools",
 ]
 # fmt: on
 
@@ -42,7 +41,7 @@ def test_a_folder_imports_only_from_those_before_it():
 
 def test_only_ros_and_replay_import_ros():
     users = {part for part, name in imports() if re.match(r"rclpy|launch|ament|\w+_msgs", name)}
-    assert users - {"camera"} == {"ros", "replay", "shared"}  # the last only if it is given a node
+    assert users == {"ros", "replay", "transport"}  # the last only if it is given a node
 
 
 def test_cuda_python_and_tensorrt_each_enter_through_one_file():

@@ -1,13 +1,11 @@
 """Vision models on TensorRT, as a ROS 2 node or as the `Detector` class."""
 
 import os
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from trt_infer_ros.compat import MovedModules
-
 if TYPE_CHECKING:
+    from trt_infer_ros.detector import Detector
     from trt_infer_ros.errors import (
         DeviceError,
         FrameError,
@@ -18,13 +16,10 @@ if TYPE_CHECKING:
         SetupError,
         TrtInferError,
     )
-    from trt_infer_ros.images.detections import Detection, Detections
-    from trt_infer_ros.images.maps import DepthMap, LabelMap, Tensors
-    from trt_infer_ros.pipeline.detector import Detector
-    from trt_infer_ros.shared.publisher import FramePublisher
-    from trt_infer_ros.steps.tracker import Tracker
-
-sys.meta_path.append(MovedModules())
+    from trt_infer_ros.results.detections import Detection, Detections
+    from trt_infer_ros.results.maps import DepthMap, LabelMap, Tensors
+    from trt_infer_ros.steps.tracking.tracker import Tracker
+    from trt_infer_ros.transport.shared.publisher import FramePublisher
 
 __version__ = "0.1.0"
 # fmt: off
@@ -34,11 +29,16 @@ __all__ = [
     "SettingsError", "SetupError", "Tensors", "Tracker", "TrtInferError",
 ]
 # fmt: on
-_MODULES = {name: "errors" for name in __all__ if name.endswith("Error")}
-_MODULES |= {"Detector": "pipeline.detector", "FramePublisher": "shared.publisher"}
-_MODULES |= {"Tracker": "steps.tracker"}
-_MODULES |= dict.fromkeys(("Detection", "Detections"), "images.detections")
-_MODULES |= dict.fromkeys(("DepthMap", "LabelMap", "Tensors"), "images.maps")
+_MODULES = {
+    "DepthMap": "results.maps",
+    "Detection": "results.detections",
+    "Detections": "results.detections",
+    "Detector": "detector",
+    "FramePublisher": "transport.shared.publisher",
+    "LabelMap": "results.maps",
+    "Tensors": "results.maps",
+    "Tracker": "steps.tracking.tracker",
+}
 
 # ONNX Runtime reads this when it is imported. A forked child would wait for ever, as it exits, for
 # the thread that sends its telemetry.
@@ -47,6 +47,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that a launch file can read the settings without NumPy or OpenCV.
-    if name in _MODULES:
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    if name in __all__:
+        module = import_module(f"{__name__}.{_MODULES.get(name, 'errors')}")
+        return getattr(module, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

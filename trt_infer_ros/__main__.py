@@ -1,5 +1,5 @@
 import sys
 
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.tools.cli.main import main
 
 sys.exit(main())

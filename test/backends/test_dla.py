@@ -8,15 +8,15 @@ from dla.graphs import Net, yolo
 from support.models import IMAGENET
 
 from trt_infer_ros import Detector
-from trt_infer_ros.backends.tensorrt.plan import Plan
-from trt_infer_ros.dla.modules import Module
+from trt_infer_ros.building.dla.modules import Module
+from trt_infer_ros.building.precision.int8_nodes import int8_nodes
+from trt_infer_ros.building.precision.qdq import insert_qdq
+from trt_infer_ros.building.precision.scales import read_cache
+from trt_infer_ros.building.tensorrt.plan import Plan
 from trt_infer_ros.errors import DeviceError, SettingsError
-from trt_infer_ros.images.detections import count_matches
 from trt_infer_ros.images.files import PHOTOS, read_picture
 from trt_infer_ros.models.source import locate_model
-from trt_infer_ros.precision.int8_nodes import int8_nodes
-from trt_infer_ros.precision.qdq import insert_qdq
-from trt_infer_ros.precision.scales import read_cache
+from trt_infer_ros.results.detections import count_matches
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.storage import default_cache_dir
 

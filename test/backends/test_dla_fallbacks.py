@@ -10,14 +10,14 @@ from backends.test_dla import EVERY_BOX, builds, model, share_found, split_model
 
 from trt_infer_ros import Detector, storage
 from trt_infer_ros.backends.tensorrt import cache
-from trt_infer_ros.backends.tensorrt.api import installed_api
-from trt_infer_ros.backends.tensorrt.plan import Plan
-from trt_infer_ros.backends.tensorrt.recipe import Recipe
-from trt_infer_ros.cli.main import main
-from trt_infer_ros.dla import reference
+from trt_infer_ros.building.dla import reference
+from trt_infer_ros.building.tensorrt.api import installed_api
+from trt_infer_ros.building.tensorrt.plan import Plan
+from trt_infer_ros.building.tensorrt.recipe import Recipe
 from trt_infer_ros.errors import DeviceError, MissingDependencyError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.settings import Device, Settings
+from trt_infer_ros.tools.cli.main import main
 
 # ruff: noqa: F811 - the fixtures are imported
 

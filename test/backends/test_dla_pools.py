@@ -10,7 +10,7 @@ from backends.test_dla import PHOTO, builds, saved
 from dla.graphs import Net
 
 from trt_infer_ros import Detector
-from trt_infer_ros.backends.tensorrt import build
+from trt_infer_ros.building.tensorrt import build
 from trt_infer_ros.errors import DeviceError
 from trt_infer_ros.images.files import PHOTOS
 

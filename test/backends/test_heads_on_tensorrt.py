@@ -12,11 +12,11 @@ from support.heads import SIZE, assert_colours, scenes
 from support.models import NAMES
 
 from trt_infer_ros import Detector
-from trt_infer_ros.backends.tensorrt.api import installed_api
-from trt_infer_ros.backends.tensorrt.plan import Plan
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.building.tensorrt.api import installed_api
+from trt_infer_ros.building.tensorrt.plan import Plan
 from trt_infer_ros.images.files import PHOTOS, read_picture
 from trt_infer_ros.models.heads import CUT_HEADS, HEADS, YoloV8
+from trt_infer_ros.tools.cli.main import main
 
 PICTURES, BOXES = zip(*scenes(), strict=True)
 QUICK = {"device": "gpu", "optimization_level": 0, "max_batch": 3, "precision": "fp32"}

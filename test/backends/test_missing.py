@@ -7,8 +7,8 @@ from unittest import mock
 
 import pytest
 
-from trt_infer_ros.backends.tensorrt.api import installed_api
-from trt_infer_ros.cuda import bindings, gpu, program
+from trt_infer_ros.backends.cuda import bindings, gpu, program
+from trt_infer_ros.building.tensorrt.api import installed_api
 from trt_infer_ros.errors import DeviceError, MissingDependencyError
 
 PIP = f"Install it with: {sys.executable} -m pip install"

@@ -2,7 +2,7 @@ from dataclasses import asdict
 
 import pytest
 
-from trt_infer_ros.backends.tensorrt.placement import Placement
+from trt_infer_ros.building.tensorrt.placement import Placement
 
 # The shapes of line that TensorRT 8 and 10 log.
 LOG = """\

@@ -14,8 +14,8 @@ from support.task_models import sample_model
 
 from trt_infer_ros import Detector
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.pipeline.agreement import Agreement
 from trt_infer_ros.storage import default_cache_dir
+from trt_infer_ros.tools.evaluate.agreement import Agreement
 
 pytestmark = [pytest.mark.gpu, pytest.mark.tensorrt]
 

@@ -7,9 +7,9 @@ from backends.test_dla import model  # noqa: F401
 from backends.test_dla_fallbacks import SILENT_INSPECTORS
 
 from trt_infer_ros.backends import open_runner
-from trt_infer_ros.backends.tensorrt.placement import Placement
-from trt_infer_ros.backends.tensorrt.plan import RECORD_KEY, Plan
-from trt_infer_ros.backends.tensorrt.shortfall import shortfalls
+from trt_infer_ros.building.tensorrt.placement import Placement
+from trt_infer_ros.building.tensorrt.plan import RECORD_KEY, Plan
+from trt_infer_ros.building.tensorrt.shortfall import shortfalls
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.settings import Device, Settings
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trt_infer_ros.backends.tensorrt.api import installed_api
+from trt_infer_ros.building.tensorrt.api import installed_api
 
 pytestmark = pytest.mark.parametrize("generation", [8, 10, 11])
 

@@ -4,10 +4,10 @@ import onnx
 import pytest
 from dla.graphs import yolo
 
-from trt_infer_ros.backends.tensorrt.api import Api
-from trt_infer_ros.backends.tensorrt.build import build_plan
-from trt_infer_ros.backends.tensorrt.prepare import prepare_graph
-from trt_infer_ros.backends.tensorrt.recipe import Recipe
+from trt_infer_ros.building.tensorrt.api import Api
+from trt_infer_ros.building.tensorrt.build import build_plan
+from trt_infer_ros.building.tensorrt.prepare import prepare_graph
+from trt_infer_ros.building.tensorrt.recipe import Recipe
 from trt_infer_ros.errors import DeviceError, ModelError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.settings import Device, Settings

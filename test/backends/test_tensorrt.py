@@ -14,8 +14,8 @@ from support.models import assert_finds, colour_classifier, colour_detr, colour_
 from trt_infer_ros import Detector
 from trt_infer_ros.backends import open_runner
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.images.detections import count_matches
 from trt_infer_ros.images.files import PHOTOS, read_picture
+from trt_infer_ros.results.detections import count_matches
 from trt_infer_ros.settings import Device, Settings
 
 pytestmark = [pytest.mark.gpu, pytest.mark.tensorrt]

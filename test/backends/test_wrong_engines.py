@@ -8,15 +8,15 @@ import pytest
 from backends.test_dla import EVERY_BOX, PHOTO, builds, model, share_found, with_qdq  # noqa: F401
 
 from trt_infer_ros import Detector
-from trt_infer_ros.cli.main import main
 from trt_infer_ros.errors import DeviceError
-from trt_infer_ros.health.words import Health
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.pipeline.job import Job
-from trt_infer_ros.pipeline.processor import Processor
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.processor import Processor
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.telemetry.health.words import Health
+from trt_infer_ros.tools.cli.main import main
+from trt_infer_ros.transport.messages.cdr import Header
 
 # ruff: noqa: F811 - the fixtures are imported
 
@@ -129,7 +129,7 @@ def test_a_list_of_devices_gets_one_engine_on_the_gpu(
 
 @pytest.mark.ros
 def test_the_statuses_name_the_device_that_runs_and_those_that_do_not(jetson, model):
-    from trt_infer_ros.ros.diagnostics import Diagnostics, Level
+    from trt_infer_ros.ros.node.diagnostics import Diagnostics, Level
 
     jetson().broken_cores = {0, 1}
     with closing(Processor(Settings.parse({"model": model, "device": "dla:0,dla:1"}))) as processor:

@@ -7,12 +7,12 @@ import pytest
 
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import IMAGE
+from trt_infer_ros.building.precision.frames import CalibrationFrames
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_image
-from trt_infer_ros.offline.recordings import open_recording
-from trt_infer_ros.precision.frames import CalibrationFrames
+from trt_infer_ros.tools.process.recordings import open_recording
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_image
 
 pytest.importorskip("mcap")
 

@@ -4,7 +4,7 @@ import pytest
 
 from trt_infer_ros.bags.make import FROM_BGR, START_NS, make_bag
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.messages.image import read_compressed_image, read_image
+from trt_infer_ros.transport.messages.image import read_compressed_image, read_image
 
 pytest.importorskip("mcap")
 

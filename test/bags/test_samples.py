@@ -6,7 +6,7 @@ import pytest
 
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.messages.image import read_image
+from trt_infer_ros.transport.messages.image import read_image
 
 pytest.importorskip("mcap")
 

@@ -1,6 +1,6 @@
-from trt_infer_ros.bench.sweep import Measurement
-from trt_infer_ros.bench.verdict import advice, verdicts
-from trt_infer_ros.health.machine import read_machine
+from trt_infer_ros.telemetry.machine.snapshot import read_machine
+from trt_infer_ros.tools.bench.sweep import Measurement
+from trt_infer_ros.tools.bench.verdict import advice, verdicts
 
 
 def rows(device, precision, ms_by_batch):

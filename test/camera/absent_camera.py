@@ -11,7 +11,7 @@ import cv2
 from support.encodings import fields_of
 from support.models import scene
 
-from trt_infer_ros.camera import videodev as v
+from trt_infer_ros.ros.camera import videodev as v
 
 BUFFER_BYTES = 256 * mmap.PAGESIZE
 ENCODING_OF = {code: name for code, name, _ in v.PIXEL_FORMATS.values()}

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from camera.reading import Reading
 
-from trt_infer_ros.camera import gstreamer
 from trt_infer_ros.errors import MissingDependencyError
+from trt_infer_ros.ros.camera import gstreamer
 
 
 def skip_unless_required(reason):

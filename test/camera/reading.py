@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trt_infer_ros import FramePublisher
-from trt_infer_ros.camera.reconnect import reconnecting
-from trt_infer_ros.camera.source import Capture, SourceOptions
-from trt_infer_ros.camera.sources import find_source
 from trt_infer_ros.images.compressed import decode_compressed
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.ros.camera.reconnect import reconnecting
+from trt_infer_ros.ros.camera.source import Capture, SourceOptions
+from trt_infer_ros.ros.camera.sources import find_source
 
 PATIENCE_S = 120
 CALIBRATION = """\

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from camera.reading import CALIBRATION
 
-from trt_infer_ros.camera.calibration import read_calibration
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.ros.camera.calibration import read_calibration
 
 K = [500, 0, 320.5, 0, 501, 240.5, 0, 0, 1]
 D = [-0.25, 0.125, 0.001, 0, 0]

@@ -18,10 +18,10 @@ from sensor_msgs.msg import CameraInfo, Image
 from support.ros import detections_of
 from vision_msgs.msg import Detection2DArray
 
-from trt_infer_ros.camera.calibration import read_calibration
-from trt_infer_ros.camera.publisher import CameraPublisher
-from trt_infer_ros.camera.source import Capture
-from trt_infer_ros.messages.image import read_image
+from trt_infer_ros.ros.camera.calibration import read_calibration
+from trt_infer_ros.ros.camera.publisher import CameraPublisher
+from trt_infer_ros.ros.camera.source import Capture
+from trt_infer_ros.transport.messages.image import read_image
 
 pytestmark = pytest.mark.ros
 

@@ -11,10 +11,10 @@ import pytest
 from camera.absent_camera import picture
 from camera.absent_csi_port import BYPASS_MODE, FRAME_AGE_NS, PREFERRED_STRIDE, CsiPort
 
-from trt_infer_ros.camera import v4l2, v4l2_clock
-from trt_infer_ros.camera import videodev as v
-from trt_infer_ros.camera.gstreamer_sources import prepare_sources
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.ros.camera import v4l2, v4l2_clock
+from trt_infer_ros.ros.camera import videodev as v
+from trt_infer_ros.ros.camera.gstreamer_sources import prepare_sources
 
 SLACK_NS = 1_000_000  # for a stamp's rounding, and NTP's steering
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from support.models import scene
 
-from trt_infer_ros.camera import video
-from trt_infer_ros.cli.main import main
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.ros.camera import video
+from trt_infer_ros.tools.cli.main import main
 
 
 @pytest.fixture

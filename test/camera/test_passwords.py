@@ -10,14 +10,14 @@ import psutil
 import pytest
 from camera.reading import is_red
 
-from trt_infer_ros.camera.sources import full_source
-from trt_infer_ros.camera.video import escape_password
-from trt_infer_ros.cli.main import main
-from trt_infer_ros.cli.stderr_filter import filtered_stderr
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.passwords import hide, reveal
+from trt_infer_ros.ros.camera.sources import full_source
+from trt_infer_ros.ros.camera.video import escape_password
 from trt_infer_ros.storage import share_dir
 from trt_infer_ros.text import printable
+from trt_infer_ros.tools.cli.main import main
+from trt_infer_ros.tools.cli.stderr_filter import filtered_stderr
 
 ODD = "Zq7@Zq7/Zq7:Zq7 Zq7#Zq7?Zq7"
 MASKED = {

@@ -11,9 +11,9 @@ from camera import absent_argus
 from camera.reading import is_red
 from support.encodings import noise, planes_of
 
-from trt_infer_ros.camera import gstreamer
-from trt_infer_ros.camera.gstreamer_sample import FORMATS, copy_sample
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.ros.camera import gstreamer
+from trt_infer_ros.ros.camera.gstreamer_sample import FORMATS, copy_sample
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -144,7 +144,7 @@ def test_a_bad_pipeline_gives_gstreamer_s_reason(gst, reading, pipeline, message
 def test_without_pygobject_the_error_names_the_packages():
     program = """import sys
 sys.modules["gi"] = None
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.tools.cli.main import main
 sys.exit(main(["camera", "gst:videotestsrc"]))"""
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 2 and "apt install python3-gi" in done.stderr

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from camera.absent_camera import Driver, picture
 
-from trt_infer_ros.camera import reconnect, v4l2
-from trt_infer_ros.camera import videodev as v
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.reader import RingReader
+from trt_infer_ros.ros.camera import reconnect, v4l2
+from trt_infer_ros.ros.camera import videodev as v
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.reader import RingReader
 
 BOTH_WAYS = pytest.mark.parametrize("refusal", [None, v.VIDIOC_REQBUFS], ids=["userptr", "mmap"])
 
@@ -220,8 +220,8 @@ def test_a_camera_that_has_worked_is_waited_for_whatever_takes_its_place(
 
 @pytest.mark.ros
 def test_a_header_has_the_time_of_capture_on_the_node_s_clock(driver, peer):
-    from trt_infer_ros.camera.publisher import CameraPublisher
-    from trt_infer_ros.camera.source import SourceOptions
+    from trt_infer_ros.ros.camera.publisher import CameraPublisher
+    from trt_infer_ros.ros.camera.source import SourceOptions
 
     with (
         closing(CameraPublisher(peer.node, "image")) as publisher,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from trt_infer_ros.camera import videodev as v
+from trt_infer_ros.ros.camera import videodev as v
 
 
 def members(kind, prefix=""):

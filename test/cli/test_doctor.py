@@ -6,8 +6,8 @@ import pytest
 from health import trees
 
 from trt_infer_ros.backends.tensorrt.probe import Probe
-from trt_infer_ros.cli import doctor
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.tools.cli import doctor
 
 JETPACK_6 = Probe(
     tensorrt="10.3.0", cuda="12.6", nvrtc="12.6", gpus=["Orin"], dla_cores=2, problem=None
@@ -20,7 +20,7 @@ def run(monkeypatch, tmp_path, capsys):
 
     def run(root, *flags, probe=JETPACK_6):
         if probe:
-            monkeypatch.setattr("trt_infer_ros.cli.doctor.probe", lambda: probe)
+            monkeypatch.setattr("trt_infer_ros.tools.cli.doctor.probe", lambda: probe)
         parser = argparse.ArgumentParser()
         doctor.configure(parser)
         status = doctor.run(parser.parse_args(["--root", str(root), *flags]))

@@ -7,9 +7,9 @@ import onnx
 import pytest
 from dla import graphs
 
-from trt_infer_ros.cli import inspect
 from trt_infer_ros.errors import MissingDependencyError, ModelError, SetupError
 from trt_infer_ros.images.files import read_picture
+from trt_infer_ros.tools.cli import inspect
 
 DLA = ("--device", "dla:0")
 

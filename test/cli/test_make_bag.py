@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from trt_infer_ros.bags import Bag
-from trt_infer_ros.cli import make_bag
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.images.files import write_picture
-from trt_infer_ros.messages.image import read_image
+from trt_infer_ros.tools.cli import make_bag
+from trt_infer_ros.transport.messages.image import read_image
 
 pytest.importorskip("mcap")
 

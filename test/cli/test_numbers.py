@@ -5,11 +5,11 @@ import importlib
 
 import pytest
 
-from trt_infer_ros.cli.bench import _list
-from trt_infer_ros.cli.flags import given_settings
-from trt_infer_ros.cli.main import main
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.settings import OPTIONS
+from trt_infer_ros.tools.cli.bench import _list
+from trt_infer_ros.tools.cli.flags import given_settings
+from trt_infer_ros.tools.cli.main import main
 
 NO_NUMBERS = ["nan", "inf", "-inf", "1e300", "9" * 5000]
 
@@ -39,7 +39,7 @@ def test_a_rate_or_a_duration_out_of_range_is_refused(capsys, flag, value):
 def test_every_numeric_setting_has_limits(words):
     verb, *required = words.split()
     parser = argparse.ArgumentParser()
-    importlib.import_module(f"trt_infer_ros.cli.{verb}").configure(parser)
+    importlib.import_module(f"trt_infer_ros.tools.cli.{verb}").configure(parser)
     offered = vars(parser.parse_args(required))
     names = [name for name in offered if name in OPTIONS and takes_a_number(OPTIONS[name])]
     assert len(names) > 10

@@ -10,9 +10,9 @@ from support.models import scene
 from support.processing import snapshot
 from support.recordings import make_bag
 
-from trt_infer_ros.cli import build
-from trt_infer_ros.cli.main import main
 from trt_infer_ros.errors import DeviceError
+from trt_infer_ros.tools.cli import build
+from trt_infer_ros.tools.cli.main import main
 
 
 @pytest.fixture(autouse=True)

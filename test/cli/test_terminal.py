@@ -155,7 +155,7 @@ launch.logging.get_logger("node").error("%s\\x1b[2J", "100%")"""
 
 NOISY_DDS = """
 import os, sys, rclpy
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.tools.cli.main import main
 init = rclpy.init
 rclpy.init = lambda *args, **more: (os.write(1, b"[SHM Error]\\n"), init(*args, **more))[1]
 sys.exit(main(sys.argv[1:]))

@@ -13,10 +13,10 @@ from dla.graphs import yolo
 from support.models import scene
 from support.task_models import colour_labels
 
-from trt_infer_ros.cli.flags import as_flags
-from trt_infer_ros.cli.main import VERBS
+from trt_infer_ros.building.precision.scales import read_cache
 from trt_infer_ros.images.files import PHOTOS
-from trt_infer_ros.precision.scales import read_cache
+from trt_infer_ros.tools.cli.flags import as_flags
+from trt_infer_ros.tools.cli.main import VERBS
 
 RED_BOX = {"label": "red", "score": 0.9, "cxcywh": [120.0, 120.0, 180.0, 120.0]}
 

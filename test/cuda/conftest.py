@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from trt_infer_ros.cuda.gpu import Gpu
-from trt_infer_ros.cuda.memory import DeviceBuffer, PinnedBuffer
-from trt_infer_ros.cuda.program import Program
-from trt_infer_ros.cuda.stream import Stream
+from trt_infer_ros.backends.cuda.gpu import Gpu
+from trt_infer_ros.backends.cuda.memory import DeviceBuffer, PinnedBuffer
+from trt_infer_ros.backends.cuda.program import Program
+from trt_infer_ros.backends.cuda.stream import Stream
 
 
 @pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from trt_infer_ros.cuda import bindings
+from trt_infer_ros.backends.cuda import bindings
 from trt_infer_ros.errors import MissingDependencyError
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support.layouts import pack, view_of
 
-from trt_infer_ros.cuda.decoder import BoxDecoder, kernels_can_decode
-from trt_infer_ros.cuda.parameters import Parameters, Rows
+from trt_infer_ros.backends.cuda.decoder import BoxDecoder, kernels_can_decode
+from trt_infer_ros.backends.cuda.parameters import Parameters, Rows
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.model import Model

@@ -13,20 +13,20 @@ import numpy as np
 import pytest
 from support.jpegs import DAMAGED, END, KINDS, PHOTO, PLAIN, WHOLE, packed
 
-from trt_infer_ros.cuda import nvjpeg
-from trt_infer_ros.cuda.context import GpuContext
-from trt_infer_ros.cuda.jpeg import DeviceFrame
-from trt_infer_ros.cuda.jpeg_count import code_table, packed_scan
-from trt_infer_ros.cuda.program import KERNELS
+from trt_infer_ros.backends.cuda import nvjpeg
+from trt_infer_ros.backends.cuda.context import GpuContext
+from trt_infer_ros.backends.cuda.jpeg import DeviceFrame
+from trt_infer_ros.backends.cuda.jpeg_count import code_table, packed_scan
+from trt_infer_ros.backends.cuda.program import KERNELS
 from trt_infer_ros.errors import FrameError, MissingDependencyError
 from trt_infer_ros.images.compressed import decode_compressed
 from trt_infer_ros.images.frame import Frame, Lease
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.thumbnail import Thumbnail
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import CompressedFields
-from trt_infer_ros.pipeline import picture_decoder
-from trt_infer_ros.pipeline.picture_decoder import PictureDecoder
+from trt_infer_ros.runtime import picture_decoder
+from trt_infer_ros.runtime.picture_decoder import PictureDecoder
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import CompressedFields
 
 BASELINE = [kind for kind in KINDS if kind not in ("progressive", "both")]
 SAMPLING = 7  # cv2.IMWRITE_JPEG_SAMPLING_FACTOR, which older versions ignore

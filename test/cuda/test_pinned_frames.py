@@ -11,16 +11,21 @@ from support.preprocessor_rig import Rig, noise
 from support.shared import send_fields
 
 from trt_infer_ros import FramePublisher
-from trt_infer_ros.cuda.context import GpuContext, MemoryPool, PinnedMemory, with_device_address
+from trt_infer_ros.backends.cuda.context import (
+    GpuContext,
+    MemoryPool,
+    PinnedMemory,
+    with_device_address,
+)
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import read_image
 from trt_infer_ros.models.heads import YoloV8
-from trt_infer_ros.pipeline.job import Job
-from trt_infer_ros.pipeline.stager import Stager
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.reader import RingReader
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.stager import Stager
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import read_image
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.reader import RingReader
 
 pytestmark = pytest.mark.gpu
 

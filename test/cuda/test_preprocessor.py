@@ -9,9 +9,9 @@ from support.encodings import encode
 from support.layouts import pack, unpack
 from support.preprocessor_rig import Rig, noise
 
-from trt_infer_ros.cuda.bindings import CudaError
-from trt_infer_ros.cuda.context import GpuContext
-from trt_infer_ros.cuda.uploader import Uploader
+from trt_infer_ros.backends.cuda.bindings import CudaError
+from trt_infer_ros.backends.cuda.context import GpuContext
+from trt_infer_ros.backends.cuda.uploader import Uploader
 from trt_infer_ros.images.coding import Yuv
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.images.frame import Frame
@@ -106,7 +106,7 @@ def test_it_goes_on_where_staging_cannot_grow(kernels, monkeypatch, caplog):
         raise CudaError("CUDA_ERROR_OUT_OF_MEMORY")
 
     rig, frames = Rig(kernels, YoloV8.preprocessing, 2), [noise(2048, 1536), noise(1600, 1200)]
-    monkeypatch.setattr("trt_infer_ros.cuda.staging.DeviceBuffer", out_of_memory)
+    monkeypatch.setattr("trt_infer_ros.backends.cuda.staging.DeviceBuffer", out_of_memory)
     rig.check(frames)
     rig.preprocessor.grow()
     rig.check(frames[::-1])

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from trt_infer_ros.cuda.bindings import CudaError, check, nvrtc
-from trt_infer_ros.cuda.program import KERNELS, compile_kernels, nvrtc_version
+from trt_infer_ros.backends.cuda.bindings import CudaError, check, nvrtc
+from trt_infer_ros.backends.cuda.program import KERNELS, compile_kernels, nvrtc_version
 from trt_infer_ros.errors import MissingDependencyError
 
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from trt_infer_ros.cuda import stream
-from trt_infer_ros.cuda.bindings import CudaError
+from trt_infer_ros.backends.cuda import stream
+from trt_infer_ros.backends.cuda.bindings import CudaError
 
 real = pytest.importorskip("cuda.bindings.driver")
 Result = real.CUresult

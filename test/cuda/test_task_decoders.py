@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from support.layouts import pack, view_of
 
-from trt_infer_ros.cuda.decoder import choose_decoder
-from trt_infer_ros.cuda.parameters import Parameters, Rows
+from trt_infer_ros.backends.cuda.decoder import choose_decoder
+from trt_infer_ros.backends.cuda.parameters import Parameters, Rows
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.signature import TOP_K, Signature, Tensor
+from trt_infer_ros.models.tasks.selection import Detail
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.tasks.selection import Detail
 
 SIZE, GRIDS = (192, 128), [(16, 24), (8, 12), (4, 6)]
 SHAPES = [((1080, 1920), (641, 479)), ((37, 23), (1200, 1999))]  # the second batch needs more room

@@ -2,7 +2,7 @@ from dla.graphs import Net
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trt_infer_ros.dla.predict import Handover, predict
+from trt_infer_ros.building.dla.predict import Handover, predict
 
 
 def chain(widths):

@@ -5,10 +5,9 @@ import pytest
 from dla.cuts import same_detections
 from dla.graphs import run
 
-from trt_infer_ros.cli.main import main
-from trt_infer_ros.dla.predict import predict
-from trt_infer_ros.dla.rewrite import rewrite_for_dla
-from trt_infer_ros.dla.rewrites.static import make_static
+from trt_infer_ros.building.dla.predict import predict
+from trt_infer_ros.building.dla.rewrite import rewrite_for_dla
+from trt_infer_ros.building.dla.rewrites.static import make_static
 from trt_infer_ros.images.files import read_picture
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.listing import list_pictures
@@ -16,6 +15,7 @@ from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_file import load_onnx, read_signature
 from trt_infer_ros.models.source import locate_model
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.tools.cli.main import main
 
 SHAPE = (1, 3, 640, 640)
 

@@ -5,10 +5,10 @@ from dla import graphs
 from dla.graphs import Net, picture, run
 from onnx import helper
 
-from trt_infer_ros.dla import rewrite
-from trt_infer_ros.dla.predict import predict
-from trt_infer_ros.dla.rewrite import rewrite_for_dla
-from trt_infer_ros.dla.rewrites.static import make_static
+from trt_infer_ros.building.dla import rewrite
+from trt_infer_ros.building.dla.predict import predict
+from trt_infer_ros.building.dla.rewrite import rewrite_for_dla
+from trt_infer_ros.building.dla.rewrites.static import make_static
 from trt_infer_ros.errors import ModelError
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from dla.graphs import Net
 
-from trt_infer_ros.dla.rules import broken_rule
-from trt_infer_ros.onnx_graph.view import Graph
+from trt_infer_ros.building.dla.rules import broken_rule
+from trt_infer_ros.models.onnx_graph.view import Graph
 
 FLOOR = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 

@@ -6,8 +6,8 @@ from dla.cuts import outputs, same_detections
 from dla.graphs import EXTRAS, Net, yolo26
 from support.exports import sample_model
 
-from trt_infer_ros.dla.predict import predict
-from trt_infer_ros.dla.rewrite import rewrite_for_dla
+from trt_infer_ros.building.dla.predict import predict
+from trt_infer_ros.building.dla.rewrite import rewrite_for_dla
 from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.heads import find_head
 from trt_infer_ros.models.onnx_file import read_signature

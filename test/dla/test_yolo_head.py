@@ -3,8 +3,8 @@ import pytest
 from dla.cuts import outputs
 from dla.graphs import picture, run, yolo
 
-from trt_infer_ros.dla.predict import predict
-from trt_infer_ros.dla.rewrite import rewrite_for_dla
+from trt_infer_ros.building.dla.predict import predict
+from trt_infer_ros.building.dla.rewrite import rewrite_for_dla
 from trt_infer_ros.models.heads import find_head
 from trt_infer_ros.models.heads.yolov8_maps import decode_maps
 from trt_infer_ros.models.onnx_file import read_signature

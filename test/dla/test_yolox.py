@@ -5,10 +5,10 @@ import pytest
 from dla.cuts import outputs, same_detections
 from dla.graphs import Net, focus, picture, run, yolox
 
-from trt_infer_ros.dla.predict import predict
-from trt_infer_ros.dla.rewrite import rewrite_for_dla
-from trt_infer_ros.onnx_graph.view import Graph
-from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors
+from trt_infer_ros.building.dla.predict import predict
+from trt_infer_ros.building.dla.rewrite import rewrite_for_dla
+from trt_infer_ros.building.precision.int8_nodes import int8_nodes, int8_tensors
+from trt_infer_ros.models.onnx_graph.view import Graph
 
 SHAPE = (2, 3, 64, 128)
 

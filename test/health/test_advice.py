@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from trt_infer_ros.health.advice import Figures, advise
+from trt_infer_ros.telemetry.advice import Figures, advise
 
 SLOW_DLA = Figures(
     device="dla:0",

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 from trt_infer_ros.errors import FrameError
-from trt_infer_ros.health import pictures
-from trt_infer_ros.health.camera import CameraWatch, FramePeriod
-from trt_infer_ros.health.words import Health
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.pipeline import stats
-from trt_infer_ros.pipeline.job import Job
-from trt_infer_ros.pipeline.stamps import doubt_about
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.telemetry import stats
+from trt_infer_ros.telemetry.health import pictures
+from trt_infer_ros.telemetry.health.camera import CameraWatch, FramePeriod
+from trt_infer_ros.telemetry.health.words import Health
+from trt_infer_ros.telemetry.stamps import doubt_about
+from trt_infer_ros.transport.messages.cdr import Header
 
 BLACK = np.zeros((120, 160), np.uint8)
 SQUARES = np.uint8(np.indices((6, 8)).sum(0) % 2 * 120 + 60).repeat(20, 0).repeat(20, 1)

@@ -3,13 +3,13 @@ import json
 import pytest
 from health import trees
 
-from trt_infer_ros.dla.modules import read_module
-from trt_infer_ros.health.checks import check_machine, runtime_findings
-from trt_infer_ros.health.checks.jetson import check_jetson
-from trt_infer_ros.health.findings import Level
-from trt_infer_ros.health.jetson import read_jetson
-from trt_infer_ros.health.machine import read_machine
-from trt_infer_ros.health.power import PowerMeter
+from trt_infer_ros.building.dla.modules import read_module
+from trt_infer_ros.telemetry.checks import check_machine, runtime_findings
+from trt_infer_ros.telemetry.checks.jetson import check_jetson
+from trt_infer_ros.telemetry.findings import Level
+from trt_infer_ros.telemetry.machine.jetson import read_jetson
+from trt_infer_ros.telemetry.machine.power import PowerMeter
+from trt_infer_ros.telemetry.machine.snapshot import read_machine
 
 
 @pytest.fixture(autouse=True)

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from trt_infer_ros.health.checks.gpu import check_gpu
-from trt_infer_ros.health.findings import Level
-from trt_infer_ros.health.nvml import read_gpus
-from trt_infer_ros.health.power import PowerMeter
+from trt_infer_ros.telemetry.checks.gpu import check_gpu
+from trt_infer_ros.telemetry.findings import Level
+from trt_infer_ros.telemetry.machine.nvml import read_gpus
+from trt_infer_ros.telemetry.machine.power import PowerMeter
 
 pynvml = pytest.importorskip("pynvml")
 
@@ -95,7 +95,7 @@ def test_unanswered_questions_are_skipped(card):
 
 def test_watts_come_from_nvml_where_there_are_no_rails(card, monkeypatch):
     card()
-    monkeypatch.setattr("trt_infer_ros.health.power._find_rails", lambda root: [])
+    monkeypatch.setattr("trt_infer_ros.telemetry.machine.power._find_rails", lambda root: [])
     with PowerMeter() as meter:
         assert meter.watts() == 71.5
     assert meter.watts() is None

@@ -9,8 +9,8 @@ import pytest
 from health import trees
 
 from trt_infer_ros import FramePublisher
-from trt_infer_ros.health.checks import runtime_findings
-from trt_infer_ros.health.checks.transport import (
+from trt_infer_ros.telemetry.checks import runtime_findings
+from trt_infer_ros.telemetry.checks.transport import (
     MIB,
     check_own_dds,
     check_ros_processes,
@@ -18,9 +18,13 @@ from trt_infer_ros.health.checks.transport import (
     check_shared_memory,
     check_socket_buffers,
 )
-from trt_infer_ros.health.dds import CYCLONE, read_dds
-from trt_infer_ros.health.findings import Level
-from trt_infer_ros.health.transport import count_shared_cameras, read_ros_processes, read_transport
+from trt_infer_ros.telemetry.findings import Level
+from trt_infer_ros.telemetry.machine.dds import CYCLONE, read_dds
+from trt_infer_ros.telemetry.machine.transport import (
+    count_shared_cameras,
+    read_ros_processes,
+    read_transport,
+)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from trt_infer_ros.images.detections import Detections
+from trt_infer_ros.results.detections import Detections
 
 
 def found(*scores, names=("cat", "dog")):

@@ -9,8 +9,8 @@ from trt_infer_ros.errors import FrameError
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.preprocessing import Preprocessing
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import read_image, write_image
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import read_image, write_image
 
 PICTURE = noise(46, 34)
 COLOUR = [name for name in ENCODINGS if "mono" not in name and name != "8UC1"]

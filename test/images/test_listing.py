@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from camera.reading import Reading
 
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.building.precision.frames import CalibrationFrames
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.listing import find_pictures, list_pictures
-from trt_infer_ros.offline.recordings import open_recording
-from trt_infer_ros.precision.frames import CalibrationFrames
+from trt_infer_ros.tools.cli.main import main
+from trt_infer_ros.tools.process.recordings import open_recording
 
 
 def touch(root, *names):

@@ -5,8 +5,8 @@ import pytest
 from support.encodings import STANDARDS, YUV_ENCODINGS, encode, patches
 
 from trt_infer_ros.images.coding import Yuv
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import read_image, write_image
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import read_image, write_image
 
 PICTURE = patches(64, 48)
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trt_infer_ros.images.detections import Detections
 from trt_infer_ros.images.encodings import ENCODINGS
-from trt_infer_ros.messages import diagnostics, image, results
-from trt_infer_ros.messages.cdr import Header
+from trt_infer_ros.results.detections import Detections
+from trt_infer_ros.transport.messages import diagnostics, image, results
+from trt_infer_ros.transport.messages.cdr import Header
 
 serialization = pytest.importorskip("rclpy.serialization")
 sensor, vision, diagnostic = (

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from trt_infer_ros.errors import FrameError
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import read_image, write_image
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import read_image, write_image
 
 MESSAGE = write_image(Header(1, 2, b"cam"), Frame.from_array(np.ones((3, 5, 3), np.uint8)))
 

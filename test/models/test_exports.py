@@ -13,10 +13,10 @@ from support.heads import CELLS, SIZE, assert_colours, scenes
 from support.models import scene
 
 from trt_infer_ros import Detector
-from trt_infer_ros.cli.main import main
 from trt_infer_ros.errors import InferenceError, ModelError, SettingsError
-from trt_infer_ros.images.detections import Detection
 from trt_infer_ros.images.files import PHOTOS, read_picture
+from trt_infer_ros.results.detections import Detection
+from trt_infer_ros.tools.cli.main import main
 
 PICTURES, BOXES = zip(*scenes(), strict=True)
 ON_GPU = pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.tensorrt])

@@ -15,13 +15,13 @@ from support.models import IMAGENET, UNIT, colour_classifier, colour_yolo, scene
 
 from trt_infer_ros import Detector, ModelError
 from trt_infer_ros.backends.cpu import CpuRunner
-from trt_infer_ros.backends.tensorrt.plan import Plan
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.building.tensorrt.plan import Plan
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from trt_infer_ros.models.photos import ASTRONAUT_BOX
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.tools.cli.main import main
 
 ASKS = "nothing tells how this model's input is normalised.*\nSet mean and std"
 SILENT = {
@@ -253,7 +253,7 @@ def test_an_engine_that_was_built_with_a_guess_opens_once_it_is_told(jetson, pat
         Detector(engine, device="gpu")
     assert values_for(engine, device="gpu", **UNIT) == ((0,) * 3, (1,) * 3)
 
-    monkeypatch.delattr("trt_infer_ros.backends.tensorrt.build._build")
+    monkeypatch.delattr("trt_infer_ros.building.tensorrt.build._build")
     with Detector(path, device="gpu", **UNIT) as detector:
         assert detector.detect(PICTURE)[0].class_id == 0
     assert values_for(detector.facts["engine"], device="gpu") == ((0,) * 3, (1,) * 3)
@@ -266,5 +266,5 @@ def test_a_cached_rtdetr_engine_without_that_record_opens(jetson, path, monkeypa
         silent.setattr("trt_infer_ros.models.model.Model.found_options", {})
         with pytest.raises(ModelError, match=ASKS):  # the engine alone shows no backbone
             Detector(path, device="gpu")
-    monkeypatch.delattr("trt_infer_ros.backends.tensorrt.build._build")
+    monkeypatch.delattr("trt_infer_ros.building.tensorrt.build._build")
     assert values_for(path, device="gpu") == ((0,) * 3, (1,) * 3)

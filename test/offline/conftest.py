@@ -5,7 +5,7 @@ import sys
 import pytest
 from support.models import colour_yolo
 
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.tools.cli.main import main
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def command(tmp_path):
     """Runs trt-infer in the test's folder, where ROS cannot be found."""
     script = (
         "import os, sys; os.environ.pop('AMENT_PREFIX_PATH', None); sys.modules['rclpy'] = None\n"
-        "{before}\nfrom trt_infer_ros.cli.main import main; sys.exit(main())"
+        "{before}\nfrom trt_infer_ros.tools.cli.main import main; sys.exit(main())"
     )
 
     def run(*words, status=0, before="", device="cpu", wait=True):

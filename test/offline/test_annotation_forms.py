@@ -13,12 +13,12 @@ import pytest
 from support import task_models
 from support.models import scene
 
-from trt_infer_ros.cli.main import main
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.offline import coco_data
-from trt_infer_ros.offline.coco import pycocotools, score
-from trt_infer_ros.offline.datasets import DataSet, read_data_set
 from trt_infer_ros.settings import documents
+from trt_infer_ros.tools.cli.main import main
+from trt_infer_ros.tools.evaluate import coco_data
+from trt_infer_ros.tools.evaluate.coco import pycocotools, score
+from trt_infer_ros.tools.evaluate.datasets import DataSet, read_data_set
 
 RED, GREEN = ".3 .3333 .4 .4", ".75 .6667 .3 .4"  # the two boxes of every picture
 LABELS = f"0 {RED}\n1 {GREEN}\n"

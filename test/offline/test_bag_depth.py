@@ -11,11 +11,11 @@ from support.rgbd_bag import FRAMES, UNDISTORTED_X, write_raw_rgbd
 from trt_infer_ros import FrameError
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import IMAGE
-from trt_infer_ros.messages.arrays import write_array
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_image
-from trt_infer_ros.offline.process import Request, process
-from trt_infer_ros.offline.transforms import TransformTree
+from trt_infer_ros.tools.process.run import Request, process
+from trt_infer_ros.tools.process.transforms import TransformTree
+from trt_infer_ros.transport.messages.arrays import write_array
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_image
 
 TF = "tf2_msgs/msg/TFMessage"
 PICTURE = scene(160, 120, red=(100, 40, 140, 80))

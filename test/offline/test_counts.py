@@ -8,8 +8,8 @@ import pytest
 from support.models import colour_classifier, scene
 from support.recordings import make_bag
 
-from trt_infer_ros.offline import outputs
-from trt_infer_ros.tasks.boxes import Boxes
+from trt_infer_ros.models.tasks.boxes import Boxes
+from trt_infer_ros.tools.process import outputs
 
 
 @pytest.fixture

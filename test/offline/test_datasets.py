@@ -7,8 +7,8 @@ import pytest
 from support.models import scene
 
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.offline.coco import score
-from trt_infer_ros.offline.datasets import read_data_set
+from trt_infer_ros.tools.evaluate.coco import score
+from trt_infer_ros.tools.evaluate.datasets import read_data_set
 
 
 def put_picture(path):

@@ -7,7 +7,7 @@ import pytest
 from support import task_models as models
 from support.models import scene
 
-from trt_infer_ros.offline.evaluate import int8_costs
+from trt_infer_ros.tools.evaluate.run import int8_costs
 
 BOXES = [{"red": (16, 16, 80, 64), "blue": (96, 40, 144, 112)}, {"green": (8, 8, 56, 100)}, {}]
 
@@ -165,7 +165,7 @@ def test_bad_annotations_are_explained(command, tmp_path, words, spoil, annotati
 
 
 def test_without_annotations_it_is_the_agreement_with_fp32(jetson, tmp_path, words, capsys):
-    from trt_infer_ros.cli.main import main
+    from trt_infer_ros.tools.cli.main import main
 
     jetson()
     write_pictures(tmp_path / "photos")

@@ -26,10 +26,10 @@ from support.recordings import (
 from trt_infer_ros.bags import Bag, BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.arrays import write_array
-from trt_infer_ros.messages.cdr import Header, Writer
-from trt_infer_ros.messages.image import write_compressed_image, write_image
-from trt_infer_ros.offline.process import Request, process
+from trt_infer_ros.tools.process.run import Request, process
+from trt_infer_ros.transport.messages.arrays import write_array
+from trt_infer_ros.transport.messages.cdr import Header, Writer
+from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
 
 
 def test_every_frame_is_answered_in_order_at_its_own_time(command, tmp_path, model):

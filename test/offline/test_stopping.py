@@ -9,14 +9,14 @@ from support.processing import OUTPUTS, at_frame, snapshot
 from support.recordings import frames_in, make_bag
 
 from trt_infer_ros.bags import BagWriter
-from trt_infer_ros.offline.process import Request, process
 from trt_infer_ros.signals import STOP_SIGNALS, handlers_restored, interruptible
+from trt_infer_ros.tools.process.run import Request, process
 
 FRAMES = 100
 # It waits in the tenth frame, until the test has sent its signal.
 PAUSING = """
 import os, signal, time
-from trt_infer_ros.offline.process import _Run
+from trt_infer_ros.tools.process.run import _Run
 signal.signal(signal.SIGHUP, signal.{})
 write = _Run._write
 def pausing(run, entry, job):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trt_infer_ros.precision.tap import Tap
+from trt_infer_ros.building.precision.tap import Tap
 
 
 def run(proto, picture):

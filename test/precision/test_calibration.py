@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from precision.graphs import CLASSIFIER_BODY, classifier
 
-from trt_infer_ros.backends.standard_model import StandardModel
-from trt_infer_ros.backends.tensorrt.recipe import Recipe
+from trt_infer_ros.building.precision.calibration import Calibration
+from trt_infer_ros.building.precision.int8_nodes import int8_nodes, int8_tensors
+from trt_infer_ros.building.precision.scales import format_cache, read_cache
+from trt_infer_ros.building.precision.source import find_calibration
+from trt_infer_ros.building.standard_model import StandardModel
+from trt_infer_ros.building.tensorrt.recipe import Recipe
 from trt_infer_ros.errors import ModelError
 from trt_infer_ros.images.files import write_picture
 from trt_infer_ros.models.builtin import BUILTINS
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_file import read_signature
 from trt_infer_ros.models.source import locate_model
-from trt_infer_ros.precision.calibration import Calibration
-from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors
-from trt_infer_ros.precision.scales import format_cache, read_cache
-from trt_infer_ros.precision.source import find_calibration
 from trt_infer_ros.settings import Device, Settings
 
 TENSORS = int8_tensors(classifier(), CLASSIFIER_BODY)

@@ -4,10 +4,10 @@ import pytest
 from precision.graphs import SIDE, Net, classifier, detector, pictures
 from precision.simulation import relative_error, run
 
-from trt_infer_ros.precision.channels import choose_gains, correct_biases, equalise
-from trt_infer_ros.precision.int8_nodes import int8_nodes
-from trt_infer_ros.precision.ranges import measure_channels, measure_scales
-from trt_infer_ros.precision.simulation import round_every_tensor, simulate
+from trt_infer_ros.building.precision.channels import choose_gains, correct_biases, equalise
+from trt_infer_ros.building.precision.int8_nodes import int8_nodes
+from trt_infer_ros.building.precision.ranges import measure_channels, measure_scales
+from trt_infer_ros.building.precision.simulation import round_every_tensor, simulate
 
 (PICTURE,) = pictures(1, seed=2)
 

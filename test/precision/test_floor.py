@@ -15,17 +15,17 @@ from support.models import assert_finds, scene
 from support.task_models import sample_model
 
 from trt_infer_ros import Detector
-from trt_infer_ros.backends.tensorrt.recipe import Recipe
-from trt_infer_ros.backends.tensorrt.rejections import note_rejection
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.building.precision import source
+from trt_infer_ros.building.precision.calibration import Calibration
+from trt_infer_ros.building.precision.judge import Tally
+from trt_infer_ros.building.precision.scales import format_cache
+from trt_infer_ros.building.tensorrt.recipe import Recipe
+from trt_infer_ros.building.tensorrt.rejections import note_rejection
 from trt_infer_ros.errors import DeviceError, ModelError, SettingsError, SetupError
-from trt_infer_ros.images.detections import count_matches
 from trt_infer_ros.images.files import PHOTOS
-from trt_infer_ros.precision import source
-from trt_infer_ros.precision.calibration import Calibration
-from trt_infer_ros.precision.judge import Tally
-from trt_infer_ros.precision.scales import format_cache
+from trt_infer_ros.results.detections import count_matches
 from trt_infer_ros.settings import Device, Settings
+from trt_infer_ros.tools.cli.main import main
 
 RED = {"red": (8, 12, 40, 36)}
 PICTURE = scene(*SIZE, **RED)

@@ -4,12 +4,12 @@ import pytest
 
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
+from trt_infer_ros.building.precision.frames import VIEWS, CalibrationFrames, view_of
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.files import PHOTOS, write_picture
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_compressed_image, write_image
-from trt_infer_ros.precision.frames import VIEWS, CalibrationFrames, view_of
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
 
 
 def grey(level):

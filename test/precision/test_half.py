@@ -6,10 +6,10 @@ from precision.graphs import SIDE, Net, classifier, detector, pictures
 from precision.simulation import relative_error, run
 from support.models import colour_classifier
 
-from trt_infer_ros.precision.fp16 import to_fp16
-from trt_infer_ros.precision.int8_nodes import int8_nodes
-from trt_infer_ros.precision.qdq import insert_qdq
-from trt_infer_ros.precision.ranges import measure_scales
+from trt_infer_ros.building.precision.fp16 import to_fp16
+from trt_infer_ros.building.precision.int8_nodes import int8_nodes
+from trt_infer_ros.building.precision.qdq import insert_qdq
+from trt_infer_ros.building.precision.ranges import measure_scales
 
 (PICTURE,) = pictures(1, seed=2)
 

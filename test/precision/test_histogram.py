@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from trt_infer_ros.precision.ranges import Histogram
+from trt_infer_ros.building.precision.ranges import Histogram
 
 
 def counted(*frames):

@@ -1,9 +1,9 @@
 import pytest
 from precision.graphs import CLASSIFIER_BODY, DETECTOR_BODY, SIDE, Net, classifier, detector
 
+from trt_infer_ros.building.precision.int8_nodes import int8_nodes, int8_tensors, with_scales
 from trt_infer_ros.models.onnx_file import load_onnx
-from trt_infer_ros.onnx_graph.edit import name_nodes
-from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors, with_scales
+from trt_infer_ros.models.onnx_graph.edit import name_nodes
 
 
 @pytest.mark.parametrize("cut", [False, True])

@@ -3,12 +3,12 @@ import pytest
 from support.models import colour_yolo, scene
 
 from trt_infer_ros import Detector
+from trt_infer_ros.building.precision.judge import Judge, Tally
 from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.images.detections import Detections
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.precision.judge import Judge, Tally
+from trt_infer_ros.models.tasks import task_named
+from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.settings import ModelSettings
-from trt_infer_ros.tasks import task_named
 
 FRAMES = [Frame.from_array(scene(64, 64, red=(20, 20, 30 + n, 40))) for n in range(6)]
 EMPTY = Frame.from_array(scene(64, 64))

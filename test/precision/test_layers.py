@@ -1,7 +1,12 @@
 import pytest
 from precision.graphs import CLASSIFIER_BODY, DETECTOR_BODY, SIDE, classifier, detector, pictures
 
-from trt_infer_ros.precision.layers import fp16_choices, fp16_runs, group_layers, measure_work
+from trt_infer_ros.building.precision.layers import (
+    fp16_choices,
+    fp16_runs,
+    group_layers,
+    measure_work,
+)
 
 NAMES = "abcdefghij"
 LAYERS = [[name] for name in NAMES]

@@ -5,11 +5,11 @@ from onnx import numpy_helper
 from precision.graphs import SIDE, Net, classifier, detector, pictures
 from precision.simulation import relative_error, run
 
+from trt_infer_ros.building.precision.int8_nodes import int8_nodes, with_scales
+from trt_infer_ros.building.precision.qdq import has_qdq, insert_qdq, strip_qdq
+from trt_infer_ros.building.precision.ranges import measure_scales
+from trt_infer_ros.building.precision.simulation import simulate
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.precision.int8_nodes import int8_nodes, with_scales
-from trt_infer_ros.precision.qdq import has_qdq, insert_qdq, strip_qdq
-from trt_infer_ros.precision.ranges import measure_scales
-from trt_infer_ros.precision.simulation import simulate
 
 (PICTURE,) = pictures(1, seed=2)
 

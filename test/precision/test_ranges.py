@@ -5,11 +5,11 @@ import pytest
 from precision.graphs import DETECTOR_BODY, SIDE, Net, classifier, detector, pictures
 from precision.simulation import relative_error, run
 
+from trt_infer_ros.building.precision.fp16 import to_fp16
+from trt_infer_ros.building.precision.int8_nodes import int8_tensors
+from trt_infer_ros.building.precision.ranges import measure_scales
+from trt_infer_ros.building.precision.simulation import simulate
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.precision.fp16 import to_fp16
-from trt_infer_ros.precision.int8_nodes import int8_tensors
-from trt_infer_ros.precision.ranges import measure_scales
-from trt_infer_ros.precision.simulation import simulate
 
 
 def test_every_int8_tensor_gets_a_scale_and_the_model_is_untouched():

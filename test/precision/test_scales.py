@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from precision.graphs import DETECTOR_BODY, detector
 
+from trt_infer_ros.building.precision.int8_nodes import int8_tensors
+from trt_infer_ros.building.precision.scales import format_cache, read_cache, unify_for_dla
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.precision.int8_nodes import int8_tensors
-from trt_infer_ros.precision.scales import format_cache, read_cache, unify_for_dla
 
 HEADER = b"TRT-100300-EntropyCalibration2\n"
 

@@ -4,13 +4,13 @@ import pytest
 from precision.graphs import DETECTOR_BODY, detector, pictures
 from precision.simulation import relative_error, run
 
-from trt_infer_ros.precision.fp16 import to_fp16
-from trt_infer_ros.precision.int8_nodes import int8_nodes, int8_tensors, keep_in_fp16
-from trt_infer_ros.precision.qdq import strip_qdq
-from trt_infer_ros.precision.ranges import measure_scales
-from trt_infer_ros.precision.scales import unify_for_dla
-from trt_infer_ros.precision.simulation import simulate
-from trt_infer_ros.precision.tap import Tap
+from trt_infer_ros.building.precision.fp16 import to_fp16
+from trt_infer_ros.building.precision.int8_nodes import int8_nodes, int8_tensors, keep_in_fp16
+from trt_infer_ros.building.precision.qdq import strip_qdq
+from trt_infer_ros.building.precision.ranges import measure_scales
+from trt_infer_ros.building.precision.scales import unify_for_dla
+from trt_infer_ros.building.precision.simulation import simulate
+from trt_infer_ros.building.precision.tap import Tap
 
 (PICTURE,) = pictures(1, seed=2)
 

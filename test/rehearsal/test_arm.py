@@ -13,8 +13,8 @@ from dla.graphs import yolo
 from support.checkout import ROOT
 
 from trt_infer_ros.images.files import PHOTOS
-from trt_infer_ros.shared.library import OWN_RUNTIME, compile_library
 from trt_infer_ros.storage import default_cache_dir
+from trt_infer_ros.transport.shared.library import OWN_RUNTIME, compile_library
 
 ABORTING = "onnxruntime==1.23.2"
 CROSS_COMPILER = "aarch64-linux-gnu-g++"
@@ -98,7 +98,7 @@ def test_a_runtime_that_would_abort_is_named_and_the_dla_does_without_it(
 def test_the_system_counter_is_read_in_nanoseconds(orin):
     """It moves by at least the clock's time inside two readings, and at most that around them."""
     program = """import time
-from trt_infer_ros.camera.system_counter import counter_ns
+from trt_infer_ros.ros.camera.system_counter import counter_ns
 def now():
     return time.monotonic_ns(), counter_ns(), time.monotonic_ns()
 first = now()

@@ -7,7 +7,7 @@ from support.checkout import ROOT
 from support.encodings import encode
 from support.models import assert_finds, scene
 
-from trt_infer_ros.backends.tensorrt.plan import Plan
+from trt_infer_ros.building.tensorrt.plan import Plan
 from trt_infer_ros.images.files import PHOTOS, read_picture
 
 pytestmark = [pytest.mark.ros, pytest.mark.timeout(1800)]

@@ -13,15 +13,15 @@ from support.models import colour_yolo, scene
 
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
-from trt_infer_ros.cli.main import main
-from trt_infer_ros.images.detections import Detection
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_compressed_image, write_image
 from trt_infer_ros.replay.checks import Limits
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.recording import FrameLog, Recording, SentFrame
 from trt_infer_ros.replay.report import make_report
 from trt_infer_ros.replay.run import conclude
+from trt_infer_ros.results.detections import Detection
+from trt_infer_ros.tools.cli.main import main
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
 
 HERE = Path(__file__).parent
 RED = Detection("red", -1, 0.9, (10.0, 10.0, 50.0, 50.0))

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.messages.cdr import Header, Writer
-from trt_infer_ros.messages.diagnostics import Status
 from trt_infer_ros.replay.recording import FrameLog, SentFrame
 from trt_infer_ros.replay.report import as_json, read_report
+from trt_infer_ros.transport.messages.cdr import Header, Writer
+from trt_infer_ros.transport.messages.diagnostics import Status
 
 PERSON = ("person", 0.9, 2.0, 0.0, 0.9, 0.4, 0.6, 1.8)
 

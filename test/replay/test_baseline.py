@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.images.detections import overlap
 from trt_infer_ros.replay.baseline import difference, require_same_bag
 from trt_infer_ros.replay.checks import Limits
 from trt_infer_ros.replay.report import as_json, read_report
 from trt_infer_ros.replay.run import judge
+from trt_infer_ros.results.detections import overlap
 
 # Saved by release 0.1.0. Users keep such files, so this one must never be made again.
 VERSION_1 = Path(__file__).with_name("report_v1.json")

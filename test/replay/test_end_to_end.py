@@ -16,8 +16,8 @@ from onnx import helper, numpy_helper
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import IMAGE
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.messages.cdr import Header, Writer
 from trt_infer_ros.replay import assert_replay_passes
+from trt_infer_ros.transport.messages.cdr import Header, Writer
 
 pytestmark = pytest.mark.ros
 

@@ -17,12 +17,12 @@ from support.ros import Peer
 from trt_infer_ros.bags import Bag, BagWriter
 from trt_infer_ros.bags.contents import IMAGE
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_image
 from trt_infer_ros.replay import assert_replay_passes
 from trt_infer_ros.replay.report import read_report
 from trt_infer_ros.replay.ros_node import LARGEST_BYTES, SMALLEST_BYTES, segment_for
 from trt_infer_ros.replay.source import BagCamera
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_image
 
 pytestmark = pytest.mark.ros
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.tools.cli.main import main
 
 ABSURD = "nan", "inf", "-1", "1e308", "9" * 5000
 PACE = "hz", "rate", "duration", "timeout", "loops", "pid"

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from support import task_models as models
 
-from trt_infer_ros.messages.arrays import write_array, write_keypoints
-from trt_infer_ros.messages.cdr import Header
 from trt_infer_ros.replay import extras
+from trt_infer_ros.transport.messages.arrays import write_array, write_keypoints
+from trt_infer_ros.transport.messages.cdr import Header
 
 pytestmark = pytest.mark.ros
 

@@ -7,7 +7,7 @@ import cv2
 import pytest
 from support.models import scene
 
-from trt_infer_ros.cli.main import main
+from trt_infer_ros.tools.cli.main import main
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ import pytest
 
 from trt_infer_ros.bags import Bag, Message
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.messages.cdr import BIG_ENDIAN, Header, Reader, Writer
 from trt_infer_ros.replay.pace import Pace, Schedule
 from trt_infer_ros.replay.report import read_report
 from trt_infer_ros.replay.senders import restamp
 from trt_infer_ros.replay.source import READ_AHEAD_FRAMES, BagCamera, ReadAhead
+from trt_infer_ros.transport.messages.cdr import BIG_ENDIAN, Header, Reader, Writer
 
 
 @pytest.mark.parametrize(

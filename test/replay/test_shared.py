@@ -12,10 +12,10 @@ from trt_infer_ros import FramePublisher
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_compressed_image, write_image
 from trt_infer_ros.replay import assert_replay_passes
-from trt_infer_ros.shared.address import socket_path
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
+from trt_infer_ros.transport.shared.address import socket_path
 
 pytestmark = pytest.mark.ros
 

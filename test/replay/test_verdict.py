@@ -2,11 +2,11 @@
 
 import pytest
 
-from trt_infer_ros.health.advice import USE_SHARE
-from trt_infer_ros.messages.diagnostics import Status
 from trt_infer_ros.replay.advice import gather_advice
 from trt_infer_ros.replay.recording import KEPT_FRAMES, FrameLog, SentFrame, stamp_for
 from trt_infer_ros.replay.run import HIGHEST_HZ, LOWEST_HZ, RESOLUTION, find_max_rate
+from trt_infer_ros.telemetry.advice import USE_SHARE
+from trt_infer_ros.transport.messages.diagnostics import Status
 
 
 def failures(report):

@@ -9,12 +9,12 @@ import pytest
 from support.recordings import make_bag
 
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.health.dds import CYCLONE, FAST_DDS, PROFILE
 from trt_infer_ros.ros.confinement import (
     choose_local_middleware,
     confine_to_this_machine,
     leave_the_domain,
 )
+from trt_infer_ros.telemetry.machine.dds import CYCLONE, FAST_DDS, PROFILE
 
 ZENOH = "rmw_zenoh_cpp"
 UDP = "<profiles><transport_descriptor><type>UDPv4</type></transport_descriptor></profiles>"

@@ -17,8 +17,8 @@ FATAL = encode(scene(13, 13), "bgr8")
 FAULTY_NODE = """
 import sys, time
 from trt_infer_ros.backends.cpu import CpuRunner
-from trt_infer_ros.cli.main import node_main
-from trt_infer_ros.cuda.bindings import CudaError
+from trt_infer_ros.tools.cli.main import node_main
+from trt_infer_ros.backends.cuda.bindings import CudaError
 
 submit, lost = CpuRunner.submit, []
 

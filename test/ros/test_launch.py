@@ -10,10 +10,10 @@ from support.encodings import encode
 from support.models import assert_finds, scene
 
 from trt_infer_ros.bags.make import make_bag
-from trt_infer_ros.health.dds import read_dds
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.ros.dds import PROFILE, large_frame_profile
 from trt_infer_ros.ros.launch_description import dla_cores
+from trt_infer_ros.telemetry.machine.dds import read_dds
 
 pytestmark = pytest.mark.ros
 

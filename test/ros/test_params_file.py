@@ -8,7 +8,7 @@ from support.encodings import encode
 from support.models import scene
 
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.ros.parameters import declare_settings, read_settings
+from trt_infer_ros.ros.node.parameters import declare_settings, read_settings
 from trt_infer_ros.ros.params_file import full_name, readable_arguments
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.storage import share_dir

@@ -42,8 +42,8 @@ ODD_VALUES = [
 FAULTY_NODE = """
 import sys
 from rclpy.node import Node
-from trt_infer_ros.cli.main import node_main
-from trt_infer_ros.ros.reloader import ModelReloader
+from trt_infer_ros.tools.cli.main import node_main
+from trt_infer_ros.ros.node.reloader import ModelReloader
 
 def fail(*_):
     raise ZeroDivisionError("unforeseen")

@@ -23,9 +23,9 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from trt_infer_ros import FrameError, FramePublisher
 from trt_infer_ros.bags import Bag, BagWriter
-from trt_infer_ros.messages.cdr import Header
+from trt_infer_ros.ros.node.transforms import Transforms
 from trt_infer_ros.ros.topics import message_class
-from trt_infer_ros.ros.transforms import Transforms
+from trt_infer_ros.transport.messages.cdr import Header
 
 pytestmark = pytest.mark.ros
 

@@ -4,11 +4,11 @@ import rclpy
 from rclpy.serialization import serialize_message
 from sensor_msgs.msg import Image
 
-from trt_infer_ros.messages.arrays import as_image
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import ImageFields
-from trt_infer_ros.ros import c_image
-from trt_infer_ros.ros.send import send_image
+from trt_infer_ros.ros.rcl import c_image
+from trt_infer_ros.ros.rcl.send import send_image
+from trt_infer_ros.transport.messages.arrays import as_image
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import ImageFields
 
 pytestmark = pytest.mark.ros
 

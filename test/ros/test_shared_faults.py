@@ -12,7 +12,7 @@ from support.ros import PATIENCE_S, detections_of
 from support.shared import ROOT, compiled, frame_at, held_by, send_ring
 from vision_msgs.msg import Detection2DArray
 
-from trt_infer_ros.shared.address import socket_path
+from trt_infer_ros.transport.shared.address import socket_path
 
 pytestmark = pytest.mark.ros
 

@@ -15,13 +15,18 @@ from support.models import scene
 from support.ros import image_message
 
 from trt_infer_ros.errors import FrameError
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import CompressedFields, ImageFields, read_image, write_image
-from trt_infer_ros.pipeline.loss import RecentLoss
-from trt_infer_ros.ros import c_image
-from trt_infer_ros.ros import take as taking
-from trt_infer_ros.ros.dds_topic import DdsTopic
-from trt_infer_ros.ros.subscription import _NotForExecutors
+from trt_infer_ros.ros.node.dds_topic import DdsTopic
+from trt_infer_ros.ros.rcl import c_image
+from trt_infer_ros.ros.rcl import take as taking
+from trt_infer_ros.ros.rcl.subscription import _NotForExecutors
+from trt_infer_ros.transport.loss import RecentLoss
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import (
+    CompressedFields,
+    ImageFields,
+    read_image,
+    write_image,
+)
 
 pytestmark = pytest.mark.ros
 

@@ -11,9 +11,9 @@ from support.models import assert_finds, scene
 
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
-from trt_infer_ros.images.detections import Detection
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_compressed_image, write_image
+from trt_infer_ros.results.detections import Detection
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
 
 pytestmark = pytest.mark.ros
 

@@ -11,8 +11,8 @@ from support.checkout import ROOT
 from support.made_once import made_once
 from support.shared import new_topic
 
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.reader import RingReader
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.reader import RingReader
 
 SHARE = sys.executable, "-m", "trt_infer_ros", "share"
 

@@ -10,10 +10,10 @@ from functools import partial
 import pytest
 from support.shared import is_intact, pattern
 
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import ImageFields
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.library import compile_library
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import ImageFields
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.library import compile_library
 
 pytestmark = pytest.mark.ros
 

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from trt_infer_ros.shared.library import NAME, library
 from trt_infer_ros.storage import default_cache_dir
+from trt_infer_ros.transport.shared.library import NAME, library
 
 SHOW = "import json, sys; print(json.dumps([sys.argv[1:], open('/proc/self/maps').read()]))"
 

@@ -14,7 +14,7 @@ from std_msgs.msg import Int32
 from support.ros import detections_of
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 
-from trt_infer_ros.shared.address import socket_path
+from trt_infer_ros.transport.shared.address import socket_path
 
 pytestmark = pytest.mark.ros
 

@@ -3,8 +3,8 @@ from contextlib import ExitStack, closing
 import pytest
 from support.shared import Puppet, new_topic
 
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.reader import RingReader
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.reader import RingReader
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import numpy as np
 from trt_infer_ros.errors import TrtInferError
 from trt_infer_ros.images.coding import YUV_MATRICES
 from trt_infer_ros.images.encodings import find_encoding
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.publisher import FramePublisher
-from trt_infer_ros.shared.reader import RingReader
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.publisher import FramePublisher
+from trt_infer_ros.transport.shared.reader import RingReader
 
 
 def pattern(size, stamp_ns):

@@ -13,10 +13,10 @@ from support.encodings import fields_of, noise
 from support.shared import Pins, held_by, is_intact
 
 from trt_infer_ros.images.encodings import ENCODINGS
-from trt_infer_ros.messages.image import read_image
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.protocol import MAX_HELD, MAX_READERS, Release
-from trt_infer_ros.shared.reader import RingReader
+from trt_infer_ros.transport.messages.image import read_image
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.protocol import MAX_HELD, MAX_READERS, Release
+from trt_infer_ros.transport.shared.reader import RingReader
 
 
 def waiting(reader):

@@ -13,9 +13,9 @@ from support.shared import held_by, send_fields
 from trt_infer_ros import FramePublisher
 from trt_infer_ros.errors import FrameError, SettingsError
 from trt_infer_ros.images.encodings import ENCODINGS
-from trt_infer_ros.messages.image import read_image
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.protocol import MAX_HELD
+from trt_infer_ros.transport.messages.image import read_image
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.protocol import MAX_HELD
 
 PICTURE = noise(10, 6)
 SHAPE = {"width": 10, "height": 6, "encoding": "bgr8"}

@@ -17,10 +17,10 @@ from trt_infer_ros import FramePublisher
 from trt_infer_ros.errors import FrameError
 from trt_infer_ros.images.coding import Coding, Yuv
 from trt_infer_ros.images.encodings import ENCODINGS
-from trt_infer_ros.messages.image import read_image
-from trt_infer_ros.shared.address import socket_path
-from trt_infer_ros.shared.protocol import Descriptor, Release, Ring, parse
-from trt_infer_ros.shared.reader import RingReader
+from trt_infer_ros.transport.messages.image import read_image
+from trt_infer_ros.transport.shared.address import socket_path
+from trt_infer_ros.transport.shared.protocol import Descriptor, Release, Ring, parse
+from trt_infer_ros.transport.shared.reader import RingReader
 
 
 @contextmanager

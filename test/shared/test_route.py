@@ -2,8 +2,8 @@
 
 import pytest
 
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.pipeline.route import OVERLAP_NS, Route
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.route import OVERLAP_NS, Route
 
 START_NS, PERIOD_NS, DDS_LATER_NS = 10**18, 33_000_000, 4_000_000
 

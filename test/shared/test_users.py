@@ -5,7 +5,7 @@ import os
 import pytest
 
 from trt_infer_ros.errors import FrameError
-from trt_infer_ros.shared.address import socket_path
+from trt_infer_ros.transport.shared.address import socket_path
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become other users")
 

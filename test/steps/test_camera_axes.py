@@ -5,8 +5,8 @@ import pytest
 from support.rgbd import OPTICAL, STRAIGHT, Rig, tf_message
 from support.scenes3d import pose
 
-from trt_infer_ros.messages.spatial import as_matrix
-from trt_infer_ros.steps.camera_axes import OPTICAL_TO_BODY
+from trt_infer_ros.steps.spatial.camera_axes import OPTICAL_TO_BODY
+from trt_infer_ros.transport.messages.spatial import as_matrix
 
 HERE = 0, 0, 0
 BOX = 379, 246, 419, 286  # at (0.3, 0.1, 2) in the optical frame

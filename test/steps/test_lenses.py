@@ -9,11 +9,11 @@ from support.rgbd import OPTICAL, STRAIGHT, VGA, K, Rig, camera_info, flat, matr
 from support.tracks import as_detections
 
 from trt_infer_ros.images.depth import DepthImage
-from trt_infer_ros.messages.spatial import CameraInfo
-from trt_infer_ros.pipeline.camera_infos import InfoTopics
-from trt_infer_ros.steps.intrinsics import choose_intrinsics
-from trt_infer_ros.steps.rays import rays_at
-from trt_infer_ros.steps.surfaces import find_surfaces
+from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
+from trt_infer_ros.steps.spatial.intrinsics import choose_intrinsics
+from trt_infer_ros.steps.spatial.rays import rays_at
+from trt_infer_ros.steps.spatial.surfaces import find_surfaces
+from trt_infer_ros.transport.messages.spatial import CameraInfo
 
 STILL, NAN = np.zeros(3), float("nan")
 WIDE, FISHEYE, STALE = (420, 420, 325, 235), (180, 180, 319.5, 239.5), (277, 277, 160, 120)

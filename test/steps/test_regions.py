@@ -10,7 +10,7 @@ from support.task_measures import mask_overlap
 from support.wall import photo_wall, share_found
 
 from trt_infer_ros import Detector, FrameError, SettingsError
-from trt_infer_ros.images.detections import count_matches
+from trt_infer_ros.results.detections import count_matches
 from trt_infer_ros.settings import Settings
 
 ON_GPU = [pytest.mark.gpu, pytest.mark.tensorrt]

@@ -12,7 +12,7 @@ from support.tracks import as_detections
 from trt_infer_ros import FrameError
 from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.images.geometry import Size
-from trt_infer_ros.steps.surfaces import find_surfaces
+from trt_infer_ros.steps.spatial.surfaces import find_surfaces
 
 VGA = Size(640, 480)
 BOARD, PERSON = ((2, 0.2, 0.8), (0.02, 0.5, 0.4)), ((2.5, -0.3, 0.85), (0.02, 0.5, 1.7))

@@ -19,8 +19,8 @@ from support.tracks import (
 from trt_infer_ros import FrameError, Tracker
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
-from trt_infer_ros.pipeline.tracking import Tracking
-from trt_infer_ros.steps.background import Background
+from trt_infer_ros.steps.tracking.background import Background
+from trt_infer_ros.steps.tracking.step import Tracking
 
 WALL = texture()
 FAINT = texture(contrast=4)

@@ -9,9 +9,9 @@ from support.tracks import all_keep_one_id, as_detections, follow, squares
 from trt_infer_ros import Tracker
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
-from trt_infer_ros.pipeline.second_stage import Answer, SecondStage
-from trt_infer_ros.pipeline.tracking import Tracking
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.steps.second_stage import Answer, SecondStage
+from trt_infer_ros.steps.tracking.step import Tracking
 
 FAST = [1 / 30] * 10
 SLOW = {

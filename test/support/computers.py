@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from trt_infer_ros.health.dds import PROFILE_VARIABLES
+from trt_infer_ros.telemetry.machine.dds import PROFILE_VARIABLES
 
 # Each gets a /dev/shm too, or Fast DDS could pass frames between them without the network.
 _ENTER = 'mount --bind "$0" /dev/shm && exec "$@"'

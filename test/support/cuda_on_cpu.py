@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 from support.absent_gpu import OK, Driver
-from trt_infer_ros.cuda.program import kernel_source
+from trt_infer_ros.backends.cuda.program import kernel_source
 
 THREADS_MEET = ("sort", "suppress")
 HALVES = {

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from trt_infer_ros.images.detections import overlap
 from trt_infer_ros.images.files import read_picture
 from trt_infer_ros.images.listing import list_pictures
+from trt_infer_ros.results.detections import overlap
 
 THRESHOLDS = {"yolo11n": 0.25, "detr-resnet-50": 0.5}
 

@@ -2,7 +2,8 @@
 
 from types import SimpleNamespace
 
-from trt_infer_ros.backends.tensorrt import api, build, dla, precisions, probe
+from trt_infer_ros.backends.tensorrt import probe
+from trt_infer_ros.building.tensorrt import api, build, dla, precisions
 
 
 def pretend_the_gpu_is_a_dla(replace=setattr):

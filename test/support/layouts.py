@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from trt_infer_ros.cuda.tensor import TensorView
+from trt_infer_ros.backends.cuda.tensor import TensorView
 
 BLOCKS = {"LINEAR": 1, "DLA_LINEAR": 1, "DLA_HWC4": 4, "CHW16": 16, "CHW32": 32}
 

@@ -7,8 +7,8 @@ import numpy as np
 from support import encodings
 from support.encodings import encode
 from support.layouts import unpack, view_of
-from trt_infer_ros.cuda.parameters import Parameters
-from trt_infer_ros.cuda.preprocessor import HostPreprocessor, KernelPreprocessor
+from trt_infer_ros.backends.cuda.parameters import Parameters
+from trt_infer_ros.backends.cuda.preprocessor import HostPreprocessor, KernelPreprocessor
 
 
 def noise(width, height, encoding="bgr8", **options):

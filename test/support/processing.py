@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.offline.process import _Run
+from trt_infer_ros.tools.process.run import _Run
 
 OUTPUTS = ["out", "out.mp4", "out.jsonl", "out.json"]
 

@@ -10,8 +10,8 @@ from support.encodings import encode
 from support.models import scene
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
-from trt_infer_ros.messages.cdr import Header, Writer
-from trt_infer_ros.messages.image import write_compressed_image, write_image
+from trt_infer_ros.transport.messages.cdr import Header, Writer
+from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
 
 START_NS, STEP_NS = 1_700_000_000 * 10**9, 10**8
 

@@ -8,11 +8,11 @@ from support.tracks import as_detections
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.images.region import Region
-from trt_infer_ros.messages.arrays import write_array
-from trt_infer_ros.messages.cdr import Header, Writer
-from trt_infer_ros.pipeline.camera_infos import InfoTopics
-from trt_infer_ros.pipeline.locator import DepthCamera, Locator
-from trt_infer_ros.steps.camera_axes import Mounts
+from trt_infer_ros.steps.spatial.camera_axes import Mounts
+from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
+from trt_infer_ros.steps.spatial.locator import DepthCamera, Locator
+from trt_infer_ros.transport.messages.arrays import write_array
+from trt_infer_ros.transport.messages.cdr import Header, Writer
 
 VGA = Size(640, 480)
 K = 525, 525, 319.5, 239.5

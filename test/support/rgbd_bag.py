@@ -10,9 +10,9 @@ from support.encodings import encode
 from support.models import scene
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, TRANSFORMS
-from trt_infer_ros.messages.arrays import write_array
-from trt_infer_ros.messages.cdr import Header, Writer
-from trt_infer_ros.messages.image import write_compressed_image, write_image
+from trt_infer_ros.transport.messages.arrays import write_array
+from trt_infer_ros.transport.messages.cdr import Header, Writer
+from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
 
 START_NS = 10**18
 STEP_NS = 100_000_000

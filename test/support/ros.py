@@ -20,7 +20,7 @@ from rclpy.parameter import Parameter
 from sensor_msgs.msg import Image
 from vision_msgs.msg import Detection2DArray
 
-from trt_infer_ros.images.detections import Detection
+from trt_infer_ros.results.detections import Detection
 from trt_infer_ros.storage import share_dir
 
 PATIENCE_S = 120  # only a failing test waits this long

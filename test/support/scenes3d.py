@@ -3,7 +3,7 @@
 import numpy as np
 
 from support.tracks import as_detections
-from trt_infer_ros.messages.spatial import Intrinsics
+from trt_infer_ros.transport.messages.spatial import Intrinsics
 
 CAMERA = Intrinsics(640, 480, 525.0, 525.0, 319.5, 239.5)
 

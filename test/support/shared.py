@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 
 from support.encodings import fields_of
-from trt_infer_ros.shared.linux import sealed_file
-from trt_infer_ros.shared.protocol import Descriptor, Ring
+from trt_infer_ros.transport.shared.linux import sealed_file
+from trt_infer_ros.transport.shared.protocol import Descriptor, Ring
 
 ROOT = Path(__file__).parents[2]
 _numbers = itertools.count()

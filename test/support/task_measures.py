@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 
 from support.expected import expected_boxes
-from trt_infer_ros.images.detections import overlap
+from trt_infer_ros.results.detections import overlap
 
 DEEPLAB = {"head": "semantic", "mean": 0.502, "std": 0.502}
 CLEAR = 0.3  # a weaker object may be lost to FP16

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from trt_infer_ros import Detections, Tracker
-from trt_infer_ros.images.detections import overlap_matrix
+from trt_infer_ros.results.detections import overlap_matrix
 
 
 def as_detections(boxes, scores=0.9, class_ids=0):

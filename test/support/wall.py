@@ -6,7 +6,7 @@ import numpy as np
 
 from support.expected import photos
 from trt_infer_ros import Detections
-from trt_infer_ros.images.detections import count_matches
+from trt_infer_ros.results.detections import count_matches
 
 CONFIDENT = 0.5
 

@@ -9,12 +9,12 @@ from support.models import scene
 
 from trt_infer_ros import Detector
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.pipeline.chain import Sink
-from trt_infer_ros.pipeline.job import Job
-from trt_infer_ros.pipeline.processor import Processor
+from trt_infer_ros.models.tasks.selection import Detail
+from trt_infer_ros.runtime.chain import Sink
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.processor import Processor
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.tasks.selection import Detail
+from trt_infer_ros.transport.messages.cdr import Header
 
 DEVICES = pytest.mark.parametrize(
     "machine", ["emulated", pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.tensorrt])]

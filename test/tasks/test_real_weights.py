@@ -8,8 +8,8 @@ from support.expected import photos
 from support.task_models import sample_model
 
 from trt_infer_ros import Detector, ModelError
-from trt_infer_ros.dla.predict import predict
-from trt_infer_ros.dla.rewrite import rewrite_for_dla
+from trt_infer_ros.building.dla.predict import predict
+from trt_infer_ros.building.dla.rewrite import rewrite_for_dla
 from trt_infer_ros.models.onnx_file import load_onnx
 
 ON_GPU = [pytest.mark.gpu, pytest.mark.tensorrt]

@@ -20,11 +20,11 @@ import trt_infer_ros
 from trt_infer_ros import DepthMap, Detections, Detector, LabelMap, ModelError, SettingsError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.geometry import fit
-from trt_infer_ros.images.oriented import to_source
 from trt_infer_ros.images.region import Region
-from trt_infer_ros.pipeline.agreement import Agreement
-from trt_infer_ros.tasks.masks import with_masks
-from trt_infer_ros.tasks.tensors import topic_names
+from trt_infer_ros.models.tasks.masks import with_masks
+from trt_infer_ros.models.tasks.tensors import topic_names
+from trt_infer_ros.results.oriented import to_source
+from trt_infer_ros.tools.evaluate.agreement import Agreement
 
 MODELS = {
     "segment": lambda path: models.colour_objects(path, "segment"),

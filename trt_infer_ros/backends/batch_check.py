@@ -9,8 +9,8 @@ from dataclasses import replace
 from trt_infer_ros.backends.runner import Runner
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.models.photos import photo_frames
+from trt_infer_ros.models.tasks import Task
 from trt_infer_ros.settings import ModelSettings
-from trt_infer_ros.tasks import Task
 from trt_infer_ros.text import counted
 
 LOWEST_SCORE = 0.02  # a model that detects other things still has weak boxes to compare

@@ -13,7 +13,8 @@ import numpy as np
 import onnx
 
 from trt_infer_ros.backends.runner import Batch, FinishedBatch, Runner
-from trt_infer_ros.backends.simulated_dla import simulated_graph
+from trt_infer_ros.building.precision.tap import round_as_written
+from trt_infer_ros.building.simulated_dla import simulated_graph
 from trt_infer_ros.errors import InferenceError, ModelError
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model, image_input
@@ -22,9 +23,8 @@ from trt_infer_ros.models.onnx_runtime import load_runtime, open_session, sessio
 from trt_infer_ros.models.proof import needs_values, prove_model
 from trt_infer_ros.models.signature import SIMULATED
 from trt_infer_ros.models.source import is_plan, locate_model
-from trt_infer_ros.precision.tap import round_as_written
+from trt_infer_ros.models.tasks.selection import Selection
 from trt_infer_ros.settings import Device, RuntimeSettings
-from trt_infer_ros.tasks.selection import Selection
 
 
 class CpuRunner(Runner):

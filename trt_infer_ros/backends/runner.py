@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from trt_infer_ros.cuda.context import GpuContext, PinnedMemory
+from trt_infer_ros.backends.cuda.context import GpuContext, PinnedMemory
 from trt_infer_ros.images.encodings import find_encoding
 from trt_infer_ros.images.frame import Frame, check_size
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model
-from trt_infer_ros.tasks.selection import Selection
+from trt_infer_ros.models.tasks.selection import Selection
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from itertools import islice
 from trt_infer_ros.bags.bag import Bag
 from trt_infer_ros.bags.contents import Topic
 from trt_infer_ros.errors import FrameError, SetupError
-from trt_infer_ros.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.text import printable, some
+from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
 
 _MOST_TRIED = 10  # messages
 _RESULTS = ("annotated", "masks", "labels", "depth", "relative_depth", "tensors")

@@ -19,9 +19,9 @@ from trt_infer_ros.errors import FrameError, SettingsError
 from trt_infer_ros.images.files import Pictures, is_pictures, read_source, video_rate
 from trt_infer_ros.images.frame import Frame, check_size
 from trt_infer_ros.images.listing import list_pictures
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.image import write_compressed_image, write_image
 from trt_infer_ros.text import printable
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
 
 START_NS = 1_700_000_000_000_000_000  # fixed, so that the same source gives the same bag
 LAST_NS = (1 << 31) * 10**9 - 1  # a stamp's seconds are an int32

@@ -59,6 +59,8 @@ class Frame:
     lease: Lease | None = None  # the processor releases it when it has finished with the frame
     device_address: int | None = None  # of the same bytes, if the GPU can read them in place
     staged: "Frame | None" = None  # a copy of the rows that the model reads, for the GPU
+    # Frames with the very same token differ only in their address and their pixels' values.
+    format_token: object = None
     is_on_device: ClassVar[bool] = False  # whether `pixels` must first be downloaded
 
     @classmethod

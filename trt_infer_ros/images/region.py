@@ -13,14 +13,14 @@ _CLOCKWISE = {90: cv2.ROTATE_90_CLOCKWISE, 180: cv2.ROTATE_180, 270: cv2.ROTATE_
 
 
 class Region(NamedTuple):
-    """A rectangle of a frame, and the clockwise turn that makes it upright: what a runner takes."""
+    """What a runner takes: a rectangle of a frame, and the rotation that makes it upright."""
 
     frame: Frame
     left: int
     top: int
     width: int
     height: int
-    turn: int = 0  # degrees: 0, 90, 180 or 270
+    rotation: int = 0  # degrees clockwise: 0, 90, 180 or 270
 
     @classmethod
     def whole(cls, frame: Frame) -> "Region":
@@ -28,11 +28,16 @@ class Region(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return not self.turn and (self.width, self.height) == (self.frame.width, self.frame.height)
+        return not self.rotation and (self.width, self.height) == (
+            self.frame.width,
+            self.frame.height,
+        )
 
     @property
     def upright_size(self) -> Size:
-        return Size(self.height, self.width) if self.turn % 180 else Size(self.width, self.height)
+        return (
+            Size(self.height, self.width) if self.rotation % 180 else Size(self.width, self.height)
+        )
 
     def picture(self) -> Frame:
         """The upright pixels. Only a whole frame costs no copy."""
@@ -40,7 +45,9 @@ class Region(NamedTuple):
             return self.frame
         plain = self.frame.resized(self.frame.width, self.frame.height)
         part = plain.pixels[self.top : self.top + self.height, self.left : self.left + self.width]
-        return Frame(np.atleast_3d(np.ascontiguousarray(_turned(part, self.turn))), plain.encoding)
+        return Frame(
+            np.atleast_3d(np.ascontiguousarray(_rotated(part, self.rotation))), plain.encoding
+        )
 
     def to_frame(self, points: np.ndarray) -> np.ndarray:
         """Points [..., 2] of the upright picture, in the frame's own pixels."""
@@ -50,7 +57,7 @@ class Region(NamedTuple):
             90: (y, self.height - x),
             180: (self.width - x, self.height - y),
             270: (self.width - y, x),
-        }[self.turn]
+        }[self.rotation]
         return np.stack([across + self.left, down + self.top], axis=-1).astype(points.dtype)
 
     @staticmethod
@@ -58,10 +65,10 @@ class Region(NamedTuple):
         """Maps of some regions' upright pictures as one map of their frame, the last on top."""
         frame, dtype = parts[0][0].frame, parts[0][1].dtype
         whole = np.full((frame.height, frame.width), blank, dtype)
-        for (_, left, top, width, height, turn), values in parts:
-            whole[top : top + height, left : left + width] = _turned(values, -turn % 360)
+        for (_, left, top, width, height, rotation), values in parts:
+            whole[top : top + height, left : left + width] = _rotated(values, -rotation % 360)
         return whole
 
 
-def _turned(image: np.ndarray, degrees: int) -> np.ndarray:
+def _rotated(image: np.ndarray, degrees: int) -> np.ndarray:
     return cv2.rotate(image, _CLOCKWISE[degrees]) if degrees else image

@@ -16,9 +16,9 @@ from trt_infer_ros.models.heads.ultralytics import filled_places
 from trt_infer_ros.models.labels import class_names, count_classes, read_labels
 from trt_infer_ros.models.normalisation import Normalisation, find_normalisation
 from trt_infer_ros.models.signature import LOWEST_SCORE, Signature, Tensor
+from trt_infer_ros.models.tasks import ResultTopic, Task, task_named
+from trt_infer_ros.models.tasks.selection import Selection, wanted_classes
 from trt_infer_ros.settings import ModelSettings
-from trt_infer_ros.tasks import ResultTopic, Task, task_named
-from trt_infer_ros.tasks.selection import Selection, wanted_classes
 
 
 @dataclass(frozen=True, kw_only=True)

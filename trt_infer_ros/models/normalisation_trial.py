@@ -16,7 +16,6 @@ from typing import NamedTuple
 import numpy as np
 
 from trt_infer_ros.errors import ModelError, SetupError
-from trt_infer_ros.images.detections import overlap
 from trt_infer_ros.models.heads.base import Certainty
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.normalisation import (
@@ -27,6 +26,7 @@ from trt_infer_ros.models.normalisation import (
 )
 from trt_infer_ros.models.photos import ASTRONAUT_BOX, photo_frames
 from trt_infer_ros.models.trial import Outputs, try_head
+from trt_infer_ros.results.detections import overlap
 from trt_infer_ros.settings import ModelSettings
 from trt_infer_ros.storage import cached
 

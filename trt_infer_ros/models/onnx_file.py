@@ -14,8 +14,8 @@ from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.backbone import has_convolutional_stem
 from trt_infer_ros.models.graph_notes import graph_notes
 from trt_infer_ros.models.model import Model, image_input, input_size
+from trt_infer_ros.models.onnx_graph.view import metadata_of
 from trt_infer_ros.models.signature import CNN_STEM, Signature, Tensor
-from trt_infer_ros.onnx_graph.view import metadata_of
 from trt_infer_ros.settings import ModelSettings
 
 

@@ -6,7 +6,6 @@ from itertools import groupby
 
 import numpy as np
 
-from trt_infer_ros.images.detections import overlap
 from trt_infer_ros.models.heads import YoloV8Transposed, YoloXDecoded
 from trt_infer_ros.models.heads.base import BoxCoding, Candidates, Head, ScoreCoding
 from trt_infer_ros.models.heads.shapes import cells_at
@@ -18,8 +17,9 @@ from trt_infer_ros.models.heads.values import (
     are_probabilities,
     is_dense,
 )
-from trt_infer_ros.tasks import task_named
-from trt_infer_ros.tasks.boxes import LARGEST_FRACTION
+from trt_infer_ros.models.tasks import task_named
+from trt_infer_ros.models.tasks.boxes import LARGEST_FRACTION
+from trt_infer_ros.results.detections import overlap
 
 Outputs = Mapping[str, np.ndarray]  # one frame's, as float32
 

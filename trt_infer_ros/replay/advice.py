@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from trt_infer_ros.health.advice import NOTABLE_TRANSPORT_MS, USE_SHARE, Figures, advise
-from trt_infer_ros.health.findings import Finding, Level
-from trt_infer_ros.messages.diagnostics import Status
-from trt_infer_ros.pipeline.loss import NOTABLE_LOSS
 from trt_infer_ros.replay.report import Report
-from trt_infer_ros.shared.protocol import MAX_HELD
+from trt_infer_ros.telemetry.advice import NOTABLE_TRANSPORT_MS, USE_SHARE, Figures, advise
+from trt_infer_ros.telemetry.findings import Finding, Level
+from trt_infer_ros.transport.loss import NOTABLE_LOSS
+from trt_infer_ros.transport.messages.diagnostics import Status
+from trt_infer_ros.transport.shared.protocol import MAX_HELD
 
 ABOUT_DDS = ("slow_take", "transport_dominates", "dds", "shared_memory")  # of the node's keys
 

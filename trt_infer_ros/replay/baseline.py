@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.images.detections import overlap_matrix
 from trt_infer_ros.replay import extras
 from trt_infer_ros.replay.baseline_3d import compare_3d
 from trt_infer_ros.replay.checks import BORDERLINE, MAX_SCORE_CHANGE, Check, Limits
 from trt_infer_ros.replay.outputs.summary import way
 from trt_infer_ros.replay.recording import PATH
 from trt_infer_ros.replay.report import Report
+from trt_infer_ros.results.detections import overlap_matrix
 
 NOISE_MS = 0.5  # allowed on top of the fraction, which alone is too strict for a fast detector
 MIN_OVERLAP = 0.7

@@ -9,14 +9,14 @@ from trt_infer_ros.bags import Bag, Topic
 from trt_infer_ros.bags.cameras import camera_topics, holds_depth
 from trt_infer_ros.bags.contents import CAMERA_INFO, IMAGE_TYPES, TRANSFORMS
 from trt_infer_ros.errors import FrameError, SettingsError, SetupError, did_you_mean
-from trt_infer_ros.messages.cdr import Reader
-from trt_infer_ros.messages.spatial import frame_of
-from trt_infer_ros.pipeline.camera_infos import InfoTopics
 from trt_infer_ros.replay.source import BagCamera, RecordedDepth, RecordedInfo, stamped_messages
 from trt_infer_ros.replay.transforms import require_tf2
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.groups import MAX_CAMERAS
+from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.text import printable
+from trt_infer_ros.transport.messages.cdr import Reader
+from trt_infer_ros.transport.messages.spatial import frame_of
 
 
 def open_cameras(bag: Bag, wanted: Sequence[str], settings: Mapping[str, Any]) -> list[BagCamera]:

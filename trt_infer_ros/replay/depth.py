@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from trt_infer_ros.bags import Bag, Message
-from trt_infer_ros.pipeline.locator import WAIT_S
 from trt_infer_ros.replay.source import STAMP, BagCamera, RecordedDepth, stamp_of
 from trt_infer_ros.replay.transforms import MovingTransforms
+from trt_infer_ros.steps.spatial.locator import WAIT_S
 
 MOST_DEPTHS = 90  # that are kept while their pictures are still to come
 

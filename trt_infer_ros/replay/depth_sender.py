@@ -15,7 +15,7 @@ from trt_infer_ros.replay.source import BagCamera
 from trt_infer_ros.replay.target import DepthRoute
 from trt_infer_ros.replay.transforms import static_transforms
 from trt_infer_ros.ros.topics import message_class
-from trt_infer_ros.shared.publisher import FramePublisher
+from trt_infer_ros.transport.shared.publisher import FramePublisher
 
 TF_QUEUE_DEPTH = 100  # as tf2's own broadcaster
 FURTHEST_NS = 10**15  # between the stamps of a picture and its depth; a stamp must fit its field

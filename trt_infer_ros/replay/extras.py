@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from trt_infer_ros.images.maps import LabelMap
-from trt_infer_ros.images.sampling import nearest
-from trt_infer_ros.messages.arrays import IMAGE, POINT_CLOUD, read_array, read_keypoints
-from trt_infer_ros.messages.results import read_oriented_array
-from trt_infer_ros.tasks.boxes import MIN_OVERLAP
-from trt_infer_ros.tasks.depth import count_close
-from trt_infer_ros.tasks.labels import Labels
-from trt_infer_ros.tasks.pose import keypoints_moved
+from trt_infer_ros.models.tasks.boxes import MIN_OVERLAP
+from trt_infer_ros.models.tasks.depth import count_close
+from trt_infer_ros.models.tasks.labels import Labels
+from trt_infer_ros.models.tasks.pose import keypoints_moved
+from trt_infer_ros.results.maps import LabelMap
+from trt_infer_ros.results.sampling import nearest
+from trt_infer_ros.transport.messages.arrays import IMAGE, POINT_CLOUD, read_array, read_keypoints
+from trt_infer_ros.transport.messages.results import read_oriented_array
 
 # The topics under an image topic that answer a frame in place of `detections`, or beside it.
 MAPS = ("labels", "depth", "relative_depth", "tensors")

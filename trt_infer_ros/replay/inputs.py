@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.offline.inputs import Input, inputs_named_by, parts_of
+from trt_infer_ros.inputs import Input, inputs_named_by, parts_of
 from trt_infer_ros.replay.files import failed_report_path
 from trt_infer_ros.ros.params_file import read_sections
 from trt_infer_ros.storage import is_stream, require_writable, same_file

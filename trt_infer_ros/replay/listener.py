@@ -15,15 +15,15 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
 
 from trt_infer_ros.errors import FrameError, SetupError
-from trt_infer_ros.messages.cdr import Reader
-from trt_infer_ros.messages.diagnostics import Status, read_diagnostics
-from trt_infer_ros.messages.results import DETECTIONS, READERS, read_detection_array
-from trt_infer_ros.pipeline.job import STAGES
 from trt_infer_ros.replay import extras
 from trt_infer_ros.replay.located import failure_counts
 from trt_infer_ros.replay.recording import FrameLog
 from trt_infer_ros.replay.target import Route
 from trt_infer_ros.ros.topics import message_class
+from trt_infer_ros.runtime.job import STAGES
+from trt_infer_ros.transport.messages.cdr import Reader
+from trt_infer_ros.transport.messages.diagnostics import Status, read_diagnostics
+from trt_infer_ros.transport.messages.results import DETECTIONS, READERS, read_detection_array
 
 QUEUE_DEPTH, IMAGE_QUEUE_DEPTH = 1000, 50
 UNNAMED = "_NODE_NAME_UNKNOWN_"  # a publisher can be discovered a moment before its node

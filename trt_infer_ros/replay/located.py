@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from trt_infer_ros.messages.cdr import Reader
-from trt_infer_ros.messages.diagnostics import Status
-from trt_infer_ros.messages.spatial import frame_of
+from trt_infer_ros.transport.messages.cdr import Reader
+from trt_infer_ros.transport.messages.diagnostics import Status
+from trt_infer_ros.transport.messages.spatial import frame_of
 
 POSE_WITH_COVARIANCE = 43  # numbers
 

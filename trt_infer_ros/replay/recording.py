@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trt_infer_ros.images.detections import Detection
-from trt_infer_ros.messages.diagnostics import Status
-from trt_infer_ros.pipeline.job import MEASURED, STAGES
 from trt_infer_ros.replay.located import Located
+from trt_infer_ros.results.detections import Detection
+from trt_infer_ros.runtime.job import MEASURED, STAGES
 from trt_infer_ros.settings.groups import MAX_CAMERAS
+from trt_infer_ros.transport.messages.diagnostics import Status
 
 KEPT_FRAMES = 1000  # of each camera, whose detections are kept
 # A frame's whole way, in order. These add up to its end-to-end latency.

@@ -12,10 +12,10 @@ import numpy as np
 
 from trt_infer_ros import __version__
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.pipeline.stats import PERCENTILES, percentiles
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.recording import ALL_STAGES, PATH, FrameLog, Recording
 from trt_infer_ros.replay.source import BagCamera
+from trt_infer_ros.telemetry.stats import PERCENTILES, percentiles
 
 FORMAT_VERSION = 1
 SLOWEST_SHARE = 0.05

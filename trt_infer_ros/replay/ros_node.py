@@ -16,10 +16,10 @@ import rclpy
 from rclpy.signals import SignalHandlerOptions
 
 from trt_infer_ros.errors import TrtInferError
-from trt_infer_ros.health.dds import FAST_DDS, shipped_profile
 from trt_infer_ros.replay.source import BagCamera
 from trt_infer_ros.ros.dds import PROFILE
 from trt_infer_ros.storage import same_file, share_dir
+from trt_infer_ros.telemetry.machine.dds import FAST_DDS, shipped_profile
 
 SMALLEST_BYTES, LARGEST_BYTES = 2 << 20, 64 << 20
 FRAMES_HELD = 32

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trt_infer_ros.bags import Bag
-from trt_infer_ros.health.machine import read_machine
 from trt_infer_ros.replay.advice import gather_advice
 from trt_infer_ros.replay.baseline import compare, pace_warnings, require_same_bag, warnings_of_3d
 from trt_infer_ros.replay.cameras import open_cameras
@@ -17,6 +16,7 @@ from trt_infer_ros.replay.recording import Recording
 from trt_infer_ros.replay.report import Report, describe_bag, make_report
 from trt_infer_ros.replay.session import open_session
 from trt_infer_ros.replay.target import Target
+from trt_infer_ros.telemetry.machine.snapshot import read_machine
 
 log = logging.getLogger(__name__)
 

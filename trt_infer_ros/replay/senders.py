@@ -13,10 +13,10 @@ from sensor_msgs.msg import CompressedImage, Image
 from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.images.jpeg_layout import START as JPEG_START
-from trt_infer_ros.messages.image import CompressedFields, ImageFields, read_image
 from trt_infer_ros.replay.source import FINGERPRINTED_FRAMES, STAMP, BagCamera, RecordedDepth
-from trt_infer_ros.shared.protocol import JPEG, MAX_FRAME_ID
-from trt_infer_ros.shared.publisher import FramePublisher
+from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields, read_image
+from trt_infer_ros.transport.shared.protocol import JPEG, MAX_FRAME_ID
+from trt_infer_ros.transport.shared.publisher import FramePublisher
 
 QUEUE_DEPTH = 5
 Send = Callable[[int], None]  # takes the frame's stamp

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.pipeline.locator import WAIT_S
 from trt_infer_ros.replay.listener import Listener
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.player import Player
@@ -17,7 +16,8 @@ from trt_infer_ros.replay.senders import require_shareable
 from trt_infer_ros.replay.source import BagCamera
 from trt_infer_ros.replay.target import AttachedDetector, Target
 from trt_infer_ros.replay.usage import ProcessUsage
-from trt_infer_ros.ros.allocator import keep_large_blocks
+from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
+from trt_infer_ros.steps.spatial.locator import WAIT_S
 from trt_infer_ros.storage import require_ros_log_dir
 
 WARM_UP = Pace(hz=15, duration_s=1.0)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trt_infer_ros.errors import SettingsError, did_you_mean
-from trt_infer_ros.pipeline.camera_infos import InfoTopics
 from trt_infer_ros.replay.source import BagCamera, RecordedDepth
 from trt_infer_ros.replay.usage import child_of
 from trt_infer_ros.ros.confinement import confine_to_this_machine, leave_the_domain
@@ -18,6 +17,7 @@ from trt_infer_ros.ros.dds import large_frame_profile
 from trt_infer_ros.ros.launched import Launched
 from trt_infer_ros.ros.params_file import format_parameters, read_sections
 from trt_infer_ros.settings import OPTIONS
+from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.storage import share_dir
 
 # The replay decides these, whatever a parameter file says.

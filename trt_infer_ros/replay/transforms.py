@@ -12,9 +12,9 @@ from rclpy.time import Time
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.bags.contents import TRANSFORMS
 from trt_infer_ros.errors import MissingDependencyError
-from trt_infer_ros.pipeline.locator import WAIT_S
-from trt_infer_ros.pipeline.stamps import LOOP_NS
 from trt_infer_ros.ros.topics import message_class
+from trt_infer_ros.steps.spatial.locator import WAIT_S
+from trt_infer_ros.telemetry.stamps import LOOP_NS
 
 # A recording starts and ends between two transforms, so its first and last hold for this long.
 EDGE_NS = int(WAIT_S * 1e9)

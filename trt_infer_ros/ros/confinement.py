@@ -7,7 +7,9 @@ from pathlib import Path
 
 from trt_infer_ros.board import read_text
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.health.dds import (
+from trt_infer_ros.ros.dds import large_frame_profile, localhost_only
+from trt_infer_ros.storage import share_dir
+from trt_infer_ros.telemetry.machine.dds import (
     CYCLONE,
     FAST_DDS,
     PROFILE_VARIABLES,
@@ -15,8 +17,6 @@ from trt_infer_ros.health.dds import (
     profile_variable,
     shipped_profile,
 )
-from trt_infer_ros.ros.dds import large_frame_profile, localhost_only
-from trt_infer_ros.storage import share_dir
 
 log = logging.getLogger(__name__)
 

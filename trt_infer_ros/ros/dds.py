@@ -4,7 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from trt_infer_ros.health.dds import (
+from trt_infer_ros.storage import share_dir
+from trt_infer_ros.telemetry.machine.dds import (
     CYCLONE,
     FAST_DDS,
     PROFILE_VARIABLES,
@@ -13,7 +14,6 @@ from trt_infer_ros.health.dds import (
     profile_variable,
     shipped_profile,
 )
-from trt_infer_ros.storage import share_dir
 
 PROFILE = profile_variable(os.environ)
 

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from trt_infer_ros.shared.address import FOLDER
+from trt_infer_ros.transport.shared.address import FOLDER
 
 SEGMENT_BYTES = range(64 << 20, 72 << 20)  # the profile's segment, with Fast DDS's own overhead
 YOUNGEST_S = 2  # a new lock file is not locked at once

@@ -13,16 +13,16 @@ from diagnostic_msgs.msg import DiagnosticArray
 from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import Image
 
-from trt_infer_ros.images.detections import Detection
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.messages.cdr import Header
-from trt_infer_ros.messages.diagnostics import Status, read_diagnostics
-from trt_infer_ros.messages.image import read_image
-from trt_infer_ros.messages.results import DETECTIONS, READERS, read_detection_array
+from trt_infer_ros.results.detections import Detection
 from trt_infer_ros.ros.confinement import confine_to_this_machine, leave_the_domain
 from trt_infer_ros.ros.launched import Launched
 from trt_infer_ros.ros.topics import message_class
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.diagnostics import Status, read_diagnostics
+from trt_infer_ros.transport.messages.image import read_image
+from trt_infer_ros.transport.messages.results import DETECTIONS, READERS, read_detection_array
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 from rclpy.node import Node
 
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.pipeline.camera_infos import InfoTopics
 from trt_infer_ros.settings import CameraSettings
 from trt_infer_ros.settings.parsers import shortened
 from trt_infer_ros.settings.robot import RobotSettings
+from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 
 # The node's own topics. DDS refuses a second type on any of them.
 _TAKEN = (

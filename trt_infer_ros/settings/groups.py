@@ -133,6 +133,8 @@ class RuntimeSettings(BuildSettings):
         "How to wait for the GPU: sleep or spin; auto sleeps on Jetson, else polls between naps")
     # fmt: on
 
+    urgency: int = 0  # how many lower priorities there are among the node's models
+
     @property
     def usual_batch(self) -> int:
         """The largest batch, where `max_batch` is not set."""

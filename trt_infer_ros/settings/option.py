@@ -9,7 +9,7 @@ from trt_infer_ros.settings import parsers
 from trt_infer_ros.settings.other_names import advice
 
 Section = Literal[
-    "model", "results", "device", "node", "regions", "robot", "secondary"
+    "model", "results", "device", "node", "regions", "robot", "secondary", "several"
 ]  # of --help and of the manual
 Group = TypeVar("Group", bound="OptionGroup")
 
@@ -73,8 +73,16 @@ class OptionGroup:
 
     def changed(self) -> dict[str, str]:
         """The options that differ from their defaults, spelt so that `parse` reads them back."""
-        return {
-            name: ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-            for name, each in options_of(type(self)).items()
-            if (value := getattr(self, name)) != each.unset
-        }
+        changed = {}
+        for name, each in options_of(type(self)).items():
+            value = getattr(self, name)
+            if value != each.unset:
+                changed[name] = spelling(value)
+        return changed
+
+
+def spelling(value: Any) -> str:
+    """An option's value as people type it."""
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return "auto" if value is None else str(value)

@@ -1,13 +1,14 @@
 """All of a node's settings together, under their flat names."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.settings import several
 from trt_infer_ros.settings.groups import RuntimeSettings
 from trt_infer_ros.settings.option import Option as Option
-from trt_infer_ros.settings.option import OptionGroup, options_of, unknown_option
+from trt_infer_ros.settings.option import OptionGroup, options_of, spelling, unknown_option
 from trt_infer_ros.settings.robot import RobotSettings, SecondarySettings
 from trt_infer_ros.settings.values import Tiles
 
@@ -15,13 +16,24 @@ SECONDARY = "secondary."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(RobotSettings, RuntimeSettings):
-    """Every group. Code that needs only one of them asks for that one."""
+class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
+    """Every group. Code that needs only one of them asks for that one.
+
+    With `models`, these are the defaults, and `each_model` gives each model's own settings.
+    """
 
     secondary: SecondarySettings = SecondarySettings()  # noqa: RUF009 - it is frozen
+    prefixed: Mapping[str, Any] = field(default_factory=dict, hash=False)  # as people.model
+
+    # Only one of several models has these.
+    name: str = ""
+    own_cameras: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.models:  # the defaults need to agree only with each model's own options
+            several.check_names(self.models, OPTIONS)
+            return
         for pinned in self.camera_devices:
             if pinned.kind != "auto" and pinned not in self.device:
                 raise SettingsError(
@@ -34,27 +46,130 @@ class Settings(RobotSettings, RuntimeSettings):
             )
 
     @property
+    def cameras(self) -> Sequence[int]:
+        """The places in `image_topics` of the cameras that this model reads."""
+        return self.own_cameras or range(len(self.image_topics))
+
+    @property
     def usual_batch(self) -> int:
-        tiles = (self.for_camera("tiles", n) or Tiles() for n in range(len(self.image_topics)))
+        tiles = (self.for_camera("tiles", camera) or Tiles() for camera in self.cameras)
         return min(sum(each.regions for each in tiles), 8)
 
+    def is_inherited(self, name: str) -> bool:
+        """Whether this is one of several models, and has that option only as their default."""
+        return bool(self.name) and f"{self.name}.{name}" not in self.prefixed
+
+    def each_model(self) -> list["Settings"]:
+        """The settings of each model, in the order of `models`; without that, just these."""
+        return [self._of_model(name) for name in self.models] or [self]
+
+    def _of_model(self, model: str) -> "Settings":
+        own = {}
+        for flat_name, value in self.prefixed.items():
+            prefix, _, name = flat_name.partition(".")
+            if prefix == model:
+                own[name] = value
+        wanted = own.pop("image_topics", self.image_topics)
+        cameras = several.find_cameras(model, wanted, self.image_topics)
+        count = len(self.image_topics)
+        first: dict[str, Any] = {"models": (), "name": model, "own_cameras": cameras}
+        priorities = {self.value_of(f"{each}.priority") for each in self.models}
+        first["urgency"] = sorted(priorities).index(self.value_of(f"{model}.priority"))
+        second = {}
+        for name, value in own.items():
+            if name.startswith(SECONDARY):
+                second[name.removeprefix(SECONDARY)] = value
+            else:
+                first[name] = several.for_all_cameras(model, name, value, cameras, count)
+        try:
+            return replace(self, secondary=replace(self.secondary, **second), **first)
+        except SettingsError as error:
+            raise SettingsError(f"{model}: {error}") from None
+
     def updated(self, values: Mapping[str, Any], prefix: str = "") -> "Settings":
-        second = {name: value for name, value in values.items() if name.startswith(SECONDARY)}
-        for name in (name for name in values if not prefix and name not in OPTIONS):
-            raise unknown_option(name, OPTIONS)
-        first = OptionGroup.updated(
-            self, {n: v for n, v in values.items() if n not in second}, prefix
-        )
-        return replace(first, secondary=self.secondary.updated(second, SECONDARY))
+        models = OPTIONS["models"].read(values["models"]) if "models" in values else self.models
+        several.check_names(models, OPTIONS)
+        known = options_for(models)
+        first = {}
+        second = {}
+        prefixed = {name: value for name, value in self.prefixed.items() if name in known}
+        for name, value in values.items():
+            if name not in known:
+                raise refuse_option(name, models)
+            if name.startswith(SECONDARY):
+                second[name] = value
+            elif name in OPTIONS:
+                first[name] = value
+            elif value is None or value == "":
+                prefixed.pop(name, None)
+            else:
+                prefixed[name] = known[name].read(value)
+        settings = OptionGroup.updated(self, first)
+        secondary = self.secondary.updated(second, SECONDARY)
+        settings = replace(settings, secondary=secondary, prefixed=prefixed)
+        if models:
+            settings._check_models()
+        return settings
+
+    def _check_models(self) -> None:
+        models = self.each_model()
+        for camera, topic in enumerate(self.image_topics):
+            if not any(camera in model.cameras for model in models):
+                raise SettingsError(
+                    f"no model reads {topic}.\n"
+                    "Add it to a model's image_topics, or take it out of the node's."
+                )
+        if self.detection_topics and len(models) > 1:
+            raise SettingsError(
+                "detection_topics would mix the results of all models.\n"
+                f"Give it for one model, as in {models[0].name}.detection_topics."
+            )
 
     def changed(self) -> dict[str, str]:
-        second = self.secondary.changed().items()
-        return super().changed() | {SECONDARY + name: value for name, value in second}
+        changed = super().changed()
+        for name, value in self.secondary.changed().items():
+            changed[SECONDARY + name] = value
+        if self.models:
+            for name, value in self.prefixed.items():
+                changed[name] = spelling(value)
+        return changed
 
     def value_of(self, name: str) -> Any:
-        """By its flat name."""
+        """By its flat name. A model's option that is not given has the value of its default."""
+        if name not in OPTIONS:
+            _, _, unprefixed = name.partition(".")
+            return self.prefixed.get(name, self.value_of(unprefixed))
         group = self.secondary if name.startswith(SECONDARY) else self
         return getattr(group, name.removeprefix(SECONDARY))
+
+
+def options_for(models: Iterable[str]) -> dict[str, Option]:
+    """All options by their flat names, with the prefixed ones of those models."""
+    options = dict(OPTIONS)
+    for model in models:
+        for name, option in OPTIONS.items():
+            if name not in several.NODE_ONLY:
+                options[f"{model}.{name}"] = replace(option, name=f"{model}.{name}")
+    return options
+
+
+def unprefixed(name: str) -> str:
+    """An option's name without its model's."""
+    return name if name in OPTIONS else name.partition(".")[2]
+
+
+def refuse_option(name: str, models: Sequence[str]) -> SettingsError:
+    """The error for a name that is not in `options_for(models)`."""
+    model, _, rest = name.partition(".")
+    if model in models and rest in several.NODE_ONLY:
+        return SettingsError(
+            f"{name} cannot differ between models.\nGive it once, as {rest}, for all of them."
+        )
+    if rest in OPTIONS and model not in (*models, "secondary") and model.isidentifier():
+        return SettingsError(
+            f"{name} is for a model that is not in models.\nAdd {model} to models, or correct it."
+        )
+    return unknown_option(name, options_for(models))
 
 
 _NOT_FOR_CLASSIFIERS = "iou_threshold", "max_detections", "class_thresholds"

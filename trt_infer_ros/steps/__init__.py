@@ -1,1 +1,1 @@
-"""Work on a camera's objects after the model: tracks, and places in 3D. None of it needs ROS."""
+"""Work on a model's results: tracking, the second stage and 3D."""

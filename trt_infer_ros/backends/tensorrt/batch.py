@@ -4,18 +4,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 
+from trt_infer_ros.backends.cuda.decoder import choose_decoder
+from trt_infer_ros.backends.cuda.gpu import Gpu
+from trt_infer_ros.backends.cuda.parameters import Parameters
+from trt_infer_ros.backends.cuda.preprocessor import (
+    HostPreprocessor,
+    KernelPreprocessor,
+    Preprocessor,
+)
+from trt_infer_ros.backends.cuda.program import Program
+from trt_infer_ros.backends.cuda.stream import Event, PolledEvent, Stream
 from trt_infer_ros.backends.runner import Results, Timing
 from trt_infer_ros.backends.tensorrt.engine import Engine
-from trt_infer_ros.cuda.decoder import choose_decoder
-from trt_infer_ros.cuda.gpu import Gpu
-from trt_infer_ros.cuda.parameters import Parameters
-from trt_infer_ros.cuda.preprocessor import HostPreprocessor, KernelPreprocessor, Preprocessor
-from trt_infer_ros.cuda.program import Program
-from trt_infer_ros.cuda.stream import Event, PolledEvent, Stream
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model
-from trt_infer_ros.tasks.selection import Selection
+from trt_infer_ros.models.tasks.selection import Selection
 
 ACCESS_TRIALS = 6
 DMA_MUST_WIN_BY = 0.8  # its calls cost more after a pause between frames than in this tight loop

@@ -8,18 +8,18 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trt_infer_ros.backends.tensorrt.api import Api
-from trt_infer_ros.backends.tensorrt.failed_builds import earlier_failure, noting_failure
-from trt_infer_ros.backends.tensorrt.plan import Plan
+from trt_infer_ros.backends.cuda.gpu import Gpu
 from trt_infer_ros.board import read_l4t
-from trt_infer_ros.cuda.gpu import Gpu
+from trt_infer_ros.building.tensorrt.api import Api
+from trt_infer_ros.building.tensorrt.failed_builds import earlier_failure, noting_failure
+from trt_infer_ros.building.tensorrt.plan import Plan
 from trt_infer_ros.errors import DeviceError, SetupError
 from trt_infer_ros.models.source import is_plan, locate_model
 from trt_infer_ros.settings import Device, RuntimeSettings
 from trt_infer_ros.storage import cached
 
 if TYPE_CHECKING:
-    from trt_infer_ros.backends.tensorrt.recipe import Recipe
+    from trt_infer_ros.building.tensorrt.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
     if is_plan(path):
         return [PlanSource(lambda _: Plan.read(path), is_given=True)]
     # Imported late, so that a prebuilt plan starts without loading onnx.
-    from trt_infer_ros.backends.tensorrt.recipe import Recipe, check_before_building
+    from trt_infer_ros.building.tensorrt.recipe import Recipe, check_before_building
 
     best = Recipe.of(path, settings, device)
     recipes = [best, *(each for each in best.fallbacks() if not each.rejection(settings))]
@@ -111,7 +111,7 @@ def _entry(api: Api, gpu: Gpu, recipe: "Recipe", folder: Path) -> Path:
 def _read_or_build(
     api: Api, gpu: Gpu, recipe: "Recipe", device: Device, entry: Path, failure: str | None
 ) -> Plan:
-    from trt_infer_ros.backends.tensorrt.build import build_in_child
+    from trt_infer_ros.building.tensorrt.build import build_in_child
 
     @cache
     def build() -> Plan:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from trt_infer_ros.backends.tensorrt.api import Api
-from trt_infer_ros.backends.tensorrt.plan import Plan
-from trt_infer_ros.cuda.gpu import Gpu
-from trt_infer_ros.cuda.memory import DeviceBuffer, PinnedBuffer
-from trt_infer_ros.cuda.stream import Stream
-from trt_infer_ros.cuda.tensor import TensorView
+from trt_infer_ros.backends.cuda.gpu import Gpu
+from trt_infer_ros.backends.cuda.memory import DeviceBuffer, PinnedBuffer
+from trt_infer_ros.backends.cuda.stream import Stream
+from trt_infer_ros.backends.cuda.tensor import TensorView
+from trt_infer_ros.building.tensorrt.api import Api
+from trt_infer_ros.building.tensorrt.plan import Plan
 from trt_infer_ros.errors import InferenceError, ModelError, SettingsError
 from trt_infer_ros.models.heads import find_head
 from trt_infer_ros.models.model import constant_inputs, image_input

@@ -10,17 +10,17 @@ import traceback
 from dataclasses import replace
 from functools import partial
 
+from trt_infer_ros.backends.cuda.gpu import Gpu
+from trt_infer_ros.backends.cuda.stream import Stream
 from trt_infer_ros.backends.substitute import WrongEngineError
-from trt_infer_ros.backends.tensorrt import spot_check
-from trt_infer_ros.backends.tensorrt.api import Api
 from trt_infer_ros.backends.tensorrt.cache import PlanSource, describe_hardware, plan_sources
 from trt_infer_ros.backends.tensorrt.engine import Engine
-from trt_infer_ros.backends.tensorrt.layers import placement_of, read_layers
-from trt_infer_ros.backends.tensorrt.plan import Plan
-from trt_infer_ros.backends.tensorrt.shortfall import shortfalls
 from trt_infer_ros.backends.tensorrt.zero_copy import try_zero_copy
-from trt_infer_ros.cuda.gpu import Gpu
-from trt_infer_ros.cuda.stream import Stream
+from trt_infer_ros.building.tensorrt import spot_check
+from trt_infer_ros.building.tensorrt.api import Api
+from trt_infer_ros.building.tensorrt.layers import placement_of, read_layers
+from trt_infer_ros.building.tensorrt.plan import Plan
+from trt_infer_ros.building.tensorrt.shortfall import shortfalls
 from trt_infer_ros.errors import DeviceError, InferenceError, ModelError, TrtInferError
 from trt_infer_ros.models.normalisation_trial import UnknownNormalisationError
 from trt_infer_ros.models.photos import photo_inputs

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from trt_infer_ros.backends.tensorrt.api import Api, installed_api
-from trt_infer_ros.cuda.bindings import check, driver
-from trt_infer_ros.cuda.gpu import check_gpu, gpu_names
-from trt_infer_ros.cuda.program import nvrtc_version
-from trt_infer_ros.dla.modules import Module, read_module
+from trt_infer_ros.backends.cuda.bindings import check, driver
+from trt_infer_ros.backends.cuda.gpu import check_gpu, gpu_names
+from trt_infer_ros.backends.cuda.program import nvrtc_version
+from trt_infer_ros.building.dla.modules import Module, read_module
+from trt_infer_ros.building.tensorrt.api import Api, installed_api
 from trt_infer_ros.errors import DeviceError, SetupError, TrtInferError
 from trt_infer_ros.settings import Device
 

@@ -8,24 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
+from trt_infer_ros.backends.cuda.context import GpuContext, with_device_address
+from trt_infer_ros.backends.cuda.gpu import Gpu
+from trt_infer_ros.backends.cuda.pinned_access import BY_CPU, describe_access
+from trt_infer_ros.backends.cuda.preprocessor import KernelPreprocessor
+from trt_infer_ros.backends.cuda.program import Program
+from trt_infer_ros.backends.cuda.stream import Stream
 from trt_infer_ros.backends.runner import Batch, Runner
 from trt_infer_ros.backends.substitute import INSTEAD_OF
-from trt_infer_ros.backends.tensorrt.api import installed_api
 from trt_infer_ros.backends.tensorrt.batch import GpuBatch
-from trt_infer_ros.backends.tensorrt.layers import count_int8
 from trt_infer_ros.backends.tensorrt.loading import LoadedEngine, load_engine
-from trt_infer_ros.cuda.context import GpuContext, with_device_address
-from trt_infer_ros.cuda.gpu import Gpu
-from trt_infer_ros.cuda.pinned_access import BY_CPU, describe_access
-from trt_infer_ros.cuda.preprocessor import KernelPreprocessor
-from trt_infer_ros.cuda.program import Program
-from trt_infer_ros.cuda.stream import Stream
+from trt_infer_ros.building.tensorrt.api import installed_api
+from trt_infer_ros.building.tensorrt.layers import count_int8
 from trt_infer_ros.errors import DeviceError, InferenceError, TrtInferError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.source import is_plan
+from trt_infer_ros.models.tasks.selection import Selection
 from trt_infer_ros.settings import Device, RuntimeSettings
-from trt_infer_ros.tasks.selection import Selection
 
 log = logging.getLogger(__name__)
 

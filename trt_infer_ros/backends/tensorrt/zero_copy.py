@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from trt_infer_ros.backends.cuda.stream import Stream
 from trt_infer_ros.backends.tensorrt.engine import Engine
-from trt_infer_ros.cuda.stream import Stream
 from trt_infer_ros.errors import InferenceError
 
 log = logging.getLogger(__name__)

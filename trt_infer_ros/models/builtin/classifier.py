@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from trt_infer_ros.models.builtin.resnet import ConvAndNorm, LayerNames, backbone
-from trt_infer_ros.onnx_graph.builder import GraphBuilder
+from trt_infer_ros.models.onnx_graph.builder import GraphBuilder
 
 
 def _names(path: str) -> ConvAndNorm:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from trt_infer_ros.models.builtin.resnet import STRIDE, ConvAndNorm, LayerNames, backbone
-from trt_infer_ros.onnx_graph.builder import GraphBuilder
+from trt_infer_ros.models.onnx_graph.builder import GraphBuilder
 
 WIDTH, HEADS, LAYERS = 256, 8, 6
 

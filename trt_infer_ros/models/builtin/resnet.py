@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trt_infer_ros.onnx_graph.builder import GraphBuilder
+from trt_infer_ros.models.onnx_graph.builder import GraphBuilder
 
 BLOCKS = (3, 4, 6, 3)
 STRIDE = 32

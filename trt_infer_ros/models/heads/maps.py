@@ -8,13 +8,13 @@ from enum import IntEnum
 import numpy as np
 
 from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.images.maps import DepthMap, LabelMap
 from trt_infer_ros.images.preprocessing import Preprocessing
-from trt_infer_ros.images.sampling import Axis, interpolate
 from trt_infer_ros.models.heads.base import Certainty, Head, sigmoid, softmax
 from trt_infer_ros.models.heads.values import are_indices, are_probabilities
 from trt_infer_ros.models.signature import Signature, Tensor
-from trt_infer_ros.tasks.boxes import HIGHEST_SCORE, IMPOSSIBLE
+from trt_infer_ros.models.tasks.boxes import HIGHEST_SCORE, IMPOSSIBLE
+from trt_infer_ros.results.maps import DepthMap, LabelMap
+from trt_infer_ros.results.sampling import Axis, interpolate
 
 STRETCHED = Preprocessing(resize="stretch")
 MOST_DISTORTION = math.log(1.3)  # between the shapes of a map and of the input

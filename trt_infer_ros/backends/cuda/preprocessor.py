@@ -1,0 +1,184 @@
+"""From frames to the network's input: by kernel, or on the CPU where there is no NVRTC."""
+
+import logging
+import struct
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from trt_infer_ros.backends.cuda.gpu import Gpu
+from trt_infer_ros.backends.cuda.parameters import Parameters, Rows
+from trt_infer_ros.backends.cuda.pinned_access import PinnedAccess
+from trt_infer_ros.backends.cuda.program import Program
+from trt_infer_ros.backends.cuda.staging import Staging
+from trt_infer_ros.backends.cuda.stream import Stream
+from trt_infer_ros.backends.cuda.tensor import TensorView
+from trt_infer_ros.errors import InferenceError
+from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.preprocessing import Preprocessing
+from trt_infer_ros.images.region import Region
+
+log = logging.getLogger(__name__)
+
+CHANNEL_ORDERS = ("rgb", "bgr", "grey")  # as in kernels/preprocess.cu
+
+
+class Preprocessor(Protocol):
+    """Fills the network's input for one batch, on the device's thread."""
+
+    host_stage: str  # the stage that the time in `stage` belongs to
+
+    @property
+    def outgrown(self) -> bool:
+        """Whether frames have had to take a slower way, until `grow` is called."""
+
+    def stage(self, frames: Sequence[Frame | Region]) -> None: ...
+
+    def upload(self, stream: Stream) -> bool:
+        """Whether there was anything to copy to the device."""
+
+    def enqueue(self, stream: Stream, frames: int) -> None: ...
+
+    def grow(self) -> None: ...
+
+
+class KernelPreprocessor:
+    """One kernel does it all. A frame that the GPU cannot reach is first copied into staging."""
+
+    host_stage = "copy"
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        target: TensorView,
+        preprocessing: Preprocessing,
+        memory: str,
+        program: Program,
+        parameters: Parameters,
+    ) -> None:
+        self._gpu, self._memory = gpu, memory
+        self._preprocessing, self._parameters = preprocessing, parameters
+        width, height = preprocessing.size
+        # Each frame is sure of a cell that holds it once it is resized. Larger ones share the rest.
+        self._cell = 4 * width * height
+        self._staging = Staging(gpu, memory, target.shape[0] * max(self._cell, 4 << 20))
+        self._wanted, self._can_grow = 0, True
+        self._used = 0
+        self.pinned = PinnedAccess(gpu, copies_staged=memory == "pinned")
+        normalisation = struct.pack(
+            "<4i6f",
+            width,
+            height,
+            preprocessing.pad_level,
+            CHANNEL_ORDERS.index(preprocessing.channel_order),
+            *np.resize(preprocessing.gain, 3),
+            *np.resize(preprocessing.bias, 3),
+        )
+        arguments = parameters.frames, target.argument(), normalisation
+        self._kernel = program.kernel("preprocess", (32, 8), arguments)
+
+    def stage(self, frames: Sequence[Frame | Region]) -> None:
+        self._used = needed = 0
+        self.pinned.begin(len(frames))
+        for index, given in enumerate(frames):
+            if (
+                isinstance(given, Region)
+                and not given.is_whole
+                and self._cut_in_place(index, given)
+            ):
+                continue
+            frame = _picture(given)
+            at = self._preprocessing.geometry(frame)
+            if (source := frame.staged or frame).device_address:
+                rows = self.pinned.add(source, at.height, is_staged=source is not frame)
+                self._parameters.set_frame(index, at, frame.encoding, rows)
+                continue
+            planes = frame.planes_read(at.height)
+            size, reserved = sum(p.size for p in planes), (len(frames) - 1 - index) * self._cell
+            needed += size
+            self._wanted = max(self._wanted, needed + reserved)
+            if self._used + size + reserved > self._staging.size:
+                # Allocating would stall the whole GPU. Shrink this one here, and grow when idle.
+                shrink = min(1.0, self._cell / (4 * at.width * at.height))  # a crop is larger
+                frame = frame.resized(
+                    *(max(int(n * shrink**0.5), 1) for n in (at.width, at.height))
+                )
+                planes = frame.planes_read(at.height)
+            groups, taken, columns, pixel_bytes = planes[0].shape
+            address = self._staging.address + self._used
+            rows = Rows(address, columns, groups * taken, columns * pixel_bytes)
+            self._parameters.set_frame(index, at, frame.encoding, rows)
+            for plane in planes:
+                start, self._used = self._used, self._used + plane.size
+                self._staging.array[start : self._used].reshape(plane.shape)[:] = plane
+
+    def _cut_in_place(self, index: int, region: Region) -> bool:
+        """Leaves the cutting and the turning to the kernel, if that can reach the whole frame."""
+        frame = region.frame
+        source = frame.staged if frame.staged and frame.staged.is_on_device else frame
+        if source.device_address:
+            rows = Rows(source.device_address, source.width, source.height, source.step)
+            at = self._preprocessing.geometry(region.upright_size)
+            self._parameters.set_frame(index, at, frame.encoding, rows, region)
+        return bool(source.device_address)
+
+    def upload(self, stream: Stream) -> bool:
+        return self._staging.upload(stream, self._used) | self.pinned.upload(stream)
+
+    def enqueue(self, stream: Stream, frames: int) -> None:
+        self._kernel.launch(stream, self._preprocessing.size, frames)
+
+    @property
+    def outgrown(self) -> bool:
+        return self._lacks_room or self.pinned.outgrown
+
+    @property
+    def _lacks_room(self) -> bool:
+        return self._can_grow and self._wanted > self._staging.size
+
+    def grow(self) -> None:
+        self.pinned.grow()
+        if not self._lacks_room:
+            return
+        try:
+            smaller, self._staging = self._staging, Staging(self._gpu, self._memory, self._wanted)
+        except InferenceError as error:
+            log.warning("large frames are shrunk on the CPU, for want of memory: %s", error)
+            self._can_grow = False
+        else:
+            smaller.free()
+
+
+class HostPreprocessor:
+    """Writes the finished input on the CPU, and copies that."""
+
+    host_stage = "preprocess"
+    outgrown = False
+
+    def __init__(
+        self, gpu: Gpu, target: TensorView, preprocessing: Preprocessing, memory: str
+    ) -> None:
+        self._target, self._preprocessing = target, preprocessing
+        self._staging = Staging(gpu, memory, target.size())
+        self._scratch = np.empty(preprocessing.shape, np.float32)
+        self._used = 0
+
+    def stage(self, frames: Sequence[Frame | Region]) -> None:
+        self._used = self._target.size(len(frames))
+        for index, frame in enumerate(frames):
+            values = self._preprocessing.apply(_picture(frame), self._scratch)
+            self._target.write(self._staging.array, index, values)
+
+    def upload(self, stream: Stream) -> bool:
+        return self._staging.upload(stream, self._used)
+
+    def enqueue(self, stream: Stream, frames: int) -> None:
+        stream.copy(self._target.address, self._staging.address, self._target.size(frames))
+
+    def grow(self) -> None:
+        """The network's input has one size, so there is nothing to grow."""
+
+
+def _picture(given: Frame | Region) -> Frame:
+    return given.picture() if isinstance(given, Region) else given

@@ -1,0 +1,62 @@
+"""Groups the nodes that the DLA takes into subgraphs, each of which runs from start to end."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from graphlib import TopologicalSorter
+
+from trt_infer_ros.models.onnx_graph.view import Graph, Node
+
+
+def partition(graph: Graph, on_dla: Collection[Node]) -> list[list[Node]]:
+    """Groups of connected DLA nodes, such that no path leaves a group and comes back to it."""
+    leader = {node: node for node in graph.nodes}
+    parents: dict[Node, set[Node]] = {}  # between groups, each known by its leader
+
+    def has_indirect_path(first: Node, last: Node) -> bool:
+        waiting = [each for each in parents[last] if each is not first]
+        seen = set(waiting)
+        while waiting and first not in seen:
+            found = parents[waiting.pop()] - seen
+            seen |= found
+            waiting.extend(found)
+        return first in seen
+
+    def merge(kept: Node, gone: Node) -> None:
+        leader.update({node: kept for node in graph.nodes if leader[node] is gone})
+        parents[kept] = (parents[kept] | parents.pop(gone)) - {kept, gone}
+        for others in parents.values():
+            if gone in others:
+                others.remove(gone)
+                others.add(kept)
+
+    position = {node: index for index, node in enumerate(graph.nodes)}
+    for node in graph.nodes:
+        parents[node] = {leader[source] for source in graph.parents(node)}
+        if node not in on_dla:
+            continue
+        # The latest source first: once it has joined, a path through it is no longer indirect.
+        for source in sorted(graph.parents(node), key=lambda source: -position[source]):
+            first, last = leader[source], leader[node]
+            if source in on_dla and first is not last and not has_indirect_path(first, last):
+                merge(first, last)
+
+    groups = defaultdict(list)
+    for node in graph.nodes:
+        if node in on_dla:
+            groups[leader[node]].append(node)
+    return list(groups.values())
+
+
+def run_order(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[Node]:
+    """The nodes as they would run: each subgraph in one piece, the GPU's work in between."""
+    leader = {node: group[0] for group in groups for node in group}
+    unit = {node: leader.get(node, node) for node in graph.nodes}
+    parents: dict[Node, set[Node]] = defaultdict(set)
+    for node in graph.nodes:
+        parents[unit[node]] |= {unit[source] for source in graph.parents(node)} - {unit[node]}
+    turn: dict[Node, int] = {}  # even on the DLA, odd on the GPU
+    for each in TopologicalSorter(parents).static_order():
+        latest = max((turn[parent] for parent in parents[each]), default=0)
+        turn[each] = latest + 2 - latest % 2 if each in leader else latest + 1 - latest % 2
+    position = {node: index for index, node in enumerate(graph.nodes)}
+    return sorted(graph.nodes, key=lambda node: (turn[unit[node]], position[unit[node]]))

@@ -1,0 +1,100 @@
+"""Which nodes run in INT8: the body, which is the convolutional part before the heads."""
+
+import json
+from collections.abc import Sequence, Set
+
+import onnx
+
+from trt_infer_ros.building.precision.scales import Scales
+from trt_infer_ros.models.onnx_graph.edit import add_metadata
+from trt_infer_ros.models.onnx_graph.view import CONVOLUTIONS, Graph, Node, metadata_of
+from trt_infer_ros.models.signature import FP16_NODES, KEEP_FP16
+
+# fmt: off
+# Activations, pools and joins. Between INT8 convolutions, they run in INT8 too.
+_BETWEEN_CONVOLUTIONS = frozenset({
+    "BatchNormalization", "Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid",
+    "HardSwish", "Tanh", "Softplus", "Mish", "Add", "Sum", "Sub", "Mul", "Max", "Concat", "Split",
+    "Slice", "Pad", "MaxPool", "Resize", "Upsample", "Identity",
+})
+# fmt: on
+# A mean is much smaller than its input, but a DLA would give both the same range.
+_AVERAGES = frozenset({"AveragePool", "GlobalAveragePool", "ReduceMean"})
+_PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum", "Attention"})
+_REARRANGING = frozenset({"Reshape", "Flatten", "Transpose", "Split", "Slice", "Gather"})
+
+
+def int8_nodes(proto: onnx.ModelProto) -> set[str]:
+    """The body's convolutions, and the activations, pools and joins that follow them.
+
+    These stay out of INT8: the last convolution of each head and all after it, whose rounding
+    errors would go straight into the result; attention and its projections; dense layers, also
+    when written as convolutions; nodes with a name prefix listed in the metadata `keep_fp16`; and
+    those given to `keep_in_fp16`.
+    """
+    graph = Graph(proto)
+    nodes, sensitive = graph.activation_nodes, _attention_projections(graph)
+    sensitive |= {node for node in nodes if _is_dense_convolution(graph, node)}
+
+    def is_body(node: Node) -> bool:
+        return node.op_type not in _PRODUCTS and node.op_type != "Softmax" and node not in sensitive
+
+    def is_between(node: Node) -> bool:
+        return node.op_type in _BETWEEN_CONVOLUTIONS
+
+    fed = graph.downstream((info.name for info in graph.inputs), is_body)
+    convolutions = [n for n in nodes if n.op_type in CONVOLUTIONS and n.input() in fed]
+    convolved = {node.input() for node in convolutions}
+    averaged = {node.input() for node in nodes if node.op_type in _AVERAGES}
+    features = graph.upstream(convolved | averaged, is_between)
+    inner = features | graph.upstream(convolved, is_body)
+    chosen = [
+        n for n in convolutions if is_body(n) and n.output in inner and len(n.activations) == 1
+    ]
+    between = features & graph.downstream((node.output for node in chosen), is_between)
+    chosen += [node for node in nodes if is_between(node) and not between.isdisjoint(node.writes)]
+    stated = metadata_of(proto).get(KEEP_FP16, "")
+    prefixes = tuple(filter(None, map(str.strip, stated.split(","))))
+    names = {node.name for node in chosen if not node.name.startswith(prefixes)}
+    return names - kept_in_fp16(proto)
+
+
+def kept_in_fp16(proto: onnx.ModelProto) -> set[str]:
+    return set(json.loads(metadata_of(proto).get(FP16_NODES, "[]")))
+
+
+def keep_in_fp16(proto: onnx.ModelProto, names: Sequence[str]) -> None:
+    """Notes nodes in the model itself, so that the choice lasts through rewrites and saving."""
+    if names:
+        add_metadata(proto, FP16_NODES, json.dumps(names))
+
+
+def int8_tensors(proto: onnx.ModelProto, nodes: Set[str]) -> list[str]:
+    """The network's input, then each activation that `nodes` read or write."""
+    graph = Graph(proto)
+    chosen = (node for node in graph.activation_nodes if node.name in nodes)
+    touched = (name for node in chosen for name in (*node.activations, *node.writes))
+    return list(dict.fromkeys([graph.inputs[0].name, *touched]))
+
+
+def with_scales(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) -> set[str]:
+    """Those of `nodes` that have a scale for all that they read and write."""
+    chosen = (node for node in Graph(proto).activation_nodes if node.name in nodes)
+    return {node.name for node in chosen if scales.keys() >= {*node.activations, *node.writes}}
+
+
+def _attention_projections(graph: Graph) -> set[Node]:
+    """The convolutions that make queries, keys and values."""
+    products = (n for n in graph.nodes if n.op_type in _PRODUCTS and len(n.activations) > 1)
+    operands = graph.upstream(
+        (name for node in products for name in node.activations),
+        lambda n: n.op_type in _REARRANGING or (n.op_type == "Mul" and len(n.activations) == 1),
+    )
+    return {n for n in graph.nodes if n.op_type in CONVOLUTIONS and n.output in operands}
+
+
+def _is_dense_convolution(graph: Graph, node: Node) -> bool:
+    """Whether it convolves a 1x1 map, as in a classifier's last layers or a channel gate."""
+    if node.op_type != "Conv" or node.input() not in graph.types:
+        return False
+    return [dim.dim_value for dim in graph.types[node.input()].tensor_type.shape.dim[2:]] == [1, 1]

@@ -1,0 +1,1 @@
+"""TensorRT's builder, and the plans that it makes."""

@@ -1,0 +1,198 @@
+"""The node's processor for a plain Python program."""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from trt_infer_ros.backends.cuda.context import with_device_address
+from trt_infer_ros.errors import FrameError, SettingsError
+from trt_infer_ros.images.bit_depth import BitDepth
+from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.runtime.frame_reader import encoding_override
+from trt_infer_ros.runtime.job import MEASURED, Job
+from trt_infer_ros.runtime.processor import Processor
+from trt_infer_ros.settings import Settings
+from trt_infer_ros.settings.detector_options import refuse_node_options
+from trt_infer_ros.settings.options import LIVE
+from trt_infer_ros.transport.messages.cdr import Header
+
+_processors: weakref.WeakSet[Processor] = weakref.WeakSet()
+
+
+class Detector:
+    """Finds objects in arrays of pixels, without ROS. The options are the node's parameters.
+
+        with Detector("yolo11n.onnx", device="gpu", score_threshold=0.4) as detector:
+            for found in detector.detect(cv2.imread("street.jpg")):
+                print(found.label, found.score, found.box)
+
+    It refuses those that need topics or depth, such as `max_rate_hz` and `target_frame`.
+
+    Any thread may call it: a thread of its own holds the device. A forked process has no such
+    thread, and must make its own Detector.
+    """
+
+    facts: dict[str, str]  # how it runs: the device, the precision and more
+    stage_ms: dict[str, float]  # each stage's time in the latest call, summed over its batches
+
+    def __init__(
+        self, model: Any = None, *, settings: Settings | None = None, **options: Any
+    ) -> None:
+        refuse_node_options(options)
+        if model is not None:
+            options["model"] = model
+        self.settings = (settings or Settings()).updated(options)
+        if len(self.settings.device) > 1:
+            raise SettingsError(
+                "a Detector runs on one device.\nMake one for each, or use the node."
+            )
+        self._processor = Processor(self.settings, live=False)
+        self._processor.start()
+        _processors.add(self._processor)
+        self._pid = os.getpid()
+        self._release = weakref.finalize(self, _close_in_background, self._processor, self._pid)
+        self._release.atexit = False
+        self.model = self._processor.model
+        self.facts = self._processor.workers[0].runner.facts
+        self.stage_ms = {}
+        self._bit_depth = BitDepth(self.settings.for_camera("bit_depth", 0))
+
+    def detect(self, image: np.ndarray | Frame, encoding: str | None = None) -> Any:
+        """`Detections`, or by the model's task a `LabelMap`, a `DepthMap` or `Tensors`.
+
+        Without `encoding`, channels are in OpenCV's order: BGR, BGRA or grey.
+        """
+        return self.detect_batch([image], encoding)[0]
+
+    def detect_batch(
+        self, images: Iterable[np.ndarray | Frame], encoding: str | None = None
+    ) -> list[Any]:
+        """Any number of images of any sizes, run `max_batch` at a time.
+
+        A generator is read a few batches at a time, and may fill the same buffer for each image.
+        """
+        self._require_open()
+        if isinstance(images, np.ndarray) and (images.ndim < 3 or images.shape[2:] in ((3,), (4,))):
+            raise FrameError(
+                "malformed", "detect_batch was given one image.\nUse detect, or put it in a list."
+            )
+        frames = (self.frame(image, encoding) for image in images)
+        in_memory = type(images) in (list, tuple) or isinstance(images, np.ndarray)
+        source = _Images(list(frames) if in_memory else map(_copy, frames))
+        results: list[Any] = []
+        stage_ms = dict.fromkeys(MEASURED[1:-1], 0.0)
+
+        def collect(job: Job) -> None:
+            results.append(job.error or job.result)
+            for step, ms in job.step_ms.items():
+                stage_ms[step] = stage_ms.get(step, 0.0) + ms
+            for stage in MEASURED[1:-1]:
+                stage_ms[stage] += job.batch_ms.get(stage, 0.0) / (job.batch_size or 1)
+
+        start = perf_counter()
+        self._processor.consume(source, collect)
+        self.stage_ms = stage_ms | {"total": (perf_counter() - start) * 1e3}
+        for result in results:
+            if result is None:
+                raise _closed()
+            if isinstance(result, Exception):
+                raise result
+        return results
+
+    def adjust(self, **options: Any) -> None:
+        """Changes the thresholds, `classes` or `roi`, from the next call on."""
+        self._require_open()
+        refuse_node_options(options)
+        settings = self.settings.updated(options)
+        if fixed := [name for name in options if name not in LIVE]:
+            raise SettingsError(f"{fixed[0]} cannot change.\nMake a new Detector.")
+        self._processor.reselect(settings)
+        self.settings = settings
+
+    def allocate(self, width: int, height: int, encoding: str = "bgr8") -> np.ndarray:
+        """An array to capture into, which the GPU reads without a copy. So are its crops.
+
+        It is shaped as OpenCV shapes that encoding, and lives as long as any array does. Allocate
+        a few and reuse them: the memory is pinned. Name the encoding to `detect` too.
+        """
+        self._require_open()
+        return self._processor.workers[0].runner.allocate(width, height, encoding)
+
+    def frame(self, image: np.ndarray | Frame, encoding: str | None = None) -> Frame:
+        """The image as this detector reads it."""
+        if isinstance(image, Frame):
+            return image
+        encoding = encoding or encoding_override(self.settings, 0)
+        frame = self._bit_depth.apply(Frame.from_array(image, encoding))
+        return with_device_address(frame) if self._processor.gpu else frame
+
+    def _require_open(self) -> None:
+        if os.getpid() != self._pid:
+            raise SettingsError(
+                "this Detector was made before the process forked, and works only in the parent.\n"
+                "Make one in each child. For a GPU, start the children with "
+                "multiprocessing.get_context('spawn'): CUDA does not survive a fork."
+            )
+        if not self._release.alive:
+            raise _closed()
+
+    def close(self) -> None:
+        """Waits for the frames that the device is running. Others, and later calls, are refused."""
+        if os.getpid() == self._pid:
+            self._release.detach()
+            self._processor.close(timeout_s=None)
+
+    def __enter__(self) -> "Detector":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Images:
+    """The images of one call, as a source."""
+
+    lossless = True
+
+    def __init__(self, frames: Iterable[Frame]) -> None:
+        self._frames = frames
+
+    def __iter__(self) -> Iterator[Job]:
+        return (Job(0, Header(), frame) for frame in self._frames)
+
+
+def _copy(frame: Frame) -> Frame:
+    """Made before the generator is asked for its next image, which may overwrite this one."""
+    chroma = None if frame.chroma is None else frame.chroma.copy()
+    return replace(frame, pixels=frame.pixels.copy(), chroma=chroma, device_address=None)
+
+
+def _closed() -> SettingsError:
+    return SettingsError("this Detector is closed.\nMake a new one.")
+
+
+def _close_in_background(processor: Processor, owner_pid: int) -> None:
+    """The garbage collector may run on any thread, even the device's own."""
+    if os.getpid() == owner_pid:
+        with suppress(RuntimeError):  # Python is exiting
+            threading.Thread(target=processor.close, daemon=True).start()
+
+
+def _keep_inherited_runners() -> None:
+    """A forked child must never free its parent's runners, not even as it exits.
+
+    ONNX Runtime would wait for ever for threads that the child does not have.
+    """
+    for processor in _processors:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(processor))
+
+
+os.register_at_fork(after_in_child=_keep_inherited_runners)

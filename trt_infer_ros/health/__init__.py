@@ -1,1 +1,0 @@
-"""Readings of the machine, and the advice that is based on them."""

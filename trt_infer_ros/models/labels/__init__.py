@@ -1,0 +1,111 @@
+"""Class names, from a file or from the model's metadata, held to the model's classes."""
+
+import logging
+from pathlib import Path
+
+from trt_infer_ros.errors import ModelError
+from trt_infer_ros.models.labels.formats import Labels, from_document, parse_labels
+from trt_infer_ros.models.labels.tables import is_heading
+from trt_infer_ros.models.signature import Signature
+from trt_infer_ros.settings.documents import read_text
+
+log = logging.getLogger(__name__)
+
+BACKGROUNDS = ("background", "bg", "unlabeled", "n/a", "???")
+_NUMBERS_IN_NAMES = " If the numbers are part of the names, save them as a YAML list."
+
+
+def read_labels(path: Path) -> list[str]:
+    """The names by index. A blank line or an index left out is an empty name, so no id shifts."""
+    return _from_file(path).names
+
+
+def count_classes(path: Path) -> int:
+    """The number of classes, for a model whose outputs do not show it."""
+    labels = _from_file(path)
+    if "" in (names := labels.by_number or labels.names):
+        # COCO's 80 classes are numbered with gaps by some models, and without by others.
+        raise ModelError(
+            f"{path} has no name for index {names.index('')}, and the model does not say whether "
+            "its classes have that gap.\nRemove the gaps, or give each a name such as 'unused'."
+            + _NUMBERS_IN_NAMES
+            * bool(labels.by_number)
+        )
+    return len(names)
+
+
+def class_names(signature: Signature, path: Path | None, count: int) -> tuple[str, ...]:
+    """A name for each of `count` classes: the index itself where there is none."""
+    if path:
+        labels = _from_file(path)
+        if len(labels.by_number) == count:
+            labels = Labels(list(labels.by_number), "stated")
+        names = _fitted(labels, str(path), count)
+        if labels.numbering != "stated":
+            _refuse_shift(path, names, _embedded(signature))
+    else:
+        own = _embedded(signature)
+        names = _fitted(Labels(own, "stated"), "its metadata", count) if own else [""] * count
+    return tuple(name or str(index) for index, name in enumerate(names))
+
+
+def _from_file(path: Path) -> Labels:
+    try:
+        return parse_labels(read_text(path), path.suffix.lower())
+    except ValueError as error:
+        raise ModelError(f"the label file {path} {error}") from None
+
+
+def _embedded(signature: Signature) -> list[str]:
+    names = signature.literal("names")
+    try:
+        return from_document(names).names if names else []
+    except ValueError as error:
+        log.warning("ignoring the model's metadata, which %s", str(error).partition(".\n")[0])
+        return []
+
+
+def _fitted(labels: Labels, source: str, count: int) -> list[str]:
+    names, named = labels.names, [name for name in labels.names if name]
+    if len(names) == count:
+        return names
+    if len(named) == count and labels.numbering in ("line", "category"):
+        # Every class has a name, so the gaps cannot stand for classes.
+        gaps = "blank lines" if labels.numbering == "line" else "gaps in the category ids"
+        log.warning("%s has a name for each of the %d classes: %s are skipped", source, count, gaps)
+        return named
+    held, fix = f"{len(names)} names", f"Set labels to a file of {count}, in the order of training."
+    if len(named) < len(names) and labels.numbering in ("stated", "category"):
+        held = f"{len(named)} names with indices up to {len(names) - 1}"
+        fix = f"Number them as the model does, from 0 to {count - 1}."
+        if len(named) == count:
+            fix += _NUMBERS_IN_NAMES
+    elif len(names) == count + 1 and names[0].strip("_").lower() in BACKGROUNDS:
+        fix = f"Remove the first, {names[0]!r}, if the model has no such class."
+    elif len(names) == count + 1 and is_heading(names[0]):
+        fix = f"Remove the first line, {names[0]!r}, if it is a heading."
+    elif len(names) == count - 1:
+        fix = "Add the missing name; if the model's class 0 is the background, that goes first."
+    raise ModelError(f"{source} has {held}, and the model {count} classes.\n{fix}")
+
+
+def _refuse_shift(path: Path, names: list[str], own: list[str]) -> None:
+    """A count that fits can still hide names that are all one place off."""
+    given, known = ([name.lower() for name in each] for each in (names, own))
+
+    def shared(first: list[str], second: list[str]) -> int:
+        return sum(a == b != "" for a, b in zip(first, second, strict=False))
+
+    late, early = shared(given[1:], known), shared(given, known[1:])
+    if max(late, early) > max(shared(given, known), len(given) // 2):
+        cause = f"are one place {'later' if late > early else 'earlier'} than the model's own"
+        fix = "Leave labels out, or correct the first line."
+    elif len(given) == 91 and (given[0], given[89]) == ("person", "toothbrush") and not own:
+        cause = "start with 'person', which a COCO model of 91 classes has at index 1"
+        fix = "Add a first line 'background', and remove the last."
+    else:
+        return
+    raise ModelError(
+        f"the {len(names)} names in {path} {cause}.\n"
+        f"{fix} If they are right, number them, as in '0 {names[0]}'."
+    )

@@ -1,0 +1,245 @@
+"""Objects as upright boxes, with the NumPy reference that the GPU's kernels are tested against."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trt_infer_ros.errors import InferenceError
+from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.geometry import Geometry
+from trt_infer_ros.images.region import Region
+from trt_infer_ros.models.tasks.base import (
+    NOT_A_NUMBER,
+    UNKNOWN_CLASS,
+    Matches,
+    ResultTable,
+    ResultTopic,
+    Task,
+    run_head,
+)
+from trt_infer_ros.models.tasks.selection import Selection
+from trt_infer_ros.results.detections import Detection, Detections, count_matches, overlap
+from trt_infer_ros.results.draw import annotate
+from trt_infer_ros.results.oriented import gaussian_overlap, gaussians
+from trt_infer_ros.results.tiling import match_across
+from trt_infer_ros.transport.messages.results import DETECTIONS, DetectionArrayWriter
+
+IMPOSSIBLE = (
+    "the model gives a score over 1 or a box far larger than its input, so this frame has no "
+    "result.\nCheck that head is right. If it overflows in FP16 or INT8, use precision:=fp32."
+)
+HIGHEST_SCORE = 1.05  # FP16 and INT8 can round a probability up
+FURTHEST_EDGE = 100  # times the input's longer side
+LARGEST_FRACTION = 2.0  # boxes that lie within it are not in pixels
+MIN_OVERLAP = 0.7  # of two boxes that count as the same
+LOWEST_CONFIDENT = 0.4  # a score, whatever the head's threshold
+
+
+class Boxes(Task[Detections]):
+    """Object detection. Its GPU decoder is `BoxDecoder`. Tasks with more columns derive from it."""
+
+    name = "detect"
+    has_candidates = has_boxes = True
+    measure = f"reference boxes found at IoU {MIN_OVERLAP}"
+
+    def decode(
+        self,
+        model: Any,
+        outputs: Mapping[str, np.ndarray],
+        geometry: Geometry,
+        selection: Selection,
+    ) -> Detections:
+        candidates = run_head(model, outputs, selection)
+        found = checked(candidates, model)
+        placed = geometry.to_source(found.boxes)
+        visible = (placed[:, 2:] > placed[:, :2]).all(axis=1)
+        passes = found.scores > selection.thresholds[found.class_ids]
+        kept, truncated = suppress(found, visible & passes, selection)
+        found = self.to_source(replace(found, truncated=truncated)[kept], geometry)
+        return self.complete(found, candidates, kept, model, geometry)
+
+    def to_source(self, found: Detections, geometry: Geometry) -> Detections:
+        """From the pixels of the model's input to those of the picture."""
+        return replace(found, boxes=geometry.to_source(found.boxes))
+
+    def complete(
+        self, found: Detections, candidates: Any, kept: np.ndarray, model: Any, geometry: Geometry
+    ) -> Detections:
+        """Adds what is worth making only for the `kept` ones among the head's `candidates`."""
+        return found
+
+    def to_frame(self, found: Detections, region: Region) -> Detections:
+        """From the pixels of a region's upright picture to those of its frame."""
+        corners = region.to_frame(found.boxes.reshape(-1, 2, 2))
+        return replace(found, boxes=np.hstack([corners.min(1), corners.max(1)]))
+
+    def merge(self, parts: Sequence[tuple[Region, Detections]], selection: Selection) -> Detections:
+        """An object that several regions see comes out once; one that they cut, whole."""
+        moved = [self.to_frame(found, region) for region, found in parts]
+        together = moved[0] if len(parts) == 1 else Detections.concatenate(moved)
+        if len(parts) == 1 or not len(together):
+            return together
+        views = np.array([(r.left, r.top, r.left + r.width, r.top + r.height) for r, _ in parts])
+        seen_in = np.repeat(np.arange(len(parts)), [len(each) for each in moved])
+        columns = together.extents, together.scores, together.class_ids
+        sightings = match_across(*columns, views, seen_in)
+        single = [each for each in sightings if len(each.boxes) == 1]
+        objects = [together[np.array([each.boxes[0] for each in single], int)]]
+        objects += [self.join(together[each.boxes]) for each in sightings if len(each.boxes) > 1]
+        found = Detections.concatenate(objects)
+        # A fragment suppresses no whole object, whatever it scores.
+        ranks = found.scores.astype(float)
+        ranks[np.flatnonzero([each.is_cut for each in single])] -= 2
+        unlimited = replace(selection, max_detections=len(found))
+        kept, _ = suppress(replace(found, scores=ranks), np.ones(len(found), bool), unlimited)
+        return replace(found, truncated=together.truncated)[kept].best(selection.max_detections)
+
+    def join(self, pieces: Detections) -> Detections:
+        """One object from its pieces, of which the first is the best."""
+        box = np.hstack([pieces.boxes[:, :2].min(axis=0), pieces.boxes[:, 2:].max(axis=0)])
+        return replace(pieces[[0]], boxes=box[np.newaxis])
+
+    def draw(self, frame: Frame, result: Detections) -> np.ndarray:
+        return annotate(frame, result)
+
+    def compare(self, wanted: Detections, found: Detections) -> Matches:
+        matched = count_matches(wanted, found, MIN_OVERLAP, self.overlaps)
+        return Matches(len(wanted), len(found), matched)
+
+    def confident(self, result: Detections, selection: Selection) -> Detections:
+        threshold = selection.score_threshold
+        return result[result.scores > max(threshold + (1 - threshold) / 5, LOWEST_CONFIDENT)]
+
+    def overlaps(self, wanted: Detections, index: int, found: Detections) -> np.ndarray:
+        """How much each of `found` is like one of `wanted`, from 0 to 1."""
+        return overlap(wanted.boxes[index], found.boxes)
+
+    def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
+        return [ResultTopic("detections", DETECTIONS, DetectionArrayWriter(class_ids))]
+
+    def is_same(self, one: Detections, other: Detections) -> bool:
+        return _has_best_of(one, other) and _has_best_of(other, one)
+
+    def is_truncated(self, result: Detections) -> bool:
+        return result.truncated
+
+    def as_json(self, result: Detections) -> dict[str, Any]:
+        rows = enumerate(map(detection_as_json, result))
+        return {
+            "detections": [
+                row | self.details(result, n) | _step_fields(result, n) for n, row in rows
+            ]
+        }
+
+    def details(self, result: Detections, index: int) -> dict[str, Any]:
+        """One object's further columns, for JSON."""
+        return {}
+
+    def as_table(self, result: Detections) -> ResultTable:
+        table = detections_as_table(result)
+        more: dict[str, list[object]] = {}
+        if result.angles is not None:
+            more["degrees"] = np.degrees(result.angles).round().astype(int).tolist()
+        if result.secondary_ids is not None:
+            seconds = map(result.secondary, range(len(result)))
+            more["secondary"] = ["{} {:.2f}".format(*each) if each else "" for each in seconds]
+        rows = [(*row, *rest) for row, *rest in zip(table.rows, *more.values(), strict=True)]
+        return ResultTable((*table.columns, *more), rows)
+
+
+def _step_fields(result: Detections, index: int) -> dict[str, Any]:
+    """What steps have added to one object."""
+    added: dict[str, Any] = {}
+    if result.track_ids is not None:
+        added["track_id"] = int(result.track_ids[index])
+    if second := result.secondary(index):
+        added["secondary"] = {"label": second[0], "score": round(second[1], 4)}
+    return added
+
+
+def detection_as_json(found: Detection) -> dict[str, Any]:
+    index = {"class_id": found.class_id} if found.class_id >= 0 else {}
+    box = [round(value, 2) for value in found.cxcywh]
+    return {"label": found.label, **index, "score": round(found.score, 4), "cxcywh": box}
+
+
+def detections_as_table(detections: Iterable[Detection]) -> ResultTable:
+    rows = [(each.label, each.score, *map(round, each.box)) for each in detections]
+    return ResultTable(("found", "score", "left", "top", "right", "bottom"), rows)
+
+
+def checked(candidates: Any, model: Any) -> Detections:
+    """A head's `Candidates`, if they can be right, in the pixels of the model's input."""
+    size, (boxes, scores, class_ids) = model.preprocessing.size, candidates
+    _check_columns(candidates, model.task.columns)
+    columns: dict[str, Any] = {
+        name: getattr(candidates, name, None) for name in ("anchors", "angles", "keypoints")
+    }
+    if model.boxes_in_fractions and columns["keypoints"] is not None:
+        columns["keypoints"] = columns["keypoints"] * np.array([*size, 1], np.float32)
+    if model.boxes_in_fractions or model.scale_unknown:
+        small = np.abs(boxes).max(axis=1, keepdims=True) <= LARGEST_FRACTION
+        sides = np.array(size * 2, np.float32)
+        boxes = np.where(small | model.boxes_in_fractions, boxes * sides, boxes)
+    if not np.isfinite(furthest := np.abs(boxes).max(initial=0)):
+        raise InferenceError(NOT_A_NUMBER)
+    if furthest > FURTHEST_EDGE * max(size) or scores.max(initial=0) > HIGHEST_SCORE:
+        raise InferenceError(IMPOSSIBLE)
+    if ((class_ids < 0) | (class_ids >= len(model.names))).any():
+        raise InferenceError(UNKNOWN_CLASS.format(last=len(model.names) - 1))
+    return Detections(boxes, scores, class_ids, model.names, **columns)
+
+
+def _check_columns(candidates: Any, names: Sequence[str]) -> None:
+    """A column with a row for every anchor would give each object the values of another."""
+    _, scores, _ = candidates
+    count = len(scores)
+    shapes = {name: np.shape(getattr(candidates, name)) for name in names}
+    wanted = {
+        "angles": (count,),
+        "keypoints": (count, *shapes.get("keypoints", ())[1:2], 3),
+        "coefficients": (count, *shapes.get("prototypes", ())[:1]),
+    }
+    for name, shape in shapes.items():
+        if shape != wanted.get(name, shape):
+            raise InferenceError(
+                f"the head gives {name} of shape {list(shape)}, not {list(wanted[name])}.\n"
+                "Give a row for each candidate, as values[candidates.anchors] does, in the shape "
+                "that docs/models.md shows."
+            )
+
+
+def suppress(
+    found: Detections, allowed: np.ndarray, selection: Selection
+) -> tuple[np.ndarray, bool]:
+    """Greedy suppression within each class: the indices kept, best first, and if any were cut."""
+    order = np.argsort(-found.scores, kind="stable")
+    order = order[allowed[order]]
+    kept: list[int] = []
+    overlaps: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    shapes, overlaps = found.boxes, overlap
+    if found.angles is not None:
+        shapes, overlaps = gaussians(found.boxes, found.angles), gaussian_overlap
+    while len(order) and len(kept) < selection.max_detections:
+        best, order = order[0], order[1:]
+        kept.append(best)
+        if selection.iou_threshold < 1:
+            covered = overlaps(shapes[best], shapes[order]) > selection.iou_threshold
+            order = order[~(covered & (found.class_ids[order] == found.class_ids[best]))]
+    return np.array(kept, int), len(order) > 0
+
+
+def _has_best_of(wanted: Detections, found: Detections) -> bool:
+    """Whether most of the five best boxes have a match. Weak ones may vanish by rounding."""
+    twins = [
+        (
+            (found.class_ids == each.class_id)
+            & (np.abs(found.scores - each.score) < 0.1)
+            & (overlap(np.array(each.box), found.boxes) > MIN_OVERLAP)
+        ).any()
+        for each in wanted.best(5)
+        if each.score > 0.04
+    ]
+    return 2 * sum(twins) >= len(twins)

@@ -1,1 +1,0 @@
-"""Frames in, results and timings out: batching, device workers, steps and statistics. No ROS."""

@@ -1,0 +1,1 @@
+"""What models find, and how it is drawn and merged."""

@@ -1,0 +1,130 @@
+"""Objects on a picture: boxes, captions, masks and skeletons."""
+
+import colorsys
+import zlib
+from collections.abc import Iterable
+
+import cv2
+import numpy as np
+
+from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.results.detections import Detection, Detections
+from trt_infer_ros.results.masks import MOST_PAINTED
+
+Colour = tuple[int, ...]
+VISIBLE = 0.5  # the score from which a keypoint counts as seen
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_LEFT, _RIGHT, _MIDDLE = (90, 230, 120), (60, 160, 255), (255, 200, 110)
+# COCO's 17 keypoints: the nose, then left and right eye, ear, shoulder, elbow, wrist, hip, knee
+# and ankle.
+_SKELETON = {
+    _MIDDLE: [(5, 6), (11, 12), (5, 11), (6, 12)],
+    _LEFT: [(0, 1), (1, 3), (5, 7), (7, 9), (11, 13), (13, 15)],
+    _RIGHT: [(0, 2), (2, 4), (6, 8), (8, 10), (12, 14), (14, 16)],
+}
+_COCO_POINTS = 17
+
+
+class Canvas:
+    """A BGR copy of a frame, with lines and letters that suit its size."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.image = cv2.cvtColor(frame.rgb(), cv2.COLOR_RGB2BGR)
+        self._scale = max(0.45, max(frame.width, frame.height) / 1300)
+        self.line, self._weight = max(2, round(3 * self._scale)), max(1, round(1.5 * self._scale))
+        (_, self._above), self._below = cv2.getTextSize("Ag", _FONT, self._scale, self._weight)
+
+    def caption(self, text: str, colour: Colour, left: float, bottom: float) -> None:
+        """It is moved as far as it must be to lie inside the picture."""
+        (width, _), _ = cv2.getTextSize(text, _FONT, self._scale, self._weight)
+        height, below = self._above, self._below
+        left = max(0, min(round(left), self.image.shape[1] - width - 4))
+        bottom = max(round(bottom), height + below + 2)
+        corner = (left + width + 4, bottom - height - below - 2)
+        cv2.rectangle(self.image, (left, bottom), corner, colour, cv2.FILLED)
+        origin, black = (left + 2, bottom - below), (0, 0, 0)
+        cv2.putText(self.image, text, origin, _FONT, self._scale, black, self._weight, cv2.LINE_AA)
+
+    def legend(self, entries: Iterable[tuple[str, Colour]]) -> None:
+        """Captions down the left edge."""
+        for number, (text, colour) in enumerate(entries, 1):
+            self.caption(text, colour, 0, number * (self._above + self._below + 3))
+
+    def tint(self, labels: np.ndarray, colours: dict[int, Colour]) -> None:
+        """Lays each label's colour over its pixels, translucent, with an outline."""
+        palette = np.zeros((np.iinfo(labels.dtype).max + 1, 3), np.uint8)
+        has_colour = np.zeros(len(palette), np.uint8)
+        for label, colour in colours.items():
+            palette[label], has_colour[label] = colour, 1
+        layer, inside = palette.take(labels, axis=0), has_colour.take(labels)
+        cv2.copyTo(cv2.addWeighted(self.image, 0.55, layer, 0.45, 0), inside, self.image)
+        around = np.ones((2 * self._weight + 1,) * 2, np.uint8)
+        edges = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, around) > 0
+        cv2.copyTo(layer, inside & edges, self.image)
+
+
+def annotate(frame: Frame, detections: Iterable[Detection]) -> np.ndarray:
+    """A BGR copy of the frame with the detections drawn on it, the best on top."""
+    canvas, listed = Canvas(frame), list(detections)
+    columns = detections if isinstance(detections, Detections) else None
+    colours = [colour_of(found.label) for found in listed]
+    order = sorted(range(len(listed)), key=lambda index: listed[index].score)
+    if columns and (masks := columns.mask_image) is not None:
+        canvas.tint(masks, dict(enumerate(colours[:MOST_PAINTED], 1)))
+    turned = columns.corners if columns else None
+    for index in order:
+        if turned is None:
+            left, top, right, bottom = map(round, listed[index].box)
+            cv2.rectangle(canvas.image, (left, top), (right, bottom), colours[index], canvas.line)
+        else:
+            outline = np.rint(turned[index]).astype(np.int32)
+            cv2.polylines(canvas.image, [outline], True, colours[index], canvas.line, cv2.LINE_AA)
+        if columns and columns.keypoints is not None:
+            _draw_keypoints(canvas, columns.keypoints[index], colours[index])
+    if turned is not None:  # these come in dense rows, which captions would hide
+        labels = [found.label for found in listed]
+        canvas.legend(
+            (f"{name} ({labels.count(name)})", colour_of(name)) for name in sorted({*labels})
+        )
+        return canvas.image
+    for index in order:
+        found = listed[index]
+        suffix = _caption_suffix(columns, index) if columns else ""
+        text = f"{found.label} {found.score:.2f}{suffix}"
+        canvas.caption(text, colours[index], *found.box[:2])
+    return canvas.image
+
+
+def _caption_suffix(found: Detections, index: int) -> str:
+    """An object's track, its second class and its distance, where it has them."""
+    track = -1 if found.track_ids is None else found.track_ids[index]
+    metres = np.nan if found.positions is None else np.linalg.norm(found.positions[index])
+    second = found.secondary(index)
+    return (
+        f" #{track}" * bool(track >= 0)
+        + (f" {second[0]}" if second else "")
+        + f" {metres:.1f} m" * bool(metres > 0)
+    )
+
+
+def _draw_keypoints(canvas: Canvas, keypoints: np.ndarray, colour: Colour) -> None:
+    rows = enumerate(keypoints.tolist())
+    seen = {number: (round(x), round(y)) for number, (x, y, score) in rows if score > VISIBLE}
+    for side, limbs in _SKELETON.items() if len(keypoints) == _COCO_POINTS else ():
+        for start, end in limbs:
+            if start in seen and end in seen:
+                cv2.line(canvas.image, seen[start], seen[end], side, canvas.line, cv2.LINE_AA)
+    for point in seen.values():
+        for radius, fill in ((canvas.line + 2, (255, 255, 255)), (canvas.line, colour)):
+            cv2.circle(canvas.image, point, radius, fill, cv2.FILLED, cv2.LINE_AA)
+
+
+def limbs_of(points: int) -> list[tuple[int, int]]:
+    """The pairs of keypoints to join, for a model with that many."""
+    return [limb for side in _SKELETON.values() for limb in side] if points == _COCO_POINTS else []
+
+
+def colour_of(label: str) -> Colour:
+    """It depends on the name alone, so a class keeps its colour in every frame and model."""
+    hue = zlib.crc32(label.encode()) % 360 / 360
+    return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.6, 1))

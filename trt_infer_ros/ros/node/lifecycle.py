@@ -1,0 +1,161 @@
+"""The lifecycle node. Configuring loads and warms up the model; activating subscribes."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.clock import Clock, ClockType
+from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+from rclpy.parameter import Parameter
+
+from trt_infer_ros.errors import SettingsError, TrtInferError
+from trt_infer_ros.ros.node.configured import ConfiguredNode
+from trt_infer_ros.ros.node.diagnostics import Diagnostics
+from trt_infer_ros.ros.node.parameters import declare_settings, read_settings
+from trt_infer_ros.ros.node.reloader import ModelReloader
+from trt_infer_ros.ros.node.requests import guard_services, log_unexpected
+from trt_infer_ros.settings import OPTIONS
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.diagnostics import write_diagnostics
+
+log = logging.getLogger(__name__)
+
+
+class InferenceNode(LifecycleNode):
+    """The detector as a ROS node. All its callbacks run on one thread, the executor's."""
+
+    def __init__(self, *, cancelled: Callable[[], bool] = lambda: False, **options: Any) -> None:
+        """`cancelled` is polled while a model loads. `options` go to rclpy's node."""
+        super().__init__("trt_infer", **options)
+        send_logs_to(self.get_logger())
+        self._cancelled = cancelled
+        self.configured: ConfiguredNode | None = None
+        self._transition_error: Exception | None = None
+        declare_settings(self)
+        self.add_on_set_parameters_callback(self._on_set_parameters)
+        guard_services(self)
+        self._status = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        # The node's own clock stands still under use_sim_time without /clock.
+        self.create_timer(1.0, self._each_second, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def start(self) -> None:
+        """Configures and activates the node, unless `autostart` is false. Raises on failure."""
+        self._attempt(self._autostart)
+        if self._transition_error:
+            raise self._transition_error
+
+    def _autostart(self) -> None:
+        wanted = OPTIONS["autostart"].read(self.get_parameter("autostart").value)
+        if wanted and self.trigger_configure() == TransitionCallbackReturn.SUCCESS:
+            self.trigger_activate()
+
+    @property
+    def failure(self) -> Exception | None:
+        """Why the running node can answer no more frames, if it cannot."""
+        return self.configured.failure if self.configured else None
+
+    def check_deadlines(self) -> float:
+        """Tells of a camera that has fallen silent. Returns the seconds until the next call."""
+        return self.configured.health.check_deadlines() if self.configured else math.inf
+
+    def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._attempt(self._configure)
+
+    def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        assert self.configured
+        return self._attempt(self.configured.activate)
+
+    def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        assert self.configured
+        return self._attempt(self.configured.deactivate)
+
+    def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
+        return self._attempt(self._release)
+
+    on_shutdown = on_cleanup
+
+    def destroy_node(self) -> None:
+        self._release()
+        super().destroy_node()
+
+    def _attempt(self, transition: Callable[[], None]) -> TransitionCallbackReturn:
+        """rclpy swallows a transition's exception, so it is logged and kept here."""
+        self._transition_error = None
+        try:
+            transition()
+        except Exception as error:
+            self._transition_error = error
+            if not isinstance(error, InterruptedError):
+                log.error("%s", error, exc_info=not isinstance(error, TrtInferError))
+            return TransitionCallbackReturn.FAILURE
+        return TransitionCallbackReturn.SUCCESS
+
+    def _configure(self) -> None:
+        settings = read_settings(self)
+        given = ", ".join(f"{name}={value}" for name, value in settings.changed().items())
+        log.info("settings: %s", given or "all at their defaults")
+        configured = ConfiguredNode(self, settings, self._cancelled)
+        self._reloader = ModelReloader(self, configured)
+        self._diagnostics = Diagnostics(self, configured)
+        self.configured = configured
+
+    def _release(self) -> None:
+        if self.configured:
+            self._reloader.close()
+            self.configured.close()
+            self.configured = None
+
+    def _each_second(self) -> None:
+        if self.configured:
+            self.configured.tend()
+            self._reloader.poll()
+            statuses = self._diagnostics.statuses(self._reloader.state)
+            header = Header.at(self.get_clock().now().nanoseconds)
+            self._status.publish(write_diagnostics(header, statuses))
+
+    def _on_set_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
+        changes = {each.name: each.value for each in parameters if each.name in OPTIONS}
+        try:
+            if unset := [each.name for each in parameters if each.value is None]:
+                raise SettingsError(f"{unset[0]} cannot be deleted.\nGive it a value.")
+            if self.configured:
+                self._reloader.apply(changes)
+            else:  # options that depend on each other are judged together, when configuring
+                for name, value in changes.items():
+                    OPTIONS[name].read(value)
+        except SettingsError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        except Exception as error:
+            reason = log_unexpected(f"setting {', '.join(changes)}", error)
+            return SetParametersResult(successful=False, reason=reason)
+        return SetParametersResult(successful=True)
+
+
+class _RosLogHandler(logging.Handler):
+    """Passes Python's log records to a ROS logger, from any thread."""
+
+    def __init__(self, logger: Any) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        text = self.format(record)
+        # rclpy refuses a call site whose severity changes, so each has a line of its own.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(text)
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(text)
+        elif record.levelno >= logging.INFO:
+            self._logger.info(text)
+        else:
+            self._logger.debug(text)
+
+
+def send_logs_to(logger: Any) -> None:
+    package = logging.getLogger("trt_infer_ros")
+    package.handlers = [_RosLogHandler(logger)]
+    package.propagate = False
+    package.setLevel(int(logger.get_effective_level()))  # ROS and Python number the levels alike

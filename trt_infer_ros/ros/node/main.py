@@ -1,0 +1,78 @@
+"""The node as a process."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+
+import rclpy
+from rclpy.parameter import Parameter
+from rclpy.signals import SignalHandlerOptions
+
+from trt_infer_ros.errors import SettingsError, SetupError
+from trt_infer_ros.ros.dead_segments import remove_dead_segments
+from trt_infer_ros.ros.node.lifecycle import InferenceNode
+from trt_infer_ros.ros.node.requests import GuardedExecutor
+from trt_infer_ros.ros.params_file import readable_arguments
+from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
+from trt_infer_ros.runtime.worker import Worker
+from trt_infer_ros.signals import heeded_signals
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.25
+
+
+def watch_for_stop() -> Callable[[], bool]:
+    """Only notes the signals to stop, so that a second one cannot cut the clean-up short."""
+    received: list[int] = []
+    for each in {signal.SIGINT, signal.SIGTERM, *heeded_signals()}:
+        signal.signal(each, lambda number, _: received.append(number))
+    return lambda: bool(received)
+
+
+def run_node(arguments: Sequence[str], flags: Mapping[str, str]) -> int:
+    """Returns the exit status: 0 when asked to stop, 1 after a fault, 2 for a bad set-up."""
+    keep_large_blocks()
+    remove_dead_segments()
+    stop = watch_for_stop()
+    try:
+        with readable_arguments(arguments) as readable:
+            rclpy.init(args=readable, signal_handler_options=SignalHandlerOptions.NO)
+        overrides = [Parameter(name, value=value) for name, value in flags.items()]
+        node = InferenceNode(cancelled=stop, parameter_overrides=overrides)
+    except SetupError:
+        raise
+    except Exception as error:  # rclpy's errors for bad arguments share no base class
+        raise SettingsError(
+            f"ROS cannot start the node: {error}\nCheck --ros-args and the params file."
+        ) from error
+    try:
+        status = _serve(node, stop)
+    finally:
+        node.destroy_node()
+        rclpy.shutdown()
+    if any(isinstance(thread, Worker) for thread in threading.enumerate()):
+        # A build cannot be interrupted, and TensorRT crashes if Python is torn down around it.
+        sys.stderr.flush()
+        os._exit(status)
+    return status
+
+
+def _serve(node: InferenceNode, stop: Callable[[], bool]) -> int:
+    try:
+        node.start()
+    except InterruptedError:
+        return 0
+    except Exception as error:  # the node has logged it
+        return 2 if isinstance(error, SetupError) else 1
+    executor = GuardedExecutor()
+    executor.add_node(node)
+    while not stop() and not node.failure:
+        executor.spin_once(timeout_sec=min(node.check_deadlines(), POLL_S))
+    if node.failure:
+        log.error("exiting, because nothing can run any more: %s", node.failure)
+        return 1
+    return 0

@@ -1,0 +1,79 @@
+"""Transforms into the target frame, from tf2, and the fixed mounts of the cameras."""
+
+import numpy as np
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.subscription import Subscription
+from rclpy.time import Time
+
+from trt_infer_ros.errors import FrameError, MissingDependencyError
+from trt_infer_ros.ros.topics import message_class
+from trt_infer_ros.steps.spatial.camera_axes import Mounts
+from trt_infer_ros.steps.spatial.depth_pairing import STALE_TRANSFORM_NS, Moment
+from trt_infer_ros.telemetry.stamps import LOOP_NS
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.spatial import as_matrix, frame_of
+
+
+def subscribe_to_mounts(node: Node, mounts: Mounts) -> Subscription | None:
+    """None on a computer without TF's messages."""
+    try:
+        kind = message_class("tf2_msgs/msg/TFMessage")
+    except ImportError:
+        return None
+    qos = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    return node.create_subscription(kind, "/tf_static", mounts.read, qos, raw=True)
+
+
+class Transforms:
+    """Listens on the executor's thread. Any thread may look up, and none waits."""
+
+    def __init__(self, node: Node, target: str) -> None:
+        try:
+            import tf2_ros
+        except ImportError as error:
+            raise MissingDependencyError(
+                f"target_frame needs tf2_ros: {error}.\nsudo apt install ros-$ROS_DISTRO-tf2-ros-py"
+            ) from error
+        self._target, self._error = target, tf2_ros.TransformException
+        self._buffer = tf2_ros.Buffer()
+        self._listener = tf2_ros.TransformListener(self._buffer, node)
+        self._latest_ns: dict[bytes, int] = {}  # by frame
+        self._first_used: dict[str, Moment] = {}  # each frame's latest transform
+
+    def lookup(self, header: Header, arrived_ns: int) -> np.ndarray:
+        """4x4, from the header's frame at its stamp; without one, the latest."""
+        source, stamp_ns = frame_of(header), header.stamp_ns
+        if 0 < stamp_ns < self._latest_ns.get(header.frame_id, 0) - LOOP_NS:
+            self._buffer.clear()  # a bag has started again, and tf2 would ignore its old data
+        self._latest_ns = {**self._latest_ns, header.frame_id: stamp_ns}
+        try:
+            found = self._buffer.lookup_transform(
+                self._target, source, Time(nanoseconds=max(stamp_ns, 0))
+            )
+        except self._error as error:
+            raise FrameError(
+                "without_transform",
+                f"there is no transform from '{source}' to '{self._target}' at that stamp: "
+                f"{str(error).strip().rstrip('.')}.\nPublish it on /tf or /tf_static, or correct "
+                "target_frame.",
+            ) from None
+        if stamp_ns <= 0:
+            self._check_fresh(source, Time.from_msg(found.header.stamp).nanoseconds, arrived_ns)
+        q, shift = found.transform.rotation, found.transform.translation
+        return as_matrix((shift.x, shift.y, shift.z, q.x, q.y, q.z, q.w))
+
+    def _check_fresh(self, source: str, stamp_ns: int, arrived_ns: int) -> None:
+        """tf2 gives its latest transform however old that is. A static one has no stamp."""
+        first = self._first_used.get(source)
+        if not first or first.stamp_ns != stamp_ns:
+            self._first_used[source] = Moment(stamp_ns, arrived_ns)
+        elif stamp_ns and arrived_ns - first.arrived_ns > STALE_TRANSFORM_NS:
+            raise FrameError(
+                "without_transform",
+                f"the transform from '{source}' to '{self._target}' has stopped coming.\n"
+                "Check its publisher, and have the camera's driver stamp its pictures.",
+            )
+
+    def close(self) -> None:
+        self._listener.unregister()

@@ -1,0 +1,1 @@
+"""Taking and publishing images through rcl itself."""

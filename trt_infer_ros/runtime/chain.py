@@ -1,0 +1,43 @@
+"""The three roles around a processor: sources of frames, steps on results, and sinks."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from trt_infer_ros.models.tasks.selection import Detail
+from trt_infer_ros.runtime.job import Job
+
+
+class Source(Protocol):
+    """Gives a job for each frame, on the thread that called `Processor.consume`."""
+
+    lossless: bool  # whether every frame must run; otherwise a newer one replaces one that waits
+
+    def __iter__(self) -> Iterator[Job]: ...
+
+
+class Step(Protocol):
+    """Work on a result, such as tracking.
+
+    It runs on a device's thread, for one frame of a camera at a time, and in that camera's order.
+    """
+
+    name: str  # of its stage in the timings
+    # A step may have a `detail`, the least that it needs of a result. Without one, it gets all.
+
+    def __call__(self, job: Job, result: Any) -> Any:
+        """Returns the result for the next step, or for the sinks."""
+
+
+class Sink(Protocol):
+    """Where results go. It is called on a device's thread, and should be quick."""
+
+    def wants(self, camera: int) -> Detail:
+        """How much of a result it would use now. This one is called on the camera's thread."""
+        return Detail.ALL
+
+    def publish(self, job: Job, result: Any) -> None:
+        """Called in the order of the camera's frames."""
+
+    def follow_up(self, job: Job, result: Any) -> None:
+        """Called once the whole batch is published and the job's timing is complete."""
+        return

@@ -1,0 +1,1 @@
+"""Objects' places in 3D."""

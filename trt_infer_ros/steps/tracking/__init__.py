@@ -1,0 +1,1 @@
+"""Ids that objects keep from frame to frame."""

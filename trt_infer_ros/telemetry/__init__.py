@@ -1,0 +1,1 @@
+"""What the node tells of itself: times, counts, health and advice."""

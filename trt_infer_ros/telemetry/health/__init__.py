@@ -1,0 +1,1 @@
+"""Whether a camera's empty result can be trusted."""

@@ -1,0 +1,139 @@
+"""One camera's health, from its counts, its results and its pictures."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.telemetry.health.pictures import PictureWatch
+from trt_infer_ros.telemetry.health.words import Health, most_serious
+from trt_infer_ros.telemetry.stats import CameraStats
+
+SHORTEST_TIMEOUT_S = 0.5
+TIMEOUT_PERIODS = 5
+STARTING_S = 3  # for DDS to find the camera, and for two frames to show its rate
+FAULT_SHOWN_S = 5
+
+# By the reason for which every frame is dropped. Any other reason is the frame's own fault.
+_WORD_FOR_DROPS = {
+    "inference_failed": "model_failed",
+    "publish_failed": "model_failed",
+    "too_old": "late",
+}
+
+
+class FramePeriod:
+    """A camera's usual time between frames. It is polled, so a frame costs nothing."""
+
+    def __init__(self) -> None:
+        self._periods = deque[float](maxlen=5)
+        self._count = 0
+        self._last_at: float | None = None
+
+    def update(self, count: int, last_at: float) -> None:
+        """`count` frames have come so far, the last of them at `last_at`."""
+        if count == self._count:
+            return
+        if self._last_at is not None:
+            self._periods.append((last_at - self._last_at) / (count - self._count))
+        self._count = count
+        self._last_at = last_at
+
+    def skip_gap(self) -> None:
+        """The time until the next frame is no period, because the camera was not read."""
+        self._last_at = None
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self._periods)
+
+    @property
+    def timeout_s(self) -> float:
+        if not self.is_known:
+            return STARTING_S
+        middle = (len(self._periods) - 1) // 2
+        return max(SHORTEST_TIMEOUT_S, TIMEOUT_PERIODS * sorted(self._periods)[middle])
+
+
+class CameraWatch:
+    """Judges a camera from when it was subscribed to. Times are those of `time.perf_counter`."""
+
+    def __init__(self, stats: CameraStats, period: FramePeriod, now: float) -> None:
+        """`period` outlasts the watch, so that a slow camera is still known after a pause."""
+        period.skip_gap()
+        self.pictures = PictureWatch()
+        self._stats = stats
+        self._started_at = now
+        self._period = period
+        self._timeout_s: float = STARTING_S
+        self._answered_at = -math.inf
+        self._total_s = 0.0  # that the last result took
+        self._waiting_since: float | None = None
+
+    def deadlines(self) -> tuple[float, float]:
+        """When it must be judged again, unless a frame and a result come first."""
+        last_at = max(self._stats.last_received_at or 0, self._started_at)
+        return last_at + self._timeout_s, self._answered_at + self._timeout_s
+
+    def note_result(self, job: Job, now: float, *, has_objects: bool) -> bool:
+        """Called on a device's thread, after the result is out. True if it must be judged anew."""
+        is_news = now - self._answered_at > self._timeout_s or not self._period.is_known
+        self._answered_at = now
+        self._total_s = now - job.received_at
+        return self.pictures.note(job.regions[0], now, has_objects) or is_news
+
+    def judge(
+        self,
+        now: float,
+        *,
+        stale_timeout_s: float | None,
+        explain_silence: Callable[[float | None], str],
+        others: Sequence[Health] = (),
+    ) -> Health:
+        """The most serious trouble, of its own and of `others`.
+
+        `explain_silence` takes the timeout that has passed, or None if no frame ever came.
+        """
+        last_at = self._stats.last_received_at
+        if last_at is None or last_at < self._started_at:
+            self._timeout_s = max(STARTING_S, stale_timeout_s or self._period.timeout_s)
+            if now < self._started_at + self._timeout_s:
+                return Health("starting", "no frame has come yet.\nWait for the first result.")
+            return Health("no_frames", explain_silence(None))
+        received, in_flight = self._stats.progress()
+        self._period.update(received, last_at)
+        timeout_s = self._timeout_s = stale_timeout_s or self._period.timeout_s
+        if now >= last_at + timeout_s:
+            return Health("no_frames", explain_silence(timeout_s))
+        self._note_waiting(now, in_flight)
+        troubles = [*self._troubles(now, timeout_s), *others]
+        if picture := self.pictures.trouble:
+            troubles.append(picture)
+        return most_serious(troubles)
+
+    def _note_waiting(self, now: float, in_flight: int) -> None:
+        if not in_flight:
+            self._waiting_since = None
+        elif self._waiting_since is None or self._answered_at > self._waiting_since:
+            self._waiting_since = now
+
+    def _troubles(self, now: float, timeout_s: float) -> Iterator[Health]:
+        patience_s = max(timeout_s, TIMEOUT_PERIODS * self._total_s)
+        fault = self._stats.last_fault
+        if fault and fault.at > self._started_at:
+            if fault.at > self._answered_at and now - self._answered_at > patience_s:
+                yield Health(_WORD_FOR_DROPS.get(fault.reason, "unreadable"), fault.text)
+                return
+            if now - fault.at < FAULT_SHOWN_S:
+                yield Health("losing_frames", f"some are dropped: {fault.text}")
+        if self._answered_at < self._started_at:
+            yield Health("starting", "no frame is answered yet.\nWait for the first result.")
+        elif self._waiting_since is not None and now - self._waiting_since > patience_s:
+            yield Health(
+                "late",
+                f"a frame has waited for over {patience_s:.1f} s.\n"
+                "Look for what else uses the device or the CPU.",
+            )
+        doubt = self._stats.doubt
+        if doubt and doubt.kind == "late":
+            yield Health("late", doubt.text)

@@ -1,0 +1,1 @@
+"""What the trt-infer command does, apart from the nodes and the replay."""

@@ -1,0 +1,173 @@
+"""Times a model on each device, precision and batch size. 'bench transfer' times copies instead."""
+
+import argparse
+from importlib.util import find_spec
+from pathlib import Path
+
+from trt_infer_ros.backends import available_devices, resolve_devices
+from trt_infer_ros.backends.cuda.gpu import Gpu, gpu_names
+from trt_infer_ros.errors import DeviceError, SettingsError
+from trt_infer_ros.inputs import inputs_named_by, protect_inputs
+from trt_infer_ros.models.builtin import BUILTINS
+from trt_infer_ros.settings import OPTIONS, parsers
+from trt_infer_ros.telemetry.advice import Figures, advise
+from trt_infer_ros.telemetry.findings import Finding
+from trt_infer_ros.telemetry.machine.snapshot import read_machine
+from trt_infer_ros.tools.bench.plots import check_can_plot, plot_sweep, plot_transfers
+from trt_infer_ros.tools.bench.sweep import Measurement, Sweep, sweep, together
+from trt_infer_ros.tools.bench.transfer import MEMORIES, time_transfers, transfer_verdicts
+from trt_infer_ros.tools.bench.verdict import advice, verdicts
+from trt_infer_ros.tools.cli.flags import (
+    add_json,
+    add_settings,
+    between,
+    given_settings,
+    settings_from,
+)
+from trt_infer_ros.tools.cli.show import print_json, print_table, say
+
+LAYERS_SHOWN = 15
+WITHOUT_A_GPU = "Without a GPU there is no copy to time; 'trt-infer bench MODEL' times the model."
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("what", nargs="?", metavar="transfer | MODEL", help="MODEL is the same as --model")
+    add(
+        "--precision",
+        dest="precisions",
+        metavar="LIST",
+        help="default: fp16, and int8 if calibrated",
+    )
+    add("--batch", "--max-batch", default="1,2,4,8", metavar="LIST", help="default: 1,2,4,8")
+    seconds = between(1e-6, 86_400)
+    add("--seconds", type=seconds, default=2.0, metavar="S", help="for each row (default: 2)")
+    add("--layers", action="store_true", help="also time each layer")
+    add("--together", action="store_true", help="also run the devices at once")
+    add("--plot", type=Path, metavar="FILE", help="default: trt-infer-bench.png, unless --json")
+    add_json(parser)
+    add_settings(parser, "model", "results", "device", without=("precision", "max_batch"))
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.plot:
+        check_can_plot(args.plot)
+    elif not args.json and find_spec("matplotlib"):
+        args.plot = Path("trt-infer-bench.png")
+    if args.what == "transfer":
+        return _time_transfers(args)
+    args.model = args.what or args.model
+    if args.plot:
+        protect_inputs(inputs_named_by(given_settings(args)), [args.plot], "--plot")
+    return _time_model(args)
+
+
+def _time_model(args: argparse.Namespace) -> int:
+    settings = settings_from(args)
+    has_scales = settings.calibration or settings.model.lower() in BUILTINS
+    precisions = _list("precision", args.precisions) or (
+        ["fp16", "int8"] if has_scales else ["auto"]
+    )
+    batches = sorted(_list("max_batch", args.batch)) or [1]
+    devices = resolve_devices(settings) if args.device else available_devices()
+    if args.together and len(devices) < 2:
+        raise SettingsError("--together needs several devices.\nGive --device gpu,dla:0, say.")
+    # The cores are alike, so unless they were asked for, one stands for both.
+    alone = [
+        device for device in devices if args.device or device.kind != "dla" or not device.index
+    ]
+
+    result = sweep(settings, alone, precisions, batches, seconds=args.seconds, layers=args.layers)
+    at_once = []
+    if args.together:
+        shared = settings.updated({"precision": precisions[-1]})
+        at_once = together(shared, devices, batches, args.seconds)
+    machine = read_machine()
+    words, findings = verdicts(result.rows, at_once), advice(result.rows, result.engines, machine)
+    if args.json:
+        said = {"verdicts": words, "advice": findings, "machine": machine}
+        print_json({"model": settings.model, **vars(result), "together": at_once, **said})
+    else:
+        _print(result, at_once)
+        _print_advice(words, findings)
+    if args.plot:
+        hardware = result.engines[0].get("hardware") or machine.cpu
+        plot_sweep(result.rows, f"{Path(settings.model).stem} on {hardware}", args.plot)
+    return 0
+
+
+def _time_transfers(args: argparse.Namespace) -> int:
+    device, *others = settings_from(args).device
+    if others or device.kind not in ("auto", "gpu"):
+        raise SettingsError(
+            f"'bench transfer' times copies to one GPU.\nUse --device gpu:N. {WITHOUT_A_GPU}"
+        )
+    try:
+        gpu_names()
+    except DeviceError as error:  # its own advice is the CPU
+        raise DeviceError(
+            f"{str(error).splitlines()[0]}\n"
+            f"Check the driver (in a container: --runtime nvidia). {WITHOUT_A_GPU}"
+        ) from error
+    with Gpu(device.index) as gpu:
+        transfers = time_transfers(gpu)
+    machine = read_machine()
+    links = [each.max_link for each in machine.gpus if each.name == gpu.name and each.max_link]
+    link_gbps = links[0].gbps if links and not gpu.integrated else None
+    best = max(each.gbps for each in transfers if each.memory == "pinned")
+    words = transfer_verdicts(transfers, link_gbps)
+    findings = advise(Figures(copy_gbps=best, link_gbps=link_gbps))
+    if args.json:
+        said = {"verdicts": words, "advice": findings, "machine": machine}
+        print_json({"gpu": gpu.name, "link_gbps": link_gbps, "rows": transfers, **said})
+    else:
+        cells: dict[str, list[str]] = {}
+        for each in transfers:
+            cells.setdefault(each.what, []).extend((f"{each.ms:.3f}", f"{each.gbps:.1f}"))
+        columns = [title for memory in MEMORIES for title in (f"{memory} ms", "GB/s")]
+        print_table(("size", *columns), [(what, *row) for what, row in cells.items()])
+        _print_advice(words, findings)
+    if args.plot:
+        plot_transfers(transfers, link_gbps, f"Host to {gpu.name}", args.plot)
+    return 0
+
+
+def _print_advice(verdicts: list[str], findings: list[Finding]) -> None:
+    for line in (*verdicts, *(f"\n{each.message}\n{each.fix}" for each in findings)):
+        say(line)
+
+
+def _list(option: str, text: str | None) -> list:
+    values = parsers.list_of(OPTIONS[option].read)(text or "")
+    return [each for each in dict.fromkeys(values) if each is not None]  # None is a batch of auto
+
+
+def _print(result: Sweep, at_once: list[Measurement]) -> None:
+    columns = {
+        "batches/s": "batches_per_s",
+        "images/s": "images_per_s",
+        "ms/batch": "ms_per_batch",
+        "ms/image": "ms_per_image",
+        "enqueue ms": "enqueue_ms",
+        "device ms": "device_ms",
+        "watts": "watts",
+    }
+    labelled = [(row.device, row) for row in result.rows]
+    labelled += [(f"{row.device}, together", row) for row in at_once]
+    rows = [
+        (label, row.precision, row.batch, *(row.as_dict()[key] or "" for key in columns.values()))
+        for label, row in labelled
+    ]
+    print_table(("device", "precision", "batch", *columns), rows, text=2)
+    for engine, times in result.layers.items():
+        total = sum(times.values())
+        slowest = sorted(times, key=times.__getitem__, reverse=True)[:LAYERS_SHOWN]
+        say(
+            f"{engine}: the slowest of {len(times)} layers, which take {total:.2f} ms when profiled"
+        )
+        shares = [
+            (name[:70], f"{times[name]:.3f}", f"{times[name] / total:.0%}") for name in slowest
+        ]
+        print_table(("layer", "ms", "share"), shares)
+    for reason in result.skipped:
+        say(f"Skipped {reason}")

@@ -1,0 +1,243 @@
+"""Plays a bag at a detector, and judges latency, loss and detections."""
+
+import argparse
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import TYPE_CHECKING
+
+from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
+from trt_infer_ros.replay import files
+from trt_infer_ros.replay.checks import SMALLEST_SLIP_LIMIT_MS, Limits
+from trt_infer_ros.replay.inputs import check_outputs
+from trt_infer_ros.replay.outputs import summary
+from trt_infer_ros.replay.outputs.junit import junit
+from trt_infer_ros.replay.outputs.page import page
+from trt_infer_ros.replay.outputs.trace import trace
+from trt_infer_ros.replay.pace import Pace
+from trt_infer_ros.replay.report import Report, as_json, read_report
+from trt_infer_ros.replay.target import OWN_SETTINGS, AttachedDetector, LaunchedDetector, Target
+from trt_infer_ros.ros.confinement import choose_local_middleware
+from trt_infer_ros.settings import OPTIONS, parsers
+from trt_infer_ros.storage import is_stream
+from trt_infer_ros.text import printable
+from trt_infer_ros.tools.cli import show
+from trt_infer_ros.tools.cli.flags import (
+    NODE_GROUPS,
+    add_json,
+    add_settings,
+    between,
+    given_settings,
+)
+from trt_infer_ros.tools.cli.imports import lasting_imports
+from trt_infer_ros.tools.cli.terminal import library_output_to_stderr
+
+if TYPE_CHECKING:
+    from trt_infer_ros.replay.run import Run
+
+# --shared-frames says how the bag is played, and is not passed to the node.
+OWN_FLAGS = (*OWN_SETTINGS, "shared_frames")
+NODE_FLAGS = (*(name for name in OPTIONS if name not in OWN_FLAGS), "use_sim_time")
+# With --attach, these say what is played for 3D.
+ATTACH_FLAGS = ("depth_topics", "camera_info_topics", "depth_tolerance_ms", "target_frame")
+
+
+count = between(1, 10**9, parsers.integer)
+seconds = between(0.001, 1e9)
+milliseconds = between(1e-6, 1e12)
+speed = between(0.001, 1e6)
+growth = between(0, 1e12)
+fraction = between(0, 1)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    many: dict = {"nargs": "+", "action": "extend", "default": []}
+    file: dict = {"type": parsers.path, "metavar": "FILE"}
+    parser.add_argument("bag", metavar="BAG", type=parsers.path, help="a bag's folder or file")
+
+    playing = parser.add_argument_group("playing")
+    add = playing.add_argument
+    add("--image-topics", "--topics", **many, metavar="TOPIC", help="default: all but depth")
+    add("--loops", type=count, metavar="N", help="times through the bag (default: 1)")
+    add("--duration", type=seconds, metavar="S", help="play this long, looping the bag")
+    add(
+        "--timeout",
+        type=seconds,
+        default=30.0,
+        metavar="S",
+        help="for a silent detector or player (30)",
+    )
+    add("--shared-frames", action="store_true", help="play in shared memory, and not over DDS")
+    add("--find-max-rate", action="store_true", help="search, from --hz, for the most that passes")
+    add = playing.add_mutually_exclusive_group().add_argument
+    add("--rate", type=speed, metavar="X", help="times the recorded pace")
+    add("--hz", type=speed, metavar="N", help="frames a second for each camera")
+
+    add = parser.add_argument_group("limits, for each camera").add_argument
+    add("--max-p99-ms", type=milliseconds, metavar="MS", help="on end-to-end latency")
+    add(
+        "--max-loss",
+        type=fraction,
+        metavar="F",
+        help=f"with no answer, or none in 3D ({Limits.max_loss})",
+    )
+    add("--max-stage-ms", **many, metavar="STAGE=MS", help="on a stage's p99")
+    slip = f"the player's p99 (one frame period, and at least {SMALLEST_SLIP_LIMIT_MS:g})"
+    add("--max-slip-ms", type=milliseconds, metavar="MS", help=slip)
+    add("--baseline", **file, help="an earlier --report of this bag, to compare with")
+    add("--max-regression", type=growth, metavar="F", help="growth of p50 and p95 over it (0.2)")
+    add("--max-changed", type=fraction, metavar="F", help="frames with other detections (0)")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--report", **file, help="save the JSON report")
+    add("--junit", **file, help="save the checks as JUnit XML")
+    add("--html", **file, help="save a self-contained page")
+    add("--trace", **file, help="save a timeline for Perfetto")
+    add_json(parser)
+
+    add = parser.add_argument_group("a detector that already runs").add_argument
+    add("--attach", action="store_true", help="start no node, and use this shell's ROS settings")
+    add("--remap", **many, metavar="FROM:=TO", help="play a topic of the bag under another name")
+    add("--detection-topics", **many, metavar="TOPIC", help="default: <image topic>/detections")
+    add("--pid", type=count, help="the detector's process, for its CPU and memory")
+
+    add = parser.add_argument_group("the node that is started").add_argument
+    add("--launch", metavar="NAME", help="a preset, such as orin_dla (default: detect)")
+    add("--params-file", **file, help="wins over the preset; flags win over it")
+    add("--namespace", help="default: a private one, in a ROS domain of its own")
+    add("--use-sim-time", nargs="?", const="true", metavar="VALUE", help="no /clock is played")
+    add_settings(parser, *NODE_GROUPS, without=OWN_FLAGS)
+
+
+def run(args: argparse.Namespace) -> int:
+    check_outputs(args, given_settings(args))
+    if args.junit and not is_stream(args.junit):  # this stays if the replay is stopped or killed
+        files.save_error(args.junit, files.UNFINISHED)
+    try:
+        with library_output_to_stderr():
+            result = _replay(args)
+    except TrtInferError as error:
+        if args.junit:
+            files.save_error(args.junit, error)
+        raise
+    errors = _save(args, result)
+    if args.json:
+        print(as_json(result.report), end="")
+    else:
+        _show(result.report)
+    if errors:
+        raise SetupError("\n".join(map(str, errors)))
+    return 0 if result.report["passed"] else 1
+
+
+def _save(args: argparse.Namespace, result: "Run") -> list[SetupError]:
+    report, recording = result
+    errors = []
+    if path := files.report_path(args, passed=report["passed"]):
+        errors += files.save(path, [as_json(report)])
+    if args.html:
+        errors += files.save(args.html, [page(report, recording)])
+    if args.trace:
+        errors += files.save(args.trace, trace(recording))
+    if args.junit:
+        errors += files.save(args.junit, [junit(report["checks"], errors)])
+    return errors
+
+
+def _replay(args: argparse.Namespace) -> "Run":
+    if not args.attach:
+        choose_local_middleware()
+    with lasting_imports():
+        from trt_infer_ros.replay.run import replay
+
+    if args.find_max_rate:
+        _refuse(
+            args, ("baseline", "loops", "rate"), "with --find-max-rate, which sets its own pace"
+        )
+    if not args.baseline:
+        _refuse(args, ("max_regression", "max_changed"), "without --baseline")
+    return replay(
+        args.bag,
+        _target(args),
+        topics=_listed(args.image_topics),
+        pace=Pace(rate=args.rate or 1.0, hz=args.hz, loops=args.loops, duration_s=args.duration),
+        limits=_limits(args),
+        baseline=read_report(args.baseline) if args.baseline else None,
+        search=args.find_max_rate,
+        shared_frames=args.shared_frames,
+        timeout_s=args.timeout,
+    )
+
+
+def _target(args: argparse.Namespace) -> Target:
+    if args.attach:
+        unused = [name for name in NODE_FLAGS if name not in ATTACH_FLAGS]
+        _refuse(args, (*unused, "launch", "params_file", "namespace"), "with --attach")
+        if not args.depth_topics:
+            _refuse(args, ATTACH_FLAGS, "with --attach, unless --depth-topics is given")
+        settings = {n: text for n, text in given_settings(args).items() if n in ATTACH_FLAGS}
+        remap = _pairs("--remap", args.remap, ":=", "/camera/image:=/image")
+        return AttachedDetector(
+            remap=remap,
+            detection_topics=_listed(args.detection_topics),
+            pid=args.pid,
+            settings=settings,
+        )
+    _refuse(args, ("remap", "detection_topics", "pid"), "without --attach")
+    flags = given_settings(args) | {"use_sim_time": args.use_sim_time}
+    return LaunchedDetector(
+        launch=args.launch or "detect",
+        flags={name: text for name, text in flags.items() if text and name in NODE_FLAGS},
+        params_file=args.params_file,
+        namespace=args.namespace,
+    )
+
+
+def _limits(args: argparse.Namespace) -> Limits:
+    given = {each.name: getattr(args, each.name) for each in fields(Limits)}
+    stages = _pairs("--max-stage-ms", args.max_stage_ms, "=", "inference=5")
+    try:
+        given["max_stage_ms"] = {stage: milliseconds(ms) for stage, ms in stages.items()}
+    except argparse.ArgumentTypeError as error:
+        raise SettingsError(f"--max-stage-ms: {error}.\nWrite it as inference=5.") from error
+    return Limits(**{name: value for name, value in given.items() if value is not None})
+
+
+def _refuse(args: argparse.Namespace, names: Iterable[str], when: str) -> None:
+    for name in names:
+        if getattr(args, name) not in (None, []):
+            raise SettingsError(f"--{name.replace('_', '-')} has no effect {when}.\nLeave it out.")
+
+
+def _listed(given: list[str]) -> tuple[str, ...]:
+    return parsers.list_of(str)(",".join(given))
+
+
+def _pairs(flag: str, given: list[str], sign: str, example: str) -> dict[str, str]:
+    if malformed := [word for word in _listed(given) if sign not in word]:
+        raise SettingsError(f"{flag} cannot be '{malformed[0]}'.\nWrite it as {example}.")
+    return dict(word.split(sign, 1) for word in _listed(given))
+
+
+def _show(report: Report) -> None:
+    show.print_table(summary.CAMERA_COLUMNS, summary.camera_rows(report))
+    if report["answered"]:
+        used = {stage: ms for stage, ms in (report["stage_ms"] or {}).items() if ms["max"]}
+        show.print_stages(used | {"end to end": report["latency_ms"]})
+    usage = summary.node_usage(report)
+    lines = [
+        f"The frames were played {summary.way(report)}.",
+        summary.headline(report),
+        *summary.results_3d(report),
+        usage and f"The node used {usage}.",
+        summary.max_rate(report),
+    ]
+    lines += [f"Note: {warning}." for warning in report["warnings"]]
+    lines += [f"Advice: {each['message']} {each['fix']}" for each in report["advice"]]
+    compared = [c for c in report["checks"] if c["passed"] and "compared_frames" in c]
+    lines += [f"Baseline of {check['camera']}: {check['message']}." for check in compared]
+    failed = [check for check in report["checks"] if not check["passed"]]
+    lines += [f"FAILED {check['name']}: {check['message']}." for check in failed]
+    kinds = ", ".join(dict.fromkeys(check["key"] for check in report["checks"]))
+    lines += [] if failed else [f"PASSED all {len(report['checks'])} checks: {kinds}."]
+    for line in filter(None, lines):
+        show.say(printable(line))

@@ -1,0 +1,67 @@
+"""What several verbs print."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from trt_infer_ros.models.tasks.base import ResultTable
+from trt_infer_ros.models.tasks.boxes import detection_as_json, detections_as_table
+from trt_infer_ros.results.detections import Detection
+from trt_infer_ros.text import printable, printable_lines
+from trt_infer_ros.tools.strict_json import strict_json
+
+
+def to_json(document: Any) -> str:
+    return strict_json(document, indent=2, default=lambda value: value.as_dict())
+
+
+def print_json(document: Any) -> None:
+    print(to_json(document))
+
+
+def say(text: object) -> None:
+    # Labels, topics and paths are other people's text, so none of it is read as markup.
+    width = None if sys.stdout.isatty() else 160
+    console = Console(markup=False, highlight=False, emoji=False, width=width)
+    if isinstance(text, str):
+        console.print(printable_lines(text), soft_wrap=True)
+    else:
+        console.print(text)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, text: int = 1) -> None:
+    """The first `text` columns hold words, and the others numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, column in enumerate(columns):
+        table.add_column(printable(column), justify="left" if index < text else "right")
+    for row in rows:
+        cells = (f"{cell:.2f}" if isinstance(cell, float) else cell for cell in row)
+        table.add_row(*map(printable_lines, cells))
+    say(table)
+
+
+def print_results(by_picture: Sequence[tuple[str, ResultTable]]) -> None:
+    rows = [
+        (picture if index == 0 else "", *row)
+        for picture, table in by_picture
+        for index, row in enumerate(table.rows or [("nothing",)])
+    ]
+    columns = by_picture[0][1].columns if by_picture else ()
+    print_table(("picture", *columns), rows, text=2)
+
+
+def print_detections(by_picture: Iterable[tuple[str, Iterable[Detection]]]) -> None:
+    print_results([(picture, detections_as_table(found)) for picture, found in by_picture])
+
+
+def print_stages(summary: Mapping[str, Mapping[str, float]]) -> None:
+    columns = ("stage", "p50 ms", "p95 ms", "p99 ms", "max ms")
+    print_table(columns, [(stage, *figures.values()) for stage, figures in summary.items()])
+
+
+def detections_as_json(detections: Iterable[Detection]) -> list[dict[str, Any]]:
+    return list(map(detection_as_json, detections))

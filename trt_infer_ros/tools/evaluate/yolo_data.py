@@ -1,0 +1,84 @@
+"""A YOLO data set as a COCO document: the classes' names, and a text file for each picture."""
+
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trt_infer_ros.errors import SetupError
+from trt_infer_ros.images.files import read_picture
+from trt_infer_ros.images.listing import Listing
+from trt_infer_ros.models.labels.formats import parse_labels
+from trt_infer_ros.settings.documents import load_yaml, read_text
+from trt_infer_ros.text import counted, printable, some
+from trt_infer_ros.tools.evaluate import yolo_labels
+
+YAML_SUFFIXES = ".yaml", ".yml"
+NAMES_SUFFIXES = ".txt", ".names", ".labels"
+MOST_CLASSES = 100_000  # of a set that has no names
+
+
+def read_description(path: Path) -> tuple[list[str], dict[str, Any]]:
+    """The names in a data.yaml or a classes.txt, and all that the former says."""
+    try:
+        text = read_text(path)
+        names = parse_labels(text, path.suffix.lower()).names
+        settings = load_yaml(text) if path.suffix.lower() in YAML_SUFFIXES else {}
+    except ValueError as error:
+        raise ValueError(f"it {error}") from None
+    return names, settings if isinstance(settings, dict) else {}
+
+
+def read_yolo(
+    listings: Sequence[Listing], names: Sequence[str] | None, settings: dict[str, Any]
+) -> tuple[dict[str, Any], dict[Any, Path]]:
+    """Without `names`, each class is named by its number. Raises ValueError."""
+    pictures = dict.fromkeys(file for listing in listings for file in listing.files)
+    files = dict(enumerate(pictures, 1))
+    labels = {}
+    for id_, file in files.items():
+        if found := yolo_labels.label_file_of(file):  # a picture without objects needs none
+            labels[id_] = found
+    _refuse_strays(listings, list(labels.values()))
+    lines = {id_: yolo_labels.read_lines(file) for id_, file in labels.items()}
+    shape = [int(each) for each in settings.get("kpt_shape") or ()]
+    shape = shape or yolo_labels.keypoint_shape(chain(*lines.values()))
+    classes = MOST_CLASSES if names is None else len(names)
+    images = []
+    objects: list[dict[str, Any]] = []
+    for id_, file in files.items():
+        height, width, _ = read_picture(file).shape
+        images.append({"id": id_, "file_name": file.name, "width": width, "height": height})
+        for line in lines.get(id_, ()):
+            try:
+                each = yolo_labels.read_object(line, np.array([width, height]), shape, classes)
+            except ValueError as error:
+                raise ValueError(
+                    f"{labels[id_]} has the line '{line[:60]}', {error}.\nCorrect it"
+                ) from None
+            objects.append(each | {"id": len(objects) + 1, "image_id": id_, "iscrowd": 0})
+    if names is None:
+        last = max((each["category_id"] for each in objects), default=0)
+        names = list(map(str, range(last + 1)))
+    categories = [{"id": index, "name": name} for index, name in enumerate(names)]
+    return {"info": {}, "images": images, "categories": categories, "annotations": objects}, files
+
+
+def _refuse_strays(listings: Sequence[Listing], used: Sequence[Path]) -> None:
+    """The picture that such a file was meant for would pass for one without objects."""
+    folders: dict[Path, None] = {}
+    for listing in listings:
+        if listing.folder.is_dir():
+            folders[listing.folder] = None
+        elif listing.files != [listing.folder]:  # a list of pictures, and not one picture alone
+            folders |= dict.fromkeys(file.parent for file in listing.files)
+    if strays := yolo_labels.labels_without_picture(folders, used):
+        names = some([printable(file.name) for file in strays])
+        raise SetupError(
+            f"no picture matches {counted(len(strays), 'label file')}, such as in "
+            f"{printable(strays[0].parent)}: {names}.\n"
+            "Name each as its picture, with .txt, and put it beside the picture or under labels/ "
+            "in place of images/. Otherwise remove it."
+        )

@@ -1,0 +1,1 @@
+"""Running every frame of a recording."""

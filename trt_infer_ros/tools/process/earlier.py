@@ -1,0 +1,117 @@
+"""What an output from an earlier run holds now."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+import cv2
+
+from trt_infer_ros.bags import Bag
+from trt_infer_ros.bags.metadata import FILE_NAME
+from trt_infer_ros.errors import SetupError
+from trt_infer_ros.tools.process.destination import contents_of
+from trt_infer_ros.tools.process.outputs import CocoJson
+
+BLOCK_BYTES = 1 << 20
+MP4_HEADER_BYTES = 28  # the box that states the file's type
+
+
+def _files_of(output: Path) -> list[Path]:
+    return [each for each in (output, *contents_of(output)) if each.is_file()]
+
+
+def is_empty(output: Path) -> bool:
+    """Whether there is nothing to lose: it is absent, or has been emptied."""
+    return not any(each.stat().st_size for each in _files_of(output) if each.name != FILE_NAME)
+
+
+def fingerprint(output: Path) -> str:
+    """Of each file's size and its two ends. It survives a copy, and is quick for any size."""
+    digest = hashlib.sha256()
+    for path in _files_of(output):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            digest.update(b"%d:" % size + file.read(BLOCK_BYTES))
+            file.seek(max(size - BLOCK_BYTES, 0))
+            digest.update(file.read())
+    return digest.hexdigest()
+
+
+def is_whole(output: Path, frames: int) -> bool:
+    """Whether it opens, and has that many frames as far as its format tells."""
+    try:
+        match output.suffix.lower():
+            case ".jsonl":
+                return sum(block.count(b"\n") for block in _blocks(output)) == frames
+            case ".json":
+                return isinstance(json.loads(output.read_bytes()), list)
+            case ".mp4":
+                video = cv2.VideoCapture(str(output.absolute()))
+                count = video.get(cv2.CAP_PROP_FRAME_COUNT)
+                video.release()
+                return count >= frames
+        with Bag(output) as bag:
+            return not bag.warnings
+    except (SetupError, ValueError, RecursionError):
+        return False
+
+
+def is_start_of(earlier: Path, whole: Path) -> bool:
+    """Whether `whole` has all that `earlier` has, as it does if `earlier` was only cut short."""
+    match whole.suffix.lower():
+        case ".jsonl":
+            return _has_same_bytes(earlier, whole, earlier.stat().st_size)
+        case ".json":
+            return _has_same_bytes(earlier, whole, _size_less_closing(earlier))
+        case ".mp4":
+            if next(_pictures(earlier), None) is None:  # it was never closed
+                return _has_same_bytes(earlier, whole, MP4_HEADER_BYTES)
+            return _begins(_pictures(earlier), _pictures(whole))
+    try:
+        return _begins(_messages(earlier), _messages(whole))
+    except SetupError:  # the metadata is written when a bag is closed
+        return earlier.is_dir() and not (earlier / FILE_NAME).exists()
+
+
+def _begins(start: Iterator[object], whole: Iterator[object]) -> bool:
+    return all(one == other for one, other in zip(start, chain(whole, [None]), strict=False))
+
+
+def _has_same_bytes(one: Path, other: Path, size: int) -> bool:
+    with one.open("rb") as first, other.open("rb") as second:
+        for start in range(0, size, BLOCK_BYTES):
+            length = min(size - start, BLOCK_BYTES)
+            if first.read(length) != second.read(length):
+                return False
+    return True
+
+
+def _size_less_closing(path: Path) -> int:
+    with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        start = file.seek(max(size - len(CocoJson.closing), 0))
+        return start if file.read() == CocoJson.closing else size
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(BLOCK_BYTES):
+            yield block
+
+
+def _pictures(path: Path) -> Iterator[bytes]:
+    video = cv2.VideoCapture(str(path.absolute()))
+    try:
+        while (picture := video.read()[1]) is not None:
+            yield picture.tobytes()
+    finally:
+        video.release()
+
+
+def _messages(path: Path) -> Iterator[tuple[str, int, bytes]]:
+    with Bag(path) as bag:
+        for message in bag.messages():
+            yield message.topic, message.time_ns, bytes(message.data)

@@ -1,0 +1,100 @@
+"""Many recordings: an output for each, and spreading them over a Ray cluster."""
+
+import os
+import signal
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trt_infer_ros.errors import InferenceError, SetupError, require
+from trt_infer_ros.inputs import FILE_OPTIONS
+from trt_infer_ros.signals import CLEAN_UP_S, handlers_restored
+from trt_infer_ros.tools.process.resume import Result, resume
+from trt_infer_ros.tools.process.run import Request
+
+
+def name_outputs(sources: Sequence[Path], folder: Path, suffix: str) -> list[Path]:
+    """Each after its source, with as many of the folders above it as tell the sources apart."""
+    paths = [Path(os.path.abspath(each)) for each in sources]
+    if len(set(paths)) < len(paths):
+        raise SetupError("a recording is given twice.\nGive each once.")
+    for depth in range(max(len(each.parts) for each in paths)):
+        for ending in ("stem", "name"):
+            parts = ([*p.parts[1:-1][::-1][:depth][::-1], getattr(p, ending)] for p in paths)
+            names = ["-".join(each).replace(".", "_") for each in parts]
+            if len(set(names)) == len(names):
+                return [folder / f"{name}{suffix}" for name in names]
+    raise SetupError("the recordings' names cannot be told apart.\nRename some.")
+
+
+def on_ray(
+    address: str, requests: Sequence[Request], *, overwrite: bool
+) -> Generator[tuple[Request, Result], None, None]:
+    """Each recording is a task of Ray's, which asks for one GPU. They come back as they end."""
+    ray = require("ray", package="ray", purpose="--ray")
+    running: dict[Any, Request] = {}
+    try:
+        _connect(ray, address)
+        wants_gpu = requests[0].options.get("device", "").lower() != "cpu"
+        gpus = int(wants_gpu and ray.cluster_resources().get("GPU", 0) > 0)
+        # A process for each, so that one's crash or leak is no other's.
+        task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=1)(_on_worker)
+        for request in requests:
+            running[task.remote(request, overwrite)] = request
+        while running:
+            (done,), _ = ray.wait(list(running))
+            try:
+                result = ray.get(done)
+            except ray.exceptions.RayError as error:
+                result = InferenceError(f"its worker has failed: {error}")
+            yield running.pop(done), result
+    finally:
+        _stop_workers(ray, list(running))
+        ray.shutdown()
+
+
+def _connect(ray: ModuleType, address: str) -> None:
+    # A local cluster inherits the mask, and so outlasts a closed terminal until it is shut down.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    try:
+        with handlers_restored():
+            ray.init(address=address, logging_level="ERROR")
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise SetupError(
+            f"there is no Ray cluster at {address}: {error}\n"
+            "Start one with 'ray start --head', or use --ray local."
+        ) from error
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _on_worker(request: Request, overwrite: bool) -> Result:
+    # Ray cancels a task by SIGINT, which a cluster that was started in the background ignores.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return resume(request, overwrite)
+
+
+def _stop_workers(ray: ModuleType, tasks: list[Any]) -> None:
+    """Lets each close its output, since Ray's shutdown would kill it."""
+    if tasks:
+        with suppress(ray.exceptions.RayError):  # the cluster may have been stopped too
+            for each in reversed(tasks):  # those that wait go first, or they would start
+                ray.cancel(each)
+            ray.wait(tasks, num_returns=len(tasks), timeout=CLEAN_UP_S)
+
+
+def with_absolute_paths(request: Request) -> Request:
+    """A worker runs in another folder, and so may the run that resumes."""
+    files = (*FILE_OPTIONS, "cache_dir")
+    options = {
+        name: os.path.abspath(value)
+        if name.rpartition(".")[2] in files and os.path.exists(value)
+        else value
+        for name, value in request.options.items()
+    }
+    return replace(
+        request, source=request.source.absolute(), output=request.output.absolute(), options=options
+    )

@@ -1,0 +1,196 @@
+"""Runs a recording unless it is finished. A hidden note beside its output tells which."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trt_infer_ros.bags import is_bag
+from trt_infer_ros.errors import InferenceError, SetupError, TrtInferError
+from trt_infer_ros.images.listing import PICTURE_SUFFIXES
+from trt_infer_ros.inputs import pictures_in
+from trt_infer_ros.storage import file_sha256, real_path, save_result
+from trt_infer_ros.tools.process import earlier
+from trt_infer_ros.tools.process.destination import Destination, is_hidden_folder
+from trt_infer_ros.tools.process.outcome import Outcome
+from trt_infer_ros.tools.process.run import Progress, Request, process_into
+
+MOST_NOTE_BYTES = 16 << 20
+_BAG_SUFFIXES = (".mcap", ".db3", ".zstd")
+_REPLACE_IT = "Remove it, choose another --output, or add --overwrite."
+
+
+class Finished(NamedTuple):
+    """A recording that an earlier run has finished."""
+
+    outcome: Outcome
+
+
+Result = Outcome | Finished | TrtInferError
+
+
+@dataclass(frozen=True)
+class Note:
+    """What made the output beside it. It is written only once that output is there."""
+
+    asked: dict[str, Any]
+    outcome: Outcome | None = None  # if it is finished
+    fingerprint: str | None = None  # of the output, if that has been closed
+
+    @classmethod
+    def read(cls, output: Path) -> "Note | None":
+        """A note of any other shape vouches for nothing, as if there were none."""
+        try:
+            if not _note_path(output).is_file():
+                return None
+            with _note_path(output).open("rb") as file:
+                document = json.loads(file.read(MOST_NOTE_BYTES))
+            note = cls(**document)
+            if not isinstance(note.asked["source"], str):
+                return None
+            outcome = None if note.outcome is None else _read_outcome(document["outcome"])
+            return cls(note.asked, outcome, note.fingerprint)
+        except (OSError, ValueError, TypeError, KeyError, RecursionError):
+            return None
+
+    def save(self, output: Path) -> None:
+        path = _note_path(output)
+        if path.is_symlink() or path.is_fifo():  # what it leads to is not a note's to replace
+            path.unlink()
+        save_result(path, [json.dumps(asdict(self)).encode()])
+
+
+def _note_path(output: Path) -> Path:
+    return output.with_name(f".{output.name}.trt-infer.json")
+
+
+def _read_outcome(document: Any) -> Outcome:
+    outcome = Outcome(**document)
+    if not isinstance(document["frames"], int):
+        raise TypeError("the frames are not counted")
+    return outcome
+
+
+class _NotedDestination(Destination):
+    """Keeps the note true. With `only_if_unfinished`, it replaces only the new output's start."""
+
+    def __init__(
+        self,
+        path: Path,
+        asked: dict[str, Any],
+        *,
+        overwrite: bool,
+        only_if_unfinished: bool = False,
+    ) -> None:
+        super().__init__(path, overwrite=overwrite)
+        self._asked = asked
+        self._only_if_unfinished = only_if_unfinished
+
+    def on_begun(self) -> None:
+        Note(self._asked).save(self.path)
+
+    def on_stopped(self) -> None:
+        with suppress(OSError, SetupError):  # the disk may be full
+            if os.path.lexists(self.path):
+                Note(self._asked, None, earlier.fingerprint(self.path)).save(self.path)
+            else:
+                _note_path(self.path).unlink()
+
+    def before_replacing(self, new: Path) -> None:
+        if self._only_if_unfinished and not earlier.is_start_of(self.path, new):
+            raise SetupError(f"{self.path} holds what this run does not make.\n{_REPLACE_IT}")
+
+    def on_finished(self, outcome: Outcome) -> None:
+        Note(self._asked, outcome, earlier.fingerprint(self.path)).save(self.path)
+
+
+def resume(request: Request, overwrite: bool, progress: Progress = lambda *_: None) -> Result:
+    """Returns its error instead of raising it, so that one recording's costs no other."""
+    try:
+        return _resume(request, overwrite, progress)
+    except TrtInferError as error:
+        return InferenceError(str(error))  # a plain one, which any process can unpickle
+    except OSError as error:
+        return InferenceError(
+            f"cannot use {error.filename or request.output}: {error.strerror}.\n"
+            "Check the path, its permissions and the disk's free room."
+        )
+
+
+def _resume(request: Request, overwrite: bool, progress: Progress) -> Outcome | Finished:
+    output = request.output
+    asked = _asked(request)
+    note = Note.read(output)
+    is_unproven = False
+    if note and not overwrite and not earlier.is_empty(output):
+        _check_note(note, output, asked)
+        if note.outcome:
+            return Finished(note.outcome)
+        is_unproven = not note.fingerprint  # its run was killed, so the file could be anyone's
+    destination = _NotedDestination(
+        output, asked, overwrite=overwrite or bool(note), only_if_unfinished=is_unproven
+    )
+    return process_into(destination, request, progress)
+
+
+def _check_note(note: Note, output: Path, asked: dict[str, Any]) -> None:
+    """Raises unless the output is this run's: finished, or to be started again."""
+    if note.fingerprint:
+        has_changed = note.fingerprint != earlier.fingerprint(output)
+    else:
+        has_changed = bool(note.outcome and not earlier.is_whole(output, note.outcome.frames))
+    if has_changed:
+        raise SetupError(f"{output} has changed since it was written.\n{_REPLACE_IT}")
+    if note.asked["source"] != asked["source"]:
+        raise SetupError(f"{output} was made from {note.asked['source']}.\n{_REPLACE_IT}")
+    was_stopped = note.fingerprint and not note.outcome
+    if note.asked != asked and not was_stopped:
+        raise SetupError(
+            f"{output} was made with other options, or from a source or a model "
+            f"that has changed.\n{_REPLACE_IT}"
+        )
+
+
+def _asked(request: Request) -> dict[str, Any]:
+    return {
+        "source": str(real_path(request.source)),
+        "options": request.options,
+        "extras": list(request.extras._replace(annotations=None)),
+        "hz": request.hz,
+        "contents": [_source_size(request), _digest(request)],
+    }
+
+
+def _digest(request: Request) -> str:
+    """What tells a retrained model from the one that had its name."""
+    digest = hashlib.sha256()
+    for name, value in sorted(request.options.items()):
+        if name.rpartition(".")[2] in ("model", "labels") and os.path.isfile(value):
+            digest.update(file_sha256(Path(value)).encode())
+    if known := request.extras.annotations:
+        digest.update(json.dumps([known.document[n] for n in ("images", "categories")]).encode())
+    return digest.hexdigest()
+
+
+def _source_size(request: Request) -> int:
+    """What tells a recording that has grown. Outputs within its folder are no part of it."""
+    source = request.source
+    linked = pictures_in(source) if source.is_dir() and not is_bag(source) else []
+    files = [each for each in {*source.rglob("*"), *linked} if _is_recorded(each)]
+    if source in request.output.parent.parents:
+        files = [each for each in files if request.output.parent not in each.parents]
+    elif source == request.output.parent:
+        files = [each for each in files if not _is_in_an_output(each)]
+    return sum(each.stat().st_size for each in (source, *files) if each.is_file())
+
+
+def _is_in_an_output(file: Path) -> bool:
+    return file.suffix == ".mcap" and os.path.exists(_note_path(file.parent))
+
+
+def _is_recorded(file: Path) -> bool:
+    is_partial = any(map(is_hidden_folder, file.parts))
+    return file.suffix.lower() in (*_BAG_SUFFIXES, *PICTURE_SUFFIXES) and not is_partial

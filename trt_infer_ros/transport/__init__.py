@@ -1,0 +1,1 @@
+"""How frames and results travel: as ROS messages, or as shared frames."""

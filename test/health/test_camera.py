@@ -157,6 +157,7 @@ def test_only_the_region_of_interest_is_judged(camera):
 def test_few_pictures_are_looked_at_although_an_object_flickers(camera, monkeypatch):
     looks = []
     monkeypatch.setattr(pictures, "find_blindness", looks.append)
+    monkeypatch.setattr(pictures, "peek", lambda region: None)
     camera.run(10)
     assert 24 <= len(looks) <= 32
     for frame in range(300):

@@ -8,7 +8,14 @@ import pytest
 
 import trt_infer_ros
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.images.quality import BRIGHTNESS_SIDE, SHARPNESS_SIDE, find_blindness, is_blurred
+from trt_infer_ros.images.quality import (
+    BRIGHTNESS_SIDE,
+    SHARPNESS_SIDE,
+    find_blindness,
+    is_blurred,
+    peek,
+)
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.thumbnail import Thumbnail
 
 PHOTOS = sorted(Path(trt_infer_ros.__file__).parent.glob("images/photos/*.jpg"))
@@ -25,6 +32,7 @@ def defect(picture, noise=0):
     grey = thumbnail(picture, SHARPNESS_SIDE, noise)
     blindness = find_blindness(grey)
     assert find_blindness(thumbnail(picture, BRIGHTNESS_SIDE, noise)) == blindness
+    assert not (blindness and peek(Region.whole(Frame.from_array(picture))))
     return blindness or ("blurred" if is_blurred(grey) else None)
 
 
@@ -95,3 +103,10 @@ def test_no_sample_photo_has_a_defect(samples):
         photo = cv2.imread(str(file))
         for size in (photo.shape[1::-1], (320, 240), (1920, 1080)):
             assert defect(cv2.resize(photo, size)) is None, (file, size)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 200, 3), (200, 3, 4), (480, 640, 3)])
+def test_a_peek_clears_only_a_picture_that_is_surely_lit(shape):
+    for level, is_cleared in ((0, False), (49, False), (120, True), (231, False)):
+        region = Region.whole(Frame.from_array(np.full(shape, level, np.uint8)))
+        assert bool(peek(region)) == is_cleared

@@ -8,15 +8,26 @@ import numpy as np
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.thumbnail import Thumbnail
 
-BRIGHTNESS_SIDE, SHARPNESS_SIDE = 64, 160  # of the thumbnails that each is judged on
+# Of the thumbnails that each is judged on.
+BRIGHTNESS_SIDE = 64
+SHARPNESS_SIDE = 160
 CELL = 4  # pixels each way are averaged before brightness is judged, which removes the noise
 
 # In levels of grey. A street at night has lamps and what they light, so it is not dark.
-DARK, DARK_SHARE = 20, 0.98
-BLINDED, BLINDED_SHARE = 245, 0.9
+DARK = 20
+DARK_SHARE = 0.98
+BLINDED = 245
+BLINDED_SHARE = 0.9
 # A camera turns up its gain behind a cover, which then is an even dark grey.
-EVEN_WITHIN, EVEN_DARK, EVEN_BLINDED = 10, 50, 230
+EVEN_WITHIN = 10
+EVEN_DARK = 50
+EVEN_BLINDED = 230
 NOISE_SPREAD = 1.2  # the most that noise alone spreads the cells by, over its median step
+
+PEEK_SIDE = 16
+SURELY_LIT = 65
+SURELY_SHADED = 180
+LUMA_WEIGHTS = 0.299, 0.587, 0.114
 
 CAPTION_SHARE = 0.125  # of the height, at the top and the bottom, where cameras write their clock
 # The differences between neighbours above the first share are the strongest edges. The second
@@ -50,6 +61,28 @@ def find_blindness(grey: np.ndarray) -> str | None:
     if low > (EVEN_BLINDED if is_even else BLINDED):
         return "blinded"
     return None
+
+
+def peek(region: Region) -> bytes | None:
+    """A few pixels, if they show that the picture is neither dark nor blinded.
+
+    Most frames need no more, and this costs a third of a thumbnail.
+    """
+    frame = region.frame
+    encoding = frame.encoding
+    if frame.is_on_device or not encoding.is_plain:
+        return None
+    step = max(region.width, region.height) // PEEK_SIDE or 1
+    rows = slice(region.top, region.top + region.height, step)
+    columns = slice(region.left, region.left + region.width, step)
+    pixels = frame.pixels[rows, columns].tobytes()
+    count = len(pixels) // encoding.pixel_bytes
+    first = int(2 * CAPTION_SHARE * count)
+    middle = pixels[first * encoding.pixel_bytes : (count - first) * encoding.pixel_bytes]
+    level = 0.0
+    for offset, weight in zip(encoding.offsets, LUMA_WEIGHTS, strict=True):
+        level += weight * sum(middle[offset :: encoding.pixel_bytes]) / (count - 2 * first)
+    return pixels if SURELY_LIT < level < SURELY_SHADED else None
 
 
 def is_blind(region: Region) -> bool:

@@ -80,7 +80,10 @@ class CameraWatch:
         is_news = now - self._answered_at > self._timeout_s or not self._period.is_known
         self._answered_at = now
         self._total_s = now - job.received_at
-        return self.pictures.note(job.regions[0], now, has_objects) or is_news
+        pictures = self.pictures
+        if now < pictures.next_glance_at and has_objects == pictures.had_objects:
+            return is_news
+        return pictures.note(job.regions[0], now, has_objects) or is_news
 
     def judge(
         self,

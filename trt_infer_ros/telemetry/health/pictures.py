@@ -2,9 +2,13 @@
 
 import math
 
-import numpy as np
-
-from trt_infer_ros.images.quality import BRIGHTNESS_SIDE, SHARPNESS_SIDE, find_blindness, is_blurred
+from trt_infer_ros.images.quality import (
+    BRIGHTNESS_SIDE,
+    SHARPNESS_SIDE,
+    find_blindness,
+    is_blurred,
+    peek,
+)
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.images.thumbnail import Thumbnail
 from trt_infer_ros.telemetry.health.words import Health
@@ -34,22 +38,23 @@ class PictureWatch:
 
     def __init__(self) -> None:
         self.trouble: Health | None = None
+        self._peeked: bytes | None = None
         self._glanced = _Stillness()
         self._looked = _Stillness()
         self._blurred_since: float | None = -math.inf  # None while the picture is sharp
-        self._next_glance_at = -math.inf
+        self.next_glance_at = -math.inf
         self._next_look_at = -math.inf
         self._may_glance_early = True
-        self._had_objects = False
+        self.had_objects = False
 
     def note(self, region: Region, now: float, has_objects: bool) -> bool:
         """Returns whether its trouble has changed.
 
         Objects that vanish bring a glance at once: the lens may just have been covered.
         """
-        have_vanished = self._had_objects and not has_objects
-        self._had_objects = has_objects
-        if now >= self._next_glance_at:
+        have_vanished = self.had_objects and not has_objects
+        self.had_objects = has_objects
+        if now >= self.next_glance_at:
             self._may_glance_early = True
         elif have_vanished and self._may_glance_early:
             self._may_glance_early = False
@@ -63,17 +68,22 @@ class PictureWatch:
 
     def _glance(self, region: Region, now: float) -> bool:
         """Whether the picture may be blind or frozen."""
+        self.next_glance_at = now + GLANCE_EVERY_S
+        peeked = self._peeked
+        self._peeked = peek(region)
+        if peeked and self._peeked and peeked != self._peeked:
+            self._glanced.note(self._peeked, now)
+            return False
         grey = Thumbnail.of_region(region, BRIGHTNESS_SIDE).grey
-        self._glanced.note(grey, now)
-        self._next_glance_at = now + GLANCE_EVERY_S
+        self._glanced.note(grey.tobytes(), now)
         if 0 < self._glanced.seconds < FROZEN_AFTER_S / 2:
-            self._next_glance_at = now  # a loop of a few pictures can keep step with the glances
+            self.next_glance_at = now  # a loop of a few pictures can keep step with the glances
         return self._glanced.seconds >= FROZEN_AFTER_S / 2 or find_blindness(grey) is not None
 
     def _look_closely(self, region: Region, now: float) -> Health | None:
         self._next_look_at = now + LOOK_EVERY_S
         grey = Thumbnail.of_region(region, SHARPNESS_SIDE).grey
-        self._looked.note(grey, now)
+        self._looked.note(grey.tobytes(), now)
         if blindness := find_blindness(grey):
             self._blurred_since = -math.inf
             return _HEALTH[blindness]
@@ -95,8 +105,8 @@ class _Stillness:
         self._pixels = b""
         self._changed_at = 0.0
 
-    def note(self, grey: np.ndarray, now: float) -> None:
-        if (pixels := grey.tobytes()) != self._pixels:
+    def note(self, pixels: bytes, now: float) -> None:
+        if pixels != self._pixels:
             self._pixels = pixels
             self._changed_at = now
         self.seconds = now - self._changed_at

@@ -10,7 +10,7 @@ from backends.test_dla import PHOTO, builds, saved
 from dla.graphs import Net
 
 from trt_infer_ros import Detector
-from trt_infer_ros.building.tensorrt import build
+from trt_infer_ros.backends.tensorrt import child_build
 from trt_infer_ros.errors import DeviceError
 from trt_infer_ros.images.files import PHOTOS
 
@@ -132,7 +132,7 @@ def test_only_a_build_that_lacked_memory_is_repeated(
 
     jetson()
     tried = []
-    monkeypatch.setattr(build, "build_in_child", fail)
+    monkeypatch.setattr(child_build, "build_in_child", fail)
     for _ in range(2):
         with pytest.raises(DeviceError, match=re.escape(cause)):
             Detector(model, device="dla:0", **RAW)

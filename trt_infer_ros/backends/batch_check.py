@@ -18,33 +18,38 @@ LOWEST_SCORE = 0.02  # a model that detects other things still has weak boxes to
 
 def limit_batch(runner: Runner, wanted: int) -> None:
     """Lowers the runner's `max_batch`, with a warning, to a size at which the model is right."""
-    if (most := runner.model.most_frames) and most < max(wanted, runner.max_batch):
+    most = runner.model.most_frames
+    if most and most < max(wanted, runner.max_batch):
         cause = f"its export answers only {counted(most, 'picture')} of a batch"
         _cap(runner, min(most, runner.max_batch), wanted, cause)
-    asked, size = runner.max_batch, runner.max_batch
-    if asked == 1:
+    if runner.max_batch == 1:
         return
+    size, cause = _largest_right_batch(runner)
+    if size < runner.max_batch:
+        _cap(runner, size, runner.max_batch, cause)
+
+
+def _largest_right_batch(runner: Runner) -> tuple[int, str]:
+    """The largest batch that gives the same results as single pictures, and what limits it."""
     selection = replace(runner.model.selection(ModelSettings()), score_threshold=LOWEST_SCORE)
     photos = photo_frames()
     alone = [runner.run([photo], selection).values[0] for photo in photos]
+    size = runner.max_batch
+    cause = ""
     while size > 1:
         order = [place % len(photos) for place in range(size)]
         try:
-            results = runner.run([photos[n] for n in order], selection).values
+            results = runner.run([photos[index] for index in order], selection).values
         except InferenceError as error:
-            size, cause = 1, f"it fails on a batch of {size} ({str(error).splitlines()[0]})"
+            return 1, f"it fails on a batch of {size} ({str(error).splitlines()[0]})"
+        for place, index in enumerate(order):
+            if not _agree(runner.model.task, alone[index], results[place]):
+                cause = f"a picture gets another result in place {place + 1} of a batch than alone"
+                size = max(place, 1)
+                break
+        else:
             break
-        wrong = [
-            place
-            for place, n in enumerate(order)
-            if not _agree(runner.model.task, alone[n], results[place])
-        ]
-        if not wrong:
-            break
-        cause = f"a picture gets another result in place {wrong[0] + 1} of a batch than alone"
-        size = max(wrong[0], 1)
-    if size < asked:
-        _cap(runner, size, asked, cause)
+    return size, cause
 
 
 def _cap(runner: Runner, size: int, wanted: int, cause: str) -> None:

@@ -38,7 +38,7 @@ def substitute_for(core: Device, settings: RuntimeSettings, error: WrongEngineEr
 
 
 def refuse_substitute(facts: Mapping[str, Any]) -> None:
-    """For a command that vouches for one device and precision, where no other will do."""
+    """Raises an error if the runner is not on the device, or in the precision, asked for."""
     if asked_for := facts.get(INSTEAD_OF):
         fix = "Use --device gpu"
         if asked_for.endswith("int8"):

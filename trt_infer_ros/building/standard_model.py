@@ -28,14 +28,18 @@ class StandardModel(NamedTuple):
 
     @classmethod
     def load(cls, path: Path, settings: BuildSettings) -> "StandardModel":
+        """Reads the file, finds how to run it, and brings it into the standard form."""
         proto = load_onnx(path)
         signature = resolved_signature(proto, settings)
-        model = None if needs_values(signature, settings) else Model.describe(signature, settings)
+        model = None
+        if not needs_values(signature, settings):
+            model = Model.describe(signature, settings)
         if model is None or model.certainty is not Certainty.KNOWN:
             model = prove_on_cpu(proto, signature, settings)
         model = to_standard_form(proto, model)
         name_nodes(proto)
-        return cls(proto, model, hashlib.sha256(proto.SerializeToString()).hexdigest())
+        sha256 = hashlib.sha256(proto.SerializeToString()).hexdigest()
+        return cls(proto, model, sha256)
 
     def calibration(self, settings: BuildSettings) -> Calibration | None:
         """An error if there is none, and INT8 was asked for."""

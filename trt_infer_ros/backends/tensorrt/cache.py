@@ -39,8 +39,10 @@ class PlanSource:
 
 def describe_hardware(gpu: Gpu) -> str:
     """What an engine is tuned for. An Orin's power mode changes its multiprocessors."""
-    release = f", L4T {l4t}" if (l4t := read_l4t()) else ""
-    return f"{gpu.name} sm_{gpu.architecture}, {gpu.multiprocessors} multiprocessors{release}"
+    hardware = f"{gpu.name} sm_{gpu.architecture}, {gpu.multiprocessors} multiprocessors"
+    if l4t := read_l4t():
+        hardware += f", L4T {l4t}"
+    return hardware
 
 
 def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) -> list[PlanSource]:
@@ -52,37 +54,40 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
     from trt_infer_ros.building.tensorrt.recipe import Recipe, check_before_building
 
     best = Recipe.of(path, settings, device)
-    recipes = [best, *(each for each in best.fallbacks() if not each.rejection(settings))]
+    recipes = [best]
+    recipes += [fallback for fallback in best.fallbacks() if not fallback.rejection(settings)]
     folder = settings.cache / "engines"
     entries = [_entry(api, gpu, recipe, folder) for recipe in recipes]
     if not any(map(os.path.exists, entries)):
         check_before_building(path, settings)
-    built = [n for n, entry in enumerate(entries) if os.path.exists(entry)]
+    built = [index for index, entry in enumerate(entries) if os.path.exists(entry)]
     # A cached fallback shows that the builds before it failed, even where no note of them is left.
     # One in FP16 may be from before the model was calibrated, so INT8 is still tried, if its
     # failure can be noted.
     settles_for_fp16 = settings.precision == "auto" and not os.access(folder, os.W_OK)
 
     def is_superseded(index: int) -> bool:
-        precision = recipes[index].options.precision
-        return index not in built and any(
-            recipes[n].options.precision == precision or settles_for_fp16
-            for n in built
-            if n > index
-        )
+        if index in built:
+            return False
+        later_precisions = {recipes[later].options.precision for later in built if later > index}
+        if settles_for_fp16:
+            return bool(later_precisions)
+        return recipes[index].options.precision in later_precisions
 
-    return [
-        PlanSource(
-            partial(_read_or_build, api, gpu, recipe, device, entries[n]),
+    sources = []
+    for index, recipe in enumerate(recipes):
+        if is_superseded(index):
+            continue
+        source = PlanSource(
+            partial(_read_or_build, api, gpu, recipe, device, entries[index]),
             gives_up_int8=recipe.options.precision != best.options.precision,
             why_not_int8=recipe.why_not_int8,
             how_to_retry=_how_to_retry(recipe, folder),
             found_options=recipe.found_options,
             normalised_by=recipe.normalised_by,
         )
-        for n, recipe in enumerate(recipes)
-        if not is_superseded(n)
-    ]
+        sources.append(source)
+    return sources
 
 
 def _how_to_retry(recipe: "Recipe", folder: Path) -> str:
@@ -91,10 +96,9 @@ def _how_to_retry(recipe: "Recipe", folder: Path) -> str:
 
 def _entry(api: Api, gpu: Gpu, recipe: "Recipe", folder: Path) -> Path:
     """Where the engine is cached. Release 0.1.0 named it by the GPU's model alone."""
-    entry, older = (
-        folder / recipe.file_name(tensorrt=api.version, hardware=hardware)
-        for hardware in (describe_hardware(gpu), f"{gpu.name} sm_{gpu.architecture}")
-    )
+    gpu_model = f"{gpu.name} sm_{gpu.architecture}"
+    entry = folder / recipe.file_name(tensorrt=api.version, hardware=describe_hardware(gpu))
+    older = folder / recipe.file_name(tensorrt=api.version, hardware=gpu_model)
     if os.path.exists(entry) or not os.path.exists(older):
         return entry
     if gpu.integrated:  # on a discrete GPU, the model fixes the rest
@@ -111,7 +115,7 @@ def _entry(api: Api, gpu: Gpu, recipe: "Recipe", folder: Path) -> Path:
 def _read_or_build(
     api: Api, gpu: Gpu, recipe: "Recipe", device: Device, entry: Path, failure: str | None
 ) -> Plan:
-    from trt_infer_ros.building.tensorrt.build import build_in_child
+    from trt_infer_ros.backends.tensorrt.child_build import build_in_child
 
     @cache
     def build() -> Plan:
@@ -138,10 +142,10 @@ def _read_or_build(
     except SetupError as error:
         if type(error) is not SetupError:  # the build's own, and not the cache's
             raise
-        unwritten = str(error)
+        why_not_cached = str(error)
     plan = build()
     if plan.path is None:
         log.warning(
-            "the engine is not cached, so the next start must build it again: %s", unwritten
+            "the engine is not cached, so the next start must build it again: %s", why_not_cached
         )
     return plan

@@ -34,7 +34,8 @@ class LoadedEngine:
     """An engine with its buffers bound, and what was learnt while loading it."""
 
     def __init__(self, engine: Engine, stream: Stream, settings: RuntimeSettings) -> None:
-        self.engine, self.plan = engine, engine.plan
+        self.engine = engine
+        self.plan = engine.plan
         self.layers = read_layers(engine.api, engine.handle)
         self.placement = placement_of(self.plan, self.layers, engine.device)  # None on a GPU
         self.zero_copy = False  # whether the engine's own input and outputs are in mapped memory
@@ -68,14 +69,16 @@ def load_engine(
     for source in plan_sources(api, gpu, settings, device):
         if source.gives_up_int8 and settings.precision != "auto" and not wrong:
             break  # a precision that was asked for and cannot be built is an error
-        failure = str(errors[-1]).splitlines()[0] if errors else None
+        failure = None
+        if errors:
+            failure = str(errors[-1]).splitlines()[0]
         if failure:
             log.info("trying a simpler engine for %s, because %s", device, failure)
         engine = None
-        reading = settings.updated(source.found_options)
+        model_settings = settings.updated(source.found_options)
         try:
             engine = Engine(api, gpu, source.get(failure), settings, device)
-            loaded = LoadedEngine(engine, stream, reading)
+            loaded = LoadedEngine(engine, stream, model_settings)
         except (DeviceError, ModelError, InferenceError) as error:
             # A core holds only 16 subgraphs, and the next plan needs them.
             traceback.clear_frames(error.__traceback__)
@@ -92,7 +95,7 @@ def load_engine(
             errors.append(error)
             continue
         if mapped and device.kind == "dla":
-            loaded = _with_best_buffers(loaded, gpu, stream, reading)
+            loaded = _with_best_buffers(loaded, gpu, stream, model_settings)
         if source.normalised_by:
             loaded.model = replace(loaded.model, normalised_by=source.normalised_by)
         failure = failure or loaded.plan.record.get("fallback")
@@ -126,19 +129,24 @@ def _with_best_buffers(
 
 
 def _as_built(plan: Plan, settings: RuntimeSettings) -> RuntimeSettings:
+    """The settings, with the plan's head, and its preprocessing where the user gave none."""
     built_with = plan.record.get("preprocessing", {})
     unset = {name: value for name, value in built_with.items() if not getattr(settings, name)}
-    return settings.updated(unset | {"head": plan.record.get("head") or settings.head})
+    head = plan.record.get("head") or settings.head
+    return settings.updated(unset | {"head": head})
 
 
 def _kind(plan: Plan) -> str:
     formats = "TensorRT's usual" if plan.record.get("plain") else "the DLA's own"
-    pools = ", with its pools on the GPU" if plan.record.get("pools_on_gpu") else ""
-    return f"{plan.record['precision']}, in {formats} tensor formats{pools}"
+    kind = f"{plan.record['precision']}, in {formats} tensor formats"
+    if plan.record.get("pools_on_gpu"):
+        kind += ", with its pools on the GPU"
+    return kind
 
 
 def _warnings(loaded: LoadedEngine, gpu: Gpu, source: PlanSource, failure: str | None) -> list[str]:
-    plan, warnings = loaded.plan, []
+    plan = loaded.plan
+    warnings = []
     if source.why_not_int8:
         warnings.append(f"this engine is FP16, because {source.why_not_int8}")
     if failure:
@@ -152,7 +160,9 @@ def _warnings(loaded: LoadedEngine, gpu: Gpu, source: PlanSource, failure: str |
             "checked against the CPU."
         )
     warnings += shortfalls(plan, loaded.layers, loaded.placement)
-    if (built_on := plan.record.get("hardware")) not in (None, here := describe_hardware(gpu)):
+    built_on = plan.record.get("hardware")
+    here = describe_hardware(gpu)
+    if built_on not in (None, here):
         warnings.append(
             f"this plan was built on {built_on}, and this is {here}: it may fail or hang.\n"
             "Give the ONNX file instead."

@@ -25,11 +25,14 @@ class Probe:
 
 
 def probe() -> Probe:
+    """Looks for the GPUs and NVIDIA's libraries. A failure is noted in the result, not raised."""
     found = Probe()
     try:
         found.gpus = gpu_names()
         version = check(driver().cuDriverGetVersion())
-        found.cuda = f"{version // 1000}.{version % 1000 // 10}"
+        major = version // 1000
+        minor = version % 1000 // 10
+        found.cuda = f"{major}.{minor}"
         found.tensorrt = installed_api().version
         found.dla_cores = _dla_cores(installed_api())
     except TrtInferError as error:
@@ -61,11 +64,11 @@ def check_device(device: Device) -> None:
     seen = _dla_cores(api)
     if device.index < seen:  # TensorRT has asked the driver, and our table of modules may be wrong
         return
-    if module:
-        _check_module(device, module)
     if module is None:
         cause = f"this machine is not a Jetson, and TensorRT {api.version} sees {_cores(seen)}"
-    elif seen:
+        raise _no_core(device, cause, seen)
+    _check_module(device, module)
+    if seen:
         cause = f"TensorRT {api.version} sees {_cores(seen)} on this {module.name}"
     else:
         cause = (
@@ -87,7 +90,9 @@ def _dla_cores(api: Api) -> int:
 
 
 def _cores(count: int) -> str:
-    return f"{count or 'no'} DLA core{'s' * (count > 1)}"
+    if count > 1:
+        return f"{count} DLA cores"
+    return f"{count or 'no'} DLA core"
 
 
 def _no_core(device: Device, cause: str, cores: int) -> DeviceError:

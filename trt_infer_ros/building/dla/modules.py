@@ -49,7 +49,10 @@ def read_module(root: Path = Path("/")) -> Module | None:
         except OSError:
             continue
         # An emulating kit also lists its real module, further down.
-        emulated = [_EMULATING.split(name)[-1] for name in compatible.split("\0") if "-as-" in name]
+        emulated = []
+        for name in compatible.split("\0"):
+            if "-as-" in name:
+                emulated.append(_EMULATING.split(name)[-1])
         for names in (*emulated, compatible):
             for pattern, module in _MODULES.items():
                 if re.search(pattern, names):

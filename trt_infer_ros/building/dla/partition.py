@@ -22,7 +22,9 @@ def partition(graph: Graph, on_dla: Collection[Node]) -> list[list[Node]]:
         return first in seen
 
     def merge(kept: Node, gone: Node) -> None:
-        leader.update({node: kept for node in graph.nodes if leader[node] is gone})
+        for node in graph.nodes:
+            if leader[node] is gone:
+                leader[node] = kept
         parents[kept] = (parents[kept] | parents.pop(gone)) - {kept, gone}
         for others in parents.values():
             if gone in others:
@@ -36,7 +38,8 @@ def partition(graph: Graph, on_dla: Collection[Node]) -> list[list[Node]]:
             continue
         # The latest source first: once it has joined, a path through it is no longer indirect.
         for source in sorted(graph.parents(node), key=lambda source: -position[source]):
-            first, last = leader[source], leader[node]
+            first = leader[source]
+            last = leader[node]
             if source in on_dla and first is not last and not has_indirect_path(first, last):
                 merge(first, last)
 
@@ -49,14 +52,21 @@ def partition(graph: Graph, on_dla: Collection[Node]) -> list[list[Node]]:
 
 def run_order(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[Node]:
     """The nodes as they would run: each subgraph in one piece, the GPU's work in between."""
-    leader = {node: group[0] for group in groups for node in group}
+    leader: dict[Node, Node] = {}
+    for group in groups:
+        leader.update(dict.fromkeys(group, group[0]))
+    # A subgraph is one unit, known by its first node. A node on the GPU is a unit of its own.
     unit = {node: leader.get(node, node) for node in graph.nodes}
     parents: dict[Node, set[Node]] = defaultdict(set)
     for node in graph.nodes:
         parents[unit[node]] |= {unit[source] for source in graph.parents(node)} - {unit[node]}
-    turn: dict[Node, int] = {}  # even on the DLA, odd on the GPU
-    for each in TopologicalSorter(parents).static_order():
-        latest = max((turn[parent] for parent in parents[each]), default=0)
-        turn[each] = latest + 2 - latest % 2 if each in leader else latest + 1 - latest % 2
+    phase: dict[Node, int] = {}  # even on the DLA, odd on the GPU
+    for current in TopologicalSorter(parents).static_order():
+        latest = max((phase[parent] for parent in parents[current]), default=0)
+        dla_phase = latest - latest % 2
+        if current in leader:
+            phase[current] = dla_phase + 2
+        else:
+            phase[current] = dla_phase + 1
     position = {node: index for index, node in enumerate(graph.nodes)}
-    return sorted(graph.nodes, key=lambda node: (turn[unit[node]], position[unit[node]]))
+    return sorted(graph.nodes, key=lambda node: (phase[unit[node]], position[unit[node]]))

@@ -67,7 +67,12 @@ class Prediction:
 
     @property
     def dla_share(self) -> float:
+        """The share of the multiply-adds that the DLA does."""
         return sum(each.multiply_adds for each in self.subgraphs) / (self.multiply_adds or 1)
+
+    def names_on(self, device: DeviceKind) -> list[str]:
+        """The names of the nodes on one device, in the order that they would run."""
+        return [node.name for node in self.nodes if node.device == device]
 
 
 def predict(model: onnx.ModelProto, *, int8: bool, pin_islands: bool = True) -> Prediction:
@@ -77,13 +82,21 @@ def predict(model: onnx.ModelProto, *, int8: bool, pin_islands: bool = True) -> 
     """
     graph = Graph(model)
     work = {node: multiply_adds(node, graph.shape) for node in graph.nodes}
-    refused = {node: why for node in graph.nodes if (why := broken_rule(graph, node, int8=int8))}
-    legal = [node for node in graph.nodes if node not in refused]
-    pinned = {node: _NEEDS_RESHAPES for node in legal if needs_gpu_reshapes(graph, node)}
-    groups = partition(graph, {node for node in legal if node not in pinned})
+    refused = {}
+    pinned = {}
+    candidates = set()
+    for node in graph.nodes:
+        if reason := broken_rule(graph, node, int8=int8):
+            refused[node] = reason
+        elif needs_gpu_reshapes(graph, node):
+            pinned[node] = _NEEDS_RESHAPES
+        else:
+            candidates.add(node)
+    groups = partition(graph, candidates)
 
-    if len(groups) > 1 or refused or pinned:
-        pinned |= _not_worth_the_handovers(groups, work) if pin_islands else {}
+    has_handovers = len(groups) > 1 or refused or pinned
+    if pin_islands and has_handovers:
+        pinned |= _not_worth_the_handovers(groups, work)
     groups = [group for group in groups if group[0] not in pinned]
     by_work = sorted(groups, key=lambda group: -sum(work[node] for node in group))
     for group in by_work[MAX_SUBGRAPHS:]:
@@ -91,23 +104,34 @@ def predict(model: onnx.ModelProto, *, int8: bool, pin_islands: bool = True) -> 
         groups.remove(group)
 
     reasons = refused | pinned
-    device: dict[Node, DeviceKind] = {n: "gpu" if n in reasons else "dla" for n in graph.nodes}
+    device: dict[Node, DeviceKind] = dict.fromkeys(graph.nodes, "dla")
+    for node in reasons:
+        device[node] = "gpu"
+    placed = []
+    for node in run_order(graph, groups):
+        reason = reasons.get(node, "")
+        placed.append(PlacedNode(node.name, node.op, device[node], reason, work[node]))
+    fp16_nodes = []
+    for node in graph.nodes:
+        if int8 and device[node] == "dla" and node.op in FP16_ONLY:
+            fp16_nodes.append(node.name)
     return Prediction(
-        nodes=tuple(
-            PlacedNode(node.name, node.op, device[node], reasons.get(node, ""), work[node])
-            for node in run_order(graph, groups)
-        ),
+        nodes=tuple(placed),
         subgraphs=tuple(_subgraph(group, work) for group in groups),
-        handovers=tuple(
-            Handover(tensor, "dla" if device[source] == "gpu" else "gpu")
-            for tensor, source in graph.producer.items()
-            if any(device[reader] != device[source] for reader in graph.consumers[tensor])
-        ),
-        fp16_nodes=tuple(
-            node.name for node in legal if int8 and device[node] == "dla" and node.op in FP16_ONLY
-        ),
+        handovers=_handovers(graph, device),
+        fp16_nodes=tuple(fp16_nodes),
         pinned_to_gpu={node.name for node in pinned},
     )
+
+
+def _handovers(graph: Graph, device: Mapping[Node, DeviceKind]) -> tuple[Handover, ...]:
+    handovers = []
+    for tensor, writer in graph.producer.items():
+        for reader in graph.consumers[tensor]:
+            if device[reader] != device[writer]:
+                handovers.append(Handover(tensor, device[reader]))
+                break
+    return tuple(handovers)
 
 
 def _not_worth_the_handovers(

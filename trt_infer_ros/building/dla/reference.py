@@ -85,16 +85,25 @@ def _evaluate_in_numpy(
 
 def compare(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> tuple[float, bool]:
     """The largest difference, and whether rounding explains it."""
-    largest, close = 0.0, True
+    largest = 0.0
+    close = True
     for old, new in zip(expected, actual, strict=True):
         if old.shape != new.shape:
             return math.inf, False
         tolerance = 1e-2 if old.dtype == np.float16 else 1e-3
-        old, new = (np.nan_to_num(each.astype(np.float32)).astype(float) for each in (old, new))
-        difference = float(np.abs(old - new).max(initial=0))
+        before = _finite(old)
+        after = _finite(new)
+        difference = float(np.abs(before - after).max(initial=0))
+        magnitude = float(np.abs(before).max(initial=0))
         largest = max(largest, difference)
-        close &= difference <= tolerance * float(np.abs(old).max(initial=0))
+        close &= difference <= tolerance * magnitude
     return largest, close
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    """Doubles within float32's range, so that no difference of two of them overflows."""
+    finite = np.nan_to_num(values.astype(np.float32))
+    return finite.astype(float)
 
 
 def _without_repeated_names(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -42,8 +42,9 @@ class Change:
     difference: float | None = None  # the most that any output differs from the original's
 
     def __str__(self) -> str:
-        checked = "" if self.difference is None else f" (largest difference {self.difference:.2g})"
-        return self.summary + checked
+        if self.difference is None:
+            return self.summary
+        return f"{self.summary} (largest difference {self.difference:.2g})"
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,14 @@ def rewrite_for_dla(
     fixed = f"input fixed at {'x'.join(map(str, shape))}"
     if folded := len(proto.graph.node) - len(graph.nodes):
         fixed += f", {counted(folded, 'node')} folded away"
-    dtype = graph.numpy_dtype(graph.inputs[0].name)
-    feed = {graph.inputs[0].name: np.random.default_rng(0).random(shape).astype(dtype)}
+    image = graph.inputs[0].name
+    noise = np.random.default_rng(0).random(shape)
+    feed = {image: noise.astype(graph.numpy_dtype(image))}
     try:
         expected = evaluate(proto, feed)
     except UnsupportedGraphError as error:
         summary = f"{fixed}; nothing else is rewritten, as it could not be checked. {error}"
-        return RewrittenModel(model, (Change("shapes", summary, True),), {})
+        return RewrittenModel(model, (Change("shapes", summary, applied=True),), {})
     difference, close = compare(expected, evaluate(model, feed))
     if not close:
         raise ModelError(
@@ -80,34 +82,40 @@ def rewrite_for_dla(
             "Export it in evaluation mode, without random layers, at the size that it will run at."
         )
 
-    changes, sources = [Change("shapes", fixed, True, difference)], dict[str, str]()
+    changes = [Change("shapes", fixed, applied=True, difference=difference)]
+    sources: dict[str, str] = {}
     for name, rewrite in _REWRITES.items():
         if name == "head" and not cut_head:
             continue
         edit = GraphEdit(graph)
         summary = rewrite(edit)
         if not edit.changes_anything:
-            changes += [Change(name, summary, False)] if summary else []
+            if summary:
+                changes.append(Change(name, summary, applied=False))
             continue
-        candidate, undone = edit.apply_with_shapes(), f"the {name} rewrite is undone:"
+        candidate = edit.apply_with_shapes()
+        undone = f"the {name} rewrite is undone:"
         try:
-            difference, close = compare(expected, edit.restore(evaluate(candidate, feed)))
+            outputs = edit.restore(evaluate(candidate, feed))
+            difference, close = compare(expected, outputs)
         except ModelError as error:
-            changes.append(Change(name, f"{undone} {str(error).splitlines()[0]}", False))
+            cause = str(error).splitlines()[0]
+            changes.append(Change(name, f"{undone} {cause}", applied=False))
             continue
-        summary = summary if close else f"{undone} it changed the model's results"
-        changes.append(
-            Change(name, summary, close, difference if math.isfinite(difference) else None)
-        )
         if close:
             graph = Graph(candidate)
             sources |= {new: sources.get(old, old) for new, old in edit.scale_sources.items()}
+        else:
+            summary = f"{undone} it changed the model's results"
+        measured = difference if math.isfinite(difference) else None
+        changes.append(Change(name, summary, applied=close, difference=measured))
     sources = {new: old for new, old in sources.items() if new in graph.producer}
     return RewrittenModel(graph.model, tuple(changes), sources)
 
 
 def _note_top_k(model: onnx.ModelProto, original: onnx.ModelProto) -> None:
     """An engine keeps the original's notes, so the cut is checked against those very ones."""
-    is_noted = TOP_K in metadata_of(model)
-    if not is_noted and (top := graph_notes(original.graph).get(TOP_K)):
+    if TOP_K in metadata_of(model):
+        return
+    if top := graph_notes(original.graph).get(TOP_K):
         model.metadata_props.add(key=TOP_K, value=top)

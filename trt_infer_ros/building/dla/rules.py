@@ -15,6 +15,7 @@ MAX_KERNEL = 32
 MAX_POOL_WINDOW = 8
 BUFFER_BANKS = 16
 _NOT_2D = "the DLA's windows are 2-D only"
+_MOVES_BATCH = "the DLA leaves the batch axis as it is"
 _UNSUPPORTED = {
     **dict.fromkeys(
         ("Div", "Pow", "Min", "Sin", "Cos", "Equal", "Greater", "Less"),
@@ -33,17 +34,31 @@ def broken_rule(graph: Graph, node: Node, *, int8: bool) -> str | None:
     tensors = [*node.reads, *node.writes]
     if not all(map(graph.is_static, tensors)):
         return "a shape is not known until run time; the DLA needs static shapes"
-    for name in (name for name in tensors if name not in graph.constants):
-        if graph.dtype(name) not in (TensorProto.FLOAT, TensorProto.FLOAT16):
-            kind = TensorProto.DataType.Name(graph.dtype(name)).lower()
-            return f"a tensor is {kind}; the DLA computes in FP16 and INT8"
-        shape = graph.shape(name)
-        if (size := max(shape[1:], default=0)) > MAX_SIZE:
-            return f"a dimension of {size} is over the DLA's limit of {MAX_SIZE}"
-        if (batch := math.prod(shape[: max(len(shape) - 3, 1)])) > MAX_BATCH:
-            return f"a batch of {batch} is over the DLA's limit of {MAX_BATCH}"
-    fault = _RULES[node.op](graph, node)
-    return fault or (_buffer_fault(graph, node, int8=int8) if node.op == "Conv" else None)
+    for name in tensors:
+        if name in graph.constants:
+            continue
+        if fault := _tensor_fault(graph, name):
+            return fault
+    if fault := _RULES[node.op](graph, node):
+        return fault
+    if node.op == "Conv":
+        return _buffer_fault(graph, node, int8=int8)
+    return None
+
+
+def _tensor_fault(graph: Graph, name: str) -> str | None:
+    if graph.dtype(name) not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+        kind = TensorProto.DataType.Name(graph.dtype(name)).lower()
+        return f"a tensor is {kind}; the DLA computes in FP16 and INT8"
+    shape = graph.shape(name)
+    size = max(shape[1:], default=0)
+    if size > MAX_SIZE:
+        return f"a dimension of {size} is over the DLA's limit of {MAX_SIZE}"
+    batch_axes = max(len(shape) - 3, 1)
+    batch = math.prod(shape[:batch_axes])
+    if batch > MAX_BATCH:
+        return f"a batch of {batch} is over the DLA's limit of {MAX_BATCH}"
+    return None
 
 
 def needs_gpu_reshapes(graph: Graph, node: Node) -> bool:
@@ -54,7 +69,8 @@ def needs_gpu_reshapes(graph: Graph, node: Node) -> bool:
 def convolution(graph: Graph, node: Node) -> str | None:
     if fault := _weights_fault(graph, node):
         return fault
-    kernel, dilations = graph.shape(node.input(1))[2:], node.get("dilations", [1, 1])
+    kernel = graph.shape(node.input(1))[2:]
+    dilations = node.get("dilations", [1, 1])
     spans = [(side - 1) * dilation + 1 for side, dilation in zip(kernel, dilations, strict=True)]
     pads = padding(graph, node, spans)
     if any(pad >= span for pad, span in zip(pads, spans * 2, strict=True)):
@@ -68,25 +84,31 @@ def convolution(graph: Graph, node: Node) -> str | None:
 
 
 def _buffer_fault(graph: Graph, node: Node, *, int8: bool) -> str | None:
-    kernel, dilations = graph.shape(node.input(1))[2:], node.get("dilations", [1, 1])
+    kernel = graph.shape(node.input(1))[2:]
+    dilations = node.get("dilations", [1, 1])
     banks = buffer_banks(graph.shape(node.input()), kernel, dilations[0], int8=int8)
-    too_large = f"it needs {banks} banks of the DLA's convolution buffer, which has {BUFFER_BANKS}"
-    return too_large if banks > BUFFER_BANKS else None
+    if banks > BUFFER_BANKS:
+        return f"it needs {banks} banks of the DLA's convolution buffer, which has {BUFFER_BANKS}"
+    return None
 
 
 def buffer_banks(shape: Shape, kernel: Sequence[int], dilation: int, *, int8: bool) -> int:
     """The 32 KiB banks that one filter and the input rows under it take together."""
     _, channels, _, width = shape
-    cell_bytes = channels * (1 if int8 else 2)
+    value_bytes = 1 if int8 else 2
+    cell_bytes = channels * value_bytes
     row_entries = math.ceil(math.ceil(cell_bytes / 32) * width / 4)
     rows = (kernel[0] - 1) * dilation + 1
-    return math.ceil(cell_bytes * math.prod(kernel) / 32768) + math.ceil(row_entries * rows / 256)
+    weight_banks = math.ceil(cell_bytes * math.prod(kernel) / 32768)
+    input_banks = math.ceil(row_entries * rows / 256)
+    return weight_banks + input_banks
 
 
 def deconvolution(graph: Graph, node: Node) -> str | None:
     if fault := _weights_fault(graph, node):
         return fault
-    kernel, strides = graph.shape(node.input(1))[2:], node.get("strides", [1, 1])
+    kernel = graph.shape(node.input(1))[2:]
+    strides = node.get("strides", [1, 1])
     sides = zip(graph.shape(node.input())[2:], strides, kernel, strict=True)
     unpadded = tuple((side - 1) * stride + size for side, stride, size in sides)
     if node.get("group", 1) != 1 or max(node.get("dilations", [1])) != 1:
@@ -96,8 +118,9 @@ def deconvolution(graph: Graph, node: Node) -> str | None:
     for what, sizes in (("kernel", kernel), ("stride", strides)):
         if sizes[0] == sizes[1] and 23 <= sizes[0] <= MAX_KERNEL:
             return f"a square deconvolution {what} of 23 to 32 is disabled on the DLA"
-        is_line = sorted(sizes) in ([1, 64], [1, 96], [1, 128])
-        if not is_line and (fault := _range_fault(what, sizes, 1, MAX_KERNEL)):
+        if sorted(sizes) in ([1, 64], [1, 96], [1, 128]):  # these lines may be longer
+            continue
+        if fault := _range_fault(what, sizes, 1, MAX_KERNEL):
             return fault
     return None
 
@@ -121,13 +144,14 @@ def resize(graph: Graph, node: Node) -> str | None:
     if graph.variable_inputs(node) != [node.input()] or len(graph.shape(node.input())) != 4:
         return "the DLA resizes a 4-D tensor by constant scales only"
     given = node.get("scales") or graph.value(node.input(2) or node.input(1)).tolist()
-    by_axis = {
-        axis % 4: scale for axis, scale in zip(node.get("axes", range(4)), given, strict=True)
-    }
-    scales = [by_axis.get(axis, 1) for axis in range(4)]
+    scales = [1, 1, 1, 1]
+    for axis, scale in zip(node.get("axes", range(4)), given, strict=True):
+        scales[axis % 4] = scale
     if scales[:2] != [1, 1] or any(scale % 1 for scale in scales):
         return "the DLA resizes height and width only, and by whole numbers"
-    mode, grid, rounding = node.get("mode", "nearest"), "asymmetric", "floor"
+    mode = node.get("mode", "nearest")
+    grid = "asymmetric"
+    rounding = "floor"
     if graph.opset >= 11:
         # PyTorch's variant differs only for an output of one pixel.
         grid = node.get("coordinate_transformation_mode", "half_pixel").removeprefix("pytorch_")
@@ -137,8 +161,10 @@ def resize(graph: Graph, node: Node) -> str | None:
     rounds = grid == "half_pixel" and rounding.startswith("round")
     if mode == "nearest" and (rounds or (grid, rounding) == ("asymmetric", "floor")):
         return _range_fault("scale", scales, 1, 32)
-    detail = f" and {rounding}" if mode == "nearest" else ""
-    return f"the DLA has no {mode} resize with {grid} coordinates{detail}"
+    fault = f"the DLA has no {mode} resize with {grid} coordinates"
+    if mode == "nearest":
+        fault += f" and {rounding}"
+    return fault
 
 
 def padding(graph: Graph, node: Node, spans: Sequence[int]) -> list[int]:
@@ -146,17 +172,26 @@ def padding(graph: Graph, node: Node, spans: Sequence[int]) -> list[int]:
     mode = node.get("auto_pad", "NOTSET")
     if not mode.startswith("SAME"):
         return node.get("pads", [0] * 4)
-    before, after = graph.shape(node.input())[2:], graph.shape(node.output)[2:]
-    sides = zip(before, after, node.get("strides", [1, 1]), spans, strict=True)
-    totals = [max((new - 1) * stride + span - old, 0) for old, new, stride, span in sides]
-    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return less + more if mode == "SAME_UPPER" else more + less
+    before = graph.shape(node.input())[2:]
+    after = graph.shape(node.output)[2:]
+    strides = node.get("strides", [1, 1])
+    less = []
+    more = []
+    for old, new, stride, span in zip(before, after, strides, spans, strict=True):
+        total = max((new - 1) * stride + span - old, 0)
+        less.append(total // 2)
+        more.append(total - total // 2)
+    if mode == "SAME_UPPER":
+        return less + more
+    return more + less
 
 
 def _weights_fault(graph: Graph, node: Node) -> str | None:
     if graph.variable_inputs(node) != [node.input()]:
         return "the weights are computed at run time; the DLA needs constant weights"
-    return None if len(graph.shape(node.input())) == 4 else _NOT_2D
+    if len(graph.shape(node.input())) != 4:
+        return _NOT_2D
+    return None
 
 
 def _range_fault(what: str, values: Sequence[float], least: int, most: int) -> str | None:
@@ -203,15 +238,24 @@ def elementwise(graph: Graph, node: Node) -> str | None:
 def clip(graph: Graph, node: Node) -> str | None:
     if fault := constant_parameters(graph, node):
         return fault
-    low = graph.value(node.input(1)).item() if node.input(1) else node.get("min", -math.inf)
-    high = graph.value(node.input(2)).item() if node.input(2) else node.get("max", math.inf)
+    low = _clip_limit(graph, node, 1, node.get("min", -math.inf))
+    high = _clip_limit(graph, node, 2, node.get("max", math.inf))
     if low != 0 or not 1 <= high <= 127:
         return f"clips to {low:g}..{high:g}; the DLA clips from 0 to a limit of 1 to 127"
     return None
 
 
+def _clip_limit(graph: Graph, node: Node, index: int, attribute: float) -> float:
+    """A limit is an input from opset 11 on, and an attribute before."""
+    if node.input(index):
+        return float(graph.value(node.input(index)).item())
+    return attribute
+
+
 def lrn(graph: Graph, node: Node) -> str | None:
-    return None if node.get("size") in (3, 5, 7, 9) else "the DLA's LRN window is 3, 5, 7 or 9"
+    if node.get("size") not in (3, 5, 7, 9):
+        return "the DLA's LRN window is 3, 5, 7 or 9"
+    return None
 
 
 def softmax(graph: Graph, node: Node) -> str | None:
@@ -253,10 +297,11 @@ def reshape(graph: Graph, node: Node) -> str | None:
 
 
 def transpose(graph: Graph, node: Node) -> str | None:
-    moves_batch = node.get("perm", [-1])[0] != 0  # with no order given, the axes are reversed
-    return _batch_fault(graph, node, "transposes") or (
-        "the DLA leaves the batch axis as it is" if moves_batch else None
-    )
+    if fault := _batch_fault(graph, node, "transposes"):
+        return fault
+    if node.get("perm", [-1])[0] != 0:  # with no order given, the axes are reversed
+        return _MOVES_BATCH
+    return None
 
 
 def _batch_fault(graph: Graph, node: Node, verb: str) -> str | None:
@@ -264,7 +309,7 @@ def _batch_fault(graph: Graph, node: Node, verb: str) -> str | None:
     if any(len(shape) != 4 for shape in shapes):
         return f"the DLA {verb} 4-D tensors only"
     if any(shape[0] != shapes[0][0] for shape in shapes):
-        return "the DLA leaves the batch axis as it is"
+        return _MOVES_BATCH
     return None
 
 

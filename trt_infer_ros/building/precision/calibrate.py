@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -63,20 +63,23 @@ def calibrate(
             for view in range(views):
                 yield model.preprocessing.apply(view_of(frame, view))
 
-    some = max(total // FEW_FRAMES, 1)
-    channels = measure_channels(proto, pictures("measuring channels", some))
+    channel_step = max(total // FEW_FRAMES, 1)
+    channels = measure_channels(proto, pictures("measuring channels", channel_step))
     gains = choose_gains(proto, channels.peaks)
     equalised = equalise(proto, gains)
     if gains:
-        channels = measure_channels(equalised, pictures("measuring equalised channels", some))
+        sample = pictures("measuring equalised channels", channel_step)
+        channels = measure_channels(equalised, sample)
     calibration = Calibration(
         scales=measure_scales(equalised, pictures("measuring ranges")),
         preprocessing=input_values(model.preprocessing),
         gains=gains,
         means={name: _as_stored(means) for name, means in channels.means.items()},
     )
-    spread = islice(frames.calibration(), 0, None, max(total // HARM_PICTURES, 1))
-    return choose_fp16(proto, model, calibration, judge, islice(spread, HARM_PICTURES), floor)
+    harm_step = max(total // HARM_PICTURES, 1)
+    spread = islice(frames.calibration(), 0, None, harm_step)
+    harm_frames = islice(spread, HARM_PICTURES)
+    return choose_fp16(proto, model, calibration, judge, harm_frames, floor)
 
 
 def choose_fp16(
@@ -90,10 +93,11 @@ def choose_fp16(
     """The first choice of further FP16 layers that the judge approves. `frames` rank the layers."""
     pictures = [model.preprocessing.apply(frame) for frame in frames]
     work = measure_work(proto, pictures[0])
+    total_work = sum(work.values())
     calibration = replace(calibration, judged_at=model.preprocessing.size)
     nodes = with_scales(proto, calibration.scales, int8_nodes(proto)) - set(calibration.fp16)
     layers = group_layers(proto, nodes)
-    affordable = int(HARM_MULTIPLY_ADDS / len(layers) / sum(work.values()))
+    affordable = int(HARM_MULTIPLY_ADDS / len(layers) / total_work)
     equalised = equalise(proto, calibration.gains)
     meter = NoiseMeter(equalised, nodes, pictures[: max(affordable, 1)])
     has_few_boxes = model.task.has_boxes and judge.in_whole_frames < ENOUGH_IN_WHOLE_FRAMES
@@ -101,13 +105,17 @@ def choose_fp16(
 
     def choices() -> Iterator[set[str]]:
         yield set()
-        yield from fp16_choices(layers, _harms(equalised, calibration, layers, meter), work)
+        harms = _harms(equalised, calibration, layers, meter)
+        yield from fp16_choices(layers, harms, work)
 
-    for fp16 in takewhile(lambda each: each != nodes, choices()):
-        share = sum(work.get(name, 0) for name in nodes - fp16) / sum(work.values())
+    for fp16 in choices():
+        if fp16 == nodes:
+            break
+        share = sum(work.get(name, 0) for name in nodes - fp16) / total_work
+        fp16_layers = sum(layer[0] in fp16 for layer in layers)
         log.info(
             "simulating a DLA with %s in FP16, and %.0f%% of the multiply-adds in INT8",
-            counted(sum(layer[0] in fp16 for layer in layers), "layer"),
+            counted(fp16_layers, "layer"),
             100 * share,
         )
         in_fp16 = sorted(fp16.union(calibration.fp16))
@@ -126,12 +134,13 @@ def _harms(
     proto: onnx.ModelProto, calibration: Calibration, layers: Sequence[Layer], meter: NoiseMeter
 ) -> list[float]:
     """For each layer, the noise that its rounding alone makes."""
-    nodes = {name for layer in layers for name in layer}
+    nodes: set[str] = set().union(*layers)
     scales = unify_for_dla(proto, calibration.scales, nodes)
     harms = []
     for layer in _with_progress(layers, len(layers), "measuring the harm of layer"):
         corrected = correct_biases(proto, calibration.means, set(layer))
-        harms.append(meter.noise_of(round_every_tensor(corrected, scales, set(layer))))
+        rounded = round_every_tensor(corrected, scales, set(layer))
+        harms.append(meter.noise_of(rounded))
     return harms
 
 

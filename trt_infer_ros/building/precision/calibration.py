@@ -47,8 +47,11 @@ class Calibration:
         proto = equalise(proto, self.gains)
         keep_in_fp16(proto, self.fp16)
         nodes = with_scales(proto, self.scales, int8_nodes(proto))
-        names = [name for name in int8_tensors(proto, nodes) if name in self.scales]
-        return correct_biases(proto, self.means, nodes), {name: self.scales[name] for name in names}
+        scales = {}
+        for name in int8_tensors(proto, nodes):
+            if name in self.scales:
+                scales[name] = self.scales[name]
+        return correct_biases(proto, self.means, nodes), scales
 
     @property
     def key(self) -> list[Any]:
@@ -60,6 +63,7 @@ class Calibration:
         return key
 
     def to_bytes(self) -> bytes:
+        """The cache file, in TensorRT's text format."""
         notes = {
             "preprocessing": self.preprocessing,
             "tally": asdict(self.tally) if self.tally else None,
@@ -77,6 +81,7 @@ class Calibration:
 
     @classmethod
     def read(cls, path: Path) -> "Calibration":
+        """Reads a cache file that this package or TensorRT wrote."""
         scales = {}
         notes: dict[str, Any] = {}
         try:
@@ -103,19 +108,22 @@ def input_values(preprocessing: Preprocessing) -> dict[str, Any]:
 
 
 def _encoded(arrays: Mapping[str, np.ndarray]) -> dict[str, str]:
-    return {
-        name: base64.b64encode(values.astype("<f2").tobytes()).decode()
-        for name, values in arrays.items()
-    }
+    texts = {}
+    for name, values in arrays.items():
+        data = values.astype("<f2").tobytes()
+        texts[name] = base64.b64encode(data).decode()
+    return texts
 
 
 def _decoded(texts: Mapping[str, str]) -> dict[str, np.ndarray]:
-    return {
-        name: np.frombuffer(base64.b64decode(text, validate=True), "<f2")
-        for name, text in texts.items()
-    }
+    arrays = {}
+    for name, text in texts.items():
+        data = base64.b64decode(text, validate=True)
+        arrays[name] = np.frombuffer(data, "<f2")
+    return arrays
 
 
+# How each note is read from its JSON. A note that is null stays None.
 _READERS: dict[str, Any] = {
     "preprocessing": lambda values: values and dict(values),
     "tally": lambda counts: counts and Tally(**{name: int(n) for name, n in counts.items()}),

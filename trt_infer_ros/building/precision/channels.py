@@ -19,7 +19,7 @@ _PASS_GAINS_ON = frozenset({"Relu", "LeakyRelu", "MaxPool", "Resize", "Identity"
 
 
 @dataclass(frozen=True)
-class Stream:
+class TensorGroup:
     """Tensors whose channels can be amplified together, with the convolutions at their ends."""
 
     tensors: list[str]
@@ -28,36 +28,37 @@ class Stream:
 
 
 def choose_gains(proto: onnx.ModelProto, peaks: ByChannel) -> dict[str, np.ndarray]:
-    """Gains that bring quiet channels nearer to loud ones, by the first tensor of each stream.
+    """Gains that bring quiet channels nearer to loud ones, by the first tensor of each group.
 
     All of a tensor's channels share one INT8 scale. A gain shrinks the weights that read its
     channel, which are rounded too, so it goes half the way.
     """
     graph = Graph(proto)
     gains = {}
-    for stream in _streams(graph):
-        if not all(reader.input() in peaks for reader in stream.readers):
+    for group in _tensor_groups(graph):
+        if not all(reader.input() in peaks for reader in group.readers):
             continue
-        read = [peaks[reader.input()] for reader in stream.readers]
-        loudness = np.max([_relative(each) for each in read], axis=0)
-        weights = np.max([_weight_peaks(graph, reader) for reader in stream.readers], axis=0)
+        input_peaks = [_relative(peaks[reader.input()]) for reader in group.readers]
+        weight_peaks = [_weight_peaks(graph, reader) for reader in group.readers]
+        loudness = np.max(input_peaks, axis=0)
+        weights = np.max(weight_peaks, axis=0)
         gain = np.sqrt(_relative(weights) / loudness)
         gain /= gain[loudness.argmax()]
-        gains[stream.tensors[0]] = np.clip(gain, 1 / MAX_GAIN, MAX_GAIN).astype(np.float16)
+        gains[group.tensors[0]] = np.clip(gain, 1 / MAX_GAIN, MAX_GAIN).astype(np.float16)
     return gains
 
 
 def equalise(proto: onnx.ModelProto, gains: ByChannel) -> onnx.ModelProto:
-    """A copy with the same outputs, in which the streams' channels are amplified."""
+    """A copy with the same outputs, in which the groups' channels are amplified."""
     edit = _WeightEdit(Graph(proto))
-    for stream in _streams(edit.graph):
-        if stream.tensors[0] not in gains:
+    for group in _tensor_groups(edit.graph):
+        if group.tensors[0] not in gains:
             continue
-        gain = gains[stream.tensors[0]].astype(np.float32)
-        for writer in stream.writers:
+        gain = gains[group.tensors[0]].astype(np.float32)
+        for writer in group.writers:
             edit.weights(writer)[:] *= gain.reshape(-1, 1, 1, 1)
             edit.biases(writer)[:] *= gain
-        for reader in stream.readers:
+        for reader in group.readers:
             weights = edit.weights(reader)
             weights /= _for_each_weight(reader, weights, gain)
     return edit.apply()
@@ -80,13 +81,16 @@ def has_these_channels(proto: onnx.ModelProto, gains: ByChannel, means: ByChanne
     """Whether each array has one usable value for each channel of its tensor."""
     graph = Graph(proto)
     readers = {node.input(): node for node in graph.activation_nodes if _is_plain(graph, node)}
-    readers |= {stream.tensors[0]: stream.readers[0] for stream in _streams(graph)}
-    arrays = [*gains.items(), *means.items()]
-    return all(values.all() for values in gains.values()) and all(
-        np.isfinite(values).all() and len(values) == _channels_read(graph, readers[name])
-        for name, values in arrays
-        if name in readers
-    )
+    for group in _tensor_groups(graph):
+        readers[group.tensors[0]] = group.readers[0]
+    if not all(values.all() for values in gains.values()):
+        return False
+    for name, values in [*gains.items(), *means.items()]:
+        if name not in readers:
+            continue
+        if not np.isfinite(values).all() or len(values) != _channels_read(graph, readers[name]):
+            return False
+    return True
 
 
 class _WeightEdit(GraphEdit):
@@ -104,10 +108,13 @@ class _WeightEdit(GraphEdit):
 
     def _parameter(self, node: Node, index: int) -> np.ndarray:
         changed = self._changed.setdefault(node, {})
-        if index not in changed and node.input(index):
+        if index in changed:
+            return changed[index]
+        if node.input(index):
             changed[index] = self.graph.value(node.input(index)).astype(np.float32)
-        elif index not in changed:
-            changed[index] = np.zeros(self.graph.constants[node.input(1)].dims[0], np.float32)
+        else:  # a convolution without a bias
+            channels = self.graph.constants[node.input(1)].dims[0]
+            changed[index] = np.zeros(channels, np.float32)
         return changed[index]
 
     def apply(self) -> onnx.ModelProto:
@@ -118,35 +125,48 @@ class _WeightEdit(GraphEdit):
             for index, values in changed.items():
                 name = inputs[index] or f"{node.name}/bias"
                 inputs[index] = self.constant(name, values.astype(dtype))
-            self.emit(node, "Conv", list(filter(None, inputs)), node.output, **node.attributes)
+            if not inputs[2]:  # it still has no bias
+                del inputs[2]
+            self.emit(node, "Conv", inputs, node.output, **node.attributes)
         return super().apply()
 
 
-def _streams(graph: Graph) -> Iterator[Stream]:
-    groups = {name: [name] for name in graph.producer if name in graph.activations}
+def _tensor_groups(graph: Graph) -> Iterator[TensorGroup]:
+    linked = {name: [name] for name in graph.producer if name in graph.activations}
     for node in graph.activation_nodes:
-        if _passes_gains_on(node):
-            linked = (groups.get(name, [name]) for name in (*node.activations, node.output))
-            merged = list(dict.fromkeys(name for group in linked for name in group))
-            groups.update(dict.fromkeys(merged, merged))
-    for name, tensors in groups.items():
-        if name == tensors[0] and (stream := _closed_stream(graph, tensors)):
-            yield stream
+        if not _passes_gains_on(node):
+            continue
+        merged: list[str] = []
+        for name in (*node.activations, node.output):
+            merged += linked.get(name, [name])
+        merged = list(dict.fromkeys(merged))
+        linked.update(dict.fromkeys(merged, merged))
+    for name, tensors in linked.items():
+        if name != tensors[0]:
+            continue
+        if group := _closed_group(graph, tensors):
+            yield group
 
 
-def _closed_stream(graph: Graph, tensors: list[str]) -> Stream | None:
+def _closed_group(graph: Graph, tensors: list[str]) -> TensorGroup | None:
     """None, unless convolutions write all that enters the tensors, and read all that leaves."""
-    if any(name in graph.outputs or name not in graph.producer for name in tensors):
-        return None
-    writers = [graph.producer[name] for name in tensors]
-    readers = [node for name in tensors for node in graph.value_readers(name)]
-    writers = [node for node in writers if not _passes_gains_on(node)]
-    readers = [node for node in readers if not _passes_gains_on(node)]
+    writers = []
+    readers = []
+    for name in tensors:
+        if name in graph.outputs or name not in graph.producer:
+            return None
+        if not _passes_gains_on(graph.producer[name]):
+            writers.append(graph.producer[name])
+        for reader in graph.value_readers(name):
+            if not _passes_gains_on(reader):
+                readers.append(reader)
     if not readers or not all(_is_plain(graph, node) for node in (*writers, *readers)):
         return None
     channels = {graph.constants[node.input(1)].dims[0] for node in writers}
     channels |= {_channels_read(graph, node) for node in readers}
-    return Stream(tensors, writers, readers) if len(channels) == 1 else None
+    if len(channels) != 1:
+        return None
+    return TensorGroup(tensors, writers, readers)
 
 
 def _passes_gains_on(node: Node) -> bool:
@@ -174,9 +194,11 @@ def _for_each_weight(node: Node, weights: np.ndarray, values: np.ndarray) -> np.
 
 def _weight_peaks(graph: Graph, node: Node) -> np.ndarray:
     """For each input channel, its largest weight as a share of that weight's INT8 range."""
-    weights = np.abs(graph.value(node.input(1)).astype(np.float32)).max(axis=(2, 3))
-    weights /= np.maximum(weights.max(axis=1, keepdims=True), 1e-12)
-    return weights.reshape(node.get("group", 1), -1, weights.shape[1]).max(axis=1).ravel()
+    magnitudes = np.abs(graph.value(node.input(1)).astype(np.float32))
+    peaks = magnitudes.max(axis=(2, 3))
+    peaks /= np.maximum(peaks.max(axis=1, keepdims=True), 1e-12)
+    by_group = peaks.reshape(node.get("group", 1), -1, peaks.shape[1])
+    return by_group.max(axis=1).ravel()
 
 
 def _relative(peaks: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import onnx
 
 from trt_infer_ros.building.precision.qdq import has_qdq
 from trt_infer_ros.models.onnx_graph.edit import GraphEdit, with_opset
-from trt_infer_ros.models.onnx_graph.view import SIZE_OPS, Graph
+from trt_infer_ros.models.onnx_graph.view import SIZE_OPS, Graph, Node
 from trt_infer_ros.models.onnx_runtime import load_runtime
 
 
@@ -12,7 +12,8 @@ def to_fp16(proto: onnx.ModelProto, *, keep_io: bool = True) -> onnx.ModelProto:
     """A copy that computes in FP16. With `keep_io`, its inputs and outputs keep their types."""
     converter = load_runtime("Converting to FP16", "onnxruntime.transformers.float16")
     # Q/DQ nodes take FP16 from opset 19.
-    graph = with_opset(Graph(proto), 19 if has_qdq(proto) else 11)
+    opset = 19 if has_qdq(proto) else 11
+    graph = with_opset(Graph(proto), opset)
     # This copy has no Constant nodes. The converter would round a Resize's scales in one.
     model = GraphEdit(graph).apply()
     model.graph.value_info.extend(graph.model.graph.value_info)  # a plugin's types are only here
@@ -33,11 +34,21 @@ def variance_steps(graph: Graph) -> set[str]:
     """
     names: set[str] = set()
     for node in graph.activation_nodes:
-        steps = [node] if node.op_type == "Pow" else []
-        for following in ("ReduceMean", "Add", "Sqrt", "Div"):
-            readers = graph.value_readers(steps[-1].output) if steps else []
-            steps = [*steps, *readers] if [each.op_type for each in readers] == [following] else []
-        names.update(step.name for step in steps)
+        if node.op_type == "Pow":
+            names.update(_variance_chain(graph, node))
+    return names
+
+
+def _variance_chain(graph: Graph, square: Node) -> list[str]:
+    """The names of the nodes from `square` to the division; none if other nodes follow it."""
+    names = [square.name]
+    node = square
+    for op_type in ("ReduceMean", "Add", "Sqrt", "Div"):
+        readers = graph.value_readers(node.output)
+        if len(readers) != 1 or readers[0].op_type != op_type:
+            return []
+        node = readers[0]
+        names.append(node.name)
     return names
 
 
@@ -56,13 +67,15 @@ def _size_arithmetic(graph: Graph) -> list[str]:
 
 def _without_double_casts(model: onnx.ModelProto) -> onnx.ModelProto:
     """Joins neighbouring FP32 nodes directly: the converter casts down and up between them."""
-    floats, halves = (
-        {info.name for info in model.graph.value_info if info.type.tensor_type.elem_type == kind}
-        for kind in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
-    )
+    floats = _tensors_of_type(model, onnx.TensorProto.FLOAT)
+    halves = _tensors_of_type(model, onnx.TensorProto.FLOAT16)
     edit = GraphEdit(Graph(model))
     casts = {node.output: node.input() for node in edit.graph.nodes if node.op_type == "Cast"}
     for result, middle in casts.items():
         if result in floats and middle in halves and casts.get(middle) in floats:
             edit.aliases[result] = casts[middle]
     return edit.apply()
+
+
+def _tensors_of_type(model: onnx.ModelProto, kind: int) -> set[str]:
+    return {info.name for info in model.graph.value_info if info.type.tensor_type.elem_type == kind}

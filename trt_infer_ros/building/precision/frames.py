@@ -55,31 +55,23 @@ class CalibrationFrames:
             self._entries = partial(_from_bag, path, limit)
         else:
             self._entries = partial(_from_pictures, Pictures(list_pictures(path)), limit)
-        digests, faults = {}, []
+        digests = {}
+        faults = []
         for index, decode in self._entries():
             try:
                 digests[index] = _digest(decode())
             except (FrameError, SetupError) as error:
                 faults.append(str(error).splitlines()[0])
-        if only_to_check:
-            work, least, needed = "the check", 1, "a readable frame"
-        else:
-            work, least, needed = "calibration", 2, "at least 2 readable frames"
-        if len(digests) < least:
-            raise SetupError(
-                f"{work} needs {needed}, and {printable(path)} has {len(digests)}."
-                f"{f' One fault: {faults[0]}' if faults else ''}\n"
-                "Give a hundred or more, of the scenes that the camera will see."
-            )
-        if faults:
-            log.warning("%s leaves out %d frames; the first: %s", work, len(faults), faults[0])
+        _check_readable(path, len(digests), faults, only_to_check=only_to_check)
         indices = sorted(digests)
         wanted = max(round(len(indices) * HELD_OUT_SHARE), FEWEST_HELD_OUT)
-        held_out = _evenly_spaced(len(indices), min(wanted, max(len(indices) // 2, 1)))
+        half = max(len(indices) // 2, 1)
+        held_out = _evenly_spaced(len(indices), min(wanted, half))
         self._held_out = {indices[place] for place in held_out}
         self._calibration = set(indices) - self._held_out
         self.counts = FrameCounts(len(self._calibration), len(self._held_out))
-        self.fingerprint = hashlib.sha256(b"".join(digests[index] for index in indices)).hexdigest()
+        all_digests = b"".join(digests[index] for index in indices)
+        self.fingerprint = hashlib.sha256(all_digests).hexdigest()
 
     def all(self) -> Iterator[Frame]:
         return self._decoded(self._calibration | self._held_out)
@@ -91,7 +83,30 @@ class CalibrationFrames:
         return self._decoded(self._held_out)
 
     def _decoded(self, indices: set[int]) -> Iterator[Frame]:
-        return (decode() for index, decode in self._entries() if index in indices)
+        for index, decode in self._entries():
+            if index in indices:
+                yield decode()
+
+
+def _check_readable(path: Path, readable: int, faults: list[str], *, only_to_check: bool) -> None:
+    """Raises an error if too few frames can be read, and warns if some cannot."""
+    if only_to_check:
+        work = "the check"
+        least = 1
+        needed = "a readable frame"
+    else:
+        work = "calibration"
+        least = 2
+        needed = "at least 2 readable frames"
+    if readable < least:
+        cause = f"{work} needs {needed}, and {printable(path)} has {readable}."
+        if faults:
+            cause += f" One fault: {faults[0]}"
+        raise SetupError(
+            f"{cause}\nGive a hundred or more, of the scenes that the camera will see."
+        )
+    if faults:
+        log.warning("%s leaves out %d frames; the first: %s", work, len(faults), faults[0])
 
 
 def view_of(frame: Frame, view: int) -> Frame:
@@ -103,7 +118,9 @@ def view_of(frame: Frame, view: int) -> Frame:
     columns = slice(int(left * frame.width), math.ceil((left + side) * frame.width))
     part = frame.rgb()[rows, columns]
     is_mirrored = (view + view // len(_PARTS)) % 2
-    return Frame.from_array(np.ascontiguousarray(part[:, ::-1] if is_mirrored else part), "rgb8")
+    if is_mirrored:
+        part = part[:, ::-1]
+    return Frame.from_array(np.ascontiguousarray(part), "rgb8")
 
 
 def _evenly_spaced(count: int, limit: int) -> set[int]:
@@ -132,8 +149,11 @@ def _from_bag(path: Path, limit: int) -> Iterator[_Entry]:
     with Bag(path) as bag:
 
         def decode(topic: str, data: bytes | memoryview) -> Frame:
-            read = read_image if bag.topics[topic].type == IMAGE else read_compressed_image
-            return bit_depth.apply(read(data)[1], sender=topic)
+            if bag.topics[topic].type == IMAGE:
+                _, frame = read_image(data)
+            else:
+                _, frame = read_compressed_image(data)
+            return bit_depth.apply(frame, sender=topic)
 
         def is_readable(topic: str) -> bool:
             """False for video streams and the like, which would use up the limit."""
@@ -144,12 +164,14 @@ def _from_bag(path: Path, limit: int) -> Iterator[_Entry]:
             return True
 
         topics = camera_topics(bag)
-        topics = [topic for topic in topics if is_readable(topic.name)] or topics
+        if readable := [topic for topic in topics if is_readable(topic.name)]:
+            topics = readable
         # Frames are counted camera by camera: every n-th frame in time could be of one camera.
         indices: Counter[str] = Counter()
         total = 0
         for topic in topics:
-            indices[topic.name], total = total, total + topic.count
+            indices[topic.name] = total
+            total += topic.count
         chosen = _evenly_spaced(total, limit)
         for message in bag.messages(topic.name for topic in topics):
             if indices[message.topic] in chosen:

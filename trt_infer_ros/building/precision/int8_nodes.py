@@ -33,8 +33,8 @@ def int8_nodes(proto: onnx.ModelProto) -> set[str]:
     those given to `keep_in_fp16`.
     """
     graph = Graph(proto)
-    nodes, sensitive = graph.activation_nodes, _attention_projections(graph)
-    sensitive |= {node for node in nodes if _is_dense_convolution(graph, node)}
+    nodes = graph.activation_nodes
+    sensitive = _attention_projections(graph)
 
     def is_body(node: Node) -> bool:
         return node.op_type not in _PRODUCTS and node.op_type != "Softmax" and node not in sensitive
@@ -43,23 +43,31 @@ def int8_nodes(proto: onnx.ModelProto) -> set[str]:
         return node.op_type in _BETWEEN_CONVOLUTIONS
 
     fed = graph.downstream((info.name for info in graph.inputs), is_body)
-    convolutions = [n for n in nodes if n.op_type in CONVOLUTIONS and n.input() in fed]
+    convolutions = [node for node in nodes if node.op_type in CONVOLUTIONS and node.input() in fed]
     convolved = {node.input() for node in convolutions}
     averaged = {node.input() for node in nodes if node.op_type in _AVERAGES}
     features = graph.upstream(convolved | averaged, is_between)
     inner = features | graph.upstream(convolved, is_body)
-    chosen = [
-        n for n in convolutions if is_body(n) and n.output in inner and len(n.activations) == 1
-    ]
+    chosen = []
+    for node in convolutions:
+        if is_body(node) and node.output in inner and len(node.activations) == 1:
+            chosen.append(node)
     between = features & graph.downstream((node.output for node in chosen), is_between)
-    chosen += [node for node in nodes if is_between(node) and not between.isdisjoint(node.writes)]
-    stated = metadata_of(proto).get(KEEP_FP16, "")
-    prefixes = tuple(filter(None, map(str.strip, stated.split(","))))
+    for node in nodes:
+        if is_between(node) and not between.isdisjoint(node.writes):
+            chosen.append(node)
+    prefixes = _fp16_prefixes(proto)
     names = {node.name for node in chosen if not node.name.startswith(prefixes)}
     return names - kept_in_fp16(proto)
 
 
+def _fp16_prefixes(proto: onnx.ModelProto) -> tuple[str, ...]:
+    stated = metadata_of(proto).get(KEEP_FP16, "")
+    return tuple(prefix.strip() for prefix in stated.split(",") if prefix.strip())
+
+
 def kept_in_fp16(proto: onnx.ModelProto) -> set[str]:
+    """The nodes that `keep_in_fp16` has noted in the model."""
     return set(json.loads(metadata_of(proto).get(FP16_NODES, "[]")))
 
 
@@ -72,29 +80,40 @@ def keep_in_fp16(proto: onnx.ModelProto, names: Sequence[str]) -> None:
 def int8_tensors(proto: onnx.ModelProto, nodes: Set[str]) -> list[str]:
     """The network's input, then each activation that `nodes` read or write."""
     graph = Graph(proto)
-    chosen = (node for node in graph.activation_nodes if node.name in nodes)
-    touched = (name for node in chosen for name in (*node.activations, *node.writes))
-    return list(dict.fromkeys([graph.inputs[0].name, *touched]))
+    names = [graph.inputs[0].name]
+    for node in graph.activation_nodes:
+        if node.name in nodes:
+            names.extend(node.activations)
+            names.extend(node.writes)
+    return list(dict.fromkeys(names))
 
 
 def with_scales(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) -> set[str]:
     """Those of `nodes` that have a scale for all that they read and write."""
-    chosen = (node for node in Graph(proto).activation_nodes if node.name in nodes)
-    return {node.name for node in chosen if scales.keys() >= {*node.activations, *node.writes}}
+    scaled = set()
+    for node in Graph(proto).activation_nodes:
+        if node.name in nodes and scales.keys() >= {*node.activations, *node.writes}:
+            scaled.add(node.name)
+    return scaled
 
 
 def _attention_projections(graph: Graph) -> set[Node]:
     """The convolutions that make queries, keys and values."""
-    products = (n for n in graph.nodes if n.op_type in _PRODUCTS and len(n.activations) > 1)
-    operands = graph.upstream(
-        (name for node in products for name in node.activations),
-        lambda n: n.op_type in _REARRANGING or (n.op_type == "Mul" and len(n.activations) == 1),
-    )
-    return {n for n in graph.nodes if n.op_type in CONVOLUTIONS and n.output in operands}
+    factors: list[str] = []
+    for node in graph.nodes:
+        if node.op_type in _PRODUCTS and len(node.activations) > 1:
+            factors.extend(node.activations)
+    sources = graph.upstream(factors, _rearranges_or_scales)
+    return {node for node in graph.nodes if node.op_type in CONVOLUTIONS and node.output in sources}
+
+
+def _rearranges_or_scales(node: Node) -> bool:
+    return node.op_type in _REARRANGING or (node.op_type == "Mul" and len(node.activations) == 1)
 
 
 def _is_dense_convolution(graph: Graph, node: Node) -> bool:
     """Whether it convolves a 1x1 map, as in a classifier's last layers or a channel gate."""
     if node.op_type != "Conv" or node.input() not in graph.types:
         return False
-    return [dim.dim_value for dim in graph.types[node.input()].tensor_type.shape.dim[2:]] == [1, 1]
+    dims = graph.types[node.input()].tensor_type.shape.dim
+    return [dim.dim_value for dim in dims[2:]] == [1, 1]

@@ -41,10 +41,13 @@ class Tally:
 
     @property
     def share(self) -> float:
-        return self.kept / self.results if self.results else 0.0
+        """The share of FP32's results that are kept."""
+        if not self.results:
+            return 0.0
+        return self.kept / self.results
 
     def holds(self, floor: float, *, standard_errors: float = 0.0) -> bool:
-        """It may also invent no more than twice as many results as it may lose."""
+        """Whether it keeps `floor`, and invents at most twice as many results as it may lose."""
         if not self.results:
             return floor == 0
         spread = math.sqrt(self.share * (1 - self.share) / self.results)
@@ -64,7 +67,10 @@ class Tally:
 
 def results_needed(floor: float) -> int:
     """So many that one lost result does not decide. No number is enough for a floor of 1."""
-    return min(round(1.5 / max(1 - floor, 1e-9)), PLENTY_OF_RESULTS) if floor else 0
+    if not floor:
+        return 0
+    allowed_loss = max(1 - floor, 1e-9)
+    return min(round(1.5 / allowed_loss), PLENTY_OF_RESULTS)
 
 
 class Judge:
@@ -93,7 +99,8 @@ class Judge:
             if count and not _is_blank(frame):
                 self._cases.append((picture, result))
                 self._results += count
-                self.in_whole_frames += 0 if view else count
+                if not view:
+                    self.in_whole_frames += count
             elif not count and not view and len(empty) < MOST_EMPTY_FRAMES:
                 empty.append((picture, result))
         self._cases += empty
@@ -104,6 +111,7 @@ class Judge:
         return floor == 0 or (is_varied and self._results >= results_needed(floor))
 
     def tally(self, run: Run) -> Tally:
+        """What `run` keeps and invents, in all the views."""
         *_, last = self._at_best(run)
         return last
 
@@ -122,13 +130,14 @@ class Judge:
         yield tally
         for picture, wanted in self._cases:
             found = run(picture)
+            invented = 0
             if isinstance(found, InferenceError):
                 lost, _ = self._confident_in(wanted, wanted)
-                invented = 0
             else:
                 _, lost = self._confident_in(wanted, found)
                 # A wrong pixel is one fault, and has been counted as lost.
-                invented = self._confident_in(found, wanted)[1] if self._task.has_candidates else 0
+                if self._task.has_candidates:
+                    _, invented = self._confident_in(found, wanted)
             tally = replace(tally, kept=tally.kept - lost, invented=tally.invented + invented)
             yield tally
 
@@ -145,7 +154,8 @@ def on_cpu(proto: onnx.ModelProto, model: Model) -> Run:
     selection = model.selection(ModelSettings())
 
     def run(frame: Frame) -> Any:
-        outputs = with_batch_axis.frame_outputs(tap.read(model.preprocessing.apply(frame)), 0)
+        tensors = tap.read(model.preprocessing.apply(frame))
+        outputs = with_batch_axis.frame_outputs(tensors, 0)
         return model.postprocess(outputs, model.preprocessing.geometry(frame), selection)
 
     return run
@@ -153,10 +163,12 @@ def on_cpu(proto: onnx.ModelProto, model: Model) -> Run:
 
 def _shrunk(frame: Frame, model: Model) -> Frame:
     """A copy with no more pixels than the model sees, since every view and result is kept."""
-    at = model.preprocessing.geometry(frame)
-    share = min(max(at.width / frame.width, at.height / frame.height), 1)
-    size = max(round(share * frame.width), 1), max(round(share * frame.height), 1)
-    return Frame.from_array(frame.resized(*size).rgb().copy(), "rgb8")
+    geometry = model.preprocessing.geometry(frame)
+    scale = max(geometry.width / frame.width, geometry.height / frame.height)
+    scale = min(scale, 1)
+    width = max(round(scale * frame.width), 1)
+    height = max(round(scale * frame.height), 1)
+    return Frame.from_array(frame.resized(width, height).rgb().copy(), "rgb8")
 
 
 def _is_blank(frame: Frame) -> bool:

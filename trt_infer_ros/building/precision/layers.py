@@ -41,8 +41,12 @@ def measure_work(proto: onnx.ModelProto, picture: np.ndarray) -> dict[str, int]:
     graph = Graph(proto)
     nodes = [node for node in graph.activation_nodes if node.op in MULTIPLYING]
     shapes: dict[str, Shape] = {name: tuple(each.dims) for name, each in graph.constants.items()}
-    names = [name for node in nodes for name in (*graph.variable_inputs(node), node.output)]
-    shapes |= {name: values.shape for name, values in Tap(proto, names).read(picture).items()}
+    names: list[str] = []
+    for node in nodes:
+        names.extend(graph.variable_inputs(node))
+        names.append(node.output)
+    for name, values in Tap(proto, names).read(picture).items():
+        shapes[name] = values.shape
     return {node.name: multiply_adds(node, shapes.__getitem__) for node in nodes}
 
 
@@ -53,7 +57,11 @@ def fp16_choices(
 
     Each step adds the neighbouring layers that remove the most harm for what they cost.
     """
-    shares = [sum(work.get(name, 0) for name in layer) / sum(work.values()) for layer in layers]
+    total_work = sum(work.values())
+    shares = []
+    for layer in layers:
+        layer_work = sum(work.get(name, 0) for name in layer)
+        shares.append(layer_work / total_work)
     costs = np.array(shares) + COST_OF_ALL_LAYERS / len(layers)
     harm = np.array(harms)
     in_fp16 = np.zeros(len(layers), bool)
@@ -63,12 +71,14 @@ def fp16_choices(
         harm_left = harm[~in_fp16].sum()
         if harm_left <= HARM_LEFT_BY_A_STEP * last_harm:
             last_harm = harm_left
-            yield {name for layer in compress(layers, in_fp16) for name in layer}
+            fp16_layers = compress(layers, in_fp16)
+            yield set().union(*fp16_layers)
 
 
 def fp16_runs(layers: Sequence[Layer], fp16: Set[str]) -> list[list[str]]:
     """The FP16 layers, each by its first node's name, in runs that no INT8 layer breaks."""
-    runs = groupby((layer[0] for layer in layers), fp16.__contains__)
+    first_nodes = [layer[0] for layer in layers]
+    runs = groupby(first_nodes, key=lambda name: name in fp16)
     return [list(names) for is_fp16, names in runs if is_fp16]
 
 

@@ -26,23 +26,29 @@ class NoiseMeter:
     def noise_of(self, rounded: onnx.ModelProto) -> float:
         """The mean squared error, as a share of how much the features vary over a picture."""
         tap = Tap(rounded, self._features)
-        errors = [
-            _relative_error(values, wanted[name])
-            for picture, wanted in zip(self._pictures, self._wanted, strict=True)
-            for name, values in tap.read(picture).items()
-        ]
+        errors = []
+        for picture, wanted in zip(self._pictures, self._wanted, strict=True):
+            for name, values in tap.read(picture).items():
+                errors.append(_relative_error(values, wanted[name]))
         return float(np.mean(errors))
 
 
 def _features(graph: Graph, nodes: Set[str]) -> list[str]:
     """The first tensors after the INT8 nodes, on each path that leaves them."""
-    written = {name for node in graph.nodes if node.name in nodes for name in node.writes}
-    readers = [node for node in graph.activation_nodes if not written.isdisjoint(node.activations)]
-    return [node.output for node in readers if node.name not in nodes]
+    written: set[str] = set()
+    for node in graph.nodes:
+        if node.name in nodes:
+            written.update(node.writes)
+    features = []
+    for node in graph.activation_nodes:
+        if node.name not in nodes and not written.isdisjoint(node.activations):
+            features.append(node.output)
+    return features
 
 
 def _relative_error(found: np.ndarray, wanted: np.ndarray) -> float:
     wanted = wanted.astype(np.float32)
     is_map = wanted.ndim == 4 and wanted[0, 0].size > 1
     variance = wanted.var(axis=(2, 3)).mean() if is_map else wanted.var()
-    return float(np.nan_to_num(np.square(found - wanted).mean() / (variance + 1e-12), nan=1.0))
+    squared_error = np.square(found - wanted).mean()
+    return float(np.nan_to_num(squared_error / (variance + 1e-12), nan=1.0))

@@ -13,12 +13,14 @@ from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.onnx_graph.edit import GraphEdit, with_opset
 from trt_infer_ros.models.onnx_graph.view import CONVOLUTIONS, Graph, Node
 
-QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+QUANTIZE = "QuantizeLinear"
+DEQUANTIZE = "DequantizeLinear"
 # A pruned channel still needs a scale, and one that survives conversion to FP16.
 _MIN_SCALE = 2.0**-20
 
 
 def has_qdq(proto: onnx.ModelProto) -> bool:
+    """Whether the model has a QuantizeLinear or a DequantizeLinear node."""
     return any(node.op_type in (QUANTIZE, DEQUANTIZE) for node in proto.graph.node)
 
 
@@ -28,11 +30,13 @@ class QdqEdit(GraphEdit):
     def __init__(self, proto: onnx.ModelProto) -> None:
         graph = Graph(proto)
         is_half = graph.inputs[0].type.tensor_type.elem_type == TensorProto.FLOAT16
-        super().__init__(with_opset(graph, 19 if is_half else 13))
+        opset = 19 if is_half else 13
+        super().__init__(with_opset(graph, opset))
         self._dtype = np.float16 if is_half else np.float32
         self._paired: set[str] = set()
 
     def round_input(self, node: Node, index: int, scale: np.ndarray | float, **axis: Any) -> None:
+        """Makes the node read that input through a Q/DQ pair."""
         name = node.input(index)
         middle = f"{name}/quantized"
         rounded = f"{name}/dequantized"
@@ -44,9 +48,10 @@ class QdqEdit(GraphEdit):
         self._paired.add(name)
         scale = np.asarray(np.maximum(scale, _MIN_SCALE), self._dtype)
         zero = np.zeros(scale.shape, np.int8)
-        parameters = self.constant(f"{name}/scale", scale), self.constant(f"{name}/zero", zero)
-        for op, x, y in (QUANTIZE, name, middle), (DEQUANTIZE, middle, rounded):
-            steps.insert(-1, helper.make_node(op, [x, *parameters], [y], f"{name}/{op}", **axis))
+        parameters = [self.constant(f"{name}/scale", scale), self.constant(f"{name}/zero", zero)]
+        for op, source, result in (QUANTIZE, name, middle), (DEQUANTIZE, middle, rounded):
+            step = helper.make_node(op, [source, *parameters], [result], f"{name}/{op}", **axis)
+            steps.insert(-1, step)
 
     def round_weights(self, convolution: Node) -> None:
         """Each output channel has a scale of its own, as TensorRT gives it."""
@@ -57,6 +62,7 @@ class QdqEdit(GraphEdit):
 
 
 def weight_scales(weights: np.ndarray, axis: int = 0) -> np.ndarray:
+    """An INT8 scale for each channel along `axis`."""
     channels = np.moveaxis(weights, axis, 0).reshape(weights.shape[axis], -1)
     return np.maximum(np.abs(channels).max(axis=1) / LEVELS, _MIN_SCALE)
 
@@ -69,7 +75,9 @@ def insert_qdq(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) -> onnx.
     """
     edit = QdqEdit(proto)
     graph = edit.graph
-    for node in (node for node in graph.activation_nodes if node.name in nodes):
+    for node in graph.activation_nodes:
+        if node.name not in nodes:
+            continue
         x = node.input(0)
         if node.op_type in CONVOLUTIONS and x in scales and node.input(1) in graph.constants:
             edit.round_input(node, 0, scales[x])
@@ -93,7 +101,8 @@ def strip_qdq(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, Scales]:
         if node.input() in edit.constants:
             edit.replace_with_constant(node.output, _fold(node, edit.constants))
             continue
-        source = sources[node.output] = sources.get(node.input(), node.input())
+        source = sources.get(node.input(), node.input())
+        sources[node.output] = source
         if node.op_type == QUANTIZE and node.output not in edit.outputs:
             scales[source] = max(scales.get(source, 0), _activation_scale(node, edit.constants))
         elif node.op_type == QUANTIZE or node.input() not in sources:
@@ -105,7 +114,8 @@ def strip_qdq(proto: onnx.ModelProto) -> tuple[onnx.ModelProto, Scales]:
             edit.aliases[node.output] = source
     model = edit.apply()
     activations = Graph(model).activations
-    return model, propagate(model, {name: s for name, s in scales.items() if name in activations})
+    scales = {name: scale for name, scale in scales.items() if name in activations}
+    return model, propagate(model, scales)
 
 
 def _scale_and_zero_point(
@@ -114,13 +124,20 @@ def _scale_and_zero_point(
     names = [name for name in node.proto.input[1:] if name]
     if not all(name in constants for name in names):
         raise _refused(node, "computes its scale while it runs")
-    kind = node.get("output_dtype") if node.op_type == QUANTIZE else None
-    kind = constants[names[1]].data_type if len(names) > 1 else kind or TensorProto.UINT8
+    has_zero_point = len(names) > 1
+    if has_zero_point:
+        kind = constants[names[1]].data_type
+    elif node.op_type == QUANTIZE and node.get("output_dtype"):
+        kind = node.get("output_dtype")
+    else:
+        kind = TensorProto.UINT8
     integers = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT32)
     if kind not in integers or node.get("block_size"):
         raise _refused(node, f"quantises to {TensorProto.DataType.Name(kind)} or in blocks")
-    scale, *zero = (numpy_helper.to_array(constants[name]) for name in names)
-    return scale, zero[0] if zero else np.zeros((), helper.tensor_dtype_to_np_dtype(kind))
+    scale = numpy_helper.to_array(constants[names[0]])
+    if has_zero_point:
+        return scale, numpy_helper.to_array(constants[names[1]])
+    return scale, np.zeros((), helper.tensor_dtype_to_np_dtype(kind))
 
 
 def _activation_scale(node: Node, constants: Mapping[str, TensorProto]) -> float:
@@ -128,7 +145,8 @@ def _activation_scale(node: Node, constants: Mapping[str, TensorProto]) -> float
     if scale.size != 1:
         raise _refused(node, "has a scale for each channel of an activation")
     # A wider range would be wrong: exporters remove a ReLU when the asymmetric range does its job.
-    if zero.item() != (0 if zero.dtype == np.int8 else 128):
+    symmetric_zero = 0 if zero.dtype == np.int8 else 128
+    if zero.item() != symmetric_zero:
         raise _refused(node, f"is asymmetric ({zero.dtype}, zero point {zero.item()})")
     return float(scale.item())
 
@@ -140,11 +158,13 @@ def _fold(node: Node, constants: Mapping[str, TensorProto]) -> np.ndarray:
     shape = [1] * values.ndim
     if scale.size > 1:
         shape[node.get("axis", 1)] = -1
-    scale, zero = scale.reshape(shape), zero.reshape(shape)
+    scale = scale.reshape(shape)
+    zero = zero.reshape(shape)
     if node.op_type == DEQUANTIZE:
         return np.asarray((values.astype(np.float32) - zero) * scale, scale.dtype)
     limits = np.iinfo(zero.dtype)
-    return np.asarray(np.clip(np.rint(values / scale) + zero, limits.min, limits.max), zero.dtype)
+    levels = np.rint(values / scale) + zero
+    return np.asarray(np.clip(levels, limits.min, limits.max), zero.dtype)
 
 
 def _refused(node: Node, cause: str) -> ModelError:

@@ -32,7 +32,8 @@ class Histogram:
         """Counts finite float32 values."""
         self.peak = max(self.peak, float(values.max()), -float(values.min()))
         while self.limit <= self.peak:
-            self.counts = np.pad(self.counts.reshape(-1, 2).sum(axis=1), BINS // 4)
+            merged_pairs = self.counts.reshape(-1, 2).sum(axis=1)
+            self.counts = np.pad(merged_pairs, BINS // 4)
             self.limit *= 2
         row = values.reshape(1, -1)
         self.counts += cv2.calcHist([row], [0], None, [BINS], [-self.limit, self.limit]).ravel()
@@ -58,7 +59,8 @@ class Histogram:
 
     def _used_bins(self) -> tuple[np.ndarray, np.ndarray]:
         used = np.flatnonzero(self.counts)
-        return ((2 * used + 1) / BINS - 1) * self.limit, self.counts[used]
+        centres = ((2 * used + 1) / BINS - 1) * self.limit
+        return centres, self.counts[used]
 
 
 class Channels(NamedTuple):
@@ -75,7 +77,9 @@ def measure_scales(proto: onnx.ModelProto, pictures: Iterable[np.ndarray]) -> Sc
     rectified = {name for name in histograms if _only_relu_reads(graph, name)}
     for tensors in _read(proto, list(histograms), pictures):
         for name, values in tensors.items():
-            histograms[name].add(np.maximum(values, 0) if name in rectified else values)
+            if name in rectified:
+                values = np.maximum(values, 0)
+            histograms[name].add(values)
     scales = {}
     for name, histogram in histograms.items():
         if _only_silu_reads(graph, name):
@@ -90,7 +94,7 @@ def measure_scales(proto: onnx.ModelProto, pictures: Iterable[np.ndarray]) -> Sc
 
 
 def measure_channels(proto: onnx.ModelProto, pictures: Iterable[np.ndarray]) -> Channels:
-    """Of the tensors that the INT8 nodes' convolutions read."""
+    """Measures the channels of the tensors that the INT8 convolutions read."""
     nodes = int8_nodes(proto)
     graph = Graph(proto)
     convolved = {node.input() for node in graph.nodes if node.op == "Conv" and node.name in nodes}

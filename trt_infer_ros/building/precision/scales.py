@@ -32,8 +32,12 @@ _BOUNDED = frozenset({"Sigmoid", "HardSigmoid", "Tanh"})
 
 
 def format_cache(scales: Scales) -> bytes:
-    lines = (f"{name}: {struct.pack('>f', scale).hex()}\n" for name, scale in scales.items())
-    return f"{HEADER}\n{''.join(lines)}".encode()
+    """The scales as a calibration cache, in TensorRT's text format."""
+    lines = [f"{HEADER}\n"]
+    for name, scale in scales.items():
+        digits = struct.pack(">f", scale).hex()
+        lines.append(f"{name}: {digits}\n")
+    return "".join(lines).encode()
 
 
 def read_cache(path: Path) -> Scales:
@@ -92,9 +96,14 @@ def unify_for_dla(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) -> Sc
             tied = node.activations
         else:
             continue
-        merged = set().union(*(groups.get(name, ()) for name in tied))
+        merged: set[str] = set()
+        for name in tied:
+            merged.update(groups.get(name, ()))
         groups.update(dict.fromkeys(merged, merged))
-    return {name: max(scales[member] for member in group) for name, group in groups.items()}
+    unified = {}
+    for name, group in groups.items():
+        unified[name] = max(scales[member] for member in group)
+    return unified
 
 
 def propagate(proto: onnx.ModelProto, scales: Scales) -> Scales:
@@ -123,11 +132,14 @@ def _from_outputs(graph: Graph, node: Node, scales: Scales) -> Iterator[tuple[st
     if x := graph.silu_input(node):
         yield x, max(scale, -SILU_FLOOR / LEVELS)
     elif node.op_type in _SELECTING | _RECTIFYING:
-        yield from ((name, scale) for name in node.activations)
+        for name in node.activations:
+            yield name, scale
     elif node.op_type == "Add":
         # A branch must be able to cancel the skip connection, as well as to reach the sum.
-        scale = max(scale, *(scales.get(name, 0) for name in node.activations))
-        yield from ((name, scale) for name in node.activations)
+        for name in node.activations:
+            scale = max(scale, scales.get(name, 0))
+        for name in node.activations:
+            yield name, scale
 
 
 def _from_inputs(node: Node, scales: Scales) -> Iterator[tuple[str, float]]:
@@ -137,10 +149,12 @@ def _from_inputs(node: Node, scales: Scales) -> Iterator[tuple[str, float]]:
         yield node.output, 1 / LEVELS
     elif node.op_type in _SELECTING:
         scale = max(scales[name] for name in node.activations)
-        yield from ((name, scale) for name in node.writes)
+        for name in node.writes:
+            yield name, scale
 
 
 def damaged(path: Path | None, cause: str) -> ModelError:
+    """The error for a calibration cache that cannot be used."""
     return ModelError(
         f"the calibration cache {path} is damaged: {cause}.\n"
         "Copy it again, or set calibration to a bag or a folder of pictures to make a new one."

@@ -36,4 +36,5 @@ def round_every_tensor(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) 
 
 
 def is_simulated(proto: onnx.ModelProto) -> bool:
+    """Whether `simulate` has made this model."""
     return SIMULATED in metadata_of(proto)

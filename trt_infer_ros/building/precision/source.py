@@ -42,7 +42,9 @@ def find_calibration(
 ) -> Calibration | None:
     """The one that the settings give, else that shipped with a built-in model, else None."""
     builtin = BUILTINS.get(settings.model.lower())
-    path = settings.calibration or (builtin.calibration if builtin else None)
+    path = settings.calibration
+    if path is None and builtin:
+        path = builtin.calibration
     if path is None:
         return None
     if not path.exists():
@@ -67,6 +69,7 @@ def find_calibration(
 
 
 def holds_frames(path: Path) -> bool:
+    """Whether `calibration` names frames to calibrate on, and not a cache file."""
     return path.is_dir() or is_bag(path) or path.suffix.lower() in PICTURE_SUFFIXES
 
 
@@ -85,8 +88,10 @@ def _made_once(
 ) -> Path:
     def make() -> bytes:
         # A child takes its memory with it, but may be unable to import a user's own head.
-        is_own_head = ":" in (settings.head or "")
-        calibration = work() if is_own_head else child.run_in_child(work, "calibrating")
+        if ":" in (settings.head or ""):
+            calibration = work()
+        else:
+            calibration = child.run_in_child(work, "calibrating")
         return replace(calibration, model=sha256).to_bytes()
 
     parts = METHOD_VERSION, sha256, model.head.name, model.preprocessing, settings.min_agreement
@@ -105,7 +110,8 @@ def _judged_on_photos(
     """Unjudged scales keep their values, and get the FP16 layers that they need."""
     work = partial(_choose_on_photos, proto, model, calibration, settings.min_agreement)
     try:
-        judged = Calibration.read(_made_once(work, model, sha256, settings, calibration.key))
+        path = _made_once(work, model, sha256, settings, calibration.key)
+        judged = Calibration.read(path)
         cause = "the model finds too little in the shipped photos"
     except (SetupError, ModelError) as error:
         judged = calibration
@@ -150,7 +156,9 @@ def _fitted(calibration: Calibration, proto: onnx.ModelProto, sha256: str) -> Ca
     if missing:
         log.warning(
             "%s has no scale for %d tensors, such as '%s': their layers stay in FP16",
-            *(calibration.path, len(missing), missing[0]),
+            calibration.path,
+            len(missing),
+            missing[0],
         )
     return replace(calibration, scales={name: filled[name] for name in wanted if name in filled})
 

@@ -24,6 +24,7 @@ class Summary:
 
     @classmethod
     def of(cls, calibration: Calibration, proto: onnx.ModelProto) -> "Summary":
+        """The summary of a model with this calibration."""
         _, scales = calibration.apply(proto)
         layers = group_layers(proto, int8_nodes(proto))
         return cls(

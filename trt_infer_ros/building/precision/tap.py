@@ -36,7 +36,8 @@ class Tap:
 
     def read(self, picture: np.ndarray) -> dict[str, np.ndarray]:
         """The tensors for one preprocessed picture, which fills every place of a fixed batch."""
-        feed = {self._input: np.stack([picture] * self._batch).astype(self._dtype, copy=False)}
+        batch = np.stack([picture] * self._batch)
+        feed = {self._input: batch.astype(self._dtype, copy=False)}
         try:
             values = self._session.run(self._computed, feed)
         except Exception as error:

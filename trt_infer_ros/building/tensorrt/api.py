@@ -20,6 +20,7 @@ _WORDS_OF_A_KIND = 4
 
 @cache
 def installed_api() -> "Api":
+    """Imports TensorRT, once. If that fails, the error says how to install it."""
     note = "On a Jetson, sudo apt install python3-libnvinfer instead; or use device:=cpu."
     try:
         trt = require("tensorrt", package="tensorrt", purpose="running on a GPU", note=note)
@@ -32,8 +33,9 @@ def installed_api() -> "Api":
             "For a container, do that on the host, and start it with --runtime nvidia."
         ) from error
     if not hasattr(trt, "Runtime"):  # a folder of that name, or type stubs, import as well
+        location = ", ".join(getattr(trt, "__path__", [])) or trt.__file__
         raise MissingDependencyError(
-            f"'tensorrt' imports from {', '.join(getattr(trt, '__path__', [])) or trt.__file__}, "
+            f"'tensorrt' imports from {location}, "
             f"which is not TensorRT.\n{how_to_install('tensorrt', note)}"
         )
     return Api(trt)
@@ -53,7 +55,8 @@ class Api:
         trt.init_libnvinfer_plugins(self.logger, "")
 
     def _make_logger(self) -> Any:
-        api, base = self, self.trt.ILogger
+        api = self
+        base = self.trt.ILogger
 
         class Logger(base):  # type: ignore[misc, valid-type]
             def log(self, severity: Any, text: str) -> None:
@@ -74,19 +77,26 @@ class Api:
             self._listeners.remove(listener)
 
     def create_network(self, builder: Any) -> Any:
+        """An empty network with an explicit batch, strongly typed where the release needs it."""
         name = "STRONGLY_TYPED" if self.strongly_typed else "EXPLICIT_BATCH"
         flag = getattr(self.trt.NetworkDefinitionCreationFlag, name, None)
-        return builder.create_network(0 if flag is None else 1 << int(flag))
+        if flag is None:
+            return builder.create_network(0)
+        return builder.create_network(1 << int(flag))
 
     def create_parser(self, network: Any, *, for_dla: bool) -> Any:
+        """An ONNX parser that fills `network`."""
         parser = self.trt.OnnxParser(network, self.logger)
-        adjust = getattr(getattr(self.trt, "OnnxParserFlag", None), "ADJUST_FOR_DLA", None)
+        flags = getattr(self.trt, "OnnxParserFlag", None)
+        adjust = getattr(flags, "ADJUST_FOR_DLA", None)
         if for_dla and adjust is not None:
             parser.set_flag(adjust)
         return parser
 
     def create_config(self, builder: Any, *, optimization_level: int | None) -> Any:
-        trt, config = self.trt, builder.create_builder_config()
+        """The builder's settings that all our engines share."""
+        trt = self.trt
+        config = builder.create_builder_config()
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         if optimization_level is not None:
             config.builder_optimization_level = optimization_level
@@ -105,7 +115,8 @@ class Api:
         """Reports the builder's outermost phase, from 10 on. Keep the result until it is done."""
         if not hasattr(self.trt, "IProgressMonitor"):
             return None
-        base, totals = self.trt.IProgressMonitor, {}
+        base = self.trt.IProgressMonitor
+        totals: dict[str, int] = {}
 
         class Monitor(base):  # type: ignore[misc, valid-type]
             def phase_start(self, name: str, parent: str | None, steps: int) -> None:
@@ -119,7 +130,8 @@ class Api:
             def phase_finish(self, name: str) -> None:
                 totals.pop(name, None)
 
-        config.progress_monitor = monitor = Monitor()
+        monitor = Monitor()
+        config.progress_monitor = monitor
         return monitor
 
     def create_profiler(self, times: dict[str, float]) -> Any:
@@ -133,6 +145,7 @@ class Api:
         return Profiler()
 
     def activation_bytes(self, engine: Any) -> int:
+        """The working memory that one context of the engine needs."""
         if hasattr(engine, "device_memory_size_v2"):
             return engine.device_memory_size_v2
         return engine.device_memory_size
@@ -166,13 +179,16 @@ class MessageLog:
         self._counts: Counter[tuple[str, ...]] = Counter()
 
     def __call__(self, severity: str, text: str) -> None:
-        if severity in ("WARNING", *ERRORS) and not is_fallback_notice(text):
-            plain_words = [word for word in text.split() if re.fullmatch("[A-Za-z]+", word)]
-            kind = severity, *plain_words[:_WORDS_OF_A_KIND]
-            self._counts[kind] += 1
-            if self._counts[kind] <= SHOWN_OF_A_KIND:
-                is_last = self._counts[kind] == SHOWN_OF_A_KIND
-                more = " (more like this go to the debug log)" if is_last else ""
-                log.warning("TensorRT %s: %s%s", severity.lower(), text, more)
-                return
-        log.debug("TensorRT %s: %s", severity, text)
+        if severity not in ("WARNING", *ERRORS) or is_fallback_notice(text):
+            log.debug("TensorRT %s: %s", severity, text)
+            return
+        plain_words = [word for word in text.split() if re.fullmatch("[A-Za-z]+", word)]
+        kind = severity, *plain_words[:_WORDS_OF_A_KIND]
+        self._counts[kind] += 1
+        count = self._counts[kind]
+        if count > SHOWN_OF_A_KIND:
+            log.debug("TensorRT %s: %s", severity, text)
+            return
+        if count == SHOWN_OF_A_KIND:
+            text += " (more like this go to the debug log)"
+        log.warning("TensorRT %s: %s", severity.lower(), text)

@@ -1,18 +1,13 @@
 """Builds a serialised engine from a recipe."""
 
-import logging
-import threading
-import time
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
-from trt_infer_ros import child
-from trt_infer_ros.backends.cuda.gpu import Gpu
 from trt_infer_ros.building.precision.qdq import has_qdq, strip_qdq
-from trt_infer_ros.building.tensorrt.api import ERRORS, Api, installed_api
+from trt_infer_ros.building.tensorrt.api import Api
+from trt_infer_ros.building.tensorrt.build_log import BuildLog
 from trt_infer_ros.building.tensorrt.dla import configure_dla, needs_gpu_error, pinned_to_gpu
-from trt_infer_ros.building.tensorrt.placement import Placement, may_tell_placement
+from trt_infer_ros.building.tensorrt.placement import Placement
 from trt_infer_ros.building.tensorrt.plan import FORMAT_VERSION, RECORD_KEY, Plan
 from trt_infer_ros.building.tensorrt.precisions import set_precision
 from trt_infer_ros.building.tensorrt.prepare import BuildGraph, prepare_graph
@@ -24,69 +19,14 @@ from trt_infer_ros.models.graph_notes import graph_notes
 from trt_infer_ros.models.onnx_graph.view import metadata_of
 from trt_infer_ros.settings import Device
 
-log = logging.getLogger(__name__)
-
-PROGRESS_PERIOD_S = 10
-# Builds time their kernels, so two at once would mislead each other.
-_ONE_BUILD = threading.Lock()
-
-
-class BuildLog:
-    """Logs a build's progress from a thread of its own, and keeps TensorRT's useful messages."""
-
-    def __init__(self, title: str) -> None:
-        self.errors: list[str] = []
-        self.about_placement: list[str] = []
-        self._title, self._start = title, time.monotonic()
-        self._step, self._timed = "", 0
-        self._done = threading.Event()
-
-    def on_step(self, text: str) -> None:
-        self._step = text
-
-    def on_message(self, severity: str, text: str) -> None:
-        # TensorRT 8 has no progress callbacks, but it logs each set of kernels that it times.
-        self._timed += "Timing Runner" in text
-        if severity in ERRORS:
-            self.errors.append(text)
-        if may_tell_placement(text):
-            self.about_placement.append(text)
-
-    def __enter__(self) -> "BuildLog":
-        log.info("building %s. This takes minutes, once: the engine is cached.", self._title)
-        threading.Thread(target=self._report, name="build progress", daemon=True).start()
-        return self
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        self._done.set()
-        if error_type is None:
-            log.info("built %s in %.0f s", self._title, time.monotonic() - self._start)
-
-    def _report(self) -> None:
-        while not self._done.wait(PROGRESS_PERIOD_S):
-            timed = f"{self._timed} sets of kernels timed" if self._timed else "parsing"
-            log.info(
-                "building, %.0f s so far: %s", time.monotonic() - self._start, self._step or timed
-            )
-
-
-def build_in_child(recipe: Recipe, device: Device) -> Plan:
-    """The builder's memory is freed when the child ends, and its crash is an error here."""
-    with _ONE_BUILD:
-        return child.run_in_child(partial(_build_here, recipe, device), f"building {recipe.name}")
-
-
-def _build_here(recipe: Recipe, device: Device) -> Plan:
-    with Gpu(device.gpu_index):
-        return build_plan(installed_api(), recipe, device)
-
 
 def build_plan(api: Api, recipe: Recipe, device: Device) -> Plan:
     """Whatever TensorRT builds is returned: a plan is judged when it is loaded from the cache."""
     options = recipe.options
     title = f"{recipe.name} for {device} in {options.precision}, batch {options.shape[0]}"
     if options.precision == "fp16" and has_qdq(recipe.proto):  # it has failed in INT8
-        recipe = replace(recipe, proto=strip_qdq(recipe.proto)[0])
+        float_model, _ = strip_qdq(recipe.proto)
+        recipe = replace(recipe, proto=float_model)
     with BuildLog(title) as build_log:
         graph = prepare_graph(recipe, strongly_typed=api.strongly_typed)
         expected = None
@@ -108,8 +48,22 @@ def build_plan(api: Api, recipe: Recipe, device: Device) -> Plan:
             )
     # TensorRT gives no reason for a layer that we ourselves kept on the GPU.
     placement = replace(placement, reasons=pinned_to_gpu(graph) | placement.reasons)
+    record = _record(api, recipe, graph, placement, expected)
+    metadata = metadata_of(recipe.proto) | graph_notes(recipe.proto.graph)
+    return Plan(bytes(data), metadata | {RECORD_KEY: record})
+
+
+def _record(
+    api: Api,
+    recipe: Recipe,
+    graph: BuildGraph,
+    placement: Placement,
+    expected: dict[str, Any] | None,
+) -> dict[str, Any]:
+    """What is stored with the engine, for loading and checking it."""
+    options = recipe.options
     io = [info.name for info in (*graph.proto.graph.input, *graph.proto.graph.output)]
-    record = {
+    return {
         "format_version": FORMAT_VERSION,
         "tensorrt": api.version,
         "precision": options.precision,
@@ -126,8 +80,6 @@ def build_plan(api: Api, recipe: Recipe, device: Device) -> Plan:
         "spot_check": expected,
         "single_frame_profile": len(options.batch_ranges) > 1,
     }
-    metadata = metadata_of(recipe.proto)
-    return Plan(bytes(data), metadata | graph_notes(recipe.proto.graph) | {RECORD_KEY: record})
 
 
 def _build(api: Api, recipe: Recipe, graph: BuildGraph, device: Device, build_log: BuildLog) -> Any:
@@ -143,10 +95,13 @@ def _build(api: Api, recipe: Recipe, graph: BuildGraph, device: Device, build_lo
         )
     config = api.create_config(builder, optimization_level=options.optimization_level)
     image = network.get_input(0)
-    for smallest, largest in options.batch_ranges if -1 in tuple(image.shape) else ():
-        profile, picture = builder.create_optimization_profile(), options.shape[1:]
-        profile.set_shape(image.name, (smallest, *picture), *[(largest, *picture)] * 2)
-        config.add_optimization_profile(profile)
+    if -1 in tuple(image.shape):  # the batch is dynamic
+        for smallest, largest in options.batch_ranges:
+            smallest_shape = (smallest, *options.shape[1:])
+            largest_shape = (largest, *options.shape[1:])
+            profile = builder.create_optimization_profile()
+            profile.set_shape(image.name, smallest_shape, largest_shape, largest_shape)
+            config.add_optimization_profile(profile)
     if not api.strongly_typed:
         set_precision(api.trt, config, network, graph)
     if options.on_dla:

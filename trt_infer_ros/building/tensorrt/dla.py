@@ -17,7 +17,9 @@ _POOLS_MOVED = "no engine worked with the pools on the DLA"
 def configure_dla(
     api: Api, builder: Any, config: Any, network: Any, graph: BuildGraph, *, core: int
 ) -> None:
-    trt, options = api.trt, graph.options
+    """Sets the builder's device, memory pools and tensor formats for one DLA core."""
+    trt = api.trt
+    options = graph.options
     # With no such core, TensorRT ignores the setting and builds a GPU engine.
     if core >= builder.num_DLA_cores:
         raise DeviceError(f"TensorRT {api.version} cannot build for dla:{core}.\nUse device:=gpu.")
@@ -44,15 +46,18 @@ def pinned_to_gpu(graph: BuildGraph) -> dict[str, str]:
         return dict.fromkeys(_pooling_nodes(graph), _POOLS_MOVED)
     if not graph.prediction or graph.options.plain or not graph.options.allow_gpu_fallback:
         return {}
-    on_gpu = {node.name: node.reason for node in graph.prediction.nodes if node.device == "gpu"}
     planned = graph.planned
     tensors = {node.name: {*planned.variable_inputs(node), *node.writes} for node in planned.nodes}
-    border = set().union(*(tensors[name] for name in tensors.keys() - on_gpu))
-    return {
-        name: reason
-        for name, reason in on_gpu.items()
-        if name in graph.prediction.pinned_to_gpu or border.isdisjoint(tensors[name])
-    }
+    on_dla: set[str] = set()  # the tensors that the DLA reads or writes
+    for name in graph.prediction.names_on("dla"):
+        on_dla |= tensors[name]
+    pinned = {}
+    for node in graph.prediction.nodes:
+        if node.device != "gpu":
+            continue
+        if node.name in graph.prediction.pinned_to_gpu or on_dla.isdisjoint(tensors[node.name]):
+            pinned[node.name] = node.reason
+    return pinned
 
 
 def _pooling_nodes(graph: BuildGraph) -> list[str]:
@@ -60,10 +65,14 @@ def _pooling_nodes(graph: BuildGraph) -> list[str]:
 
 
 def _pin_to_gpu(trt: Any, config: Any, network: Any, graph: BuildGraph) -> None:
-    pinned, owner = pinned_to_gpu(graph), ""
-    producers = {tensor: node.name for node in graph.proto.graph.node for tensor in node.output}
+    pinned = pinned_to_gpu(graph)
+    producers: dict[str, str] = {}
+    for node in graph.proto.graph.node:
+        producers.update(dict.fromkeys(node.output, node.name))
+    owner = ""
     # The parser puts helper layers, such as broadcasts, just before the one that ends a node.
-    for layer in map(network.get_layer, reversed(range(network.num_layers))):
+    for index in reversed(range(network.num_layers)):
+        layer = network.get_layer(index)
         if layer.num_outputs:
             owner = producers.get(layer.get_output(0).name, owner)
         if owner in pinned:
@@ -74,23 +83,26 @@ def _set_memory_pools(trt: Any, config: Any, graph: BuildGraph) -> None:
     assert graph.prediction
     sram, local, weights = graph.options.dla_pools_kib
     # Each subgraph takes its own pool from the core's SRAM, and spills into DRAM if none is left.
-    share = CORE_SRAM_KIB >> (max(len(graph.prediction.subgraphs), 1) - 1).bit_length()
-    share = max(share, SMALLEST_POOL_KIB)
+    if not sram and not graph.options.plain:
+        subgraphs = max(len(graph.prediction.subgraphs), 1)
+        halvings = (subgraphs - 1).bit_length()  # a pool's size is a power of two
+        sram = max(CORE_SRAM_KIB >> halvings, SMALLEST_POOL_KIB)
     pools = {
-        trt.MemoryPoolType.DLA_MANAGED_SRAM: sram or (0 if graph.options.plain else share),
+        trt.MemoryPoolType.DLA_MANAGED_SRAM: sram,
         trt.MemoryPoolType.DLA_LOCAL_DRAM: local,
         trt.MemoryPoolType.DLA_GLOBAL_DRAM: weights,
     }
     for pool, kib in pools.items():
         if kib:
-            config.set_memory_pool_limit(pool, kib << 10)
+            config.set_memory_pool_limit(pool, kib * 1024)
 
 
 def _set_io_formats(api: Api, network: Any, graph: BuildGraph) -> None:
     """Gives the tensors that the DLA reads or writes its own formats, so that none is converted."""
     assert graph.prediction
-    trt, nodes = api.trt, graph.planned.nodes
-    on_dla = {node.name for node in graph.prediction.nodes if node.device == "dla"}
+    trt = api.trt
+    nodes = graph.planned.nodes
+    on_dla = set(graph.prediction.names_on("dla"))
 
     def choose(tensor: Any, dtype: Any, layout: Any) -> None:
         if not api.strongly_typed:
@@ -105,9 +117,11 @@ def _set_io_formats(api: Api, network: Any, graph: BuildGraph) -> None:
         same_precision = not (quantised and api.strongly_typed)
         direct = len(readers) == 1 and _is_plain_convolution(readers[0]) and same_precision
         layout = trt.TensorFormat.DLA_HWC4 if direct else trt.TensorFormat.DLA_LINEAR
-        choose(image, trt.int8 if quantised else trt.float16, layout)
-    written = {tensor for node in nodes if node.name in on_dla for tensor in node.writes}
-    for output in map(network.get_output, range(network.num_outputs)):
+        dtype = trt.int8 if quantised else trt.float16
+        choose(image, dtype, layout)
+    written = graph.planned_writes(on_dla)
+    for index in range(network.num_outputs):
+        output = network.get_output(index)
         if output.name in written and len(output.shape) == 4:
             choose(output, trt.float16, trt.TensorFormat.CHW16)
 
@@ -117,15 +131,17 @@ def _is_plain_convolution(node: Node) -> bool:
 
 
 def needs_gpu_error(graph: BuildGraph, placement: Placement, tensorrt_says: str) -> DeviceError:
+    """The error for a build that has failed because it may not use the GPU."""
     assert graph.prediction
-    illegal = {
-        node.name: node.reason
-        for node in graph.prediction.nodes
-        if node.device == "gpu" and node.name not in graph.prediction.pinned_to_gpu
-    }
-    layers = [f"{name} ({reason})" for name, reason in (placement.reasons or illegal).items()]
+    illegal = {}
+    for node in graph.prediction.nodes:
+        if node.device == "gpu" and node.name not in graph.prediction.pinned_to_gpu:
+            illegal[node.name] = node.reason
+    reasons = placement.reasons or illegal
+    layers = [f"{name} ({reason})" for name, reason in reasons.items()]
     cause = some(layers) or "no rule known here is broken"
-    if not layers and (pools := _pooling_nodes(graph)):
+    pools = _pooling_nodes(graph)
+    if pools and not layers:
         cause += f", but the DLA's compiler fails on some pools, and it has {some(pools)}"
     return DeviceError(
         f"allow_gpu_fallback is false, and this model does not run wholly on the DLA: "

@@ -12,7 +12,7 @@ from trt_infer_ros.storage import write_atomically
 log = logging.getLogger(__name__)
 
 # These come from the state of the machine, and the same build may work the next time.
-_PASSING_CAUSE = re.compile(
+_TRANSIENT_CAUSE = re.compile(
     r"ended by SIG(KILL|TERM|INT|HUP)|out.?of.?memory|insufficient memory|no usable GPU",
     re.IGNORECASE,
 )
@@ -32,7 +32,8 @@ def noting_failure(entry: Path) -> Iterator[None]:
     try:
         yield
     except DeviceError as error:
-        if not _PASSING_CAUSE.search(str(error).splitlines()[0]):
+        cause = str(error).splitlines()[0]
+        if not _TRANSIENT_CAUSE.search(cause):
             try:
                 write_atomically(_note_of(entry), str(error).encode())
             except OSError as unwritten:

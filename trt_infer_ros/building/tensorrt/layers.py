@@ -27,11 +27,13 @@ def read_layers(api: Api, engine: Any) -> list[dict[str, Any]]:
     try:
         inspector = engine.create_engine_inspector()
         text = inspector.get_engine_information(api.trt.LayerInformationFormat.JSON)
-        layers = json.loads(text, strict=False)["Layers"]
-        named = (
-            {"Name": ""} | each if isinstance(each, dict) else {"Name": each} for each in layers
-        )
-        return [each for each in named if "[profile " not in each["Name"]]  # the first one's only
+        layers = []
+        for entry in json.loads(text, strict=False)["Layers"]:
+            layer = entry if isinstance(entry, dict) else {"Name": entry}
+            layer = {"Name": ""} | layer
+            if "[profile " not in layer["Name"]:  # only the first profile's layers are kept
+                layers.append(layer)
+        return layers
     except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         log.debug("TensorRT's inspector does not list this engine's layers: %r", error)
         return []
@@ -52,7 +54,8 @@ def input_type(layer: dict[str, Any]) -> str:
 
 def placement_of(plan: Plan, layers: list[dict[str, Any]], device: Device) -> Placement | None:
     """Where the layers run; None for a GPU engine. An error if that is surely not on `device`."""
-    stored, seen = plan.record.get("placement"), _inspected(plan, layers)
+    stored = plan.record.get("placement")
+    seen = _inspected(plan, layers)
     if device.kind != "dla":
         if stored or seen.dla_subgraphs:
             raise _built_for("a DLA", plan, device, instead="dla:0")
@@ -64,7 +67,8 @@ def placement_of(plan: Plan, layers: list[dict[str, Any]], device: Device) -> Pl
     logged = Placement(**stored)
     # A subgraph that the log does not list may be one whose line is worded in another way.
     in_doubt = not seen.known and any("ForeignNode" in layer["Name"] for layer in layers)
-    told_by_log = logged.dla_subgraphs or (logged.known and not (seen.dla_subgraphs or in_doubt))
+    contradicted = seen.dla_subgraphs or in_doubt
+    told_by_log = logged.dla_subgraphs or (logged.known and not contradicted)
     # Reformats are added after the placement is logged, so the finished engine is asked first.
     placement = replace(
         logged if told_by_log else seen,
@@ -89,9 +93,9 @@ def _inspected(plan: Plan, layers: list[dict[str, Any]]) -> Placement:
     uses_dla |= any(name.endswith((" to nvm", " from nvm")) for name in names)
     found = Placement()
     for name, kind in zip(names, types, strict=True):
-        if "dla" in kind.lower() or (
-            uses_dla and "ForeignNode" in name and not (_GPU_TYPE.search(kind) or " nvm" in name)
-        ):
+        is_gpu_work = _GPU_TYPE.search(kind) or " nvm" in name
+        is_dla_fusion = uses_dla and "ForeignNode" in name and not is_gpu_work
+        if "dla" in kind.lower() or is_dla_fusion:
             found.dla_subgraphs.append(name)
         elif kind == "Reformat" or REFORMAT.search(name):
             found.reformats.append(name)

@@ -28,7 +28,15 @@ def may_tell_placement(message: str) -> bool:
 
 
 def is_fallback_notice(message: str) -> bool:
-    return any(form.match(message) for form in _FALLBACKS)
+    """Whether TensorRT says here that a layer falls back from the DLA to the GPU."""
+    return _match_fallback(message) is not None
+
+
+def _match_fallback(message: str) -> re.Match[str] | None:
+    for form in _FALLBACKS:
+        if match := form.match(message):
+            return match
+    return None
 
 
 @dataclass(frozen=True)
@@ -42,13 +50,15 @@ class Placement:
 
     @classmethod
     def from_log(cls, messages: Iterable[str]) -> "Placement":
-        found, causes = cls(), dict[str, str]()
+        """The placement that a build's messages describe."""
+        found = cls()
+        causes: dict[str, str] = {}
         for message in messages:
-            for line in (_LOG_PREFIX.sub("", part.strip()) for part in message.splitlines()):
-                fallback = next(filter(None, (form.match(line) for form in _FALLBACKS)), None)
+            for raw_line in message.splitlines():
+                line = _LOG_PREFIX.sub("", raw_line.strip())
                 if placed := _PLACED.match(line):
                     found._place(placed[1], placed[2])
-                elif fallback:
+                elif fallback := _match_fallback(line):
                     layer = fallback["layer"]
                     found.reasons[layer] = causes.get(layer) or fallback["reason"]
                 elif cause := _CAUSE.match(line):
@@ -70,17 +80,22 @@ class Placement:
         return bool(self.dla_subgraphs or self.gpu_layers)
 
     def __str__(self) -> str:
-        lines = [
-            f"DLA subgraphs: {len(self.dla_subgraphs)}, layers on the GPU: {len(self.gpu_layers)}, "
-            f"reformats: {len(self.reformats)}"
-            if self.known
-            else "unknown"
-        ]
-        lines += [f"  on the DLA: {subgraph}" for subgraph in self.dla_subgraphs]
+        headline = "unknown"
+        if self.known:
+            headline = (
+                f"DLA subgraphs: {len(self.dla_subgraphs)}, "
+                f"layers on the GPU: {len(self.gpu_layers)}, reformats: {len(self.reformats)}"
+            )
+        lines = [headline]
+        for subgraph in self.dla_subgraphs:
+            lines.append(f"  on the DLA: {subgraph}")
         by_reason: dict[str, list[str]] = {}
         for layer, reason in self.reasons.items():
             by_reason.setdefault(reason, []).append(layer)
-        lines += [f"  on the GPU: {some(layers)}: {reason}" for reason, layers in by_reason.items()]
+        for reason, layers in by_reason.items():
+            lines.append(f"  on the GPU: {some(layers)}: {reason}")
         if self.gpu_layers and not by_reason:
             lines.append(f"  on the GPU: {some(self.gpu_layers)}")
-        return "\n".join(lines + [f"  reformat: {layer}" for layer in self.reformats])
+        for layer in self.reformats:
+            lines.append(f"  reformat: {layer}")
+        return "\n".join(lines)

@@ -30,12 +30,14 @@ class Plan:
 
     @classmethod
     def read(cls, path: Path) -> "Plan":
+        """Reads a plan file, with or without a header."""
         content = path.read_bytes()
         end = 4 + int.from_bytes(content[:4], "little")
         if end > len(content) or content[4:5] != b"{":
             return cls(content, {}, path)
         try:
-            plan = cls(memoryview(content)[end:], json.loads(content[4:end]), path)
+            metadata = json.loads(content[4:end])
+            plan = cls(memoryview(content)[end:], metadata, path)
             is_later = plan.record.get("format_version", FORMAT_VERSION) > FORMAT_VERSION
         except (ValueError, RecursionError, AttributeError, TypeError) as error:
             raise ModelError(f"{path} has a damaged header.\nBuild or copy it again.") from error

@@ -8,6 +8,7 @@ from trt_infer_ros.building.tensorrt.prepare import BuildGraph
 
 
 def set_precision(trt: Any, config: Any, network: Any, graph: BuildGraph) -> None:
+    """Tells the builder in which precision to run the network, and each of its layers."""
     if graph.options.precision == "fp32":
         return
     config.set_flag(trt.BuilderFlag.FP16)
@@ -42,8 +43,11 @@ def keep_silus_apart(trt: Any, network: Any, graph: BuildGraph, on_gpu: Set[str]
 def _set_ranges(network: Any, graph: BuildGraph) -> None:
     """FP16 layers get theirs too: TensorRT merges a split's or a join's tensors into one."""
     scales = graph.fp16_scales | graph.scales
-    outputs = [layer.get_output(n) for layer in network for n in range(layer.num_outputs)]
-    for tensor in (network.get_input(0), *outputs):
+    tensors = [network.get_input(0)]
+    for layer in network:
+        for index in range(layer.num_outputs):
+            tensors.append(layer.get_output(index))
+    for tensor in tensors:
         if tensor.name in scales:
             limit = LEVELS * scales[tensor.name]
             tensor.set_dynamic_range(-limit, limit)
@@ -51,18 +55,19 @@ def _set_ranges(network: Any, graph: BuildGraph) -> None:
 
 def _set_layer_precisions(trt: Any, network: Any, graph: BuildGraph) -> None:
     # A node may become several layers, of which only one has its name.
-    nodes = graph.planned.nodes
-    written = {name for node in nodes if node.name in graph.fp16 for name in node.writes}
-    halves = {
-        layer.name for layer in network if layer.num_outputs and layer.get_output(0).name in written
-    }
-    _compute_in(trt.float16, network, halves)
+    written = graph.planned_writes(graph.fp16)
+    fp16_layers = set()
+    for layer in network:
+        if layer.num_outputs and layer.get_output(0).name in written:
+            fp16_layers.add(layer.name)
+    _compute_in(trt.float16, network, fp16_layers)
     for layer in network:
         if layer.type == trt.LayerType.CONVOLUTION:
             layer.precision = trt.int8 if layer.name in graph.int8 else trt.float16
-    on_gpu = {node.name for node in nodes}
     if graph.prediction:
-        on_gpu = {node.name for node in graph.prediction.nodes if node.device == "gpu"}
+        on_gpu = set(graph.prediction.names_on("gpu"))
+    else:
+        on_gpu = {node.name for node in graph.planned.nodes}
     keep_silus_apart(trt, network, graph, on_gpu)
 
 

@@ -1,5 +1,6 @@
 """The ONNX graph that the builder is given, and what is known about each of its nodes."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 
 import onnx
@@ -38,9 +39,19 @@ class BuildGraph:
     prediction: Prediction | None = None
     rewrites: list[str] = field(default_factory=list)
 
+    def planned_writes(self, nodes: Set[str]) -> set[str]:
+        """The tensors that the named nodes write."""
+        written: set[str] = set()
+        for node in self.planned.nodes:
+            if node.name in nodes:
+                written.update(node.writes)
+        return written
+
 
 def prepare_graph(recipe: Recipe, *, strongly_typed: bool) -> BuildGraph:
-    proto, options = recipe.proto, recipe.options
+    """Applies the recipe's calibration, the DLA's rewrites and the precision to its model."""
+    proto = recipe.proto
+    options = recipe.options
     graph = BuildGraph(proto=proto, planned=Graph(proto), head=recipe.head, options=options)
     scales: Scales = {}
     if recipe.calibration:
@@ -85,17 +96,28 @@ def _rewrite(graph: BuildGraph, scales: Scales) -> Scales:
     graph.planned = Graph(graph.proto)
     graph.rewrites = [str(change) for change in rewritten.changes]
     graph.prediction = predict(graph.proto, int8=bool(scales))
-    sources = rewritten.scale_sources.items()
-    return scales | {new: scales[old] for new, old in sources if old in scales}
+    extended = dict(scales)
+    for new, old in rewritten.scale_sources.items():
+        if old in scales:
+            extended[new] = scales[old]
+    return extended
 
 
 def _drop_last_flatten(proto: onnx.ModelProto) -> None:
     """The head reads [batch, classes, 1, 1] as well, which spares a hand-over to the GPU."""
-    last, output = proto.graph.node[-1], proto.graph.output[0]
-    source = proto.graph.node[-2] if len(proto.graph.node) > 1 else last
-    if last.op_type == "Flatten" and source.op_type == "Conv" and source.output == last.input:
-        known = {info.name: info for info in proto.graph.value_info}.get(last.input[0])
-        if known and [dim.dim_value for dim in known.type.tensor_type.shape.dim[2:]] == [1, 1]:
-            output.CopyFrom(known)
-            proto.graph.value_info.remove(known)
-            del proto.graph.node[-1]
+    graph = proto.graph
+    if len(graph.node) < 2:
+        return
+    last = graph.node[-1]
+    source = graph.node[-2]
+    if last.op_type != "Flatten" or source.op_type != "Conv" or source.output != last.input:
+        return
+    infos = {info.name: info for info in graph.value_info}
+    known = infos.get(last.input[0])
+    if known is None:
+        return
+    map_size = [dim.dim_value for dim in known.type.tensor_type.shape.dim[2:]]
+    if map_size == [1, 1]:
+        graph.output[0].CopyFrom(known)
+        graph.value_info.remove(known)
+        del graph.node[-1]

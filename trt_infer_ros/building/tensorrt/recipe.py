@@ -49,7 +49,9 @@ class Options:
     def batch_ranges(self) -> list[tuple[int, int]]:
         """Of each profile, which is tuned for its largest. Most live batches hold one frame."""
         batch = self.shape[0]
-        return [(batch, batch)] if self.fixed_batch or batch == 1 else [(1, batch), (1, 1)]
+        if self.fixed_batch or batch == 1:
+            return [(batch, batch)]
+        return [(1, batch), (1, 1)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +80,9 @@ class Recipe:
         except UnfitCalibrationError as error:
             if settings.precision != "auto":
                 raise
-            half = cls._as_asked(path.stem, standard, replace(settings, precision="fp16"), device)
-            return replace(half._unless_rejected(settings), why_not_int8=str(error))
+            fp16_settings = replace(settings, precision="fp16")
+            fp16 = cls._as_asked(path.stem, standard, fp16_settings, device)
+            return replace(fp16._unless_rejected(settings), why_not_int8=str(error))
 
     @classmethod
     def _as_asked(
@@ -100,6 +103,8 @@ class Recipe:
             allow_gpu_fallback=settings.allow_gpu_fallback or not on_dla,
             dla_pools_kib=pools if on_dla else (None, None, None),
         )
+        changed = settings.changed()
+        stated = {key: value for key, value in changed.items() if key in PREPROCESSING}
         return cls(
             name=name,
             proto=proto,
@@ -108,9 +113,7 @@ class Recipe:
             preprocessing=model.preprocessing,
             options=options,
             calibration=calibration,
-            stated_preprocessing={
-                name: value for name, value in settings.changed().items() if name in PREPROCESSING
-            },
+            stated_preprocessing=stated,
             found_options=model.found_options,
             normalised_by=model.normalised_by,
             needs_normalisation=model.head.normalisation is not Certainty.KNOWN,
@@ -132,10 +135,9 @@ class Recipe:
 
     def rejection_note(self, cache: Path) -> Path:
         """One note serves every batch size and every fallback of this precision."""
-        kind = "dla" if self.options.on_dla else "gpu"
-        key = repr((self.sha256, self.preprocessing, self.calibration and self.calibration.key))
-        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
-        name = f"{self.file_prefix}-{kind}-{self.options.precision}-{digest}.rejected"
+        scales = self.calibration.key if self.calibration else None
+        digest = _digest(self.sha256, self.preprocessing, scales)
+        name = f"{self.file_prefix}-{self._device_kind}-{self.options.precision}-{digest}.rejected"
         return cache / "engines" / name
 
     def fallbacks(self) -> list["Recipe"]:
@@ -151,8 +153,9 @@ class Recipe:
             plain.append(replace(self.options, plain=True, pools_on_gpu=True))
         recipes = [replace(self, options=options) for options in plain]
         if self.options.precision == "int8":
-            halves = (replace(options, precision="fp16") for options in plain)
-            recipes += [replace(self, options=half, calibration=None) for half in halves]
+            for options in plain:
+                fp16 = replace(options, precision="fp16")
+                recipes.append(replace(self, options=fp16, calibration=None))
         return recipes
 
     def without_normalisation(self) -> "Recipe":
@@ -165,26 +168,36 @@ class Recipe:
     def file_prefix(self) -> str:
         return self.name[:80]
 
+    @property
+    def _device_kind(self) -> str:
+        return "dla" if self.options.on_dla else "gpu"
+
     def file_name(self, *, tensorrt: str, hardware: str) -> str:
         """Both DLA cores share a file: the core is chosen when the engine is loaded."""
-        options = [
-            getattr(self.options, each.name)
-            for each in fields(Options)
-            if each.name not in _NAMED_IN_WORDS
-        ]
+        options = []
+        for option in fields(Options):
+            if option.name not in _NAMED_IN_WORDS:
+                options.append(getattr(self.options, option.name))
         scales = self.calibration.key if self.calibration else None
         head = self.head, self.stated_preprocessing
-        key = repr((BUILDER_VERSION, self.sha256, tensorrt, hardware, head, options, scales))
-        digest = hashlib.sha256(key.encode()).hexdigest()[:16]
-        kind = ("dla" if self.options.on_dla else "gpu") + "-plain" * self.options.plain
-        kind += "-gpupools" * self.options.pools_on_gpu
-        precision, batch = self.options.precision, self.options.shape[0]
-        return f"{self.file_prefix}-{kind}-{precision}-b{batch}-{digest}.engine"
+        digest = _digest(BUILDER_VERSION, self.sha256, tensorrt, hardware, head, options, scales)
+        kind = self._device_kind
+        if self.options.plain:
+            kind += "-plain"
+        if self.options.pools_on_gpu:
+            kind += "-gpupools"
+        batch = self.options.shape[0]
+        return f"{self.file_prefix}-{kind}-{self.options.precision}-b{batch}-{digest}.engine"
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def check_before_building(path: Path, settings: RuntimeSettings) -> None:
     """Spares the minutes of a build for a model that would then be refused, where that is quick."""
-    if find_spec("onnxruntime") and not abort_problem() and ":" not in (settings.head or ""):
+    is_own_head = ":" in (settings.head or "")
+    if find_spec("onnxruntime") and not abort_problem() and not is_own_head:
         child.run_in_child(partial(_prove, path, settings), f"trying {path.name}")
 
 
@@ -211,5 +224,6 @@ def _precision(
     if may_be_int8 and (calibration := standard.calibration(settings)):
         return "int8", calibration
     # The builder refuses a graph that is stored in FP16 unless it may use FP16.
-    half = wanted == "auto" or standard.model.input.dtype == "float16"
-    return ("fp16" if half else wanted), None
+    if wanted == "auto" or standard.model.input.dtype == "float16":
+        return "fp16", None
+    return wanted, None

@@ -9,6 +9,7 @@ from trt_infer_ros.storage import save_result
 
 
 def note_rejection(note: Path, tally: Tally) -> None:
+    """Writes down how few results an engine has kept."""
     save_result(note, [json.dumps(asdict(tally)).encode()])
 
 

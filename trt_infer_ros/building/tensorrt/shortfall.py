@@ -28,18 +28,21 @@ def predicted_layers(graph: "BuildGraph") -> dict[str, list[str]]:
     # Imported late, so that a prebuilt plan starts without loading onnx.
     from trt_infer_ros.models.onnx_graph.view import CONVOLUTIONS
 
-    placed = graph.prediction.nodes if graph.prediction else ()
-    convolutions = (node.name for node in graph.planned.nodes if node.op in CONVOLUTIONS)
-    return {
-        "on_dla": [node.name for node in placed if node.device == "dla"],
-        "int8": [name for name in convolutions if name in graph.int8],
-    }
+    on_dla = graph.prediction.names_on("dla") if graph.prediction else []
+    int8 = []
+    for node in graph.planned.nodes:
+        if node.op in CONVOLUTIONS and node.name in graph.int8:
+            int8.append(node.name)
+    return {"on_dla": on_dla, "int8": int8}
 
 
 def shortfalls(plan: Plan, layers: list[dict[str, Any]], placement: Placement | None) -> list[str]:
     """A warning for each share that is far below its prediction. Older plans have none."""
-    predicted, warnings = plan.record.get("predicted", {}), []
-    on_gpu = _node_names([*placement.gpu_layers, *placement.reasons] if placement else [])
+    predicted = plan.record.get("predicted", {})
+    warnings = []
+    on_gpu: set[str] = set()
+    if placement:
+        on_gpu = _node_names([*placement.gpu_layers, *placement.reasons])
     if text := _describe(predicted.get("on_dla", []), on_gpu, "layers", "on the DLA"):
         warnings.append(
             f"{text} on the GPU.\nThe placement gives TensorRT's reasons. Compare the speed with "
@@ -66,10 +69,21 @@ def _describe(predicted: list[str], elsewhere: Set[str], what: str, where: str) 
 
 def _in_floats(layers: list[dict[str, Any]]) -> set[str]:
     """The nodes of the layers that compute on floats, and of none that computes on INT8."""
-    shown = [layer for layer in layers if "ForeignNode" not in layer["Name"]]
-    floats = _node_names(each["Name"] for each in shown if _FLOAT.search(input_type(each)))
-    return floats - _node_names(each["Name"] for each in shown if "int8" in input_type(each))
+    float_layers = []
+    int8_layers = []
+    for layer in layers:
+        if "ForeignNode" in layer["Name"]:
+            continue
+        if _FLOAT.search(input_type(layer)):
+            float_layers.append(layer["Name"])
+        if "int8" in input_type(layer):
+            int8_layers.append(layer["Name"])
+    return _node_names(float_layers) - _node_names(int8_layers)
 
 
 def _node_names(layer_names: Iterable[str]) -> set[str]:
-    return {name for text in layer_names for name in (text, *_BETWEEN_NAMES.split(text))}
+    names = set()
+    for layer_name in layer_names:
+        names.add(layer_name)
+        names.update(_BETWEEN_NAMES.split(layer_name))
+    return names

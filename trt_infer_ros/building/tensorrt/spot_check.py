@@ -36,10 +36,12 @@ def expected_values(
     from trt_infer_ros.models.onnx_file import read_signature
 
     signature = read_signature(model)
-    image, names = signature.inputs[0], [output.name for output in signature.outputs]
+    image = signature.inputs[0]
+    names = [output.name for output in signature.outputs]
 
     def run(values: np.ndarray) -> dict[str, np.ndarray]:
-        outputs = evaluate(model, {image.name: np.stack([values] * batch).astype(image.dtype)})
+        pictures = np.stack([values] * batch).astype(image.dtype)
+        outputs = evaluate(model, {image.name: pictures})
         return {name: each[0] for name, each in zip(names, outputs, strict=True) if np.size(each)}
 
     try:
@@ -51,21 +53,31 @@ def expected_values(
     for name, change in changes.items():
         sizes = np.nan_to_num(np.abs(change.ravel()), posinf=0)
         places = np.argsort(-sizes)[:VALUES_KEPT]
-        if len(places := places[sizes[places] > sizes.max() / 4]):
+        places = places[sizes[places] > sizes.max() / 4]
+        if len(places):
             kept[name] = {"at": places.tolist(), "change": change.flat[places].tolist()}
-    return {"preprocessing": asdict(preprocessing), "outputs": kept} if kept else None
+    if not kept:
+        return None
+    return {"preprocessing": asdict(preprocessing), "outputs": kept}
 
 
 def deviation(expected: Mapping[str, Any], run: Run) -> float:
     """How far the engine is from the CPU, to compare with TOLERANCE."""
-    stored = expected["preprocessing"].items()
-    built_with: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored}
+    built_with: dict[str, Any] = dict(expected["preprocessing"])
+    for key, value in built_with.items():
+        if isinstance(value, list):  # JSON has no tuples
+            built_with[key] = tuple(value)
     changes = _changes(run, Preprocessing(**built_with))
-    maps, others = list[float](), list[float]()
+    maps: list[float] = []
+    others: list[float] = []
     for name, kept in expected["outputs"].items():
         ratios = changes[name].flat[kept["at"]] / kept["change"]
-        error = float(np.median(np.nan_to_num(np.abs(ratios - 1), nan=1.0)))
-        (maps if changes[name].ndim == 3 else others).append(error)
+        errors = np.nan_to_num(np.abs(ratios - 1), nan=1.0)
+        error = float(np.median(errors))
+        if changes[name].ndim == 3:
+            maps.append(error)
+        else:
+            others.append(error)
     # Each map has strides of its own. Another output may be a sorted list, which rounding reorders.
     return max([*maps, min(others, default=0.0)])
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from itertools import takewhile
 from typing import Any
 
 import onnx
@@ -44,20 +43,24 @@ class Analysis:
 def analyse(
     proto: onnx.ModelProto, shape: tuple[int, int, int, int], *, int8: bool, cut_head: bool
 ) -> Analysis:
+    """Predicts the placement of the model as exported, and as rewritten for the DLA."""
     if has_qdq(proto):
         proto, _ = strip_qdq(proto)
     before = predict(make_static(proto, shape), int8=int8, pin_islands=False)
     rewritten = rewrite_for_dla(proto, shape, cut_head=cut_head)
     after = predict(rewritten.model, int8=int8)
-    on_dla = [node.name for node in after.nodes if node.device == "dla"]
-    explained = {*after.fp16_nodes, *(int8_nodes(rewritten.model) if int8 else on_dla)}
+    on_dla = after.names_on("dla")
+    sensitive = []
+    if int8:
+        explained = int8_nodes(rewritten.model).union(after.fp16_nodes)
+        sensitive = [name for name in on_dla if name not in explained]
     return Analysis(
         shape=shape,
         precision="int8" if int8 else "fp16",
         before=before,
         after=after,
         changes=rewritten.changes,
-        sensitive_nodes=tuple(name for name in on_dla if name not in explained),
+        sensitive_nodes=tuple(sensitive),
     )
 
 
@@ -71,6 +74,7 @@ def _prediction_as_dict(prediction: Prediction) -> dict[str, Any]:
 
 
 def headline(prediction: Prediction) -> str:
+    """The prediction in one line."""
     return (
         f"{counted(len(prediction.subgraphs), 'DLA subgraph')}, "
         f"{counted(len(prediction.handovers), 'hand-over')}, "
@@ -82,11 +86,16 @@ def block_name(nodes: Sequence[PlacedNode]) -> str:
     """The prefix that the nodes' names share, such as /model.10; else the first and last name."""
     if len(nodes) == 1:
         return nodes[0].name
-    levels = zip(*(node.name.split("/")[:-1] for node in nodes), strict=False)
-    block = "/".join(level[0] for level in takewhile(lambda names: len(set(names)) == 1, levels))
-    return block or f"{nodes[0].name} to {nodes[-1].name}"
+    folders = [node.name.split("/")[:-1] for node in nodes]
+    shared = []
+    for names in zip(*folders, strict=False):
+        if len(set(names)) != 1:
+            break
+        shared.append(names[0])
+    return "/".join(shared) or f"{nodes[0].name} to {nodes[-1].name}"
 
 
 def count_ops(nodes: Iterable[PlacedNode]) -> str:
+    """The operators, the most common first, as in "3 Conv, 1 Relu"."""
     counts = Counter(node.op for node in nodes)
     return ", ".join(f"{count} {op}" for op, count in counts.most_common())

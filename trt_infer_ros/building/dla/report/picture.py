@@ -16,12 +16,14 @@ _NEARBY = 0.04  # GPU nodes closer than this share of the width get one label
 
 
 def check_can_draw(path: Path) -> None:
+    """Raises an error for an unknown format or a missing Matplotlib, before any slow work."""
     if path.suffix.lower() not in (".png", ".svg"):
         raise SetupError(f"cannot draw {path}: unknown format.\nEnd its name in .png or .svg.")
     _import_matplotlib()
 
 
 def draw_analysis(analysis: Analysis, title: str, path: Path) -> None:
+    """Saves the picture, in the format that the suffix of `path` names."""
     figure = _import_matplotlib().Figure(figsize=(10, 4.2), dpi=110, constrained_layout=True)
     figure.suptitle(_escaped(f"{title} on a DLA, in {analysis.precision.upper()}"), weight="bold")
     panels = {"As exported": analysis.before, "Rewritten": analysis.after}
@@ -38,7 +40,8 @@ def draw_analysis(analysis: Analysis, title: str, path: Path) -> None:
 def _draw_lanes(axes: Any, prediction: Prediction, width: int) -> None:
     start = 0
     for device, run in groupby(prediction.nodes, lambda node: node.device):
-        nodes, (lane, colour) = list(run), _LANES[device]
+        nodes = list(run)
+        lane, colour = _LANES[device]
         axes.broken_barh([(start, len(nodes))], (lane - 0.35, 0.7), color=colour, linewidth=0.4)
         share = sum(node.multiply_adds for node in nodes) / (prediction.multiply_adds or 1)
         if len(nodes) > width / 12:
@@ -61,13 +64,18 @@ def _draw_lanes(axes: Any, prediction: Prediction, width: int) -> None:
 
 
 def _gpu_ranges(prediction: Prediction, width: int) -> list[tuple[int, int, list[PlacedNode]]]:
+    """The first index, the last index and the nodes of each stretch of GPU work."""
     ranges: list[list[int]] = []
     for index, node in enumerate(prediction.nodes):
         if node.device == "gpu":
             if not ranges or index - ranges[-1][-1] > max(_NEARBY * width, 1):
                 ranges.append([])
             ranges[-1].append(index)
-    return [(each[0], each[-1], [prediction.nodes[i] for i in each]) for each in ranges]
+    labelled = []
+    for indices in ranges:
+        nodes = [prediction.nodes[index] for index in indices]
+        labelled.append((indices[0], indices[-1], nodes))
+    return labelled
 
 
 def _import_matplotlib() -> Any:

@@ -23,6 +23,7 @@ _COLOURS = {"dla": "green", "gpu": "yellow"}
 
 
 def show_rows(console: Console, title: str, rows: Sequence[tuple[str, ...]]) -> None:
+    """Prints a titled table; nothing if it has no rows."""
     if not rows:
         return
     table = Table.grid(padding=(0, 2))
@@ -34,13 +35,18 @@ def show_rows(console: Console, title: str, rows: Sequence[tuple[str, ...]]) -> 
 
 
 def show_analysis(console: Console, analysis: Analysis, *, every_node: bool) -> None:
-    before, after = analysis.before, analysis.after
+    """Prints the analysis. `every_node` adds a row for each node."""
+    before = analysis.before
+    after = analysis.after
     console.print(Text(f"On a DLA, in {analysis.precision.upper()}", "bold"))
     console.print(Text(CAVEAT), end="\n\n")
-    step = math.ceil(max(len(before.nodes), len(after.nodes), 1) / max(console.width - 8, 8))
+    most_nodes = max(len(before.nodes), len(after.nodes), 1)
+    columns = max(console.width - 8, 8)
+    step = math.ceil(most_nodes / columns)
+    mark = "#" if console.options.ascii_only else "█"
     for title, prediction in (("As exported", before), ("Rewritten", after)):
         console.print(Text.assemble((f"{title}: ", "bold"), headline(prediction)))
-        console.print(_lanes(prediction, step, "#" if console.options.ascii_only else "█"))
+        console.print(_lanes(prediction, step, mark))
 
     # Where the rewrites moved nothing off the GPU, one list is enough.
     if not _on_gpu(before) <= _on_gpu(after):
@@ -48,7 +54,8 @@ def show_analysis(console: Console, analysis: Analysis, *, every_node: bool) -> 
     show_rows(console, "Rewrites", [(change.rewrite, str(change)) for change in analysis.changes])
     show_rows(console, "GPU work after the rewrites", _gpu_work(after))
     show_rows(console, "DLA subgraphs", _subgraphs(after))
-    show_rows(console, "Hand-overs", [(f"to {h.to.upper()}", h.tensor) for h in after.handovers])
+    handovers = [(f"to {handover.to.upper()}", handover.tensor) for handover in after.handovers]
+    show_rows(console, "Hand-overs", handovers)
     show_rows(console, "FP16 on the DLA, in an INT8 engine", _fp16_work(analysis))
     if every_node:
         rows = [(node.device.upper(), node.op, node.name, node.reason) for node in after.nodes]
@@ -65,9 +72,12 @@ def _lanes(prediction: Prediction, step: int, mark: str) -> Text:
     columns = [prediction.nodes[at : at + step] for at in range(0, len(prediction.nodes), step)]
     text = Text()
     for device, colour in _COLOURS.items():
-        used = (any(node.device == device for node in column) for column in columns)
+        lane = ""
+        for column in columns:
+            is_used = any(node.device == device for node in column)
+            lane += mark if is_used else " "
         text.append(f"  {device.upper()} ")
-        text.append("".join(mark if each else " " for each in used).rstrip() + "\n", colour)
+        text.append(lane.rstrip() + "\n", colour)
     return text
 
 
@@ -84,13 +94,13 @@ def _gpu_work(prediction: Prediction) -> list[tuple[str, ...]]:
 
 
 def _subgraphs(prediction: Prediction) -> list[tuple[str, ...]]:
-    return [
-        (
-            f"{each.multiply_adds / (prediction.multiply_adds or 1):.1%}",
-            f"{counted(each.convolutions, 'convolution')}, {each.nodes[0]} to {each.nodes[-1]}",
-        )
-        for each in prediction.subgraphs
-    ]
+    rows: list[tuple[str, ...]] = []
+    for subgraph in prediction.subgraphs:
+        share = subgraph.multiply_adds / (prediction.multiply_adds or 1)
+        convolutions = counted(subgraph.convolutions, "convolution")
+        span = f"{subgraph.nodes[0]} to {subgraph.nodes[-1]}"
+        rows.append((f"{share:.1%}", f"{convolutions}, {span}"))
+    return rows
 
 
 def _fp16_work(analysis: Analysis) -> list[tuple[str, ...]]:
@@ -98,8 +108,9 @@ def _fp16_work(analysis: Analysis) -> list[tuple[str, ...]]:
         "no INT8 form": set(analysis.after.fp16_nodes),
         "kept for accuracy": set(analysis.sensitive_nodes),
     }
-    return [
-        (why, count_ops(node for node in analysis.after.nodes if node.name in names))
-        for why, names in kinds.items()
-        if names
-    ]
+    rows: list[tuple[str, ...]] = []
+    for reason, names in kinds.items():
+        if names:
+            nodes = [node for node in analysis.after.nodes if node.name in names]
+            rows.append((reason, count_ops(nodes)))
+    return rows

@@ -5,6 +5,7 @@ transformer, are left alone: the layers around them are on the GPU anyway.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,41 +24,96 @@ _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _ACTIVATIONS = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "Clip", "BatchNormalization")
 
 
+class _Map(NamedTuple):
+    """The 4-D form of a flat tensor."""
+
+    name: str
+    shape: tuple[int, ...]
+
+
 def dense_to_convolutions(edit: GraphEdit) -> str:
-    graph, count = edit.graph, 0
-    maps: dict[str, tuple[str, tuple[int, ...]]] = {}  # a flat tensor's 4-D form, and its shape
-    converted: set[str] = set()
-    for node in graph.nodes:
-        x, result = node.input(), graph.shape(node.output)
-        if node.op in _RESHAPES and x in converted and result == maps[x][1]:
-            edit.aliases[node.output] = maps[x][0]  # back to 4-D, as in squeeze-and-excitation
-        elif node.op in _RESHAPES and x in maps and result[:1] == maps[x][1][:1]:
-            maps[node.output] = maps[x]
-        elif node.op in _RESHAPES and _is_dla_map(graph, x) and result[:1] == graph.shape(x)[:1]:
-            maps[node.output] = x, graph.shape(x)
-        elif len(result) != 2 or len(graph.shape(x)) != 2 or broken_rule(graph, node, int8=False):
-            continue
-        elif node.op in ("Gemm", "MatMul") and x in maps and _fits_the_dla(maps[x][1], result[1]):
-            if (parameters := _parameters(graph, node)) is None:
-                continue
-            weight, bias, last = parameters
-            source, shape = maps[x]
-            weights = edit.constant(f"{node.name}/weight", weight.reshape(-1, *shape[1:]))
-            inputs = [source, weights, edit.constant(f"{node.name}/bias", bias)]
-            as_map = _emit_4d(edit, node, "Conv", inputs, last.output, kernel_shape=shape[2:])
-            if last is not node:
-                edit.replaced[last] = []
-            maps[last.output] = as_map, (*result, 1, 1)
-            converted.add(last.output)
-            count += 1
-        elif node.op in (*_ACTIVATIONS, "Mul", "Add") and node not in edit.replaced:
-            operands = node.reads if node.op in ("Mul", "Add") else [x]
-            if all(each in converted and graph.shape(each) == result for each in operands):
-                inputs = [maps[each][0] if each in operands else each for each in node.proto.input]
-                as_map = _emit_4d(edit, node, node.op, inputs, node.output, **node.attributes)
-                maps[node.output] = as_map, maps[x][1]
-                converted.add(node.output)
-    return f"{counted(count, 'dense layer')} changed to convolution" if count else ""
+    """Changes the dense layers that fit the DLA, and says how many they are."""
+    conversion = _Conversion(edit)
+    for node in edit.graph.nodes:
+        if node.op in _RESHAPES:
+            conversion.follow_reshape(node)
+        elif node.op in ("Gemm", "MatMul"):
+            conversion.convert_dense(node)
+        elif node.op in (*_ACTIVATIONS, "Mul", "Add"):
+            conversion.convert_elementwise(node)
+    if not conversion.count:
+        return ""
+    return f"{counted(conversion.count, 'dense layer')} changed to convolution"
+
+
+class _Conversion:
+    """Is given the nodes in running order, and keeps each flat tensor's 4-D form."""
+
+    def __init__(self, edit: GraphEdit) -> None:
+        self.count = 0  # of the dense layers that are changed
+        self._edit = edit
+        self._graph = edit.graph
+        self._maps: dict[str, _Map] = {}  # by the flat tensor's name
+        self._converted: set[str] = set()  # the flat tensors that are now computed in 4-D
+
+    def follow_reshape(self, node: Node) -> None:
+        graph = self._graph
+        source = node.input()
+        result = graph.shape(node.output)
+        known = self._maps.get(source)
+        if known and source in self._converted and result == known.shape:
+            # Back to 4-D, as in squeeze-and-excitation.
+            self._edit.aliases[node.output] = known.name
+        elif known and result[:1] == known.shape[:1]:
+            self._maps[node.output] = known
+        elif _is_dla_map(graph, source) and result[:1] == graph.shape(source)[:1]:
+            self._maps[node.output] = _Map(source, graph.shape(source))
+
+    def convert_dense(self, node: Node) -> None:
+        edit = self._edit
+        source = self._maps.get(node.input())
+        result = self._graph.shape(node.output)
+        if source is None or not _is_flat_dla_layer(self._graph, node):
+            return
+        if not _fits_the_dla(source.shape, result[1]):
+            return
+        parameters = _parameters(self._graph, node)
+        if parameters is None:
+            return
+        weight, bias, last = parameters
+        inputs = [
+            source.name,
+            edit.constant(f"{node.name}/weight", weight.reshape(-1, *source.shape[1:])),
+            edit.constant(f"{node.name}/bias", bias),
+        ]
+        as_map = _emit_4d(edit, node, "Conv", inputs, last.output, kernel_shape=source.shape[2:])
+        if last is not node:
+            edit.replaced[last] = []
+        self._maps[last.output] = _Map(as_map, (*result, 1, 1))
+        self._converted.add(last.output)
+        self.count += 1
+
+    def convert_elementwise(self, node: Node) -> None:
+        graph = self._graph
+        if node in self._edit.replaced or not _is_flat_dla_layer(graph, node):
+            return
+        operands = node.reads if node.op in ("Mul", "Add") else [node.input()]
+        for name in operands:
+            if name not in self._converted or graph.shape(name) != graph.shape(node.output):
+                return
+        inputs = list(node.proto.input)
+        for index, name in enumerate(inputs):
+            if name in operands:
+                inputs[index] = self._maps[name].name
+        as_map = _emit_4d(self._edit, node, node.op, inputs, node.output, **node.attributes)
+        self._maps[node.output] = _Map(as_map, self._maps[node.input()].shape)
+        self._converted.add(node.output)
+
+
+def _is_flat_dla_layer(graph: Graph, node: Node) -> bool:
+    if len(graph.shape(node.input())) != 2 or len(graph.shape(node.output)) != 2:
+        return False
+    return not broken_rule(graph, node, int8=False)
 
 
 def _emit_4d(
@@ -83,16 +139,22 @@ def _fits_the_dla(shape: tuple[int, ...], features: int) -> bool:
 def _parameters(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarray, Node] | None:
     """Weights [out, in], bias [out], and the layer's last node: a MatMul's bias is an Add."""
     weight = graph.value(node.input(1))
-    weight = (weight if node.get("transB") else weight.T) * node.get("alpha", 1)
-    bias, last = node.input(2), node
+    if not node.get("transB"):
+        weight = weight.T
+    weight = weight * node.get("alpha", 1)
+    bias = node.input(2)
+    last = node
     readers = graph.consumers[node.output]
     if not bias and node.output not in graph.outputs and [each.op for each in readers] == ["Add"]:
         constants = [name for name in readers[0].reads if name in graph.constants]
         if constants and graph.shape(constants[0]) in ((len(weight),), (1, len(weight))):
-            bias, last = constants[0], readers[0]
+            bias = constants[0]
+            last = readers[0]
     if not bias:
         return weight, np.zeros(len(weight), weight.dtype), last
     if math.prod(graph.shape(bias)[:-1]) != 1:
         return None
-    values = graph.value(bias).reshape(-1) * (node.get("beta", 1) if last is node else 1)
+    values = graph.value(bias).reshape(-1)
+    if last is node:
+        values = values * node.get("beta", 1)
     return weight, np.broadcast_to(values, len(weight)).astype(weight.dtype), last

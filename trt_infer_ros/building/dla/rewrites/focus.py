@@ -26,7 +26,8 @@ def focus_to_convolution(edit: GraphEdit) -> str:
     """The convolution takes the name of the Concat, and writes its tensor."""
     graph = edit.graph
     for node in graph.nodes:
-        if not (parts := _joined_parts(graph, node)):
+        parts = _joined_parts(graph, node)
+        if not parts:
             continue
         source = parts[0].source
         channels = graph.shape(source)[1]
@@ -45,9 +46,13 @@ def _joined_parts(graph: Graph, node: Node) -> list[_Part]:
     """What the node joins along the channels, if all of it is parts of one tensor."""
     if node.op != "Concat" or len(graph.shape(node.output)) != 4 or node.get("axis") % 4 != 1:
         return []
-    parts = [part for name in node.proto.input if (part := _part(graph, name))]
-    is_whole = len(parts) == len(node.proto.input)
-    return parts if is_whole and len({part.source for part in parts}) == 1 else []
+    parts: list[_Part] = []
+    for name in node.proto.input:
+        part = _part(graph, name)
+        if part is None or (parts and part.source != parts[0].source):
+            return []
+        parts.append(part)
+    return parts
 
 
 def _part(graph: Graph, name: str) -> _Part | None:
@@ -60,15 +65,22 @@ def _part(graph: Graph, name: str) -> _Part | None:
         return None
     kept = [range(size) for size in shape]
     for node in slices:
-        starts, ends, steps = (graph.value(node.input(index)).tolist() for index in (1, 2, 4))
-        axes = graph.value(node.input(3)).tolist() if node.input(3) else range(len(starts))
+        starts = graph.value(node.input(1)).tolist()
+        ends = graph.value(node.input(2)).tolist()
+        steps = graph.value(node.input(4)).tolist()
+        axes = list(range(len(starts)))
+        if node.input(3):
+            axes = graph.value(node.input(3)).tolist()
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
             kept[axis] = kept[axis][start:end:step]
     row = kept[2].start
     column = kept[3].start
-    wanted = [*map(range, shape[:2]), range(row, shape[2], SIDE), range(column, shape[3], SIDE)]
+    batch, channels, height, width = shape
+    wanted = [range(batch), range(channels), range(row, height, SIDE), range(column, width, SIDE)]
     is_in_block = 0 <= row < SIDE and 0 <= column < SIDE
-    return _Part(name, row, column) if is_in_block and kept == wanted else None
+    if not is_in_block or kept != wanted:
+        return None
+    return _Part(name, row, column)
 
 
 def _is_strided_slice(graph: Graph, node: Node) -> bool:

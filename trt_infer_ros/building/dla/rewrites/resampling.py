@@ -28,27 +28,33 @@ def resize_by_scales(edit: GraphEdit) -> str:
     for node in graph.nodes:
         if node.op != "Resize" or not node.input(3):
             continue
-        before, after = graph.shape(node.input()), graph.shape(node.output)
+        before = graph.shape(node.input())
+        after = graph.shape(node.output)
         if not before or not after or np.mod(after, before).any():
             continue
         scales = edit.constant(f"{node.name}/scales", np.divide(after, before).astype(np.float32))
         kept = {key: value for key, value in node.attributes.items() if key not in _ONLY_WITH_SIZES}
         edit.emit(node, "Resize", [node.input(0), node.input(1), scales], node.output, **kept)
-    nodes = counted(len(edit.replaced), "Resize node")
-    return f"{nodes} changed from sizes to scales" if edit.replaced else ""
+    if not edit.replaced:
+        return ""
+    return f"{counted(len(edit.replaced), 'Resize node')} changed from sizes to scales"
 
 
 def chain_pools(edit: GraphEdit) -> str:
     """Global means and maxima, and windows wider than 8, become chains of small pools."""
     for node in edit.graph.nodes:
-        steps, x = _steps(edit, node), node.input()
+        steps = _steps(edit, node)
+        source = node.input()
         for number, (op, constants, attributes) in enumerate(steps, start=1):
-            # A mean or a maximum stays in the range of its input.
-            last = number == len(steps)
-            y = node.output if last else edit.tensor(f"{node.output}/pool", like=node.input())
-            x = edit.emit(node, op, [x, *constants], y, **attributes)
+            if number == len(steps):
+                result = node.output
+            else:  # a mean or a maximum stays in the range of its input
+                result = edit.tensor(f"{node.output}/pool", like=node.input())
+            source = edit.emit(node, op, [source, *constants], result, **attributes)
+    if not edit.replaced:
+        return ""
     pools = counted(len(edit.replaced), "large or global pool")
-    return f"{pools} changed to windows of at most {MAX_POOL_WINDOW}" if edit.replaced else ""
+    return f"{pools} changed to windows of at most {MAX_POOL_WINDOW}"
 
 
 def _steps(edit: GraphEdit, node: Node) -> list[Step]:
@@ -57,18 +63,19 @@ def _steps(edit: GraphEdit, node: Node) -> list[Step]:
     if len(shape) != 4 or any(node.proto.output[1:]):
         return []
     if node.op in _GLOBAL and (node.op.startswith("Global") or _axes(graph, node) == {2, 3}):
-        flatten: list[Step] = [] if node.get("keepdims", 1) else [("Flatten", [], {})]
-        return _tiled_pools(edit, node, _GLOBAL[node.op], shape[2:]) + flatten
+        steps = _tiled_pools(edit, node, _GLOBAL[node.op], shape[2:])
+        if not node.get("keepdims", 1):
+            steps.append(("Flatten", [], {}))
+        return steps
     if node.op not in ("AveragePool", "MaxPool") or max(node.get("dilations", [1])) > 1:
         return []
-    kernel, strides = node.get("kernel_shape"), node.get("strides", [1, 1])
+    kernel = node.get("kernel_shape")
+    strides = node.get("strides", [1, 1])
     if max(kernel) <= MAX_POOL_WINDOW:
         return []
     pads = padding(graph, node, kernel)
-    tiled = all(
-        size == side or (size == stride and side % size == 0 and _windows(size)[1] == size)
-        for side, size, stride in zip(shape[2:], kernel, strides, strict=True)
-    )
+    sides = zip(shape[2:], kernel, strides, strict=True)
+    tiled = all(_tiles(side, size, stride) for side, size, stride in sides)
     if tiled and not any(pads):
         return _tiled_pools(edit, node, node.op, tuple(kernel))
     if node.op == "MaxPool" and not node.get("ceil_mode"):
@@ -76,8 +83,20 @@ def _steps(edit: GraphEdit, node: Node) -> list[Step]:
     return []
 
 
+def _tiles(side: int, size: int, stride: int) -> bool:
+    """Whether windows of `size` cover a side once, and a chain of small pools can do the same."""
+    if size == side:
+        return True
+    if size != stride or side % size:
+        return False
+    _, span = _windows(size)
+    return span == size
+
+
 def _axes(graph: Graph, node: Node) -> set[int]:
-    given = graph.value(node.input(1)) if node.input(1) in graph.constants else node.get("axes", [])
+    given = node.get("axes", [])
+    if node.input(1) in graph.constants:
+        given = graph.value(node.input(1))
     return {int(axis) % 4 for axis in given}
 
 
@@ -85,19 +104,27 @@ def _windows(size: int) -> tuple[list[tuple[int, int]], int]:
     """Windows, each with its padding, that bring `size` down to 1; and the cells that they span."""
     steps = []
     while size > 1:
-        window = next((w for w in range(MAX_POOL_WINDOW, 1, -1) if size % w == 0), 2)
+        divisors = [window for window in range(2, MAX_POOL_WINDOW + 1) if size % window == 0]
+        window = max(divisors, default=2)
         steps.append((window, size % window))
         size = math.ceil(size / window)
     return steps or [(1, 0)], math.prod(window for window, _ in steps)
 
 
 def _tiled_pools(edit: GraphEdit, node: Node, op: str, kernel: tuple[int, ...]) -> list[Step]:
-    (rows, height), (columns, width) = map(_windows, kernel)
+    row_size, column_size = kernel
+    rows, height = _windows(row_size)
+    columns, width = _windows(column_size)
     steps: list[Step] = []
     for (tall, bottom), (wide, right) in zip_longest(rows, columns, fillvalue=(1, 0)):
-        window = {"kernel_shape": [tall, wide], "strides": [tall, wide]}
-        counting = {"count_include_pad": 1} if op == "AveragePool" else {}
-        steps.append((op, [], {**window, "pads": [0, 0, bottom, right], **counting}))
+        attributes: dict[str, Any] = {
+            "kernel_shape": [tall, wide],
+            "strides": [tall, wide],
+            "pads": [0, 0, bottom, right],
+        }
+        if op == "AveragePool":
+            attributes["count_include_pad"] = 1
+        steps.append((op, [], attributes))
     if op == "AveragePool" and (height, width) != kernel:
         # A side such as 13 has no small factor, so zeros were averaged in. This takes them out.
         dtype = edit.graph.numpy_dtype(node.input())

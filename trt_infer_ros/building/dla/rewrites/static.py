@@ -50,12 +50,14 @@ def _fold_shapes(edit: GraphEdit) -> None:
         if node.op in SIZE_OPS and edit.graph.is_static(node.input()):
             sizes = np.array(edit.graph.shape(node.input()), np.int64)
             sizes = sizes[node.get("start") : node.get("end")]
-            value = sizes if node.op == "Shape" else np.array(sizes.prod())
-            edit.replace_with_constant(node.output, value)
+            if node.op == "Size":
+                sizes = np.array(sizes.prod())
+            edit.replace_with_constant(node.output, sizes)
 
 
 def _fold_constants(edit: GraphEdit) -> None:
-    known, nodes = set(edit.constants), []
+    known = set(edit.constants)
+    nodes = []
     for node in edit.graph.nodes:
         if node not in edit.replaced and _is_foldable(node) and known.issuperset(node.reads):
             known.update(node.writes)
@@ -64,14 +66,14 @@ def _fold_constants(edit: GraphEdit) -> None:
         return
     # Only what the rest of the graph reads: a result in between may be a sequence.
     inside = set(nodes)
-    results = [
-        name
-        for node in nodes
-        for name in node.writes
-        if name in edit.outputs or not inside.issuperset(edit.graph.consumers[name])
-    ]
+    results = []
+    for node in nodes:
+        for name in node.writes:
+            if name in edit.outputs or not inside.issuperset(edit.graph.consumers[name]):
+                results.append(name)
     part = copy.copy(edit)
-    part.inputs, part.outputs = [], results
+    part.inputs = []
+    part.outputs = results
     try:
         values = evaluate(part.apply(), {})
     except UnsupportedGraphError:

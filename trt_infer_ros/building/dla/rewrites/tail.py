@@ -25,6 +25,7 @@ class Tail:
 
     @classmethod
     def of(cls, graph: Graph, table: str, writes_a_map: Callable[[Node], bool]) -> "Tail":
+        """Walks back from `table` to the nodes that write maps."""
         nodes = set()
         maps = []
         waiting = [table]
@@ -61,12 +62,17 @@ class Tail:
         """Whether two tables differ by rounding alone. All that is not in `scores` is in pixels."""
         if ours.shape != its.shape:
             return False
-        is_half = self.dtype == np.float16
+        if self.dtype == np.float16:
+            pixel_tolerance = max(self.size) / 200
+            score_tolerance = 2e-3
+        else:
+            pixel_tolerance = 0.01
+            score_tolerance = 1e-4
         error = np.abs(ours - its)
-        pixels_agree = error.max() <= (max(self.size) / 200 if is_half else 0.01)
-        return bool(pixels_agree and error[scores].max() <= (2e-3 if is_half else 1e-4))
+        return bool(error.max() <= pixel_tolerance and error[scores].max() <= score_tolerance)
 
     def summary(self, anchors: int, place: str) -> str:
+        """What the cut has done, for the list of rewrites."""
         return (
             f"the {anchors}-anchor head ({counted(len(self.nodes), 'node')} of GPU work) is cut "
             f"off {place}, and decoded by our kernel"

@@ -7,7 +7,7 @@ of it can run on the DLA.
 import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import permutations
+from itertools import chain, permutations
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from trt_infer_ros.models.onnx_graph.view import Graph, Node, metadata_of
 
 
 def cut_yolo_head(edit: GraphEdit) -> str:
-    """A segmenter's prototypes stay as they are, after the maps."""
+    """Cuts the head, or says why not. A segmenter's prototypes stay, after the maps."""
     graph = edit.graph
     table, *prototypes = graph.outputs
     if any(node.op in ("NonMaxSuppression", "Trilu") for node in graph.nodes):
@@ -42,7 +42,7 @@ def cut_yolo_head(edit: GraphEdit) -> str:
         for kind in _possible_kinds(extras, has_prototypes=bool(prototypes)):
             if not _decodes_alike(tail, levels, kind, top):
                 continue
-            maps = [name for level in levels for name in level]
+            maps = list(chain.from_iterable(levels))
             edit.outputs = [*maps, *prototypes]
             edit.restore = partial(_restore, tail, maps, kind, top)
             anchors = sum(math.prod(graph.shape(level[0])[2:]) for level in levels)
@@ -56,14 +56,19 @@ def _decodes_alike(
     """It tries logits of every size: on a test picture all scores are near 0, whatever the tail."""
     graph = tail.graph
     random = np.random.default_rng(0)
-    logits = {name: random.normal(0, 2, graph.shape(name)) for level in levels for name in level}
+    logits = {}
+    for name in chain.from_iterable(levels):
+        logits[name] = random.normal(0, 2, graph.shape(name))
     class_maps = [logits[level[1]] for level in levels]
     if top:
         _spread_scores(class_maps, top, random)
     logits = {name: values.astype(tail.dtype) for name, values in logits.items()}
     ours = _decode(list(logits.values()), tail.size, kind, top)
-    scores = np.s_[:, :, 4:6] if top else np.s_[:, 4 : 4 + class_maps[0].shape[1]]
-    return ours.shape == graph.shape(tail.table) and tail.agrees(ours, tail.run(logits), scores)
+    if ours.shape != graph.shape(tail.table):
+        return False
+    classes = class_maps[0].shape[1]
+    scores = np.s_[:, :, 4:6] if top else np.s_[:, 4 : 4 + classes]
+    return tail.agrees(ours, tail.run(logits), scores)
 
 
 def _spread_scores(maps: list[np.ndarray], top: TopK, random: np.random.Generator) -> None:
@@ -72,12 +77,14 @@ def _spread_scores(maps: list[np.ndarray], top: TopK, random: np.random.Generato
     More anchors get them than are kept, and two each, which shows how the tail chooses.
     """
     classes = maps[0].shape[1]
-    starts = np.cumsum([0, *(math.prod(each.shape[2:]) for each in maps)])
+    anchor_counts = [math.prod(level.shape[2:]) for level in maps]
+    starts = np.cumsum([0, *anchor_counts])
     for frame in zip(*maps, strict=True):
         logits = np.full((classes, starts[-1]), -12.0)
         anchors = random.permutation(starts[-1])[: 2 * top.limit]
         first = random.integers(classes, size=len(anchors))
-        scores = random.permutation(np.geomspace(0.001, 0.9, 2 * len(anchors))).reshape(2, -1)
+        spread = np.geomspace(0.001, 0.9, 2 * len(anchors))
+        scores = random.permutation(spread).reshape(2, -1)
         logits[first, anchors] = np.log(scores[0] / (1 - scores[0]))
         logits[first - 1, anchors] = np.log(scores[1] / (1 - scores[1]))
         for level, part in zip(frame, np.split(logits, starts[1:-1], axis=1), strict=True):
@@ -106,12 +113,13 @@ def _restore(
 
 def _possible_kinds(extras: int, *, has_prototypes: bool) -> list[ExtraKind | None]:
     """What that many channels after the classes can be."""
-    if not extras:
-        return [] if has_prototypes else [None]
     if has_prototypes:
-        return [ExtraKind.COEFFICIENTS]
-    points = [kind for kind in (ExtraKind.SCORED_POINTS, ExtraKind.POINTS) if extras % kind == 0]
-    return [ExtraKind.ANGLE] if extras == 1 else [*points]
+        return [ExtraKind.COEFFICIENTS] if extras else []
+    if extras == 0:
+        return [None]
+    if extras == 1:
+        return [ExtraKind.ANGLE]
+    return [kind for kind in (ExtraKind.SCORED_POINTS, ExtraKind.POINTS) if extras % kind == 0]
 
 
 def _is_trained_convolution(graph: Graph, node: Node) -> bool:
@@ -119,7 +127,9 @@ def _is_trained_convolution(graph: Graph, node: Node) -> bool:
     if node.op != "Conv":
         return False
     weights = node.input(1)
-    return weights not in graph.constants or graph.value(weights).ravel().tolist() != [*range(BINS)]
+    if weights not in graph.constants:
+        return True
+    return graph.value(weights).ravel().tolist() != list(range(BINS))
 
 
 def _possible_orders(graph: Graph, maps: Sequence[str]) -> list[list[list[str]]]:
@@ -127,12 +137,19 @@ def _possible_orders(graph: Graph, maps: Sequence[str]) -> list[list[list[str]]]
     if not maps or any(len(graph.shape(name)) != 4 for name in maps):
         return []
     grids = sorted({graph.shape(name)[2:] for name in maps}, reverse=True)
-    levels = [[name for name in maps if graph.shape(name)[2:] == grid] for grid in grids]
-    if {*map(len, levels)} not in ({2}, {3}):
+    levels = []
+    for grid in grids:
+        levels.append([name for name in maps if graph.shape(name)[2:] == grid])
+    if {len(level) for level in levels} not in ({2}, {3}):
         return []
     orders = []
     for places in permutations(range(len(levels[0]))):
-        sizes = {tuple(graph.shape(level[place])[1] for place in places) for level in levels}
-        if len(sizes) == 1 and sizes.pop()[0] in BOX_CODINGS:
-            orders.append([[level[place] for place in places] for level in levels])
+        order = []
+        channels = set()  # of each level's maps
+        for level in levels:
+            names = [level[place] for place in places]
+            order.append(names)
+            channels.add(tuple(graph.shape(name)[1] for name in names))
+        if len(channels) == 1 and channels.pop()[0] in BOX_CODINGS:
+            orders.append(order)
     return orders

@@ -14,7 +14,7 @@ from trt_infer_ros.models.onnx_graph.view import Graph, Node
 
 
 def cut_yolox_head(edit: GraphEdit) -> str:
-    """It says nothing of a model that does not end as YOLOX does."""
+    """Cuts the head, or says why not. It says nothing of a model that does not end like YOLOX."""
     graph = edit.graph
     table = graph.outputs[0]
     if len(graph.outputs) != 1 or len(graph.shape(table)) != 3:
@@ -24,7 +24,7 @@ def cut_yolox_head(edit: GraphEdit) -> str:
     shapes = {name: graph.shape(name) for name in tail.maps}
     if any(len(shape) != 4 or shape[:2] != (batch, channels) for shape in shapes.values()):
         return ""
-    maps = sorted(shapes, key=shapes.__getitem__, reverse=True)
+    maps = sorted(shapes, key=lambda name: shapes[name], reverse=True)
     grids = [shapes[name][2:] for name in maps]
     if channels <= 5 or len(maps) < 2 or sum(map(math.prod, grids)) != cells:
         return ""
@@ -38,7 +38,8 @@ def cut_yolox_head(edit: GraphEdit) -> str:
     expected = tail.run(values)
     for is_decoded in (False, True):
         restore = partial(_tables, head, tail.size, is_decoded)
-        if tail.agrees(restore(list(values.values()))[0], expected, np.s_[:, :, 4:]):
+        (ours,) = restore(list(values.values()))
+        if tail.agrees(ours, expected, np.s_[:, :, 4:]):
             edit.outputs = maps
             edit.restore = restore
             return tail.summary(cells, f"after its {len(maps)} maps")
@@ -65,10 +66,11 @@ def _tables(
         outputs = dict(zip(head.outputs, frame, strict=True))
         table = head.as_table(outputs)
         if is_decoded:
-            levels = [
-                decode_items(layout, outputs, np.arange(values[0].size), size)[0]
-                for layout, values in zip(head.layouts(), frame, strict=True)
-            ]
+            levels = []
+            for layout, values in zip(head.layouts(), frame, strict=True):
+                cells = np.arange(values[0].size)
+                boxes = decode_items(layout, outputs, cells, size)[0]
+                levels.append(boxes)
             starts, ends = np.split(np.concatenate(levels), 2, axis=1)
             table[:, :4] = np.hstack([(starts + ends) / 2, ends - starts])
         tables.append(table)

@@ -28,7 +28,8 @@ def substitute_for(core: Device, settings: RuntimeSettings, error: WrongEngineEr
         ) from error
     gpu = Device("gpu", core.gpu_index)
     # A second engine on one GPU would add to its memory, and hardly to its speed.
-    first_core = next((each for each in settings.device if each.kind == "dla"), core)
+    cores = [device for device in settings.device if device.kind == "dla"]
+    first_core = cores[0] if cores else core
     if gpu in settings.device or core != first_core:
         raise UnusedDeviceError(
             f"{core} is not used, because {cause}\n"

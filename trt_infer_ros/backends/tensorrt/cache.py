@@ -55,7 +55,9 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
 
     best = Recipe.of(path, settings, device)
     recipes = [best]
-    recipes += [fallback for fallback in best.fallbacks() if not fallback.rejection(settings)]
+    for fallback in best.fallbacks():
+        if not fallback.rejection(settings):
+            recipes.append(fallback)
     folder = settings.cache / "engines"
     entries = [_entry(api, gpu, recipe, folder) for recipe in recipes]
     if not any(map(os.path.exists, entries)):

@@ -131,7 +131,10 @@ def _with_best_buffers(
 def _as_built(plan: Plan, settings: RuntimeSettings) -> RuntimeSettings:
     """The settings, with the plan's head, and its preprocessing where the user gave none."""
     built_with = plan.record.get("preprocessing", {})
-    unset = {name: value for name, value in built_with.items() if not getattr(settings, name)}
+    unset = {}
+    for name, value in built_with.items():
+        if not getattr(settings, name):
+            unset[name] = value
     head = plan.record.get("head") or settings.head
     return settings.updated(unset | {"head": head})
 

@@ -13,7 +13,7 @@ def partition(graph: Graph, on_dla: Collection[Node]) -> list[list[Node]]:
     parents: dict[Node, set[Node]] = {}  # between groups, each known by its leader
 
     def has_indirect_path(first: Node, last: Node) -> bool:
-        waiting = [each for each in parents[last] if each is not first]
+        waiting = list(parents[last] - {first})
         seen = set(waiting)
         while waiting and first not in seen:
             found = parents[waiting.pop()] - seen
@@ -59,7 +59,8 @@ def run_order(graph: Graph, groups: Sequence[Sequence[Node]]) -> list[Node]:
     unit = {node: leader.get(node, node) for node in graph.nodes}
     parents: dict[Node, set[Node]] = defaultdict(set)
     for node in graph.nodes:
-        parents[unit[node]] |= {unit[source] for source in graph.parents(node)} - {unit[node]}
+        sources = {unit[source] for source in graph.parents(node)}
+        parents[unit[node]] |= sources - {unit[node]}
     phase: dict[Node, int] = {}  # even on the DLA, odd on the GPU
     for current in TopologicalSorter(parents).static_order():
         latest = max((phase[parent] for parent in parents[current]), default=0)

@@ -104,7 +104,9 @@ def rewrite_for_dla(
             continue
         if close:
             graph = Graph(candidate)
-            sources |= {new: sources.get(old, old) for new, old in edit.scale_sources.items()}
+            earlier = dict(sources)
+            for new, old in edit.scale_sources.items():
+                sources[new] = earlier.get(old, old)
         else:
             summary = f"{undone} it changed the model's results"
         measured = difference if math.isfinite(difference) else None

@@ -71,10 +71,13 @@ def convolution(graph: Graph, node: Node) -> str | None:
         return fault
     kernel = graph.shape(node.input(1))[2:]
     dilations = node.get("dilations", [1, 1])
-    spans = [(side - 1) * dilation + 1 for side, dilation in zip(kernel, dilations, strict=True)]
+    spans = []
+    for side, dilation in zip(kernel, dilations, strict=True):
+        spans.append((side - 1) * dilation + 1)
     pads = padding(graph, node, spans)
-    if any(pad >= span for pad, span in zip(pads, spans * 2, strict=True)):
-        return f"padding of {max(pads)} is not less than the kernel's size"
+    for pad, span in zip(pads, spans * 2, strict=True):
+        if pad >= span:
+            return f"padding of {max(pads)} is not less than the kernel's size"
     return (
         _range_fault("kernel", kernel, 1, MAX_KERNEL)
         or _range_fault("stride", node.get("strides", []), 1, 8)

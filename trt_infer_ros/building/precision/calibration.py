@@ -74,7 +74,9 @@ class Calibration:
             "means": _encoded(self.means),
         }
         # The notes come first: a file that is cut short then lacks scales, which is noticed.
-        names = [f"{NOTE_MARK}{name} {json.dumps(value)}" for name, value in notes.items()]
+        names = []
+        for name, value in notes.items():
+            names.append(f"{NOTE_MARK}{name} {json.dumps(value)}")
         if self.model:
             names.insert(0, MODEL_MARK + self.model)
         return format_cache(dict.fromkeys(names, 1.0) | self.scales)
@@ -123,10 +125,16 @@ def _decoded(texts: Mapping[str, str]) -> dict[str, np.ndarray]:
     return arrays
 
 
+def _read_tally(counts: Mapping[str, Any] | None) -> Tally | None:
+    if not counts:
+        return None
+    return Tally(**{name: int(count) for name, count in counts.items()})
+
+
 # How each note is read from its JSON. A note that is null stays None.
 _READERS: dict[str, Any] = {
     "preprocessing": lambda values: values and dict(values),
-    "tally": lambda counts: counts and Tally(**{name: int(n) for name, n in counts.items()}),
+    "tally": _read_tally,
     "judged_at": lambda size: size and tuple(map(int, size)),
     "int8_share": lambda share: share and float(share),
     "fp16": lambda names: list(map(str, names)),

@@ -80,7 +80,10 @@ def correct_biases(proto: onnx.ModelProto, means: ByChannel, nodes: Set[str]) ->
 def has_these_channels(proto: onnx.ModelProto, gains: ByChannel, means: ByChannel) -> bool:
     """Whether each array has one usable value for each channel of its tensor."""
     graph = Graph(proto)
-    readers = {node.input(): node for node in graph.activation_nodes if _is_plain(graph, node)}
+    readers = {}
+    for node in graph.activation_nodes:
+        if _is_plain(graph, node):
+            readers[node.input()] = node
     for group in _tensor_groups(graph):
         readers[group.tensors[0]] = group.readers[0]
     if not all(values.all() for values in gains.values()):
@@ -121,7 +124,7 @@ class _WeightEdit(GraphEdit):
         for node, changed in self._changed.items():
             kind = self.graph.constants[node.input(1)].data_type
             dtype = onnx.helper.tensor_dtype_to_np_dtype(kind)
-            inputs = [node.input(index) for index in range(3)]
+            inputs = [node.input(0), node.input(1), node.input(2)]
             for index, values in changed.items():
                 name = inputs[index] or f"{node.name}/bias"
                 inputs[index] = self.constant(name, values.astype(dtype))

@@ -70,7 +70,10 @@ def _without_double_casts(model: onnx.ModelProto) -> onnx.ModelProto:
     floats = _tensors_of_type(model, onnx.TensorProto.FLOAT)
     halves = _tensors_of_type(model, onnx.TensorProto.FLOAT16)
     edit = GraphEdit(Graph(model))
-    casts = {node.output: node.input() for node in edit.graph.nodes if node.op_type == "Cast"}
+    casts = {}
+    for node in edit.graph.nodes:
+        if node.op_type == "Cast":
+            casts[node.output] = node.input()
     for result, middle in casts.items():
         if result in floats and middle in halves and casts.get(middle) in floats:
             edit.aliases[result] = casts[middle]
@@ -78,4 +81,8 @@ def _without_double_casts(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _tensors_of_type(model: onnx.ModelProto, kind: int) -> set[str]:
-    return {info.name for info in model.graph.value_info if info.type.tensor_type.elem_type == kind}
+    names = set()
+    for info in model.graph.value_info:
+        if info.type.tensor_type.elem_type == kind:
+            names.add(info.name)
+    return names

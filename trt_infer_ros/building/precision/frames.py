@@ -125,7 +125,9 @@ def view_of(frame: Frame, view: int) -> Frame:
 
 def _evenly_spaced(count: int, limit: int) -> set[int]:
     """The middle index of each of `limit` equal runs; all of them, if there are no more."""
-    return {(2 * run + 1) * count // (2 * limit) for run in range(limit) if count}
+    if not count:
+        return set()
+    return {(2 * run + 1) * count // (2 * limit) for run in range(limit)}
 
 
 def _digest(frame: Frame) -> bytes:

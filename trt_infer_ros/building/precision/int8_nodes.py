@@ -35,6 +35,7 @@ def int8_nodes(proto: onnx.ModelProto) -> set[str]:
     graph = Graph(proto)
     nodes = graph.activation_nodes
     sensitive = _attention_projections(graph)
+    sensitive |= {node for node in nodes if _is_dense_convolution(graph, node)}
 
     def is_body(node: Node) -> bool:
         return node.op_type not in _PRODUCTS and node.op_type != "Softmax" and node not in sensitive
@@ -43,9 +44,15 @@ def int8_nodes(proto: onnx.ModelProto) -> set[str]:
         return node.op_type in _BETWEEN_CONVOLUTIONS
 
     fed = graph.downstream((info.name for info in graph.inputs), is_body)
-    convolutions = [node for node in nodes if node.op_type in CONVOLUTIONS and node.input() in fed]
-    convolved = {node.input() for node in convolutions}
-    averaged = {node.input() for node in nodes if node.op_type in _AVERAGES}
+    convolutions = []
+    convolved = set()
+    averaged = set()
+    for node in nodes:
+        if node.op_type in CONVOLUTIONS and node.input() in fed:
+            convolutions.append(node)
+            convolved.add(node.input())
+        elif node.op_type in _AVERAGES:
+            averaged.add(node.input())
     features = graph.upstream(convolved | averaged, is_between)
     inner = features | graph.upstream(convolved, is_body)
     chosen = []

@@ -47,7 +47,10 @@ def measure_work(proto: onnx.ModelProto, picture: np.ndarray) -> dict[str, int]:
         names.append(node.output)
     for name, values in Tap(proto, names).read(picture).items():
         shapes[name] = values.shape
-    return {node.name: multiply_adds(node, shapes.__getitem__) for node in nodes}
+    work = {}
+    for node in nodes:
+        work[node.name] = multiply_adds(node, lambda name: shapes[name])
+    return work
 
 
 def fp16_choices(

@@ -42,7 +42,10 @@ class Histogram:
         """The scale with the least error, from rounding and from clipping together."""
         values, counts = self._used_bins()
         scales = _SHARES * (self.peak or 1.0) / LEVELS
-        errors = [_error(_rounded(values, scale), values, counts) for scale in scales]
+        errors = []
+        for scale in scales:
+            rounded = _rounded(values, scale)
+            errors.append(_error(rounded, values, counts))
         return float(scales[np.argmin(errors)])
 
     def best_scale_before_silu(self) -> float:
@@ -97,7 +100,10 @@ def measure_channels(proto: onnx.ModelProto, pictures: Iterable[np.ndarray]) -> 
     """Measures the channels of the tensors that the INT8 convolutions read."""
     nodes = int8_nodes(proto)
     graph = Graph(proto)
-    convolved = {node.input() for node in graph.nodes if node.op == "Conv" and node.name in nodes}
+    convolved = set()
+    for node in graph.nodes:
+        if node.op == "Conv" and node.name in nodes:
+            convolved.add(node.input())
     names = [name for name in _body_tensors(proto) if name in convolved]
     means: dict[str, list[np.ndarray]] = {name: [] for name in names}
     peaks: dict[str, list[np.ndarray]] = {name: [] for name in names}
@@ -106,10 +112,11 @@ def measure_channels(proto: onnx.ModelProto, pictures: Iterable[np.ndarray]) -> 
             rows = values[0].reshape(values.shape[1], -1)
             means[name].append(rows.mean(axis=1))
             peaks[name].append(np.abs(rows).max(axis=1))
-    return Channels(
-        means={name: np.mean(each, axis=0) for name, each in means.items()},
-        peaks={name: np.max(each, axis=0) for name, each in peaks.items()},
-    )
+    channels = Channels(means={}, peaks={})
+    for name in names:
+        channels.means[name] = np.mean(means[name], axis=0)
+        channels.peaks[name] = np.max(peaks[name], axis=0)
+    return channels
 
 
 def _body_tensors(proto: onnx.ModelProto) -> list[str]:

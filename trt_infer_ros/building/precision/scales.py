@@ -126,7 +126,7 @@ def propagate(proto: onnx.ModelProto, scales: Scales) -> Scales:
 
 
 def _from_outputs(graph: Graph, node: Node, scales: Scales) -> Iterator[tuple[str, float]]:
-    if not all(name in scales for name in node.writes):
+    if not scales.keys() >= set(node.writes):
         return
     scale = max(scales[name] for name in node.writes)
     if x := graph.silu_input(node):
@@ -143,7 +143,7 @@ def _from_outputs(graph: Graph, node: Node, scales: Scales) -> Iterator[tuple[st
 
 
 def _from_inputs(node: Node, scales: Scales) -> Iterator[tuple[str, float]]:
-    if not all(name in scales for name in node.activations):
+    if not scales.keys() >= set(node.activations):
         return
     if node.op_type in _BOUNDED:
         yield node.output, 1 / LEVELS

@@ -160,7 +160,8 @@ def _fitted(calibration: Calibration, proto: onnx.ModelProto, sha256: str) -> Ca
             len(missing),
             missing[0],
         )
-    return replace(calibration, scales={name: filled[name] for name in wanted if name in filled})
+    scales = {name: filled[name] for name in wanted if name in filled}
+    return replace(calibration, scales=scales)
 
 
 def _check_preprocessing(calibration: Calibration, model: Model, *, is_shipped: bool) -> None:

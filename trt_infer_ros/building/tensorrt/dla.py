@@ -47,7 +47,9 @@ def pinned_to_gpu(graph: BuildGraph) -> dict[str, str]:
     if not graph.prediction or graph.options.plain or not graph.options.allow_gpu_fallback:
         return {}
     planned = graph.planned
-    tensors = {node.name: {*planned.variable_inputs(node), *node.writes} for node in planned.nodes}
+    tensors = {}
+    for node in planned.nodes:
+        tensors[node.name] = {*planned.variable_inputs(node), *node.writes}
     on_dla: set[str] = set()  # the tensors that the DLA reads or writes
     for name in graph.prediction.names_on("dla"):
         on_dla |= tensors[name]

@@ -49,7 +49,11 @@ def input_type(layer: dict[str, Any]) -> str:
     if layer.get("LayerType") in ("Reformat", "NoOp") or not layer.get("Inputs"):
         return ""
     first = layer["Inputs"][0]
-    return " ".join(str(value).lower() for key, value in first.items() if "Datatype" in key)
+    words = []
+    for key, value in first.items():
+        if "Datatype" in key:
+            words.append(str(value).lower())
+    return " ".join(words)
 
 
 def placement_of(plan: Plan, layers: list[dict[str, Any]], device: Device) -> Placement | None:

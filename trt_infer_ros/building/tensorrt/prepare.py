@@ -56,8 +56,9 @@ def prepare_graph(recipe: Recipe, *, strongly_typed: bool) -> BuildGraph:
     scales: Scales = {}
     if recipe.calibration:
         graph.proto, scales = recipe.calibration.apply(proto)
-        every_scale = recipe.calibration.scales.items()
-        graph.fp16_scales = {name: scale for name, scale in every_scale if name not in scales}
+        for name, scale in recipe.calibration.scales.items():
+            if name not in scales:
+                graph.fp16_scales[name] = scale
     if options.on_dla:
         if has_qdq(graph.proto):
             graph.proto, scales = strip_qdq(graph.proto)
@@ -71,8 +72,9 @@ def prepare_graph(recipe: Recipe, *, strongly_typed: bool) -> BuildGraph:
             )
         if options.on_dla:
             scales = unify_for_dla(graph.proto, scales, graph.int8)
-        touched = int8_tensors(graph.proto, graph.int8)
-        graph.scales = {name: scales[name] for name in touched if name in scales}
+        for name in int8_tensors(graph.proto, graph.int8):
+            if name in scales:
+                graph.scales[name] = scales[name]
     graph.fp16 = kept_in_fp16(graph.proto)
     graph.fp32 = variance_steps(graph.planned)
     if strongly_typed and graph.int8:

@@ -103,8 +103,10 @@ class Recipe:
             allow_gpu_fallback=settings.allow_gpu_fallback or not on_dla,
             dla_pools_kib=pools if on_dla else (None, None, None),
         )
-        changed = settings.changed()
-        stated = {key: value for key, value in changed.items() if key in PREPROCESSING}
+        stated = {}
+        for key, value in settings.changed().items():
+            if key in PREPROCESSING:
+                stated[key] = value
         return cls(
             name=name,
             proto=proto,
@@ -160,8 +162,9 @@ class Recipe:
 
     def without_normalisation(self) -> "Recipe":
         """The same engine, but for its record. INT8 scales have a key of their own."""
-        stated = self.stated_preprocessing
-        others = {name: stated[name] for name in stated if name not in ("mean", "std")}
+        others = dict(self.stated_preprocessing)
+        others.pop("mean", None)
+        others.pop("std", None)
         return replace(self, stated_preprocessing=others)
 
     @property

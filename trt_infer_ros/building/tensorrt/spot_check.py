@@ -42,7 +42,11 @@ def expected_values(
     def run(values: np.ndarray) -> dict[str, np.ndarray]:
         pictures = np.stack([values] * batch).astype(image.dtype)
         outputs = evaluate(model, {image.name: pictures})
-        return {name: each[0] for name, each in zip(names, outputs, strict=True) if np.size(each)}
+        first_frame = {}
+        for name, output in zip(names, outputs, strict=True):
+            if np.size(output):
+                first_frame[name] = output[0]
+        return first_frame
 
     try:
         changes = _changes(run, preprocessing)

@@ -58,7 +58,9 @@ def show_analysis(console: Console, analysis: Analysis, *, every_node: bool) -> 
     show_rows(console, "Hand-overs", handovers)
     show_rows(console, "FP16 on the DLA, in an INT8 engine", _fp16_work(analysis))
     if every_node:
-        rows = [(node.device.upper(), node.op, node.name, node.reason) for node in after.nodes]
+        rows = []
+        for node in after.nodes:
+            rows.append((node.device.upper(), node.op, node.name, node.reason))
         show_rows(console, "Nodes", rows)
     if not after.subgraphs:
         console.print(Text("Nothing in this model is worth a DLA. Use device:=gpu.", "yellow"))
@@ -90,7 +92,10 @@ def _gpu_work(prediction: Prediction) -> list[tuple[str, ...]]:
     for node in prediction.nodes:
         if node.device == "gpu":
             by_reason[node.reason].append(node)
-    return [(block_name(nodes), f"{count_ops(nodes)}: {why}") for why, nodes in by_reason.items()]
+    rows: list[tuple[str, ...]] = []
+    for reason, nodes in by_reason.items():
+        rows.append((block_name(nodes), f"{count_ops(nodes)}: {reason}"))
+    return rows
 
 
 def _subgraphs(prediction: Prediction) -> list[tuple[str, ...]]:

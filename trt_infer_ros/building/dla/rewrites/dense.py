@@ -145,7 +145,8 @@ def _parameters(graph: Graph, node: Node) -> tuple[np.ndarray, np.ndarray, Node]
     bias = node.input(2)
     last = node
     readers = graph.consumers[node.output]
-    if not bias and node.output not in graph.outputs and [each.op for each in readers] == ["Add"]:
+    only_add_reads = len(readers) == 1 and readers[0].op == "Add"
+    if not bias and node.output not in graph.outputs and only_add_reads:
         constants = [name for name in readers[0].reads if name in graph.constants]
         if constants and graph.shape(constants[0]) in ((len(weight),), (1, len(weight))):
             bias = constants[0]

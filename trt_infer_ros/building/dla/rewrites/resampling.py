@@ -33,7 +33,9 @@ def resize_by_scales(edit: GraphEdit) -> str:
         if not before or not after or np.mod(after, before).any():
             continue
         scales = edit.constant(f"{node.name}/scales", np.divide(after, before).astype(np.float32))
-        kept = {key: value for key, value in node.attributes.items() if key not in _ONLY_WITH_SIZES}
+        kept = dict(node.attributes)
+        for key in _ONLY_WITH_SIZES:
+            kept.pop(key, None)
         edit.emit(node, "Resize", [node.input(0), node.input(1), scales], node.output, **kept)
     if not edit.replaced:
         return ""

@@ -54,8 +54,11 @@ class Tail:
         graph = self.graph
         alone = GraphEdit(graph)
         alone.outputs = [self.table]
-        alone.inputs = [helper.make_value_info(name, graph.types[name]) for name in maps]
-        alone.replaced = {graph.producer[name]: [] for name in maps if name in graph.producer}
+        alone.inputs = []
+        for name in maps:
+            alone.inputs.append(helper.make_value_info(name, graph.types[name]))
+            if name in graph.producer:
+                alone.replaced[graph.producer[name]] = []
         return evaluate(alone.apply_with_shapes(), maps)[0]
 
     def agrees(self, ours: np.ndarray, its: np.ndarray, scores: tuple[slice, ...]) -> bool:

@@ -94,10 +94,14 @@ def _spread_scores(maps: list[np.ndarray], top: TopK, random: np.random.Generato
 def _decode(
     maps: list[np.ndarray], size: tuple[int, int], kind: ExtraKind | None, top: TopK | None
 ) -> np.ndarray:
-    frames = zip(*(each.astype(np.float32) for each in maps), strict=True)
-    if top:
-        return np.stack([list_objects(frame, size, kind, top) for frame in frames])
-    return np.stack([decode_maps(frame, size, kind) for frame in frames])
+    tables = []
+    float_maps = [values.astype(np.float32) for values in maps]
+    for frame in zip(*float_maps, strict=True):
+        if top:
+            tables.append(list_objects(frame, size, kind, top))
+        else:
+            tables.append(decode_maps(frame, size, kind))
+    return np.stack(tables)
 
 
 def _restore(

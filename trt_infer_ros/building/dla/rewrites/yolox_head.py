@@ -22,8 +22,9 @@ def cut_yolox_head(edit: GraphEdit) -> str:
     batch, cells, channels = graph.shape(table)
     tail = Tail.of(graph, table, partial(_ends_the_tail, graph))
     shapes = {name: graph.shape(name) for name in tail.maps}
-    if any(len(shape) != 4 or shape[:2] != (batch, channels) for shape in shapes.values()):
-        return ""
+    for shape in shapes.values():
+        if len(shape) != 4 or shape[:2] != (batch, channels):
+            return ""
     maps = sorted(shapes, key=lambda name: shapes[name], reverse=True)
     grids = [shapes[name][2:] for name in maps]
     if channels <= 5 or len(maps) < 2 or sum(map(math.prod, grids)) != cells:
@@ -34,7 +35,9 @@ def cut_yolox_head(edit: GraphEdit) -> str:
 
     head = YoloXMaps(tuple(maps), channels - 5)
     random = np.random.default_rng(0)
-    values = {name: _random_map(random, shapes[name]).astype(tail.dtype) for name in maps}
+    values = {}
+    for name in maps:
+        values[name] = _random_map(random, shapes[name]).astype(tail.dtype)
     expected = tail.run(values)
     for is_decoded in (False, True):
         restore = partial(_tables, head, tail.size, is_decoded)
@@ -62,7 +65,8 @@ def _tables(
 ) -> list[np.ndarray]:
     """The uncut model's output, from the cut one's."""
     tables = []
-    for frame in zip(*(each.astype(np.float32) for each in maps), strict=True):
+    float_maps = [values.astype(np.float32) for values in maps]
+    for frame in zip(*float_maps, strict=True):
         outputs = dict(zip(head.outputs, frame, strict=True))
         table = head.as_table(outputs)
         if is_decoded:

@@ -62,8 +62,12 @@ class Bag:
 
     def image_topics(self, wanted: Sequence[str] = ()) -> list[Topic]:
         """The `wanted` topics, or else all that hold images. Never empty."""
-        images = [t for t in self.topics.values() if t.type in IMAGE_TYPES and t.count]
-        chosen = list(dict.fromkeys(map(self._find_topic, wanted))) or images
+        images = []
+        for topic in self.topics.values():
+            if topic.type in IMAGE_TYPES and topic.count:
+                images.append(topic)
+        named = map(self._find_topic, wanted)
+        chosen = list(dict.fromkeys(named)) or images
         if not chosen:
             raise self._topic_error(
                 "holds no images", "Record an Image or CompressedImage topic, or use make-bag."
@@ -77,24 +81,31 @@ class Bag:
 
     def messages(self, topics: Iterable[str] | None = None) -> Iterator[Message]:
         """In time order. Each call starts again, from any thread, and disturbs no other."""
-        names = self.topics if topics is None else [self._find_topic(name).name for name in topics]
+        if topics is None:
+            return self._stream(frozenset(self.topics))
+        names = [self._find_topic(name).name for name in topics]
         return self._stream(frozenset(names))
 
     def _stream(self, names: frozenset[str]) -> Iterator[Message]:
         counts: Counter[str] = Counter()
         try:
-            for message in merge_by_time((s.start_ns, s.messages(names)) for s in self._splits):
+            runs = ((split.start_ns, split.messages(names)) for split in self._splits)
+            for message in merge_by_time(runs):
                 try:
                     data = decompress_message(message.data)
                 except DamageError as error:
                     self._warn(f"messages on {message.topic} cannot be decompressed: {error}")
                     continue
                 counts[message.topic] += 1
-                yield message if data is message.data else replace(message, data=data)
+                if data is message.data:
+                    yield message
+                else:
+                    yield replace(message, data=data)
         except OSError as error:
             raise self._read_error(error) from error
         for name in sorted(names):
-            if counts[name] != (expected := self.topics[name].count):
+            expected = self.topics[name].count
+            if counts[name] != expected:
                 self._warn(f"{name}: {counts[name]} messages were read, of {expected}")
 
     def _open(self, files: list[Path]) -> None:
@@ -113,14 +124,10 @@ class Bag:
     def _collect_topics(self, metadata: Metadata | None) -> None:
         counts: Counter[str] = Counter()
         listed_qos = metadata.qos if metadata else {}  # rosbag2 plays by these, and users edit them
-        for topic in (topic for split in self._splits for topic in split.topics):
-            known = self.topics if topic.serialization == "cdr" else self._non_cdr
-            first = known.get(topic.name, replace(topic, count=0))
-            if first.type != topic.type:
-                self._warn(f"{topic.name} is recorded as both {first.type} and {topic.type}")
-            qos = listed_qos.get(topic.name) or first.qos or topic.qos
-            known[topic.name] = replace(first, count=first.count + topic.count, qos=qos)
-            counts[topic.name] += topic.count
+        for split in self._splits:
+            for topic in split.topics:
+                self._add_topic(topic, listed_qos.get(topic.name))
+                counts[topic.name] += topic.count
         for topic in self._non_cdr.values():
             if not self.topics or topic.name in self.topics:
                 raise self._not_cdr_error(topic)
@@ -128,8 +135,18 @@ class Bag:
         if metadata is None:
             return
         for name in sorted({*counts, *metadata.counts}):
-            if counts[name] != (promised := metadata.counts[name]):
+            promised = metadata.counts[name]
+            if counts[name] != promised:
                 self._warn(f"{name} has {counts[name]} messages, but {FILE_NAME} says {promised}")
+
+    def _add_topic(self, topic: Topic, listed_qos: str | None) -> None:
+        """Adds one file's part of a topic to the parts in the files before it."""
+        known = self.topics if topic.serialization == "cdr" else self._non_cdr
+        first = known.get(topic.name, replace(topic, count=0))
+        if first.type != topic.type:
+            self._warn(f"{topic.name} is recorded as both {first.type} and {topic.type}")
+        qos = listed_qos or first.qos or topic.qos
+        known[topic.name] = replace(first, count=first.count + topic.count, qos=qos)
 
     def _find_topic(self, name: str) -> Topic:
         for spelling in (name, "/" + name):
@@ -141,21 +158,26 @@ class Bag:
         raise self._topic_error(f"has no topic {name}", f"Name a topic that it holds.{hint}")
 
     def _warn(self, *words: str) -> None:
-        if (warning := printable(" ".join(words))) not in self.warnings:
+        warning = printable(" ".join(words))
+        if warning not in self.warnings:
             self.warnings.append(warning)
 
     def _topic_error(self, cause: str, fix: str) -> SetupError:
-        topics = sorted(self.topics.values(), key=lambda t: t.type not in IMAGE_TYPES)
-        lines = [f"  {t.name} ({t.type}): {t.count} messages" for t in topics[:_MAX_LISTED]]
+        topics = sorted(self.topics.values(), key=lambda topic: topic.type not in IMAGE_TYPES)
+        lines = ["Its topics:" if topics else "It has no topics."]
+        for topic in topics[:_MAX_LISTED]:
+            lines.append(f"  {topic.name} ({topic.type}): {topic.count} messages")
         if len(topics) > _MAX_LISTED:
             lines.append(f"  and {len(topics) - _MAX_LISTED} more")
-        lines = ["Its topics:", *lines] if lines else ["It has no topics."]
-        lines += [f"Note: {warning}." for warning in self.warnings[:_MAX_LISTED]]
+        for warning in self.warnings[:_MAX_LISTED]:
+            lines.append(f"Note: {warning}.")
         return SetupError("\n".join([f"{self.path} {cause}.", fix, *map(printable, lines)]))
 
     def _not_cdr_error(self, topic: Topic) -> SetupError:
         cause = f"{topic.name} in {self.path} is serialised as {topic.serialization!r}, not as CDR."
-        fix = CONVERT_ROS1 if topic.serialization == "ros1" else "Record it with 'ros2 bag record'."
+        fix = "Record it with 'ros2 bag record'."
+        if topic.serialization == "ros1":
+            fix = CONVERT_ROS1
         return SetupError(f"{printable(cause)}\n{fix}")
 
     def _read_error(self, error: OSError) -> SetupError:
@@ -168,7 +190,9 @@ class Bag:
 def _open_split(path: Path, warn: Warn, cleanup: ExitStack) -> Split:
     """Warnings, and the DamageError for a file of no use, are phrases to follow its name."""
     try:
-        readable = _decompressed_copy(path, warn, cleanup) if storage_of(path) == "zstd" else path
+        readable = path
+        if storage_of(path) == "zstd":
+            readable = _decompressed_copy(path, warn, cleanup)
         storage = storage_of(readable)
         if storage == "mcap":
             require("mcap", package="mcap", purpose="reading an mcap bag")
@@ -181,7 +205,9 @@ def _open_split(path: Path, warn: Warn, cleanup: ExitStack) -> Split:
             raise SetupError(f"{path} is a ROS 1 bag.\n{CONVERT_ROS1}")
         if readable.stat().st_size:
             raise DamageError("is neither mcap nor sqlite3")
-        raise DamageError("is empty" if readable == path else "is cut short before its first block")
+        if readable == path:
+            raise DamageError("is empty")
+        raise DamageError("is cut short before its first block")
     except OSError as error:
         raise DamageError(f"cannot be read ({error.strerror})") from error
 

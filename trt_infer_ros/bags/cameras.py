@@ -22,11 +22,10 @@ def camera_topics(bag: Bag) -> list[Topic]:
     """The image topics, without depth and the results of an earlier run. Never empty."""
     images = bag.image_topics()
     encodings = {topic.name: _encoding(bag, topic) for topic in images}
-    possible = [
-        topic
-        for topic in images
-        if not _is_result(topic, images) and not _is_named_depth(topic.name, encodings[topic.name])
-    ]
+    possible = []
+    for topic in images:
+        if not _is_result(topic, images) and not _is_named_depth(topic.name, encodings[topic.name]):
+            possible.append(topic)
     if not possible:
         names = some([printable(topic.name) for topic in images])
         raise SetupError(
@@ -42,7 +41,11 @@ def holds_depth(bag: Bag, topic: Topic) -> bool:
 
 
 def _is_result(topic: Topic, others: Sequence[Topic]) -> bool:
-    return any(topic.name.startswith(f"{t.name}/{name}") for t in others for name in _RESULTS)
+    for other in others:
+        for name in _RESULTS:
+            if topic.name.startswith(f"{other.name}/{name}"):
+                return True
+    return False
 
 
 def _is_named_depth(name: str, encoding: str) -> bool:
@@ -64,4 +67,6 @@ def _encoding(bag: Bag, topic: Topic) -> str:
             if topic.compressed:
                 return CompressedFields.read(message.data).format
             return ImageFields.read(message.data).encoding
-    return "compressedDepth" if topic.name.endswith("/compressedDepth") else ""
+    if topic.name.endswith("/compressedDepth"):
+        return "compressedDepth"
+    return ""

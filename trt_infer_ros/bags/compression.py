@@ -19,18 +19,30 @@ def decompress(data: bytes, codec: str, size: int) -> bytes:
     if size > MAX_BYTES:
         raise DamageError(f"it claims to hold {size} bytes")
     if codec == "lz4":
-        lz4 = require("lz4.frame", package="lz4", purpose="reading an lz4 bag")
-        limit = min(size, _LZ4_MAX_RATIO * len(data))
-        try:
-            return lz4.decompress_chunk(lz4.create_decompression_context(), data, limit)[0]
-        except RuntimeError as error:
-            raise DamageError(str(error)) from error
-    if codec != "zstd":
-        raise DamageError(f"its compression, {codec[:20]!r}, is neither zstd nor lz4")
+        return _decompress_lz4(data, size)
+    if codec == "zstd":
+        return _decompress_zstd(data, size)
+    raise DamageError(f"its compression, {codec[:20]!r}, is neither zstd nor lz4")
+
+
+def _decompress_lz4(data: bytes, size: int) -> bytes:
+    lz4 = require("lz4.frame", package="lz4", purpose="reading an lz4 bag")
+    limit = min(size, _LZ4_MAX_RATIO * len(data))
+    try:
+        return lz4.decompress_chunk(lz4.create_decompression_context(), data, limit)[0]
+    except RuntimeError as error:
+        raise DamageError(str(error)) from error
+
+
+def _decompress_zstd(data: bytes, size: int) -> bytes:
+    pieces = []
     with _zstandard() as zstandard:
-        stream, pieces = zstandard.ZstdDecompressor().stream_reader(data), []
+        stream = zstandard.ZstdDecompressor().stream_reader(data)
         # With no data, as in a chunk that is cut just after its header, read1 would never return.
-        while data and size and (piece := stream.read1(min(size, _PIECE_BYTES))):
+        while data and size:
+            piece = stream.read1(min(size, _PIECE_BYTES))
+            if not piece:
+                break
             pieces.append(piece)
             size -= len(piece)
     return b"".join(pieces)
@@ -42,7 +54,9 @@ def decompress_message(data: bytes) -> bytes:
         return data
     with _zstandard() as zstandard:
         size = zstandard.frame_content_size(data)
-    plain = decompress(data, "zstd", MAX_BYTES if size < 0 else size)
+    if size < 0:  # the frame does not say
+        return decompress(data, "zstd", MAX_BYTES)
+    plain = decompress(data, "zstd", size)
     if len(plain) < size:
         raise DamageError("it is cut short")
     return plain

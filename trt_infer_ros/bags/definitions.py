@@ -46,14 +46,20 @@ _NESTED_TYPE = re.compile(r"^[ \t]*(?:(\w+)/)?([A-Z]\w*)(?:\[.*?\])?[ \t]+\w", r
 
 def full_definition(type: str) -> str | None:
     """The `ros2msg` schema of `package/msg/Name`: its text, then that of each type within it."""
-    names, texts = [type.replace("/msg/", "/")], []
+    names = [type.replace("/msg/", "/")]
+    texts = []
     for name in names:  # which grows as nested types turn up
         text = _BUILT_IN.get(name) or _installed(name)
         if text is None:
             return None
-        texts.append(text if name == names[0] else f"{'=' * 80}\nMSG: {name}\n{text}")
+        if name == names[0]:
+            texts.append(text)
+        else:
+            texts.append(f"{'=' * 80}\nMSG: {name}\n{text}")
+        own_package = name.partition("/")[0]
         for package, nested in _NESTED_TYPE.findall(text):
-            if (found := f"{package or name.partition('/')[0]}/{nested}") not in names:
+            found = f"{package or own_package}/{nested}"
+            if found not in names:
                 names.append(found)
     return "\n".join(texts)
 
@@ -61,6 +67,7 @@ def full_definition(type: str) -> str | None:
 def _installed(name: str) -> str | None:
     package, _, message = name.partition("/")
     for prefix in sourced_prefixes():
-        if (file := prefix / "share" / package / "msg" / f"{message}.msg").is_file():
+        file = prefix / "share" / package / "msg" / f"{message}.msg"
+        if file.is_file():
             return file.read_text(encoding="utf-8")
     return None

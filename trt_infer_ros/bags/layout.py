@@ -28,7 +28,10 @@ def storage_of(path: Path) -> str | None:
     """`mcap`, `sqlite3`, `zstd`, `ros1` or None, from the first bytes."""
     with path.open("rb") as file:
         head = file.read(16)
-    return next((name for name, magic in _MAGICS.items() if head.startswith(magic)), None)
+    for name, magic in _MAGICS.items():
+        if head.startswith(magic):
+            return name
+    return None
 
 
 def is_bag(path: str | os.PathLike[str]) -> bool:
@@ -50,12 +53,15 @@ def find_files(given: Path, warn: Warn) -> tuple[list[Path], Metadata | None]:
     if path.is_file():
         return [path], None
     if not path.is_dir():
-        state = "is neither a file nor a folder" if path.exists() else "does not exist"
-        raise SetupError(f"{path} {state}.\n{GIVE_A_BAG}")
+        if path.exists():
+            raise SetupError(f"{path} is neither a file nor a folder.\n{GIVE_A_BAG}")
+        raise SetupError(f"{path} does not exist.\n{GIVE_A_BAG}")
     found = sorted(filter(_is_bag_file, path.iterdir()), key=_numeric_order)
     if not found:
         inner = sorted(entry for entry in path.iterdir() if entry.is_dir() and is_bag(entry))
-        fix = f"Give one of the bags inside it, such as {inner[0]}." if inner else GIVE_A_BAG
+        fix = GIVE_A_BAG
+        if inner:
+            fix = f"Give one of the bags inside it, such as {inner[0]}."
         raise SetupError(f"{path} holds no mcap or sqlite3 file.\n{fix}")
     try:
         metadata = read_metadata(path / FILE_NAME)
@@ -92,7 +98,9 @@ def _without_duplicates(found: list[Path], listed: list[str]) -> list[Path]:
 
 def _locate(path: str | os.PathLike[str]) -> Path:
     path = Path(os.path.expanduser(path))
-    return path.parent if path.name == FILE_NAME and path.is_file() else path
+    if path.name == FILE_NAME and path.is_file():
+        return path.parent
+    return path
 
 
 def _is_bag_file(path: Path) -> bool:
@@ -114,7 +122,13 @@ def _recording_name(name: str) -> str:
 
 
 def _numeric_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+    """A key by which bag_2 comes before bag_10."""
+    key = []
+    for part in re.split(r"(\d+)", path.name):
+        if part.isdecimal():
+            part = part.zfill(20)
+        key.append(part)
+    return key
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -65,8 +65,13 @@ def make_bag(
     source = os.fspath(source)
     _check_options(source, hz, size, encoding, frames)
     names = _topic_names(topics, compressed)
-    type = COMPRESSED_IMAGE if compressed else IMAGE
-    serialize = _jpeg_message if compressed else partial(_raw_message, encoding=encoding)
+    serialize: Callable[[Header, np.ndarray], bytes]
+    if compressed:
+        type = COMPRESSED_IMAGE
+        serialize = _jpeg_message
+    else:
+        type = IMAGE
+        serialize = partial(_raw_message, encoding=encoding)
     output = Path(os.path.expanduser(output))
     source_hz = video_rate(source)
     new_folders = [folder for folder in (output, *output.parents) if not os.path.lexists(folder)]
@@ -106,7 +111,9 @@ def _pictures_by_frame(
     """What each camera sees, frame by frame. The source is read again instead of being kept."""
     length = None
     path = Path(os.path.expanduser(source))
-    files = Pictures(list_pictures(path)) if is_pictures(path) else None
+    files = None
+    if is_pictures(path):
+        files = Pictures(list_pictures(path))
 
     def looped() -> Iterator[np.ndarray]:
         nonlocal length
@@ -114,7 +121,10 @@ def _pictures_by_frame(
             count = 0
             for picture in files or read_source(source):
                 count += 1
-                yield Frame.from_array(picture).resized(*size).pixels if size else picture
+                if size:
+                    yield Frame.from_array(picture).resized(*size).pixels
+                else:
+                    yield picture
             length = count
 
     pictures = looped()
@@ -128,8 +138,9 @@ def _pictures_by_frame(
 
 def _raw_message(header: Header, picture: np.ndarray, encoding: str) -> bytes:
     code = FROM_BGR[encoding]
-    converted = picture if code is None else cv2.cvtColor(picture, code)
-    return write_image(header, Frame.from_array(converted, encoding))
+    if code is not None:
+        picture = cv2.cvtColor(picture, code)
+    return write_image(header, Frame.from_array(picture, encoding))
 
 
 def _jpeg_message(header: Header, picture: np.ndarray) -> bytes:
@@ -143,27 +154,31 @@ def _check_options(
 ) -> None:
     if not 0.001 <= hz <= 1e6:
         raise SettingsError(f"the rate is {hz} Hz.\nGive --hz from 0.001 to 1000000.")
-    if frames is not None and not 1 <= frames < 1 << 31:
-        raise SettingsError(f"a bag cannot have {frames} frames.\nGive --frames from 1 to 2e9.")
     if frames is not None:
-        _time_of(frames - 1, hz)
-    if frames is None and (source.isdecimal() or source.startswith("/dev/video")):
+        if not 1 <= frames < 1 << 31:
+            raise SettingsError(f"a bag cannot have {frames} frames.\nGive --frames from 1 to 2e9.")
+        _time_of(frames - 1, hz)  # which raises if the last frame's stamp cannot be written
+    elif source.isdecimal() or source.startswith("/dev/video"):
         raise SettingsError(
             f"the camera {printable(source)} never ends.\nSay when to stop, with --frames."
         )
     if encoding not in FROM_BGR:
         raise SettingsError(f"{encoding!r} cannot be written.\nUse one of {', '.join(FROM_BGR)}.")
     try:
-        check_size(*size or (1, 1))
+        if size:
+            check_size(*size)
     except FrameError as error:
         cause = str(error).partition("\n")[0]
         raise SettingsError(f"{cause}\nGive a camera's --size, such as 1920x1080.") from error
 
 
 def _topic_names(topics: Sequence[str], compressed: bool) -> list[str]:
-    names = ["/" + topic.removeprefix("/") for topic in topics]
-    if compressed:  # the node tells the type by the name
-        names = [name.removesuffix("/compressed") + "/compressed" for name in names]
+    names = []
+    for topic in topics:
+        name = "/" + topic.removeprefix("/")
+        if compressed:  # the node tells the type by the name
+            name = name.removesuffix("/compressed") + "/compressed"
+        names.append(name)
     if not names:
         raise SettingsError("no topic is named.\nGive one, such as /image.")
     for name in names:

@@ -24,6 +24,7 @@ _PREFIX = struct.Struct("<BQ")  # opcode, length
 _MESSAGE = struct.Struct("<H4xQ8x")  # channel, log time
 _CHUNK = struct.Struct("<Q8xQII")  # start time, plain size, CRC, length of the codec's name
 _FOOTER = struct.Struct("<BQQ8xI8s")  # opcode, length, start of the summary, CRC, magic
+_LENGTH = struct.Struct("<Q")
 _PAGE = 4096
 
 
@@ -50,7 +51,13 @@ class ByteRange(NamedTuple):
 
         return cls(read, 0, os.fstat(descriptor).st_size)
 
+    @classmethod
+    def of_bytes(cls, data: bytes) -> "ByteRange":
+        """All of `data`."""
+        return cls(lambda size, start: data[start : start + size], 0, len(data))
+
     def after(self, skipped: int, size: int = 1 << 64) -> "ByteRange":
+        """Up to `size` bytes, from `skipped` bytes into this range."""
         skipped = min(skipped, self.size)
         return ByteRange(self.source, self.start + skipped, min(size, self.size - skipped))
 
@@ -63,7 +70,10 @@ class ByteRange(NamedTuple):
         return data
 
     def unpack(self, layout: struct.Struct) -> tuple[Any, ...]:
-        data = self.source(layout.size, self.start) if self.size >= layout.size else b""
+        """The fields at the start of this range."""
+        data = b""
+        if self.size >= layout.size:
+            data = self.source(layout.size, self.start)
         if len(data) < layout.size:
             raise DamageError("a record is cut short")
         return layout.unpack(data)
@@ -91,23 +101,29 @@ class Record(NamedTuple):
 
     def start_ns(self) -> int:
         """The time of a message, or of a chunk's first message."""
-        return self.body.unpack(_CHUNK)[0] if self.opcode == Opcode.CHUNK else self.message()[1]
+        if self.opcode == Opcode.CHUNK:
+            return self.body.unpack(_CHUNK)[0]
+        return self.message()[1]
 
     def contents(self) -> Iterator["Record"]:
         """The records in a chunk, or any other record itself."""
         if self.opcode != Opcode.CHUNK:
             return iter([self])
         _, size, crc, name_size = self.body.unpack(_CHUNK)
-        codec = self.body.after(_CHUNK.size, min(name_size, 20)).read().decode(errors="replace")
-        (stored_size,) = self.body.after(_CHUNK.size + name_size).unpack(struct.Struct("<Q"))
-        stored = self.body.after(_CHUNK.size + name_size + 8, stored_size)
+        codec_name = self.body.after(_CHUNK.size, min(name_size, 20)).read()
+        codec = codec_name.decode(errors="replace")
+        rest = self.body.after(_CHUNK.size + name_size)
+        (stored_size,) = rest.unpack(_LENGTH)
+        stored = rest.after(_LENGTH.size, stored_size)
         has_checksum = crc and self.is_complete
         if not codec and not has_checksum:
             return read_records(stored)  # in place, so that a frame is copied only once
-        data = decompress(stored.read(), codec, size) if codec else stored.read()
+        data = stored.read()
+        if codec:
+            data = decompress(data, codec, size)
         if has_checksum and zlib.crc32(data) != crc:
             raise DamageError("a chunk fails its checksum")
-        return read_records(ByteRange(lambda size, start: data[start : start + size], 0, len(data)))
+        return read_records(ByteRange.of_bytes(data))
 
 
 def read_records(data: ByteRange) -> Iterator[Record]:
@@ -131,7 +147,8 @@ def read_summary(file: ByteRange) -> Iterator[Record]:
     if opcode != Opcode.FOOTER or magic != MCAP0_MAGIC or not 0 < start < end:
         raise DamageError("there is no summary")
     if crc:
-        covered, found = file.after(start, file.size - start - len(magic) - 4), 0
+        covered = file.after(start, file.size - start - len(magic) - 4)  # all before the CRC itself
+        found = 0
         for skipped in range(0, covered.size, 1 << 16):
             found = zlib.crc32(covered.after(skipped, 1 << 16).read(), found)
         if found != crc:

@@ -21,7 +21,8 @@ class McapSplit:
     """
 
     def __init__(self, path: Path, warn: Warn) -> None:
-        self._path, self._warn = path, warn
+        self._path = path
+        self._warn = warn
         with self._open() as file:
             try:
                 self._inspect(self._start_times_from_summary(file))
@@ -29,25 +30,21 @@ class McapSplit:
             except DamageError:
                 self._inspect(self._start_times_from_scan(file))
                 self._indexed = False
-        self.topics = [
-            Topic(
-                channel.topic,
-                self._types.get(channel.schema_id, ""),
-                self._counts[key],
-                channel.message_encoding,
-                channel.metadata.get(QOS_KEY, ""),
-            )
-            for key, channel in self._channels.items()
-        ]
+        self.topics: list[Topic] = []
+        for key, channel in self._channels.items():
+            type = self._types.get(channel.schema_id, "")
+            qos = channel.metadata.get(QOS_KEY, "")
+            count = self._counts[key]
+            self.topics.append(Topic(channel.topic, type, count, channel.message_encoding, qos))
 
     def messages(self, names: frozenset[str]) -> Iterator[Message]:
-        wanted = {key: c.topic for key, c in self._channels.items() if c.topic in names}
+        """Those of the named topics, in time order."""
+        wanted = {}
+        for key, channel in self._channels.items():
+            if channel.topic in names:
+                wanted[key] = channel.topic
         with self._open() as file:
-            blocks = (
-                (start_ns, self._read_block(file.after(offset), wanted))
-                for start_ns, offset in self._find_blocks(file, wanted)
-            )
-            yield from merge_by_time(blocks, self._disorder_ns)
+            yield from merge_by_time(self._blocks(file, wanted), self._disorder_ns)
 
     @contextmanager
     def _open(self) -> Iterator[ByteRange]:
@@ -59,9 +56,12 @@ class McapSplit:
         self._types: dict[int, str] = {}
         self._channels: dict[int, Channel] = {}
         self._counts: Counter[int] = Counter()
-        self.start_ns, self._disorder_ns, latest = 1 << 64, 0, 0
+        self.start_ns = 1 << 64
+        self._disorder_ns = 0
+        latest = 0
         for start_ns in start_times:
-            self.start_ns, latest = min(self.start_ns, start_ns), max(latest, start_ns)
+            self.start_ns = min(self.start_ns, start_ns)
+            latest = max(latest, start_ns)
             self._disorder_ns = max(self._disorder_ns, latest - start_ns)
 
     def _update_topics(self, record: Record) -> None:
@@ -75,7 +75,8 @@ class McapSplit:
             self._counts[record.message()[0]] += 1
 
     def _start_times_from_summary(self, file: ByteRange) -> Iterator[int]:
-        chunks, statistics = 0, None
+        chunks = 0
+        statistics = None
         for record in read_summary(file):
             self._update_topics(record)
             if record.opcode == Opcode.STATISTICS:
@@ -87,8 +88,11 @@ class McapSplit:
         if not statistics or not chunks or chunks != statistics.chunk_count:
             raise DamageError("the summary has no index")
         self._counts = Counter(statistics.channel_message_counts)
-        described = (k for k, c in self._channels.items() if c.schema_id in self._types)
-        if sum(self._counts[key] for key in described) != statistics.message_count:
+        described = 0
+        for key, channel in self._channels.items():
+            if channel.schema_id in self._types:
+                described += self._counts[key]
+        if described != statistics.message_count:
             raise DamageError("the summary does not describe every message")
 
     def _start_times_from_scan(self, file: ByteRange) -> Iterator[int]:
@@ -107,13 +111,22 @@ class McapSplit:
                 yield record
         self._warn("is cut short, as by a power loss: the messages before the cut are read")
 
+    def _blocks(
+        self, file: ByteRange, wanted: dict[int, str]
+    ) -> Iterator[tuple[int, Iterator[Message]]]:
+        """Each block's start time and its messages, which are read only when they are asked for."""
+        for start_ns, offset in self._find_blocks(file, wanted):
+            yield start_ns, self._read_block(file.after(offset), wanted)
+
     def _find_blocks(self, file: ByteRange, wanted: dict[int, str]) -> Iterator[tuple[int, int]]:
         """The start time and the offset of each block that may hold a wanted channel."""
         with self._skipping_damage():
-            for record in read_summary(file) if self._indexed else self._scan(file):
+            records = read_summary(file) if self._indexed else self._scan(file)
+            for record in records:
                 if self._indexed and record.opcode == Opcode.CHUNK_INDEX:
                     index = record.parse(ChunkIndex)
-                    if any(key in wanted for key in index.message_index_offsets or wanted):
+                    channels = index.message_index_offsets or wanted  # the list is optional
+                    if any(key in wanted for key in channels):
                         yield index.message_start_time, index.chunk_start_offset
                 elif record.opcode in (Opcode.CHUNK, Opcode.MESSAGE):
                     with self._skipping_damage(record):

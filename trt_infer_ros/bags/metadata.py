@@ -24,6 +24,7 @@ class Metadata:
 
 
 def read_metadata(path: Path) -> Metadata:
+    """Raises DamageError, with a phrase that says why, if the file is of no use."""
     try:
         info = yaml.safe_load(path.read_bytes())[ROOT_KEY]
         counts: Counter[str] = Counter()
@@ -31,15 +32,32 @@ def read_metadata(path: Path) -> Metadata:
         for entry in info["topics_with_message_count"] or ():
             topic = str(entry["topic_metadata"]["name"])
             counts[topic] += int(entry["message_count"])
-            if offers := entry["topic_metadata"].get(QOS_KEY):  # a list from version 9 on
-                qos[topic] = offers if isinstance(offers, str) else yaml.safe_dump(offers)
-        listed = info["relative_file_paths"] or ()
-        files = [name.replace("\\", "/").rpartition("/")[2] for name in listed]
+            offers = entry["topic_metadata"].get(QOS_KEY)
+            if offers and isinstance(offers, str):
+                qos[topic] = offers
+            elif offers:  # a list from version 9 on
+                qos[topic] = yaml.safe_dump(offers)
+        files = []
+        for listed in info["relative_file_paths"] or ():
+            with_slashes = listed.replace("\\", "/")
+            files.append(with_slashes.rpartition("/")[2])
         return Metadata(files, counts, qos)
     except OSError as error:
         raise DamageError(error.strerror) from error
     except Exception as error:  # whatever YAML, or a document of the wrong shape, can raise
         raise DamageError("it is cut short or damaged") from error
+
+
+def _topic_entry(topic: Topic) -> dict[str, object]:
+    return {
+        "topic_metadata": {
+            "name": topic.name,
+            "type": topic.type,
+            "serialization_format": topic.serialization,
+            QOS_KEY: topic.qos,
+        },
+        "message_count": topic.count,
+    }
 
 
 def write_metadata(
@@ -58,18 +76,7 @@ def write_metadata(
         "version": 5,
         "storage_identifier": "mcap",
         **time_range_and_count(),
-        "topics_with_message_count": [
-            {
-                "topic_metadata": {
-                    "name": topic.name,
-                    "type": topic.type,
-                    "serialization_format": topic.serialization,
-                    QOS_KEY: topic.qos,
-                },
-                "message_count": topic.count,
-            }
-            for topic in topics
-        ],
+        "topics_with_message_count": [_topic_entry(topic) for topic in topics],
         "compression_format": "",
         "compression_mode": "",
         "relative_file_paths": [file],

@@ -37,7 +37,9 @@ def offers_to_write(topic: str, recorded: str) -> str:
         offers = []
     if not offers and topic.rpartition("/")[2] == "tf_static":
         offers = _numbered(LATCHED)
-    return yaml.safe_dump(offers, sort_keys=False) if offers else ""
+    if not offers:
+        return ""
+    return yaml.safe_dump(offers, sort_keys=False)
 
 
 def _numbered(text: str) -> list[dict[str, Any]]:
@@ -49,9 +51,12 @@ def _whole_offer(offer: dict[str, Any]) -> dict[str, Any]:
     whole: dict[str, Any] = {"depth": int(offer.get("depth", 0))}
     for policy, numbers in _POLICIES.items():
         value = offer.get(policy, 0)
-        whole[policy] = value if isinstance(value, int) else {"system_default": 0, **numbers}[value]
+        if not isinstance(value, int):
+            known = {"system_default": 0, **numbers}
+            value = known[value]
+        whole[policy] = value
     for name in _DURATIONS:
         duration = offer.get(name, {})
-        whole[name] = {unit: int(duration.get(unit, 0)) for unit in ("sec", "nsec")}
+        whole[name] = {"sec": int(duration.get("sec", 0)), "nsec": int(duration.get("nsec", 0))}
     whole["avoid_ros_namespace_conventions"] = bool(offer.get("avoid_ros_namespace_conventions"))
     return whole

@@ -27,12 +27,9 @@ class SqliteSplit:
     def __init__(self, path: Path, warn: Warn, cleanup: ExitStack) -> None:
         self._warn = warn
         try:
-            self._path = self._index = self._with_journal_applied(path, cleanup)
-            with closing(_connect(self._path)) as database:
-                columns = [row[1] for row in database.execute("PRAGMA table_info(topics)")]
-                offers = QOS_KEY if QOS_KEY in columns else "''"  # bags before Foxy have none
-                query = f"SELECT id, name, type, serialization_format, {offers} FROM topics"
-                topics = {key: tuple(map(str, rest)) for key, *rest in database.execute(query)}
+            self._path = self._with_journal_applied(path, cleanup)
+            self._index = self._path  # the database that lists the messages
+            topics = _read_topics(self._path)
             try:
                 if self._path.stat().st_size < math.prod(_declared_pages(self._path)):
                     raise DamageError("it is cut short")
@@ -43,18 +40,23 @@ class SqliteSplit:
                 counts = self._count_messages()
         except _DAMAGE_ERRORS as error:
             raise DamageError(f"is damaged, or is a database but no bag ({error})") from error
-        self._names = {key: name for key, (name, *_) in topics.items() if key in counts}
-        self.topics = [
-            Topic(name, type, counts.get(key, 0), serialization, qos)
-            for key, (name, type, serialization, qos) in topics.items()
-        ]
+        self._names: dict[int, str] = {}
+        self.topics: list[Topic] = []
+        for key, (name, type, serialization, qos) in topics.items():
+            self.topics.append(Topic(name, type, counts.get(key, 0), serialization, qos))
+            if key in counts:
+                self._names[key] = name
 
     def messages(self, names: frozenset[str]) -> Iterator[Message]:
-        keys = ", ".join(str(int(key)) for key, name in self._names.items() if name in names)
+        """Those of the named topics, in time order."""
+        keys = []
+        for key, name in self._names.items():
+            if name in names:
+                keys.append(str(int(key)))
         # The data is fetched apart, so that it never passes through SQLite's sorter.
         query = (
             "SELECT rowid, topic_id, timestamp FROM messages "
-            f"WHERE topic_id IN ({keys}) AND {_VALID_ROW} ORDER BY timestamp, rowid"
+            f"WHERE topic_id IN ({', '.join(keys)}) AND {_VALID_ROW} ORDER BY timestamp, rowid"
         )
         try:
             with closing(_connect(self._index)) as index, closing(_connect(self._path)) as database:
@@ -74,16 +76,20 @@ class SqliteSplit:
             ).fetchall()
             # A bare count walks the index of times, which a crash can leave behind the table.
             (indexed,) = index.execute("SELECT count(*) FROM messages").fetchone()
-        if indexed != sum(count for _, count, _ in rows):
+        counts = {key: count for key, count, _ in rows}
+        if indexed != sum(counts.values()):
             raise DamageError("its index and its table disagree")
         self.start_ns: int = min((start_ns for _, _, start_ns in rows), default=0)
-        return {key: count for key, count, _ in rows}
+        return counts
 
     def _with_journal_applied(self, path: Path, cleanup: ExitStack) -> Path:
         """SQLite must write to apply a journal, so it gets a copy."""
         path = path.resolve()
-        beside = (path.with_name(path.name + suffix) for suffix in ("-wal", "-journal"))
-        journals = [file for file in beside if file.is_file() and file.stat().st_size]
+        journals = []
+        for suffix in ("-wal", "-journal"):
+            journal = path.with_name(path.name + suffix)
+            if journal.is_file() and journal.stat().st_size:
+                journals.append(journal)
         if not journals:
             return path
         self._warn(f"was not closed properly: it is recovered with {journals[0].name}")
@@ -104,11 +110,21 @@ class SqliteSplit:
             index.execute("CREATE TABLE messages(id INTEGER PRIMARY KEY, topic_id, timestamp)")
             index.execute("CREATE INDEX times ON messages(timestamp)")
             index.executemany("INSERT INTO messages VALUES (?, ?, ?)", _intact_rows(database))
-            if self._path.stat().st_size % _declared_pages(self._path)[0]:
+            page_bytes, _ = _declared_pages(self._path)
+            if self._path.stat().st_size % page_bytes:
                 # SQLite pads half a page with zeros, which would pass for the last message's end.
                 index.execute("DELETE FROM messages WHERE id = (SELECT max(id) FROM messages)")
             index.commit()
         return folder / "index"
+
+
+def _read_topics(path: Path) -> dict[int, tuple[str, ...]]:
+    """By id, each topic's name, type, serialization and QoS."""
+    with closing(_connect(path)) as database:
+        columns = [row[1] for row in database.execute("PRAGMA table_info(topics)")]
+        offers = QOS_KEY if QOS_KEY in columns else "''"  # bags before Foxy have none
+        query = f"SELECT id, name, type, serialization_format, {offers} FROM topics"
+        return {key: tuple(map(str, rest)) for key, *rest in database.execute(query)}
 
 
 def _connect(path: Path) -> sqlite3.Connection:
@@ -147,7 +163,8 @@ def _read_data(database: sqlite3.Connection, row: int) -> bytes:
 def _intact_rows(database: sqlite3.Connection) -> Iterator[tuple[int, int, int]]:
     """The rows that can be read whole. One query each, because an error ends a query."""
     query = "SELECT rowid, topic_id, timestamp FROM messages WHERE rowid >= ? ORDER BY 1 LIMIT 1"
-    row, failures = 0, 0
+    row = 0
+    failures = 0
     while row < 1 << 62:
         try:
             found = database.execute(query, (row,)).fetchone()
@@ -157,7 +174,8 @@ def _intact_rows(database: sqlite3.Connection) -> Iterator[tuple[int, int, int]]
                 raise DamageError
             _read_data(database, found[0])
             yield found
-            row, failures = found[0] + 1, 0
+            row = found[0] + 1
+            failures = 0
         except _DAMAGE_ERRORS:
             # Row by row past a bad page, then in growing strides past a missing end.
             failures += 1
@@ -168,4 +186,6 @@ def _declared_pages(path: Path) -> tuple[int, int]:
     """The size and number of pages that the header declares."""
     with path.open("rb") as file:
         size, count = struct.unpack(">16xH10xI", file.read(32).ljust(32, b"\0"))
-    return size if size > 1 else 1 << 16, count
+    if size <= 1:  # the field has 16 bits, so 1 stands for the largest page
+        size = 1 << 16
+    return size, count

@@ -40,8 +40,11 @@ class BagWriter:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        with suppress(*([SetupError] if failure else [])):  # the first error is the true cause
+        try:
             self.close()
+        except SetupError:
+            if failure is None:  # otherwise the first error is the true cause
+                raise
 
     def write(self, topic: str, type: str, time_ns: int, data: bytes, *, qos: str = "") -> None:
         """Adds a CDR message of a `type` such as `sensor_msgs/msg/Image`.
@@ -61,12 +64,14 @@ class BagWriter:
         self._times = min(first, time_ns), max(last, time_ns)
 
     def close(self) -> None:
+        """Finishes the bag, and writes its metadata.yaml."""
         if self._file.closed:
             return
         with self._reporting_errors():
             with self._file:
                 self._writer.finish()
-            write_metadata(self.path, self._name, self.topics.values(), *self._times or (0, 0))
+            start_ns, end_ns = self._times or (0, 0)
+            write_metadata(self.path, self._name, self.topics.values(), start_ns, end_ns)
 
     def discard(self) -> None:
         """Removes the files that this writer made, and no others."""
@@ -81,8 +86,10 @@ class BagWriter:
         if type not in self._schemas:
             # Playing needs only the type's name, so one that is not installed is no obstacle.
             text = full_definition(type)
-            encoding, data = ("", b"") if text is None else ("ros2msg", text.encode())
-            self._schemas[type] = self._writer.register_schema(type, encoding, data)
+            if text is None:
+                self._schemas[type] = self._writer.register_schema(type, "", b"")
+            else:
+                self._schemas[type] = self._writer.register_schema(type, "ros2msg", text.encode())
         offers = offers_to_write(topic, qos)
         self._channels[topic] = self._writer.register_channel(
             topic, "cdr", self._schemas[type], {QOS_KEY: offers}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.ros.camera.calibration_formats import FIX, read_tree
+from trt_infer_ros.ros.camera.calibration_formats import FIX, model_for, read_tree
 from trt_infer_ros.settings.documents import read_text
 
 # ROS's name for each entry, and the names in CameraInfo and in OpenCV's samples and tools.
@@ -39,7 +39,9 @@ def frame_size(fields: dict[str, Any]) -> tuple[int, int]:
     roi = fields.get("roi", {})
     width = roi.get("width") or fields["width"]
     height = roi.get("height") or fields["height"]
-    return width // (fields.get("binning_x") or 1), height // (fields.get("binning_y") or 1)
+    width //= fields.get("binning_x") or 1
+    height //= fields.get("binning_y") or 1
+    return width, height
 
 
 def _fields(tree: dict[str, Any]) -> dict[str, Any]:
@@ -65,16 +67,16 @@ def _fields(tree: dict[str, Any]) -> dict[str, Any]:
 
 def _with_ros_names(tree: dict[str, Any]) -> dict[str, Any]:
     """Case and underscores do not count: cameraMatrix and Camera_Matrix are camera_matrix."""
-    values = {_plain(key): value for key, value in tree.items()}
+    values = {_normalized(key): value for key, value in tree.items()}
     renamed = dict(tree)
     for name, others in _OTHER_NAMES.items():
-        for spelling in map(_plain, (name, *others)):
+        for spelling in map(_normalized, (name, *others)):
             if spelling in values:
                 renamed.setdefault(name, values[spelling])
     return renamed
 
 
-def _plain(key: str) -> str:
+def _normalized(key: str) -> str:
     return key.lower().replace("_", "")
 
 
@@ -92,7 +94,7 @@ def _distortion_model(tree: dict[str, Any], coefficients: int) -> str:
             "has 4 distortion coefficients, which OpenCV writes for two models of lens.\n"
             "Add distortion_model to it: equidistant if cv2.fisheye made it, or else plumb_bob."
         )
-    return "rational_polynomial" if coefficients > 5 else "plumb_bob"
+    return model_for(coefficients)
 
 
 def _is_true(value: Any) -> bool:
@@ -135,6 +137,16 @@ def _whole(value: Any, key: str, least: int) -> int:
     return int(number)
 
 
+def _flattened(rows: list[Any]) -> list[float]:
+    numbers: list[float] = []
+    for row in rows:
+        if isinstance(row, list):
+            numbers += map(float, row)
+        else:
+            numbers.append(float(row))
+    return numbers
+
+
 def _numbers(tree: dict[str, Any], key: str, count: int | None = None) -> list[float]:
     """A matrix is a list, a list of rows, or a mapping with either as its `data`."""
     data = tree.get(key)
@@ -142,8 +154,7 @@ def _numbers(tree: dict[str, Any], key: str, count: int | None = None) -> list[f
         data = data.get("data")
     try:
         if isinstance(data, list):
-            rows = [each if isinstance(each, list) else [each] for each in data]
-            numbers = [float(each) for row in rows for each in row]
+            numbers = _flattened(data)
             if count in (None, len(numbers)) and math.isfinite(sum(numbers)):
                 return numbers
     except (TypeError, ValueError):

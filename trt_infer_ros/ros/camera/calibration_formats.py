@@ -38,12 +38,18 @@ def read_tree(text: str, topic: str) -> dict[str, Any]:
     tree = _read_opencv(text) if _is_opencv(text) else load_yaml(text)
     if not isinstance(tree, dict):
         raise ValueError(f"holds no calibration.\n{FIX}")
-    cameras = {
-        name: camera
-        for name, camera in tree.items()
-        if re.fullmatch(r"cam\d+", name) and isinstance(camera, dict)
-    }
-    return _from_kalibr(_camera_of(topic, cameras)) if cameras else tree
+    cameras = {}
+    for name, camera in tree.items():
+        if re.fullmatch(r"cam\d+", name) and isinstance(camera, dict):
+            cameras[name] = camera
+    if cameras:
+        return _from_kalibr(_camera_of(topic, cameras))
+    return tree
+
+
+def model_for(coefficients: int) -> str:
+    """The distortion model of a file that names none, by its number of coefficients."""
+    return "rational_polynomial" if coefficients > 5 else "plumb_bob"
 
 
 def _read_ini(text: str) -> dict[str, Any]:
@@ -60,14 +66,17 @@ def _read_ini(text: str) -> dict[str, Any]:
     for key, name in _INI_KEYS.items():
         if key not in values:
             raise ValueError(f"lacks the line '{key}'.\n{FIX}")
-        tree[name] = values[key] if key in ("width", "height") else values[key].split()
+        if key in ("width", "height"):
+            tree[name] = values[key]
+        else:
+            tree[name] = values[key].split()
     coefficients = len(tree["distortion_coefficients"])
     if coefficients == 4 and "oST version" in text:  # which writes 5 or more for other lenses
         raise ValueError(
             "has 4 distortion coefficients, as a fisheye's has, and cannot name its model.\n"
             "Give the ost.yaml that camera_calibration wrote beside it."
         )
-    tree["distortion_model"] = "rational_polynomial" if coefficients > 5 else "plumb_bob"
+    tree["distortion_model"] = model_for(coefficients)
     return tree
 
 
@@ -105,15 +114,21 @@ def _plain_data(node: Any, depth: int) -> Any:
         return int(node.real())
     if node.isReal():
         return node.real()
-    return node.string() if node.isString() else None
+    if node.isString():
+        return node.string()
+    return None
 
 
 def _camera_of(topic: str, cameras: dict[str, Any]) -> dict[str, Any]:
     """Kalibr notes the topic that it has calibrated each camera from."""
     if len(cameras) == 1:
         return next(iter(cameras.values()))
-    topics = {name: "/" + str(each.get("rostopic")).lstrip("/") for name, each in cameras.items()}
-    names = [name for name in cameras if topics[name].endswith("/" + topic.lstrip("/"))]
+    ending = "/" + topic.lstrip("/")
+    names = []
+    for name, camera in cameras.items():
+        calibrated_topic = "/" + str(camera.get("rostopic")).lstrip("/")
+        if calibrated_topic.endswith(ending):
+            names.append(name)
     if len(names) != 1:
         raise ValueError(
             f"holds {len(cameras)} cameras, and the topic {topic} does not tell which this is.\n"
@@ -134,7 +149,9 @@ def _from_kalibr(camera: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(intrinsics, list) or len(intrinsics) != 4:
         raise ValueError(f"needs a list of 4 numbers in intrinsics.\n{FIX}")
     fx, fy, cx, cy = intrinsics
-    coefficients = [0, 0, 0, 0] if lens == "none" else camera.get("distortion_coeffs")
+    coefficients = camera.get("distortion_coeffs")
+    if lens == "none":
+        coefficients = [0, 0, 0, 0]
     if lens != "equidistant" and isinstance(coefficients, list) and len(coefficients) == 4:
         coefficients = [*coefficients, 0]  # plumb_bob's k3
     return {

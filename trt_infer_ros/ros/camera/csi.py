@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import math
 
 from trt_infer_ros.ros.camera import videodev as v
 
@@ -11,6 +12,7 @@ STRIDE_BYTES = 64
 
 
 def is_port(device: int) -> bool:
+    """Whether an open V4L2 device is a Jetson's CSI port."""
     found = v.Capability()
     fcntl.ioctl(device, v.VIDIOC_QUERYCAP, found)
     return found.driver.startswith(b"tegra")
@@ -18,7 +20,7 @@ def is_port(device: int) -> bool:
 
 def whole_stride(row_bytes: int) -> int:
     """The hardware writes rows at multiples of 64 bytes, and its driver does not round up."""
-    return -(-row_bytes // STRIDE_BYTES) * STRIDE_BYTES
+    return math.ceil(row_bytes / STRIDE_BYTES) * STRIDE_BYTES
 
 
 def leave_bypass(device: int) -> None:

@@ -5,6 +5,7 @@ import importlib
 import re
 import sys
 import time
+from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache
@@ -18,6 +19,7 @@ from trt_infer_ros.ros.camera.source import (
     POLL_S,
     CameraError,
     CameraSetupError,
+    Capture,
     Captures,
     SourceOptions,
 )
@@ -53,9 +55,11 @@ def load() -> tuple[Any, Any]:
 
 
 def read_pipeline(description: str, options: SourceOptions, frames: FramePublisher) -> Captures:
+    """The frames of a pipeline that is described as for gst-launch-1.0, without its sink."""
     gst, video = load()
     pipeline = _parse(gst, description, options)
-    sink, bus = pipeline.get_by_name(_SINK), pipeline.get_bus()
+    sink = pipeline.get_by_name(_SINK)
+    bus = pipeline.get_bus()
     devices = ExitStack()
     try:
         queues = prepare_sources(gst, video, pipeline, devices)
@@ -68,21 +72,7 @@ def read_pipeline(description: str, options: SourceOptions, frames: FramePublish
                 keep_draining(queues)
             _raise_errors(gst, bus)
             pipeline.set_state(gst.State.PLAYING)
-            count = 0
-            while True:
-                sample = sink.emit("try-pull-sample", int(POLL_S * gst.SECOND))
-                if sample is None:
-                    has_ended = sink.get_property("eos")
-                    _raise_errors(gst, bus)
-                    if has_ended:
-                        break
-                    yield None
-                    continue
-                captured_ns = time.monotonic_ns() - (_age_ns(gst, sink, sample) if is_live else 0)
-                count += 1
-                capture = copy_sample(video, sample, frames)
-                yield capture and replace(capture, captured_ns=captured_ns)
-                _raise_errors(gst, bus)
+            count = yield from _pull_frames(gst, video, sink, bus, frames, is_live=is_live)
             if is_live or not count:
                 raise CameraError("the pipeline's stream has ended.\nCheck its source.")
             if not options.loop:
@@ -93,8 +83,35 @@ def read_pipeline(description: str, options: SourceOptions, frames: FramePublish
         devices.close()
 
 
+def _pull_frames(
+    gst: Any, video: Any, sink: Any, bus: Any, frames: FramePublisher, *, is_live: bool
+) -> Generator[Capture | None, None, int]:
+    """Until the stream ends. Returns the number of samples that came."""
+    count = 0
+    while True:
+        sample = sink.emit("try-pull-sample", int(POLL_S * gst.SECOND))
+        if sample is None:
+            has_ended = sink.get_property("eos")
+            _raise_errors(gst, bus)
+            if has_ended:
+                return count
+            yield None
+            continue
+        captured_ns = time.monotonic_ns()
+        if is_live:
+            captured_ns -= _age_ns(gst, sink, sample)
+        count += 1
+        capture = copy_sample(video, sample, frames)
+        if capture:
+            capture = replace(capture, captured_ns=captured_ns)
+        yield capture
+        _raise_errors(gst, bus)
+
+
 def _parse(gst: Any, description: str, options: SourceOptions) -> Any:
-    asked = ",width={},height={}".format(*options.size) if options.size else ""
+    asked = ""
+    if options.size:
+        asked += ",width={},height={}".format(*options.size)
     if options.rate:
         asked += ",framerate={}/{}".format(*gst.util_double_to_fraction(options.rate))
     caps = f"video/x-raw,format={{{','.join(FORMATS)}}}{asked};image/jpeg{asked}"
@@ -113,40 +130,48 @@ def _parse(gst: Any, description: str, options: SourceOptions) -> Any:
 def _quotes_a_password(message: str, description: str) -> bool:
     """A space ends a value, and GStreamer then takes the rest for an element's name."""
     passwords = passwords_in(f"gst:{description}")
-    quoted = re.findall(r'"([^"]+)"', message)
-    return any(word in password for word in quoted for password in passwords)
+    for word in re.findall(r'"([^"]+)"', message):
+        if any(word in password for password in passwords):
+            return True
+    return False
 
 
 def _raise_errors(gst: Any, bus: Any) -> None:
     """Also empties the bus, which would otherwise grow."""
-    if message := bus.pop_filtered(gst.MessageType.ERROR):
-        error, details = message.parse_error()
-        detail = (details or "").rpartition("\n")[2]
-        is_mismatch = "not-negotiated" in detail or "not-linked" in detail
-        is_lasting = is_mismatch or _will_last(gst, message.src, error)
-        raise (CameraSetupError if is_lasting else CameraError)(
-            f"GStreamer's {message.src.get_name()} failed: {error.message} ({detail}).\n"
-            + (_CONVERT if is_mismatch else "Check its source, and try it with gst-launch-1.0.")
-        )
+    message = bus.pop_filtered(gst.MessageType.ERROR)
+    if not message:
+        return
+    error, details = message.parse_error()
+    detail = (details or "").rpartition("\n")[2]
+    cause = f"GStreamer's {message.src.get_name()} failed: {error.message} ({detail})."
+    if "not-negotiated" in detail or "not-linked" in detail:
+        raise CameraSetupError(f"{cause}\n{_CONVERT}")
+    fix = "Check its source, and try it with gst-launch-1.0."
+    if _is_permanent(gst, message.src, error):
+        raise CameraSetupError(f"{cause}\n{fix}")
+    raise CameraError(f"{cause}\n{fix}")
 
 
-def _will_last(gst: Any, element: Any, error: Any) -> bool:
+def _is_permanent(gst: Any, element: Any, error: Any) -> bool:
     """Whether the fault is in the pipeline, and not in a device or a server that may yet come."""
     lasting = {
         gst.CoreError: ("MISSING_PLUGIN", "NEGOTIATION"),
         gst.StreamError: ("CODEC_NOT_FOUND", "WRONG_TYPE"),
         gst.ResourceError: ("NOT_AUTHORIZED", "SETTINGS"),
     }
-    return element.__gtype__.name == "GstFileSrc" or any(
-        error.matches(domain.quark(), getattr(domain, name))
-        for domain, names in lasting.items()
-        for name in names
-    )
+    if element.__gtype__.name == "GstFileSrc":
+        return True
+    for domain, names in lasting.items():
+        for name in names:
+            if error.matches(domain.quark(), getattr(domain, name)):
+                return True
+    return False
 
 
 def _age_ns(gst: Any, sink: Any, sample: Any) -> int:
     """A live source stamps each buffer with the pipeline's running time, as early as it can."""
-    stamp, clock = sample.get_buffer().pts, sink.get_clock()
+    stamp = sample.get_buffer().pts
+    clock = sink.get_clock()
     if stamp == gst.CLOCK_TIME_NONE or clock is None:
         return 0
     running = sample.get_segment().to_running_time(gst.Format.TIME, stamp)

@@ -42,8 +42,10 @@ def _prepare_csi_port(_source: Any, device: int, caps: Any, video: Any, cleanup:
             return
         csi.leave_bypass(device)
         info = video.VideoInfo.new_from_caps(caps)
+        if not info:
+            return
         # GStreamer gives no stride for Bayer, whose samples here are bytes.
-        row_bytes = (info.stride[0] or info.width) if info else 0
+        row_bytes = info.stride[0] or info.width
         if row_bytes % csi.STRIDE_BYTES:
             own = os.dup(device)
             cleanup.callback(_forget_stride, own)

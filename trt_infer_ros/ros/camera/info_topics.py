@@ -34,14 +34,15 @@ class InfoPublisher:
     def __init__(self, node: Node, image_topic: str) -> None:
         self._node = node
         self._image_topic = image_topic
-        self._publishers = [
-            node.create_publisher(CameraInfo, topic, 5) for topic in info_topics(image_topic)
-        ]
+        self._publishers: list[Any] = []
+        for topic in info_topics(image_topic):
+            self._publishers.append(node.create_publisher(CameraInfo, topic, 5))
         self._claims: dict[str, socket.socket] = {}
         self._contested: set[str] = set()
         self._next_check = 0.0
 
     def publish(self, info: Any) -> None:
+        """Sends a CameraInfo on each topic that is this camera's alone."""
         if time.monotonic() >= self._next_check:
             self._check()
             self._next_check = time.monotonic() + CHECK_PERIOD_S
@@ -52,7 +53,8 @@ class InfoPublisher:
     def _check(self) -> None:
         # A camera that was killed stays in the graph for a while, with all of its topics.
         own_count = max(self._node.count_publishers(self._image_topic), 1)
-        for topic in (publisher.topic_name for publisher in self._publishers):
+        for publisher in self._publishers:
+            topic = publisher.topic_name
             is_contested = not self._claim(topic) or self._node.count_publishers(topic) > own_count
             if is_contested != (topic in self._contested):
                 self._note_change(topic)

@@ -26,7 +26,8 @@ class CameraNode:
     """Plays a source through a publisher, and serves ROS between frames, on the main thread."""
 
     def __init__(self, node: Node, stop: Callable[[], bool]) -> None:
-        self.node, self._stop = node, stop
+        self.node = node
+        self._stop = stop
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
 
@@ -35,12 +36,11 @@ class CameraNode:
         due = None
         for capture in captures:
             if capture and capture.captured_ns is None:
-                if due is None and wait_for_reader and not publisher.is_read:
-                    log.info("waiting for a reader of %s", publisher.frames.topic)
-                    while not (publisher.is_read or self._stop()):
-                        self._wait_until(time.monotonic() + POLL_S)
+                if due is None and wait_for_reader:
+                    self._wait_for_reader(publisher)
                 # A player that is late does not hurry to catch up.
-                due = max(due + capture.duration_s if due else 0, time.monotonic())
+                now = time.monotonic()
+                due = max(due + capture.duration_s, now) if due else now
                 self._wait_until(due)
             if self._stop():
                 return
@@ -50,13 +50,24 @@ class CameraNode:
         self._wait_until(time.monotonic() + LINGER_S)
         log.info("the source has ended")
 
+    def _wait_for_reader(self, publisher: CameraPublisher) -> None:
+        if publisher.is_read:
+            return
+        log.info("waiting for a reader of %s", publisher.frames.topic)
+        while not (publisher.is_read or self._stop()):
+            self._wait_until(time.monotonic() + POLL_S)
+
     def _wait_until(self, moment: float) -> None:
-        while not self._stop() and (left_s := moment - time.monotonic()) > 0:
+        while not self._stop():
+            left_s = moment - time.monotonic()
+            if left_s <= 0:
+                return
             self._executor.spin_once(timeout_sec=min(left_s, POLL_S))
 
 
 @contextmanager
 def camera_node(arguments: Sequence[str]) -> Iterator[CameraNode]:
+    """Starts rclpy and the node with those ROS arguments, and stops both at the end."""
     keep_large_blocks()
     stop = watch_for_stop()
     try:

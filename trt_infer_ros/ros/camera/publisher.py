@@ -37,7 +37,9 @@ class CameraPublisher:
                 f"frame_id cannot be used.\nGive up to {MAX_FRAME_ID} bytes of printable text."
             )
         self._topic = resolve_topic(node, topic)
-        self._node, self._frame_id, self._calibration = node, frame_id, calibration
+        self._node = node
+        self._frame_id = frame_id
+        self._calibration = calibration
         self._info: Any = None
         self._size: tuple[int, int] | None = None  # of the frames that `_info` is for
         self._faults = Counter[str]()
@@ -46,13 +48,15 @@ class CameraPublisher:
 
     @property
     def is_read(self) -> bool:
+        """Whether anything takes the frames, in shared memory or over DDS."""
         return bool(self.frames.readers or self._node.count_subscribers(self._topic))
 
     def publish(self, capture: Capture) -> Header:
         """Gives the capture's slot back, whatever happens."""
         stamp_ns = self._node.get_clock().now().nanoseconds
         if capture.captured_ns is not None:  # by its age, so that a step of the clock is followed
-            stamp_ns = max(stamp_ns - (time.monotonic_ns() - capture.captured_ns), 0)
+            age_ns = time.monotonic_ns() - capture.captured_ns
+            stamp_ns = max(stamp_ns - age_ns, 0)
         try:
             info = self._info_for(capture)
             self._send(capture, stamp_ns)
@@ -80,7 +84,8 @@ class CameraPublisher:
             if capture.step:  # a raw layout that is refused once is refused for ever
                 raise SettingsError(str(error)) from error
             self._faults[error.reason] += 1
-            if (count := self._faults[error.reason]).bit_count() == 1:
+            count = self._faults[error.reason]
+            if count.bit_count() == 1:  # the 1st, the 2nd, the 4th and so on
                 log.warning("frames that made no Image: %d so far, because %s", count, error)
 
     def _info_for(self, capture: Capture) -> Any:
@@ -101,7 +106,8 @@ class CameraPublisher:
         if not self._info:
             log.info("publishing %s: %dx%d %s", self._topic, *size, capture.encoding)
         fields = fields or {"width": size[0], "height": size[1]}
-        self._info = CameraInfo(**fields | {"roi": RegionOfInterest(**fields.get("roi", {}))})
+        roi = RegionOfInterest(**fields.get("roi", {}))
+        self._info = CameraInfo(**fields | {"roi": roi})
         self._size = size
         self._info.header.frame_id = self._frame_id
         return self._info

@@ -43,7 +43,8 @@ def reconnecting(
             if not (has_worked or may_come):
                 raise
             if str(error) != reason:
-                log.warning("reconnecting, because %s", reason := str(error))
+                reason = str(error)
+                log.warning("reconnecting, because %s", reason)
         for _ in range(round(RETRY_S / POLL_S)):
             yield None
             time.sleep(POLL_S)

@@ -42,12 +42,15 @@ def find_source(text: str, options: SourceOptions) -> Source:
     text = hide(source)
     if source.startswith("gst:"):
         gstreamer.load()
-        return bound(gstreamer.read_pipeline, source[4:], "a GStreamer pipeline", "encoding")
+        pipeline = source.removeprefix("gst:")
+        return bound(gstreamer.read_pipeline, pipeline, "a GStreamer pipeline", "encoding")
     if re.match("rtsps?://", source):
         return bound(video.read_stream, source, "an RTSP stream", "encoding", "rate", "loop")
     if not text.strip() or re.match(r"(?!file:|package:)\w+://", text):
         raise SettingsError(f"'{text}' is not a source.\nGive {_KINDS}.")
-    path = parsers.named("source", parsers.path, f"/dev/video{text}" if text.isdecimal() else text)
+    if text.isdecimal():
+        text = f"/dev/video{text}"
+    path = parsers.named("source", parsers.path, text)
     if _is_device(path):
         return bound(v4l2.read_device, path, "a V4L2 device", "loop")
     if not exists(path):

@@ -16,8 +16,9 @@ from trt_infer_ros.ros.demo_client import Answer, DemoClient
 from trt_infer_ros.transport.shared.protocol import JPEG
 from trt_infer_ros.transport.shared.publisher import FramePublisher
 
-ATTEMPTS, ANSWER_TIMEOUT_S = 6, 10
-_GLANCE_S = 0.005
+ATTEMPTS = 6
+ANSWER_TIMEOUT_S = 10
+_POLL_S = 0.005
 
 
 def require_a_frame(source: Source) -> None:
@@ -53,11 +54,15 @@ def stepped_camera(
 
 
 def _view(capture: Capture) -> Frame:
-    data, width, height = capture.slot.data[: capture.size].data, capture.width, capture.height
+    data = capture.slot.data[: capture.size].data
     if capture.encoding == JPEG:
         return decode_compressed(data)
     return Frame.from_buffer(
-        data, width=width, height=height, step=capture.step, encoding=capture.encoding
+        data,
+        width=capture.width,
+        height=capture.height,
+        step=capture.step,
+        encoding=capture.encoding,
     )
 
 
@@ -70,9 +75,10 @@ def _ask(
             data = capture.slot.data
             capture = replace(capture, slot=camera.frames.reserve(len(data)))
             capture.slot.data[:] = data
-        header, deadline = camera.publish(capture), time.monotonic() + ANSWER_TIMEOUT_S
+        header = camera.publish(capture)
+        deadline = time.monotonic() + ANSWER_TIMEOUT_S
         while time.monotonic() < deadline:
-            if answer := client.answer(header, _GLANCE_S):
+            if answer := client.answer(header, _POLL_S):
                 return answer
             # A live camera does not wait, and its frames would grow old in a queue.
             if capture.captured_ns is not None and (skipped := next(captures, None)):

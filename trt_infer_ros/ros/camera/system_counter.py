@@ -25,7 +25,9 @@ def counter_ns() -> int | None:
         count = _reader(_READ_COUNT)()
     except OSError:  # the system forbids making code
         return None
-    return count * 10**9 // frequency if frequency else None
+    if not frequency:
+        return None
+    return count * 10**9 // frequency
 
 
 @cache

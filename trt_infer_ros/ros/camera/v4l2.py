@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import logging
+import math
 import mmap
 import os
 import select
@@ -49,7 +50,9 @@ class _Queue:
     def __init__(
         self, device: int, layout: Layout, frames: FramePublisher, stack: ExitStack
     ) -> None:
-        self._device, self._layout, self._frames = device, layout, frames
+        self._device = device
+        self._layout = layout
+        self._frames = frames
         self._slots: dict[int, Slot] = {}
         self._maps: dict[int, mmap.mmap] = {}
         stack.callback(self._close)
@@ -94,14 +97,17 @@ class _Queue:
 class _SlotQueue(_Queue):
     """The driver writes into the shared slots (V4L2's user pointers)."""
 
-    memory, description = v.MEMORY_USERPTR, "straight into shared memory"
+    memory = v.MEMORY_USERPTR
+    description = "straight into shared memory"
 
     def enqueue(self, index: int) -> None:
         if index not in self._slots:
-            pages = -(-self._layout.buffer_bytes // mmap.PAGESIZE)
+            pages = math.ceil(self._layout.buffer_bytes / mmap.PAGESIZE)
             self._slots[index] = self._frames.reserve(pages * mmap.PAGESIZE)
-        buffer, data = self._buffer(index), self._slots[index].data
-        buffer.m.userptr, buffer.length = data.ctypes.data, len(data)
+        data = self._slots[index].data
+        buffer = self._buffer(index)
+        buffer.m.userptr = data.ctypes.data
+        buffer.length = len(data)
         ioctl(self._device, v.VIDIOC_QBUF, buffer)
 
     def take(self, index: int, size: int) -> Slot:
@@ -111,7 +117,8 @@ class _SlotQueue(_Queue):
 class _MappedQueue(_Queue):
     """The driver writes into its own mapped buffers, and each frame is copied to a slot."""
 
-    memory, description = v.MEMORY_MMAP, "into its own buffers, which costs one copy"
+    memory = v.MEMORY_MMAP
+    description = "into its own buffers, which costs one copy"
 
     def enqueue(self, index: int) -> None:
         if index not in self._maps:
@@ -126,6 +133,7 @@ class _MappedQueue(_Queue):
 
 
 def read_device(path: Path, options: SourceOptions, frames: FramePublisher) -> Captures:
+    """The frames of the V4L2 device at `path`, which is open until the generator is closed."""
     try:
         with ExitStack() as stack:
             device = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOCTTY)
@@ -142,11 +150,14 @@ def read_device(path: Path, options: SourceOptions, frames: FramePublisher) -> C
             yield from _captures(path, queue, layout, clock)
     except OSError as error:
         fix = _FIXES.get(error.errno or 0, "Check the camera's cable, and read 'dmesg'.")
-        kind = CameraSetupError if _will_last(error, path) else CameraError
-        raise kind(f"cannot read {path}: {error.strerror}.\n{fix}") from error
+        message = f"cannot read {path}: {error.strerror}.\n{fix}"
+        if _is_permanent(error, path):
+            raise CameraSetupError(message) from error
+        raise CameraError(message) from error
 
 
-def _will_last(error: OSError, path: Path) -> bool:
+def _is_permanent(error: OSError, path: Path) -> bool:
+    """Whether waiting would not cure the error."""
     if isinstance(error, PermissionError):
         with suppress(FileNotFoundError, PermissionError):
             return abs(time.time() - path.stat().st_ctime) > UDEV_S
@@ -156,7 +167,8 @@ def _will_last(error: OSError, path: Path) -> bool:
 def _captures(path: Path, queue: _Queue, layout: Layout, clock: DriverClock) -> Captures:
     damaged = 0
     while True:
-        if (buffer := queue.dequeue()) is None:
+        buffer = queue.dequeue()
+        if buffer is None:
             yield None
             continue
         size = layout.frame_bytes or buffer.bytesused
@@ -164,7 +176,7 @@ def _captures(path: Path, queue: _Queue, layout: Layout, clock: DriverClock) -> 
         is_whole = 0 < size <= min(buffer.bytesused, layout.buffer_bytes)
         if buffer.flags & v.BUF_FLAG_ERROR or not is_whole:
             damaged += 1
-            if damaged.bit_count() == 1:
+            if damaged.bit_count() == 1:  # the 1st, the 2nd, the 4th and so on
                 log.warning(
                     "dropped damaged frames of %s: %d so far.\nCheck its cable.", path, damaged
                 )
@@ -173,5 +185,14 @@ def _captures(path: Path, queue: _Queue, layout: Layout, clock: DriverClock) -> 
             continue
         captured_ns = clock.captured_ns(buffer)
         slot = queue.take(buffer.index, size)
-        yield Capture(slot, *layout[:4], size, captured_ns, coding=layout.coding)
+        yield Capture(
+            slot,
+            layout.encoding,
+            layout.width,
+            layout.height,
+            layout.step,
+            size,
+            captured_ns,
+            coding=layout.coding,
+        )
         queue.enqueue(buffer.index)

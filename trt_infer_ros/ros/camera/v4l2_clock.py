@@ -37,7 +37,8 @@ class DriverClock:
         # Drivers set this flag whichever clock they read.
         if buffer.flags & v.BUF_FLAG_TIMESTAMP_MASK == v.BUF_FLAG_TIMESTAMP_MONOTONIC:
             for clock in self._clocks:
-                if (captured_ns := self._converted(stamp_ns, clock())) is not None:
+                captured_ns = self._converted(stamp_ns, clock())
+                if captured_ns is not None:
                     self._clocks = [clock]  # in a long stream, a wrong clock would fit too
                     return captured_ns
         if not self._has_warned:
@@ -51,8 +52,9 @@ class DriverClock:
         if lead_ns is None:
             return None
         captured_ns = stamp_ns - lead_ns
-        is_possible = self._started_ns - EARLY_NS <= captured_ns <= time.monotonic_ns()
-        return captured_ns if is_possible else None
+        if self._started_ns - EARLY_NS <= captured_ns <= time.monotonic_ns():
+            return captured_ns
+        return None
 
 
 def _csi_clock() -> Clock:
@@ -65,6 +67,8 @@ def _csi_clock() -> Clock:
             now_ns = counter_ns()
         else:
             now_ns = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW) + offset_ns
-        return None if now_ns is None else now_ns - time.monotonic_ns()
+        if now_ns is None:
+            return None
+        return now_ns - time.monotonic_ns()
 
     return lead_ns

@@ -48,6 +48,7 @@ class Layout(NamedTuple):
 
 
 def ioctl(device: int, request: int, argument: Any) -> Any:
+    """Returns `argument`, as the driver has filled it in."""
     fcntl.ioctl(device, request, argument)
     return argument
 
@@ -59,7 +60,38 @@ def negotiate(device: int, path: Path, options: SourceOptions) -> Layout:
     if is_csi:
         csi.leave_bypass(device)
     current = ioctl(device, v.VIDIOC_G_FMT, v.Format(type=CAPTURE)).fmt.pix
-    offered = sorted(_formats(device), key=lambda code: code != current.pixelformat)
+    usable = _usable_formats(device, path, first=current.pixelformat)
+    wanted = None
+    if options.encoding:
+        spelling = options.encoding.lower()
+        wanted = _ALIASES.get(spelling, spelling)
+    width, height = options.size or (current.width, current.height)
+    nearest = []
+    for code in usable:
+        encoding, _ = _KNOWN[code]
+        if wanted and wanted != encoding:
+            nearest.append(encoding)
+            continue
+        pix = _set_format(device, code, width, height, is_csi=is_csi)
+        fits = pix.pixelformat == code and options.size in (None, (pix.width, pix.height))
+        offer = f"{encoding} {pix.width}x{pix.height}"
+        if options.rate:
+            rate = _set_rate(device, path, options.rate)
+            fits = fits and abs(rate / options.rate - 1) < RATE_TOLERANCE
+            if rate:
+                offer += f" at {rate:.4g} Hz"
+        if fits:
+            return _layout(path, pix, is_csi)
+        nearest.append(offer)
+    raise CameraSetupError(
+        f"{path} has no such encoding, size and rate. The nearest are: {', '.join(nearest)}.\n"
+        f"Choose from what 'v4l2-ctl -d {path} --list-formats-ext' lists."
+    )
+
+
+def _usable_formats(device: int, path: Path, *, first: int) -> list[int]:
+    """The device's pixel formats that the node reads, starting with `first`. Never empty."""
+    offered = sorted(_formats(device), key=lambda code: code != first)
     usable = [code for code in offered if code in _KNOWN]
     if not usable:
         names = ", ".join(code.to_bytes(4, "little").decode("latin-1") for code in offered)
@@ -67,33 +99,21 @@ def negotiate(device: int, path: Path, options: SourceOptions) -> Layout:
             f"{path} has no format that the node reads; it offers {names or 'none'}.\n"
             f"Try the camera's other /dev/video devices, or {_BY_GSTREAMER}"
         )
-    wanted = options.encoding and _ALIASES.get(options.encoding.lower(), options.encoding.lower())
-    width, height = options.size or (current.width, current.height)
-    nearest = []
-    for code in usable:
-        if wanted and wanted != _KNOWN[code][0]:
-            nearest.append(_KNOWN[code][0])
-            continue
-        request = v.Format(type=CAPTURE)
-        pix = request.fmt.pix
-        pix.width, pix.height, pix.pixelformat, pix.field = width, height, code, v.FIELD_NONE
-        ioctl(device, v.VIDIOC_S_FMT, request)  # a driver answers with the nearest that it has
-        if is_csi:
-            _align_rows(device, request)
-        rate = _set_rate(device, path, options.rate) if options.rate else 0
-        is_at_rate = not options.rate or abs(rate / options.rate - 1) < RATE_TOLERANCE
-        if (
-            pix.pixelformat == code
-            and options.size in (None, (pix.width, pix.height))
-            and is_at_rate
-        ):
-            return _layout(path, pix, is_csi)
-        at = f" at {rate:.4g} Hz" if rate else ""
-        nearest.append(f"{_KNOWN[code][0]} {pix.width}x{pix.height}{at}")
-    raise CameraSetupError(
-        f"{path} has no such encoding, size and rate. The nearest are: {', '.join(nearest)}.\n"
-        f"Choose from what 'v4l2-ctl -d {path} --list-formats-ext' lists."
-    )
+    return usable
+
+
+def _set_format(device: int, code: int, width: int, height: int, *, is_csi: bool) -> Any:
+    """Returns the driver's answer, which is the nearest format that it has."""
+    request = v.Format(type=CAPTURE)
+    pix = request.fmt.pix
+    pix.width = width
+    pix.height = height
+    pix.pixelformat = code
+    pix.field = v.FIELD_NONE
+    ioctl(device, v.VIDIOC_S_FMT, request)
+    if is_csi:
+        _align_rows(device, request)
+    return pix
 
 
 def _align_rows(device: int, request: Any) -> None:
@@ -114,8 +134,10 @@ def _require_camera(device: int, path: Path) -> None:
         raise CameraSetupError(
             f"{path} is not a V4L2 device.\nGive one that 'v4l2-ctl --list-devices' lists."
         ) from None
-    can = found.device_caps if found.capabilities & v.CAP_DEVICE_CAPS else found.capabilities
-    if not (can & v.CAP_VIDEO_CAPTURE and can & v.CAP_STREAMING):
+    capabilities = found.capabilities
+    if capabilities & v.CAP_DEVICE_CAPS:  # those of this device, and not of the whole camera
+        capabilities = found.device_caps
+    if not (capabilities & v.CAP_VIDEO_CAPTURE and capabilities & v.CAP_STREAMING):
         raise CameraSetupError(
             f"{path} does not stream single-plane video; a USB camera's second device carries "
             f"only metadata.\nTry the camera's other /dev/video devices, or {_BY_GSTREAMER}"
@@ -136,7 +158,8 @@ def _formats(device: int) -> Iterator[int]:
 def _set_rate(device: int, path: Path, rate: float) -> float:
     request = v.StreamParameters(type=CAPTURE)
     period = request.parm.capture.timeperframe
-    period.numerator, period.denominator = 1000, round(1000 * rate)
+    period.numerator = 1000
+    period.denominator = round(1000 * rate)
     try:
         ioctl(device, v.VIDIOC_S_PARM, request)
     except OSError as error:
@@ -146,7 +169,9 @@ def _set_rate(device: int, path: Path, rate: float) -> float:
             f"the driver of {path} does not let its rate be set this way.\n"
             "Leave rate out, and set it with the driver's own control in v4l2-ctl."
         ) from None
-    return period.denominator / period.numerator if period.numerator else 0
+    if not period.numerator:
+        return 0
+    return period.denominator / period.numerator
 
 
 def _layout(path: Path, pix: Any, is_csi: bool) -> Layout:
@@ -173,8 +198,9 @@ def _layout(path: Path, pix: Any, is_csi: bool) -> Layout:
 def _bit_depth(bits: int, is_csi: bool) -> int | None:
     if bits not in (10, 12):  # V4L2 lets a 16-bit format hold fewer, and does not say how many
         return None
-    # A Jetson's CSI port puts the bits at the top of 16.
-    return 16 if is_csi else bits
+    if is_csi:  # a Jetson's CSI port puts the bits at the top of 16
+        return 16
+    return bits
 
 
 def _yuv(pix: Any) -> Yuv:

@@ -3,16 +3,34 @@
 import ctypes
 from ctypes import c_char, c_long, c_uint32, c_ulong, c_void_p
 
-CAP_VIDEO_CAPTURE, CAP_STREAMING, CAP_DEVICE_CAPS = 0x1, 0x04000000, 0x80000000
+CAP_VIDEO_CAPTURE = 0x1
+CAP_STREAMING = 0x04000000
+CAP_DEVICE_CAPS = 0x80000000
+
 BUF_TYPE_VIDEO_CAPTURE = 1
-MEMORY_MMAP, MEMORY_USERPTR = 1, 2
-FIELD_NONE, FIELD_SEQ_TB, FIELD_SEQ_BT = 1, 5, 6
 BUF_FLAG_ERROR = 0x40
-BUF_FLAG_TIMESTAMP_MASK, BUF_FLAG_TIMESTAMP_MONOTONIC = 0xE000, 0x2000
-COLORSPACE_SMPTE240M, COLORSPACE_REC709, COLORSPACE_JPEG = 2, 3, 7
-COLORSPACE_BT2020, COLORSPACE_DCI_P3 = 10, 12
-YCBCR_ENC_709, YCBCR_ENC_XV709, YCBCR_ENC_SMPTE240M = 2, 4, 8
-YCBCR_ENC_BT2020, YCBCR_ENC_BT2020_CONST_LUM = 6, 7
+BUF_FLAG_TIMESTAMP_MASK = 0xE000
+BUF_FLAG_TIMESTAMP_MONOTONIC = 0x2000
+
+MEMORY_MMAP = 1
+MEMORY_USERPTR = 2
+
+FIELD_NONE = 1
+FIELD_SEQ_TB = 5
+FIELD_SEQ_BT = 6
+
+COLORSPACE_SMPTE240M = 2
+COLORSPACE_REC709 = 3
+COLORSPACE_JPEG = 7
+COLORSPACE_BT2020 = 10
+COLORSPACE_DCI_P3 = 12
+
+YCBCR_ENC_709 = 2
+YCBCR_ENC_XV709 = 4
+YCBCR_ENC_BT2020 = 6
+YCBCR_ENC_BT2020_CONST_LUM = 7
+YCBCR_ENC_SMPTE240M = 8
+
 QUANTIZATION_FULL_RANGE = 1
 
 
@@ -77,7 +95,9 @@ def _request(direction: int, number: int, argument: type) -> int:
     return direction << 30 | ctypes.sizeof(argument) << 16 | ord("V") << 8 | number
 
 
-_WRITE, _READ, _BOTH = 1, 2, 3
+_WRITE = 1
+_READ = 2
+_BOTH = 3
 VIDIOC_QUERYCAP = _request(_READ, 0, Capability)
 VIDIOC_ENUM_FMT = _request(_BOTH, 2, FormatDescription)
 VIDIOC_G_FMT = _request(_BOTH, 4, Format)
@@ -107,19 +127,28 @@ PIXEL_FORMATS = {
     "MJPEG": ("MJPG", "jpeg", 8),
     "JPEG": ("JPEG", "jpeg", 8),
     "GREY": ("GREY", "mono8", 8),
-    **{f"Y{bits}": (f"Y{bits} ", "mono16", bits) for bits in (10, 12, 16)},
-    **{
-        f"S{mosaic.upper()}{bits}": (code, f"bayer_{mosaic}{8 if bits == 8 else 16}", bits)
-        for mosaic, codes in {
-            "rggb": "RGGB RG10 RG12 RG16",
-            "bggr": "BA81 BG10 BG12 BYR2",
-            "gbrg": "GBRG GB10 GB12 GB16",
-            "grbg": "GRBG BA10 BA12 GR16",
-        }.items()
-        for bits, code in zip((8, 10, 12, 16), codes.split(), strict=True)
-    },
+    "Y10": ("Y10 ", "mono16", 10),
+    "Y12": ("Y12 ", "mono16", 12),
+    "Y16": ("Y16 ", "mono16", 16),
+    "SRGGB8": ("RGGB", "bayer_rggb8", 8),
+    "SRGGB10": ("RG10", "bayer_rggb16", 10),
+    "SRGGB12": ("RG12", "bayer_rggb16", 12),
+    "SRGGB16": ("RG16", "bayer_rggb16", 16),
+    "SBGGR8": ("BA81", "bayer_bggr8", 8),
+    "SBGGR10": ("BG10", "bayer_bggr16", 10),
+    "SBGGR12": ("BG12", "bayer_bggr16", 12),
+    "SBGGR16": ("BYR2", "bayer_bggr16", 16),
+    "SGBRG8": ("GBRG", "bayer_gbrg8", 8),
+    "SGBRG10": ("GB10", "bayer_gbrg16", 10),
+    "SGBRG12": ("GB12", "bayer_gbrg16", 12),
+    "SGBRG16": ("GB16", "bayer_gbrg16", 16),
+    "SGRBG8": ("GRBG", "bayer_grbg8", 8),
+    "SGRBG10": ("BA10", "bayer_grbg16", 10),
+    "SGRBG12": ("BA12", "bayer_grbg16", 12),
+    "SGRBG16": ("GR16", "bayer_grbg16", 16),
 }
 
 
 def fourcc(code: str) -> int:
+    """The number by which V4L2 knows a format's four characters."""
     return int.from_bytes(code.encode(), "little")

@@ -16,19 +16,27 @@ ABOUT_DDS = ("slow_take", "transport_dominates", "dds", "shared_memory")  # of t
 def gather_advice(report: Report, statuses: Sequence[Status]) -> list[Finding]:
     """`statuses` are the node's last diagnostics. The report must have been judged."""
     findings: dict[str, Finding] = {}
-    # An attached node's advice may be from before the replay.
-    of_the_node = (
-        finding
-        for finding in _of_the_node(statuses)
-        if not (report["shared_frames"] and finding.key in ABOUT_DDS)
-    )
-    for finding in (*_of_the_run(report), *of_the_node, *_of_the_devices(report)):
+    for finding in _of_the_run(report):
         findings.setdefault(finding.key, finding)
+    for finding in _of_the_node(statuses):
+        # An attached node's advice may be from before the replay.
+        is_outdated = report["shared_frames"] and finding.key in ABOUT_DDS
+        if not is_outdated:
+            findings.setdefault(finding.key, finding)
+    for finding in _of_the_devices(report):
+        if finding.key != "transport_dominates":  # the run's own figures have decided that one
+            findings.setdefault(finding.key, finding)
     return list(findings.values())
 
 
 def _of_the_run(report: Report) -> Iterator[Finding]:
-    notable, dropped = NOTABLE_LOSS * report["sent"], dict(report["dropped"] or {})
+    yield from _about_the_player(report)
+    yield from _about_lost_frames(report)
+    yield from _about_dropped_frames(report)
+    yield from _about_transport_time(report)
+
+
+def _about_the_player(report: Report) -> Iterator[Finding]:
     if any(check["key"] == "pace" and not check["passed"] for check in report["checks"]):
         yield _warning(
             "player_slipped",
@@ -36,20 +44,33 @@ def _of_the_run(report: Report) -> Iterator[Finding]:
             "did not get the load that was asked for.",
             "Free some CPU cores, put the bag uncompressed on a fast disk, or lower the rate.",
         )
-    if (report["lost_in_transport"] or 0) > notable:
-        yield _warning(
-            "transport_loss",
-            f"{report['lost_in_transport']} of {report['sent']} frames never reached the node.",
+
+
+def _about_lost_frames(report: Report) -> Iterator[Finding]:
+    lost = report["lost_in_transport"] or 0
+    if lost <= NOTABLE_LOSS * report["sent"]:
+        return
+    if report["shared_frames"]:
+        fix = (
             f"A node that holds {MAX_HELD} of a camera's shared frames is sent no more. Unless a "
             "note names frames that could not be shared, lower the rate or free some CPU cores."
-            if report["shared_frames"]
-            else f"{USE_SHARE} `trt-infer replay --shared-frames` shows the gain. If "
-            "`trt-infer doctor` finds no fault in DDS, the node lacks the CPU time to take them.",
         )
-    if (late := dropped.pop("superseded", 0) + dropped.pop("overtaken", 0)) > notable:
+    else:
+        fix = (
+            f"{USE_SHARE} `trt-infer replay --shared-frames` shows the gain. If "
+            "`trt-infer doctor` finds no fault in DDS, the node lacks the CPU time to take them."
+        )
+    message = f"{lost} of {report['sent']} frames never reached the node."
+    yield _warning("transport_loss", message, fix)
+
+
+def _about_dropped_frames(report: Report) -> Iterator[Finding]:
+    dropped = dict(report["dropped"] or {})
+    replaced = dropped.pop("superseded", 0) + dropped.pop("overtaken", 0)
+    if replaced > NOTABLE_LOSS * report["sent"]:
         yield _warning(
             "overloaded",
-            f"The node cannot keep up: newer frames replaced {late} of {report['sent']}.",
+            f"The node cannot keep up: newer frames replaced {replaced} of {report['sent']}.",
             "Find the rate that it holds with --find-max-rate, and a faster device or precision "
             "with `trt-infer bench`.",
         )
@@ -61,17 +82,27 @@ def _of_the_run(report: Report) -> Iterator[Finding]:
             f"The node refused frames: {reasons}.",
             "Its log names the fault. Leave out topics that it cannot use with --image-topics.",
         )
+
+
+def _about_transport_time(report: Report) -> Iterator[Finding]:
     mean = (report["breakdown_ms"] or {}).get("mean")
-    if mean and mean["to_node"] > max(NOTABLE_TRANSPORT_MS, sum(mean.values()) / 2):
-        yield _warning(
-            "transport_dominates",
-            f"Reaching the node takes {mean['to_node']:.1f} of a frame's {sum(mean.values()):.1f} "
-            "ms: a faster model would gain little.",
-            "The node's threads wait for the CPU: free some cores, or lower the rate."
-            if report["shared_frames"]
-            else f"{USE_SHARE} `trt-infer replay --shared-frames` shows the gain. "
-            "Otherwise publish smaller frames: the model sees only its own input size.",
+    if not mean:
+        return
+    total_ms = sum(mean.values())
+    if mean["to_node"] <= max(NOTABLE_TRANSPORT_MS, total_ms / 2):
+        return
+    if report["shared_frames"]:
+        fix = "The node's threads wait for the CPU: free some cores, or lower the rate."
+    else:
+        fix = (
+            f"{USE_SHARE} `trt-infer replay --shared-frames` shows the gain. "
+            "Otherwise publish smaller frames: the model sees only its own input size."
         )
+    message = (
+        f"Reaching the node takes {mean['to_node']:.1f} of a frame's {total_ms:.1f} "
+        "ms: a faster model would gain little."
+    )
+    yield _warning("transport_dominates", message, fix)
 
 
 def _of_the_node(statuses: Sequence[Status]) -> Iterator[Finding]:
@@ -85,10 +116,14 @@ def _of_the_node(statuses: Sequence[Status]) -> Iterator[Finding]:
 
 def _of_the_devices(report: Report) -> list[Finding]:
     """The node renews its advice only now and then, so a short run can end before it does."""
-    devices, stages = list((report["node"]["devices"] or {}).values()), report["stage_ms"]
+    devices = list((report["node"]["devices"] or {}).values())
+    stages = report["stage_ms"]
     if len(devices) != 1 or not stages:  # the report's stages mix all devices
         return []
-    (facts,), machine = devices, {} if report["node"]["attached"] else report["machine"]
+    facts = devices[0]
+    machine = report["machine"]
+    if report["node"]["attached"]:  # it may run on another machine
+        machine = {}
     figures = Figures(
         device=facts.get("device"),
         precision=facts.get("precision"),
@@ -100,8 +135,7 @@ def _of_the_devices(report: Report) -> list[Finding]:
         take_share=max(map(_take_share, report["cameras"])),
         shared_frames=report["shared_frames"],
     )
-    # The run's own figures have decided that one.
-    return [each for each in advise(figures) if each.key != "transport_dominates"]
+    return list(advise(figures))
 
 
 def _take_share(camera: dict[str, Any]) -> float:

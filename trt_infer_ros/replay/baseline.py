@@ -23,7 +23,8 @@ Box = Sequence[Any]  # label, score, left, top, right, bottom
 
 def require_same_bag(baseline: Report, bag: dict[str, Any]) -> None:
     """`bag` is the report's field of that name."""
-    known, answered = baseline["bag"]["topics"], {c["topic"] for c in baseline["cameras"]}
+    known = baseline["bag"]["topics"]
+    answered = {camera["topic"] for camera in baseline["cameras"]}
     for name, topic in bag["topics"].items():
         if name not in known or name not in answered:
             cause = f"it has no camera {name!r}, only {', '.join(map(repr, known))}"
@@ -38,23 +39,35 @@ def require_same_bag(baseline: Report, bag: dict[str, Any]) -> None:
 
 
 def pace_warnings(report: Report, baseline: Report) -> list[str]:
-    ways = [f"the frames were played {way(report)}, and in the baseline {way(baseline)}"]
-    return (ways if way(report) != way(baseline) else []) + [
-        f"{now['topic']!r} ran at {now['hz']:.1f} Hz, and in the baseline at {then['hz']:.1f} Hz"
-        for now, then in _pairs(report, baseline)
-        if now["hz"] and then["hz"] and abs(now["hz"] / then["hz"] - 1) > 0.1
-    ]
+    """Says where the two runs were played differently, so that their latencies may differ."""
+    warnings = []
+    if way(report) != way(baseline):
+        warnings.append(
+            f"the frames were played {way(report)}, and in the baseline {way(baseline)}"
+        )
+    for now, then in _pairs(report, baseline):
+        if now["hz"] and then["hz"] and abs(now["hz"] / then["hz"] - 1) > 0.1:
+            warnings.append(
+                f"{now['topic']!r} ran at {now['hz']:.1f} Hz, "
+                f"and in the baseline at {then['hz']:.1f} Hz"
+            )
+    return warnings
 
 
 def warnings_of_3d(report: Report, baseline: Report) -> list[str]:
-    return [
-        f"the baseline has no 3D results of {topic!r}, so they were not compared; save it again"
-        for topic in report.get("detections_3d", {})
-        if topic not in baseline.get("detections_3d", {})
-    ]
+    """Names the cameras whose 3D results the baseline lacks."""
+    warnings = []
+    for topic in report.get("detections_3d", {}):
+        if topic not in baseline.get("detections_3d", {}):
+            warnings.append(
+                f"the baseline has no 3D results of {topic!r}, so they were not compared; "
+                "save it again"
+            )
+    return warnings
 
 
 def compare(report: Report, baseline: Report, limits: Limits) -> list[Check]:
+    """Checks each camera's latency, detections and 3D results against the baseline's."""
     checks = []
     for now, then in _pairs(report, baseline):
         checks.append(_latency(now, then, limits.max_regression))
@@ -70,13 +83,18 @@ def _pairs(report: Report, baseline: Report) -> list[tuple[dict[str, Any], dict[
 
 
 def _latency(now: dict[str, Any], then: dict[str, Any], allowed: float) -> Check:
-    # Not p99: in a short run that is a single frame.
-    figures = {p: (then["latency_ms"][p], now["latency_ms"][p]) for p in ("p50", "p95")}
-    if any(None in pair for pair in figures.values()):
-        return Check("baseline_latency", now["topic"], False, "one of the runs has no latency")
-    worse = [p for p, (old, new) in figures.items() if new > old * (1 + allowed) + NOISE_MS]
-    moves = (f"{p} went from {old:.2f} to {new:.2f} ms" for p, (old, new) in figures.items())
-    message = f"{' and '.join(moves)}, {'over' if worse else 'within'} the {allowed:.0%} allowed"
+    moves = []
+    worse = []
+    for percentile in ("p50", "p95"):  # not p99: in a short run that is a single frame
+        old = then["latency_ms"][percentile]
+        new = now["latency_ms"][percentile]
+        if old is None or new is None:
+            return Check("baseline_latency", now["topic"], False, "one of the runs has no latency")
+        moves.append(f"{percentile} went from {old:.2f} to {new:.2f} ms")
+        if new > old * (1 + allowed) + NOISE_MS:
+            worse.append(percentile)
+    verdict = "over" if worse else "within"
+    message = f"{' and '.join(moves)}, {verdict} the {allowed:.0%} allowed"
     if worse and (growth := _growth(now, then, worse[0])):
         stage = max(growth, key=growth.__getitem__)
         message += f"; {stage} grew most, by {growth[stage]:.2f} ms"
@@ -84,39 +102,53 @@ def _latency(now: dict[str, Any], then: dict[str, Any], allowed: float) -> Check
 
 
 def _growth(now: dict[str, Any], then: dict[str, Any], percentile: str) -> dict[str, float]:
-    new, old = now["stage_ms"] or {}, then["stage_ms"] or {}
-    both = (stage for stage in PATH if stage in new and stage in old)
-    return {stage: new[stage][percentile] - (old[stage][percentile] or 0) for stage in both}
+    new = now["stage_ms"] or {}
+    old = then["stage_ms"] or {}
+    growth = {}
+    for stage in PATH:
+        if stage in new and stage in old:
+            growth[stage] = new[stage][percentile] - (old[stage][percentile] or 0)
+    return growth
 
 
 def _detections(topic: str, report: Report, baseline: Report, allowed: float) -> Check:
-    new, old = report["detections"][topic], baseline["detections"].get(topic, {})
+    new = report["detections"][topic]
+    old = baseline["detections"].get(topic, {})
     shared = [place for place in new if place in old]
     if not shared:
         return Check("baseline_detections", topic, False, "no frame was answered in both runs", 0)
     threshold = baseline["node"]["score_threshold"]
-    before, after = (each.get("extras", {}).get(topic, {}) for each in (baseline, report))
-    kinds = [
-        sorted({name for frame in each.values() for name in frame}) for each in (before, after)
-    ]
-    if kinds[0] != kinds[1]:
-        then, now = (" and ".join(each) or "only boxes" for each in kinds)
-        message = f"the baseline has {then}, and this run has {now}"
+    before = baseline.get("extras", {}).get(topic, {})
+    after = report.get("extras", {}).get(topic, {})
+    if _kinds_of(before) != _kinds_of(after):
+        message = f"the baseline has {_kinds_of(before)}, and this run has {_kinds_of(after)}"
         return Check("baseline_detections", topic, False, message, 0)
 
     def change_in(place: str) -> str | None:
         change = difference(old[place], new[place], threshold)
         if change or place not in before or place not in after:
             return change
-        return extras.difference(before[place], after[place], _match(old[place], new[place])[0])
+        pairs, _, _ = _match(old[place], new[place])
+        return extras.difference(before[place], after[place], pairs)
 
-    changes = {place: change for place in shared if (change := change_in(place))}
+    changes = []
+    for place in shared:
+        if change := change_in(place):
+            changes.append(f"in frame {place}, {change}")
     message = f"detections changed in {len(changes)} of {len(shared)} compared frames"
     if changes:
-        message += "; in frame {}, {}".format(*next(iter(changes.items())))
+        message += f"; {changes[0]}"
     message += f"; the bag has {report['bag']['topics'][topic]['frames']}"
     passed = len(changes) / len(shared) <= allowed
     return Check("baseline_detections", topic, passed, message, len(shared))
+
+
+def _kinds_of(digests: dict[str, dict[str, Any]]) -> str:
+    """In words, the results beside boxes that one camera's frames have."""
+    names: set[str] = set()
+    for frame in digests.values():
+        names.update(frame)
+    return " and ".join(sorted(names)) or "only boxes"
 
 
 def difference(old: Sequence[Box], new: Sequence[Box], threshold: float | None) -> str | None:
@@ -127,35 +159,49 @@ def difference(old: Sequence[Box], new: Sequence[Box], threshold: float | None) 
     for boxes, fate in ((gone, "is gone or has changed"), (spare, "is new")):
         for label, score, *edges in boxes:
             if threshold is None or abs(score - threshold) > BORDERLINE:
-                return f"{label!r} ({score:.2f}) at {[round(edge) for edge in edges]} {fate}"
+                pixels = list(map(round, edges))
+                return f"{label!r} ({score:.2f}) at {pixels} {fate}"
     return None
 
 
 def _match(old: Sequence[Box], new: Sequence[Box]) -> tuple[extras.Pairs, list[Box], list[Box]]:
     """The pairs, the old boxes that are left over, and the new ones that are."""
     order = sorted(range(len(old)), key=lambda place: -old[place][1])
-    free, pairs, gone = np.ones(len(new), bool), [], []
-    for place, overlap in zip(order, _overlaps([old[place] for place in order], new), strict=True):
+    by_score = [old[place] for place in order]
+    free = np.ones(len(new), bool)
+    pairs = []
+    gone = []
+    for place, overlap in zip(order, _overlaps(by_score, new), strict=True):
         overlap *= free
-        if new and overlap[best := overlap.argmax()] >= MIN_OVERLAP:
+        if new and overlap.max() >= MIN_OVERLAP:
+            best = int(overlap.argmax())
             free[best] = False
-            pairs.append((place, int(best), old[place]))
+            pairs.append((place, best, old[place]))
         else:
             gone.append(old[place])
-    return pairs, gone, [new[index] for index in np.flatnonzero(free).tolist()]
+    spare = [new[index] for index in np.flatnonzero(free).tolist()]
+    return pairs, gone, spare
 
 
 def _overlaps(old: Sequence[Box], new: Sequence[Box]) -> Iterator[np.ndarray]:
     """For each old box, its overlap with each new one: 0 where the label or the score differs."""
     ids: dict[str, int] = {}
-    numbered = [(ids.setdefault(label, len(ids)), *rest) for label, *rest in (*old, *new)]
-    before, after = np.split(np.array(numbered, float).reshape(-1, 6), [len(old)])
-    columns, step = np.ascontiguousarray(after.T), PAIRS_AT_ONCE // (len(new) + 1) + 1
+    numbered = []
+    for label, *rest in (*old, *new):
+        label_id = ids.setdefault(label, len(ids))
+        numbered.append((label_id, *rest))
+    table = np.array(numbered, float).reshape(-1, 6)
+    before, after = np.split(table, [len(old)])
+    columns = np.ascontiguousarray(after.T)
+    step = PAIRS_AT_ONCE // (len(new) + 1) + 1
     for first in range(0, len(old), step):
         block = before[first : first + step]
         rows = block.T[..., np.newaxis]
         overlap = overlap_matrix(block[:, 2:], after[:, 2:])
         # A classifier's boxes are empty, and so are equal without overlapping.
-        overlap[(rows[2:] == columns[2:, np.newaxis]).all(axis=0)] = 1
-        overlap *= (rows[0] == columns[0]) & (np.abs(rows[1] - columns[1]) <= MAX_SCORE_CHANGE)
+        same_edges = rows[2:] == columns[2:, np.newaxis]
+        overlap[same_edges.all(axis=0)] = 1
+        same_label = rows[0] == columns[0]
+        score_change = np.abs(rows[1] - columns[1])
+        overlap *= same_label & (score_change <= MAX_SCORE_CHANGE)
         yield from overlap

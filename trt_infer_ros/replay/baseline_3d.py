@@ -51,12 +51,14 @@ def difference(old: Sequence[Box3D], new: Sequence[Box3D], threshold: float | No
     free = np.ones(len(new), bool)
     unmatched = []
     for box in sorted(old, key=lambda box: -box[1]):
-        shifts = np.where(free & (labels == box[0]), _shifts(box, numbers), np.inf)
+        candidates = free & (labels == box[0])
+        shifts = np.where(candidates, _shifts(box, numbers), np.inf)
         if np.isfinite(shifts).any():
             free[shifts.argmin()] = False
         else:
             unmatched.append((box, "is gone, or has moved or changed"))
-    unmatched += [(new[index], "is new") for index in np.flatnonzero(free).tolist()]
+    for index in np.flatnonzero(free).tolist():
+        unmatched.append((new[index], "is new"))
     for (label, score, x, y, z, *_), fate in unmatched:
         if threshold is None or abs(score - threshold) > BORDERLINE:
             return f"{label!r} ({score:.2f}) at ({x:.2f}, {y:.2f}, {z:.2f}) m {fate}"
@@ -69,5 +71,6 @@ def _shifts(box: Box3D, others: np.ndarray) -> np.ndarray:
     shifts = np.linalg.norm(others[:, 1:4] - box[2:5], axis=1)
     is_alike = np.abs(others[:, 0] - box[1]) <= MAX_SCORE_CHANGE
     is_alike &= shifts <= max(NOISE_M, MAX_SHIFT * longest)
-    is_alike &= np.abs(others[:, 4:] - box[5:]).max(axis=1) <= max(NOISE_M, MAX_GROWTH * longest)
+    growth = np.abs(others[:, 4:] - box[5:]).max(axis=1)
+    is_alike &= growth <= max(NOISE_M, MAX_GROWTH * longest)
     return np.where(is_alike, shifts, np.inf)

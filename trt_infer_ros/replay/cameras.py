@@ -37,34 +37,55 @@ def open_cameras(bag: Bag, wanted: Sequence[str], settings: Mapping[str, Any]) -
             raise SettingsError("camera_info_topics has no use alone.\nSet depth_topics too.")
         return sources
     order = configured if set(topics) <= set(configured) else topics
-    if both := [topic for topic in topics if topic in [_find(bag, name) for name in depths]]:
+    _require_not_depth(bag, topics, depths)
+    _require_one_for_each(order, settings)
+    with_depth = []
+    for source in sources:
+        depth = _open_depth(source, order.index(source.topic), settings)
+        with_depth.append(replace(source, depth=depth))
+    return with_depth
+
+
+def _require_not_depth(bag: Bag, cameras: Sequence[Topic], depths: Sequence[str]) -> None:
+    depth_topics = [_find(bag, name) for name in depths]
+    both = [topic for topic in cameras if topic in depth_topics]
+    if both:
         raise SettingsError(
             f"{_listed(both)} is in image_topics too.\nGive depth_topics the depth."
         )
+
+
+def _require_one_for_each(cameras: Sequence[Topic], settings: Mapping[str, Any]) -> None:
     for name in ("depth_topics", "camera_info_topics"):
-        if (count := len(_read(settings, name))) not in (0, len(order)):
+        count = len(_read(settings, name))
+        if count not in (0, len(cameras)):
             raise SettingsError(
-                f"{name} has {count} entries, and the cameras are {_listed(order)}.\n"
+                f"{name} has {count} entries, and the cameras are {_listed(cameras)}.\n"
                 "Give one for each, in that order, or choose the cameras with --image-topics."
             )
-    return [
-        replace(source, depth=_open_depth(source, order.index(source.topic), settings))
-        for source in sources
-    ]
 
 
 def _configured_cameras(bag: Bag, settings: Mapping[str, Any]) -> list[Topic]:
     """A parameter file's own cameras, which its depth_topics follow. Empty if the bag lacks one."""
-    names = _read(settings, "image_topics") if "image_topics" in settings else ()
-    found = [topic for name in names if (topic := _find(bag, name)) and topic.type in IMAGE_TYPES]
-    return found if len(found) == len(names) == len(_read(settings, "depth_topics")) else []
+    if "image_topics" not in settings:
+        return []
+    names = _read(settings, "image_topics")
+    found = []
+    for name in names:
+        topic = _find(bag, name)
+        if topic and topic.type in IMAGE_TYPES:
+            found.append(topic)
+    if len(found) == len(names) == len(_read(settings, "depth_topics")):
+        return found
+    return []
 
 
 def _all_cameras(bag: Bag, depths: Sequence[str]) -> list[Topic]:
     named = {_find(bag, name) for name in depths}
-    cameras = [
-        topic for topic in camera_topics(bag) if topic not in named and not holds_depth(bag, topic)
-    ]
+    cameras = []
+    for topic in camera_topics(bag):
+        if topic not in named and not holds_depth(bag, topic):
+            cameras.append(topic)
     if not cameras:
         raise SetupError(
             f"{bag.path} holds depth, on {_listed(bag.image_topics())}, but no pictures.\n"
@@ -84,9 +105,10 @@ def _open_depth(source: BagCamera, index: int, settings: Mapping[str, Any]) -> R
     if not depth or depth.type not in IMAGE_TYPES:
         raise _missing(bag, [name], IMAGE_TYPES, "depth", "depth_topics")
     given = _read(settings, "camera_info_topics")
-    names = InfoTopics.choose(source.topic.name, depth.name, given[index] if given else None)
-    infos = _open_infos(bag, names)
-    tf = _tf_topics(source, (_read(settings, "target_frame") or "").lstrip("/"))
+    info_topic = given[index] if given else None
+    infos = _open_infos(bag, InfoTopics.choose(source.topic.name, depth.name, info_topic))
+    target_frame = (_read(settings, "target_frame") or "").lstrip("/")
+    tf = _tf_topics(source, target_frame)
     return RecordedDepth(
         topic=depth,
         frame_bytes=BagCamera.open(bag, depth).frame_bytes,
@@ -114,12 +136,13 @@ def _open_infos(bag: Bag, names: InfoTopics) -> list[RecordedInfo]:
 def _tf_topics(source: BagCamera, target_frame: str) -> list[str]:
     """A robot in a namespace may have its own, such as /robot/tf."""
     # Without a target, the node still reads from the fixed mounts which way the camera points.
-    endings = ("/tf", "/tf_static") if target_frame else ("/tf_static",)
-    recorded = [
-        topic.name
-        for topic in source.bag.topics.values()
-        if topic.type == TRANSFORMS and topic.count and topic.name.endswith(endings)
-    ]
+    endings = ["/tf_static"]
+    if target_frame:
+        endings.append("/tf")
+    recorded = []
+    for topic in source.bag.topics.values():
+        if topic.type == TRANSFORMS and topic.count and topic.name.endswith(tuple(endings)):
+            recorded.append(topic.name)
     if recorded:
         require_tf2()
         own = [name for name in recorded if source.topic.name.startswith(_namespace(name))]
@@ -141,7 +164,10 @@ def _tf_topics(source: BagCamera, target_frame: str) -> list[str]:
 def _missing(
     bag: Bag, names: Sequence[str], types: Sequence[str], what: str, setting: str
 ) -> SetupError:
-    fitting = [each.name for each in bag.topics.values() if each.type in types and each.count]
+    fitting = []
+    for topic in bag.topics.values():
+        if topic.type in types and topic.count:
+            fitting.append(topic.name)
     hint = printable(did_you_mean(names[0], fitting))
     listed = " or ".join(map(repr, names))
     return SetupError(
@@ -152,14 +178,17 @@ def _missing(
 
 def _find(bag: Bag, name: str) -> Topic | None:
     """A relative name was recorded under the robot's namespace."""
-    topics = {f"/{each.name.lstrip('/')}": each for each in bag.topics.values() if each.count}
+    topics = {}
+    for topic in bag.topics.values():
+        if topic.count:
+            topics[f"/{topic.name.lstrip('/')}"] = topic
     full = f"/{name.lstrip('/')}"
     if full in topics or name.startswith("/"):
         return topics.get(full)
     found = [topic for recorded, topic in topics.items() if recorded.endswith(full)]
     if len(found) > 1:
         raise SettingsError(f"{name!r} could be any of {_listed(found)}.\nGive its full name.")
-    return found[0] if found else None
+    return next(iter(found), None)
 
 
 def _read(settings: Mapping[str, Any], name: str) -> Any:

@@ -45,12 +45,18 @@ class Check(NamedTuple):
     compared_frames: int | None = None  # of a comparison with a baseline's detections
 
     def as_dict(self) -> dict[str, object]:
-        known = {name: value for name, value in self._asdict().items() if value is not None}
-        return {"name": f"{self.key} {self.camera}"} | known
+        """The check as the report stores it."""
+        entry: dict[str, object] = {"name": f"{self.key} {self.camera}", **self._asdict()}
+        if self.compared_frames is None:
+            del entry["compared_frames"]
+        return entry
 
 
 def check_camera(camera: dict[str, Any], limits: Limits) -> Iterator[Check]:
-    topic, sent, answered = camera["topic"], camera["sent"], camera["answered"]
+    """Holds one entry of a report's `cameras` to every limit."""
+    topic = camera["topic"]
+    sent = camera["sent"]
+    answered = camera["answered"]
     yield Check("answered", topic, answered > 0, f"{answered} of {sent} frames were answered")
     if not sent:
         return
@@ -65,30 +71,37 @@ def check_camera(camera: dict[str, Any], limits: Limits) -> Iterator[Check]:
 
 
 def _stage(camera: dict[str, Any], stage: str, limit: float) -> Check:
-    key, stages = f"stage_{stage}", camera["stage_ms"] or {}
+    key = f"stage_{stage}"
+    stages = camera["stage_ms"] or {}
     # The node reports 0 for a stage that no frame passes, such as `upload` on the CPU.
-    absent = [name for name in MEASURED if name in stages and not stages[name]["max"]]
-    if stage in absent:
+    present = []
+    for name, spread in stages.items():
+        if name not in MEASURED or spread["max"]:
+            present.append(name)
+    if stage in stages and stage not in present:
         message = (
             f"{stage} was not measured, because this device has no such stage; "
-            f"limit one of {', '.join(name for name in stages if name not in absent)}"
+            f"limit one of {', '.join(present)}"
         )
         return Check(key, camera["topic"], False, message)
     return _within(key, camera["topic"], stage, stages.get(stage), limit)
 
 
 def _within(key: str, topic: str, what: str, spread: dict[str, Any] | None, limit: float) -> Check:
-    if not spread or (p99 := spread["p99"]) is None:
+    if not spread or spread["p99"] is None:
         return Check(key, topic, False, f"{what} was not measured, and has a limit of {limit:g} ms")
-    word = "within" if p99 <= limit else "over"
-    message = f"{what} is {p99:.2f} ms at p99, {word} the limit of {limit:g} ms"
+    p99 = spread["p99"]
+    message = f"{what} is {p99:.2f} ms at p99, {_verdict(p99, limit)} the limit of {limit:g} ms"
     return Check(key, topic, p99 <= limit, message)
 
 
 def _pace(camera: dict[str, Any], limit: float | None) -> Check:
-    period_ms = 1e3 / camera["hz"] if camera["hz"] else 1e3 * STALL_S
+    period_ms = 1e3 * STALL_S
+    if camera["hz"]:
+        period_ms = 1e3 / camera["hz"]
     limit = limit or max(round(period_ms, 1), SMALLEST_SLIP_LIMIT_MS)
-    if (worst := camera["slip_ms"]["max"]) > max(limit, 1e3 * STALL_S):
+    worst = camera["slip_ms"]["max"]
+    if worst > max(limit, 1e3 * STALL_S):
         return Check("pace", camera["topic"], False, f"the player stalled for {worst:.0f} ms")
     return _within("pace", camera["topic"], "the player's slip", camera["slip_ms"], limit)
 
@@ -100,7 +113,8 @@ def _loss(camera: dict[str, Any], limit: float) -> Check:
     message = f"{loss:.1%} of the frames went unanswered, {_against(loss, limit)}"
     if loss and camera["dropped"] is not None:
         causes = [f"{camera['lost_in_transport']} lost in transport"]
-        causes += [f"{n} dropped by the node as {why}" for why, n in dropped.items()]
+        for reason, count in dropped.items():
+            causes.append(f"{count} dropped by the node as {reason}")
         message += ": " + ", ".join(causes)
     if skipped:
         message += f"; max_rate_hz skipped {skipped} on purpose, which do not count"
@@ -135,5 +149,9 @@ def _loss_3d(camera: dict[str, Any], limit: float) -> Check:
     return Check("loss_3d", camera["topic"], missing < answered and loss <= limit, message)
 
 
+def _verdict(value: float, limit: float) -> str:
+    return "within" if value <= limit else "over"
+
+
 def _against(loss: float, limit: float) -> str:
-    return f"{'within' if loss <= limit else 'over'} the limit of {limit:.1%}"
+    return f"{_verdict(loss, limit)} the limit of {limit:.1%}"

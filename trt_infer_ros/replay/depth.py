@@ -42,11 +42,15 @@ class Picture(NamedTuple):
 
 
 def pictures(source: BagCamera, most_loops: float) -> Iterator[Picture]:
+    """A camera's frames in the order of playing, each with its scene if it has depth."""
     scenes = None
     for place, message in source.looped(most_loops):
         if source.depth and place == 0:
             scenes = Scenes(source.bag, source.depth)
-        yield Picture(place, message, scenes.scene_of(message) if scenes else None)
+        if scenes:
+            yield Picture(place, message, scenes.scene_of(message))
+        else:
+            yield Picture(place, message)
 
 
 class Scenes:
@@ -59,7 +63,9 @@ class Scenes:
         self._messages = bag.messages([recorded.topic.name, *self._infos, *recorded.tf])
         self._next = next(self._messages, None)
         self._depths = deque[_Stamped](maxlen=MOST_DEPTHS)
-        self._transforms = MovingTransforms() if recorded.tf else None
+        self._transforms: MovingTransforms | None = None
+        if recorded.tf:
+            self._transforms = MovingTransforms()
         self._last_sent: _Stamped | None = None
         self._last_stamps: dict[str, int] = {}  # by topic
 

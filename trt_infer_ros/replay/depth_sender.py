@@ -34,10 +34,9 @@ class DepthSender:
     def prepared(self, scene: Scene, period_s: float) -> Iterator[Send]:
         """The function takes the picture's stamp. `period_s` is the time between two pictures."""
         with ExitStack() as stack:
-            info_sends = [
-                stack.enter_context(sender.prepared(info))
-                for sender, info in zip(self._infos, scene.camera_infos, strict=True)
-            ]
+            info_sends = []
+            for sender, info in zip(self._infos, scene.camera_infos, strict=True):
+                info_sends.append(stack.enter_context(sender.prepared(info)))
             send_depth = None
             if scene.depth:
                 send_depth = stack.enter_context(self._depth.prepared(scene.depth))
@@ -47,7 +46,8 @@ class DepthSender:
                 for send_info in info_sends:
                     send_info(stamp_ns)
                 if send_depth:
-                    send_depth(max(stamp_ns + played_offset_ns(scene, period_s), 1))
+                    depth_stamp_ns = stamp_ns + played_offset_ns(scene, period_s)
+                    send_depth(max(depth_stamp_ns, 1))
 
             yield send
 
@@ -58,12 +58,15 @@ class DepthSender:
             self._tf.publish(self._tf.msg_type(transforms=links))
 
     def take_warnings(self) -> list[str]:
+        """The warnings since the last call."""
         return [f"of its depth, {warning}" for warning in self._depth.take_warnings()]
 
 
 def played_offset_ns(scene: Scene, period_s: float) -> int:
     """As recorded, unless the pace is so fast that the depth would be nearer another picture."""
-    limit_ns = int(period_s * 1e9 / 3) if scene.has_depth else FURTHEST_NS
+    limit_ns = FURTHEST_NS
+    if scene.has_depth:
+        limit_ns = int(period_s * 1e9 / 3)
     return min(max(scene.offset_ns, -limit_ns), limit_ns)
 
 
@@ -74,10 +77,9 @@ def open_depth_sender(
     """Only raw depth can be shared. The rest goes over DDS, as it does from a real camera."""
     recorded = source.depth
     assert recorded
-    infos = [
-        DdsSender(node.create_publisher(CameraInfo, name, QUEUE_DEPTH))
-        for name in route.camera_infos
-    ]
+    infos = []
+    for name in route.camera_infos:
+        infos.append(DdsSender(node.create_publisher(CameraInfo, name, QUEUE_DEPTH)))
     tf = None
     if recorded.tf:
         tf = node.create_publisher(message_class(TRANSFORMS), route.tf, TF_QUEUE_DEPTH)

@@ -37,7 +37,8 @@ def forget_last_verdict(words: Sequence[str]) -> None:
 def report_path(args: argparse.Namespace, *, passed: bool) -> Path | None:
     """Only a run that passes may replace its own baseline."""
     path = args.report
-    if passed or not (beside := failed_report_path(args)):
+    beside = failed_report_path(args)
+    if passed or not beside:
         return path
     log.warning("this run failed, so the baseline %s is kept. The report goes to %s", path, beside)
     return beside
@@ -62,7 +63,8 @@ def save(path: Path, pieces: Iterable[str]) -> list[SetupError]:
 
 def save_error(path: Path, error: Exception) -> None:
     """As a JUnit file. Where that cannot be written, no file is better than the last run's."""
-    if save(path, [junit([], [error])]) and not is_stream(path):
+    errors = save(path, [junit([], [error])])
+    if errors and not is_stream(path):
         with suppress(OSError):
             os.truncate(path, 0)  # which also works where the file cannot be removed
         with suppress(OSError):

@@ -18,7 +18,10 @@ OUTPUTS = ("report", "html", "trace", "junit")
 
 def check_outputs(args: argparse.Namespace, settings: Mapping[str, str]) -> None:
     """Before a replay, which can be long. `settings` are those of its flags."""
-    outputs = {f"--{name}": path for name in OUTPUTS if (path := getattr(args, name))}
+    outputs = {}
+    for name in OUTPUTS:
+        if path := getattr(args, name):
+            outputs[f"--{name}"] = path
     for path in outputs.values():
         require_writable(path)
     if failed := failed_report_path(args):
@@ -27,21 +30,28 @@ def check_outputs(args: argparse.Namespace, settings: Mapping[str, str]) -> None
     for (one, path), (other, other_path) in combinations(files.items(), 2):
         if same_file(path, other_path):
             raise SettingsError(f"{one} and {other} are both {path}.\nGive each its own file.")
-    inputs = [Input("the bag", args.bag), *inputs_named_by(settings)]
-    if args.params_file:
-        inputs.append(Input("the params file", args.params_file))
-        with suppress(SettingsError):  # it is reported once the JUnit file can take the error
-            for section in read_sections(args.params_file).values():
-                inputs += inputs_named_by(section)
+    inputs = _inputs_of(args, settings)
     for flag, path in files.items():
         require_no_overwrite(flag, path, inputs)
         if args.baseline and flag != "--report":
             require_no_overwrite(flag, path, [Input("the baseline", args.baseline)])
 
 
+def _inputs_of(args: argparse.Namespace, settings: Mapping[str, str]) -> list[Input]:
+    inputs = [Input("the bag", args.bag), *inputs_named_by(settings)]
+    if args.params_file:
+        inputs.append(Input("the params file", args.params_file))
+        with suppress(SettingsError):  # it is reported once the JUnit file can take the error
+            for section in read_sections(args.params_file).values():
+                inputs += inputs_named_by(section)
+    return inputs
+
+
 def require_no_overwrite(flag: str, output: Path, inputs: Iterable[Input]) -> None:
     """Unlike `process`'s outputs, a report may lie within its bag's folder."""
     for role, path in inputs:
-        parts = parts_of(path) if os.path.exists(output) else []
-        if any(same_file(output, each) for each in (path, *parts)):
+        parts = [path]
+        if os.path.exists(output):
+            parts += parts_of(path)
+        if any(same_file(output, each) for each in parts):
             raise SettingsError(f"{flag} would overwrite {role}, {output}.\nName another file.")

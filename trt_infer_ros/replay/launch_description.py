@@ -1,7 +1,7 @@
 """`trt-infer replay` as a launch description, with each of its options as an argument."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction
@@ -55,9 +55,13 @@ class ReplayFailedError(Exception):
 
 
 def describe_replay() -> LaunchDescription:
+    """The launch description of replay.launch.py."""
     bag = DeclareLaunchArgument("bag", description="The bag to play")
-    rest = [optional_argument(name, *texts) for name, texts in _DECLARED.items()]
-    return LaunchDescription([bag, *rest, OpaqueFunction(function=_start)])
+    description = LaunchDescription([bag])
+    for name, (text, default) in _DECLARED.items():
+        description.add_action(optional_argument(name, text, default))
+    description.add_action(OpaqueFunction(function=_start))
+    return description
 
 
 def _start(context: LaunchContext) -> list[Action]:
@@ -67,14 +71,8 @@ def _start(context: LaunchContext) -> list[Action]:
     _refuse_unknown(given)
     for warning in ignored(given, ["bag", *ARGUMENTS]):
         get_logger("trt_infer").warning(warning)
-    values = {name: given[name] for name in ARGUMENTS if given[name]}
-    is_shared = OPTIONS["shared_frames"].read(values.pop("shared_frames", "off")) != "off"
-    flags = [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
-    flags += ["--shared-frames"] if is_shared else []
-    installed = installed_executable("trt-infer")
-    command = [str(installed)] if installed else [sys.executable, "-m", "trt_infer_ros"]
     replay = ExecuteProcess(
-        cmd=[*command, "replay", *flags, "--", given["bag"]],
+        cmd=[*_executable(), "replay", *_flags(given), "--", given["bag"]],
         name="replay",
         output="screen",
         sigterm_timeout=str(STOP_TIMEOUT_S),  # it has a node of its own to stop
@@ -83,13 +81,37 @@ def _start(context: LaunchContext) -> list[Action]:
     return [replay]
 
 
+def _executable() -> list[str]:
+    if installed := installed_executable("trt-infer"):
+        return [str(installed)]
+    return [sys.executable, "-m", "trt_infer_ros"]
+
+
+def _flags(given: Mapping[str, str]) -> list[str]:
+    """The launch arguments that are set, as flags of `trt-infer replay`."""
+    flags = []
+    for name in ARGUMENTS:
+        if given[name] and name != "shared_frames":
+            flags.append(f"--{name.replace('_', '-')}={given[name]}")
+    if OPTIONS["shared_frames"].read(given["shared_frames"] or "off") != "off":
+        flags.append("--shared-frames")
+    return flags
+
+
 def _refuse_unknown(given: Iterable[str]) -> None:
     """A limit under a wrong name would not be checked, and the replay would pass."""
-    limits = {name for name in given if name.lower().startswith("max") and name not in ARGUMENTS}
-    missed = {name for name in misspellings(given, ["bag", *ARGUMENTS]) if not is_common_word(name)}
-    if unknown := sorted(limits | missed):
+    known = ["bag", *ARGUMENTS]
+    unknown = []
+    for name in given:
+        if name.lower().startswith("max") and name not in known:
+            unknown.append(name)
+    for name in misspellings(given, known):
+        if not is_common_word(name):
+            unknown.append(name)
+    if unknown:
+        first = min(unknown)
         raise SettingsError(
-            f"there is no argument '{unknown[0]}'.{advice(unknown[0], ['bag', *ARGUMENTS])}\n"
+            f"there is no argument '{first}'.{advice(first, known)}\n"
             "Use those that --show-args lists."
         )
 

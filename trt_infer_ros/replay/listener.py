@@ -25,12 +25,18 @@ from trt_infer_ros.transport.messages.cdr import Reader
 from trt_infer_ros.transport.messages.diagnostics import Status, read_diagnostics
 from trt_infer_ros.transport.messages.results import DETECTIONS, READERS, read_detection_array
 
-QUEUE_DEPTH, IMAGE_QUEUE_DEPTH = 1000, 50
+QUEUE_DEPTH = 1000
+IMAGE_QUEUE_DEPTH = 50
 UNNAMED = "_NODE_NAME_UNKNOWN_"  # a publisher can be discovered a moment before its node
 RESULT_TYPES = {
     "vision_msgs/msg/Detection2DArray": vision.Detection2DArray,
     "vision_msgs/msg/Classification": vision.Classification,
 }
+
+
+def _type_of_extra(name: str) -> str:
+    """The message type of a topic under the image topic, such as `masks` or `tensors/logits`."""
+    return extras.TYPES[name.partition("/")[0]]
 
 
 class Listener:
@@ -40,7 +46,9 @@ class Listener:
     """
 
     def __init__(self, node: Any, routes: Sequence[Route], *, shared: bool = False) -> None:
-        self.node, self.routes, self.shared = node, routes, shared
+        self.node = node
+        self.routes = routes
+        self.shared = shared
         self.logs: Sequence[FrameLog] = ()
         # Each camera's status on /diagnostics. None for another package's detector.
         self.status_names: list[str | None] = [None] * len(routes)
@@ -58,44 +66,61 @@ class Listener:
     def missing(self) -> str | None:
         """What the ROS graph still lacks before every camera can be played."""
         for route in self.routes:
-            image_type, image, results = route.image_type, route.image, self._answering(route)
-            readers = [each.topic_type for each in self.node.get_subscriptions_info_by_topic(image)]
-            writers = self.node.get_publishers_info_by_topic(results)
-            # A node that reads a camera's shared frames does not subscribe to its topic.
-            if not readers and not self.shared:
-                return f"nothing subscribes to {image}"
-            if image_type not in readers and not self.shared:
-                return f"{image} is subscribed to as {readers[0]}, and the bag holds {image_type}"
-            if not writers:
-                return f"nothing publishes {results}"
-            if writers[0].node_name == UNNAMED:
-                return (
-                    f"{results} has a publisher, but no data comes from its process. "
-                    "Across containers, share /dev/shm and the user id"
-                )
-            if results == route.detections and writers[0].topic_type not in RESULT_TYPES:
-                return f"{results} is {writers[0].topic_type}, not {' or '.join(RESULT_TYPES)}"
+            if cause := self._missing_reader(route) or self._missing_writer(route):
+                return cause
+        return None
+
+    def _missing_reader(self, route: Route) -> str | None:
+        if (
+            self.shared
+        ):  # a node that reads a camera's shared frames does not subscribe to its topic
+            return None
+        readers = self.node.get_subscriptions_info_by_topic(route.image)
+        types = [reader.topic_type for reader in readers]
+        if not types:
+            return f"nothing subscribes to {route.image}"
+        if route.image_type not in types:
+            return (
+                f"{route.image} is subscribed to as {types[0]}, "
+                f"and the bag holds {route.image_type}"
+            )
+        return None
+
+    def _missing_writer(self, route: Route) -> str | None:
+        results = self._answering(route)
+        writers = self.node.get_publishers_info_by_topic(results)
+        if not writers:
+            return f"nothing publishes {results}"
+        if writers[0].node_name == UNNAMED:
+            return (
+                f"{results} has a publisher, but no data comes from its process. "
+                "Across containers, share /dev/shm and the user id"
+            )
+        if results == route.detections and writers[0].topic_type not in RESULT_TYPES:
+            return f"{results} is {writers[0].topic_type}, not {' or '.join(RESULT_TYPES)}"
         return None
 
     def _answering(self, route: Route) -> str:
         """The topic whose message answers a frame: `detections`, or else the first map."""
         if self.node.count_publishers(route.detections):
             return route.detections
-        names = (
-            name for name in self._extra_topics(route) if name.partition("/")[0] in extras.MAPS
-        )
-        return next((f"{route.image}/{name}" for name in names), route.detections)
+        for name in self._extra_topics(route):
+            if name.partition("/")[0] in extras.MAPS:
+                return f"{route.image}/{name}"
+        return route.detections
 
     def _extra_topics(self, route: Route) -> list[str]:
         """The names of the node's further results, under the image topic."""
-        names = [
-            name
-            for topic, types in self.node.get_topic_names_and_types()
-            if (name := topic.removeprefix(f"{route.image}/")) != topic
-            and (name.startswith("tensors/") or name in extras.TYPES)
-            and extras.TYPES[name.partition("/")[0]] in types
-        ]
-        return sorted(name for name in names if self.node.count_publishers(f"{route.image}/{name}"))
+        prefix = f"{route.image}/"
+        names = []
+        for topic, types in self.node.get_topic_names_and_types():
+            if not topic.startswith(prefix):
+                continue
+            name = topic.removeprefix(prefix)
+            is_result = name.startswith("tensors/") or name in extras.TYPES
+            if is_result and _type_of_extra(name) in types and self.node.count_publishers(topic):
+                names.append(name)
+        return sorted(names)
 
     def subscribe_to_detector(self) -> None:
         """Raises if something is missing. Call it again for topics that are discovered later."""
@@ -111,28 +136,43 @@ class Listener:
         for camera, route in enumerate(self.routes):
             answering = self._answering(route)
             writer = self.node.get_publishers_info_by_topic(answering)[0]
-            if answering == route.detections:
-                kind, reliability = RESULT_TYPES[writer.topic_type], writer.qos_profile.reliability
-                on_result = partial(self._on_result, writer.topic_type)
-                self._subscribe(kind, answering, on_result, reliability=reliability)
-            for name in self._extra_topics(route):
-                topic, kind = f"{route.image}/{name}", extras.TYPES[name.partition("/")[0]]
-                on_extra = partial(self._on_extra, name, topic == answering)
-                self._subscribe(message_class(kind), topic, on_extra, depth=IMAGE_QUEUE_DEPTH)
+            self._subscribe_to_results(route, answering, writer)
             if route.depth:  # whether or not it has a publisher: no result is a failure
                 self._subscribe(vision.Detection3DArray, route.detections_3d, self._on_3d)
                 self._depth_status_names[f"{writer.node_name}: {route.depth.depth}"] = camera
-            private = f"{writer.node_namespace.rstrip('/')}/{writer.node_name}"
-            timers = self.node.get_publishers_info_by_topic(f"{private}/timing")
-            if any(each.topic_type == "diagnostic_msgs/msg/DiagnosticArray" for each in timers):
-                labels, latched = f"{private}/label_info", DurabilityPolicy.TRANSIENT_LOCAL
-                self._subscribe(DiagnosticArray, f"{private}/timing", self._on_timing)
-                self._subscribe(vision.LabelInfo, labels, self._on_labels, durability=latched)
-                self.status_names[camera] = f"{writer.node_name}: {route.image}"
+            self._subscribe_to_timing(camera, writer)
+
+    def _subscribe_to_results(self, route: Route, answering: str, writer: Any) -> None:
+        """`writer` describes the publisher of the topic `answering`."""
+        if answering == route.detections:
+            kind = RESULT_TYPES[writer.topic_type]
+            on_result = partial(self._on_result, writer.topic_type)
+            self._subscribe(kind, answering, on_result, reliability=writer.qos_profile.reliability)
+        for name in self._extra_topics(route):
+            topic = f"{route.image}/{name}"
+            extra_kind = message_class(_type_of_extra(name))
+            on_extra = partial(self._on_extra, name, topic == answering)
+            self._subscribe(extra_kind, topic, on_extra, depth=IMAGE_QUEUE_DEPTH)
+
+    def _subscribe_to_timing(self, camera: int, writer: Any) -> None:
+        """Does nothing for another package's detector, which has no such topic."""
+        private = f"{writer.node_namespace.rstrip('/')}/{writer.node_name}"
+        timers = self.node.get_publishers_info_by_topic(f"{private}/timing")
+        if not any(each.topic_type == "diagnostic_msgs/msg/DiagnosticArray" for each in timers):
+            return
+        self._subscribe(DiagnosticArray, f"{private}/timing", self._on_timing)
+        self._subscribe(
+            vision.LabelInfo,
+            f"{private}/label_info",
+            self._on_labels,
+            durability=DurabilityPolicy.TRANSIENT_LOCAL,
+        )
+        self.status_names[camera] = f"{writer.node_name}: {self.routes[camera].image}"
 
     def take(self, timeout_s: float) -> bool:
         """Moves what has arrived to the backlog, and says whether anything had."""
-        subscriptions, before = self._subscriptions.values(), len(self.backlog)
+        subscriptions = self._subscriptions.values()
+        before = len(self.backlog)
         wait_set = _rclpy.WaitSet(len(subscriptions), 0, 0, 0, 0, 0, self.node.context.handle)
         for each in subscriptions:
             wait_set.add_subscription(each.handle)
@@ -144,16 +184,21 @@ class Listener:
         return len(self.backlog) > before
 
     def read_next(self) -> None:
+        """Handles the oldest message of the backlog."""
         with suppress(FrameError, ValueError):  # other nodes write to /diagnostics too
             self.backlog.popleft()()
 
     def status(self, camera: int, *, since_s: float = 0.0) -> Status | None:
         """The node's latest status of a camera, if it came after `since_s`."""
         at_s, status = self._camera_statuses.get(self.status_names[camera], (0.0, None))
-        return None if at_s < since_s else status
+        if at_s < since_s:
+            return None
+        return status
 
     def counters(self, camera: int, *, since_s: float = 0.0) -> dict[str, int] | None:
-        if (status := self.status(camera, since_s=since_s)) is None:
+        """The whole numbers in the status that `status` returns."""
+        status = self.status(camera, since_s=since_s)
+        if status is None:
             return None
         return {key: int(value) for key, value in status.values.items() if value.isdecimal()}
 
@@ -164,7 +209,8 @@ class Listener:
             self._subscriptions[topic] = subscription
 
     def _on_result(self, type_name: str, message: bytes, at_s: float) -> None:
-        stamp, read = Reader(message).header().stamp_ns, READERS[type_name]
+        stamp = Reader(message).header().stamp_ns
+        read = READERS[type_name]
         if type_name == DETECTIONS and any(self.status_names):
             read = partial(read_detection_array, first=True)
         self._answer(stamp, at_s, lambda: read(message)[1])
@@ -194,9 +240,11 @@ class Listener:
 
     def _on_timing(self, message: bytes, at_s: float) -> None:
         header, (status,) = read_diagnostics(message)
-        values = status.stage_ms() | {"batch_size": float(status.values.get("batch_size", "nan"))}
-        if steps := [ms for name, ms in status.stage_ms().items() if name not in STAGES]:
-            values["other"] = values.get("other", 0.0) + sum(steps)  # so that the stages add up
+        stage_ms = status.stage_ms()
+        values = stage_ms | {"batch_size": float(status.values.get("batch_size", "nan"))}
+        steps_ms = [ms for name, ms in stage_ms.items() if name not in STAGES]
+        if steps_ms:
+            values["other"] = values.get("other", 0.0) + sum(steps_ms)  # so that the stages add up
         for log in self.logs:
             log.time(header.stamp_ns, values)
 
@@ -206,10 +254,12 @@ class Listener:
     def _on_diagnostics(self, message: bytes, at_s: float) -> None:
         _, statuses = read_diagnostics(message)
         for status in statuses:
-            if status.name in self.status_names and {"received", "in_flight"} <= {*status.values}:
+            has_counts = "received" in status.values and "in_flight" in status.values
+            if status.name in self.status_names and has_counts:
                 self._camera_statuses[status.name] = at_s, status
                 self.statuses = statuses
-            if (camera := self._depth_status_names.get(status.name)) is not None:
+            camera = self._depth_status_names.get(status.name)
+            if camera is not None:
                 self.failures_3d[camera] = failure_counts(status)
                 if located := self.logs[camera].located:
                     located.hear(status)

@@ -30,7 +30,9 @@ class Located:
             reader.header()
             hypotheses = []
             for _ in range(reader.uint32()):
-                hypotheses.append((reader.text(), reader.doubles(1 + POSE_WITH_COVARIANCE)[0]))
+                label = reader.text()
+                score = reader.doubles(1 + POSE_WITH_COVARIANCE)[0]
+                hypotheses.append((label, score))
             centre = reader.doubles(7)[:3]
             size = reader.doubles(3)
             reader.string()
@@ -43,11 +45,11 @@ class Located:
     def hear(self, status: Status) -> None:
         """Keeps the complaint that came with the first failure: a later one is of the bag's end."""
         had_failed = bool(self.failures)
-        self.failures = {
-            reason: count - self.counts_before.get(reason, 0)
-            for reason, count in failure_counts(status).items()
-            if count > self.counts_before.get(reason, 0)
-        }
+        self.failures = {}
+        for reason, count in failure_counts(status).items():
+            in_this_run = count - self.counts_before.get(reason, 0)
+            if in_this_run > 0:
+                self.failures[reason] = in_this_run
         is_first_failure = bool(self.failures) and not had_failed
         if status.level and (is_first_failure or not self.complaint):
             self.complaint = status.message.rstrip(".")
@@ -55,8 +57,8 @@ class Located:
 
 def failure_counts(status: Status) -> dict[str, int]:
     """By reason, from the node's status of a depth topic."""
-    return {
-        key.removeprefix("frames_"): int(value)
-        for key, value in status.values.items()
-        if key.startswith("frames_") and key != "frames_located" and value.isdecimal()
-    }
+    counts = {}
+    for key, value in status.values.items():
+        if key.startswith("frames_") and key != "frames_located" and value.isdecimal():
+            counts[key.removeprefix("frames_")] = int(value)
+    return counts

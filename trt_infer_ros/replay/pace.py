@@ -19,7 +19,12 @@ class Pace:
 
     @property
     def most_loops(self) -> float:
-        return self.loops or (math.inf if self.duration_s else 1)
+        """Without `loops`, the bag is played once, or as often as `duration_s` needs."""
+        if self.loops:
+            return self.loops
+        if self.duration_s:
+            return math.inf
+        return 1
 
 
 class Schedule:
@@ -27,9 +32,11 @@ class Schedule:
 
     def __init__(self, pace: Pace, *, origin_ns: int) -> None:
         """`origin_ns` is when the earliest camera's first frame was recorded."""
-        self._pace, self._previous_ns = pace, origin_ns
+        self._pace = pace
+        self._previous_ns = origin_ns
         self._frames = 0
-        self._first_s = self._at_s = 0.0
+        self._first_s = 0.0
+        self._at_s = 0.0
         self.replaced_gaps = 0  # gaps that could not be played as recorded
 
     def due_s(self, place: int, time_ns: int) -> float:
@@ -37,14 +44,21 @@ class Schedule:
         self._frames += 1
         if self._pace.hz:
             return (self._frames - 1) / self._pace.hz
-        gap, self._previous_ns = (time_ns - self._previous_ns) / 1e9, time_ns
+        gap = (time_ns - self._previous_ns) / 1e9
+        self._previous_ns = time_ns
         if self._frames == 1:
-            self._first_s = self._at_s = min(gap, LONGEST_GAP_S)
+            self._at_s = min(gap, LONGEST_GAP_S)
+            self._first_s = self._at_s
         elif place == 0:
             self._at_s += self._usual_gap()
+        elif gap <= 0:
+            self.replaced_gaps += 1
+            self._at_s += self._usual_gap()
+        elif gap > LONGEST_GAP_S:
+            self.replaced_gaps += 1
+            self._at_s += LONGEST_GAP_S
         else:
-            self.replaced_gaps += not 0 < gap <= LONGEST_GAP_S
-            self._at_s += min(gap, LONGEST_GAP_S) if gap > 0 else self._usual_gap()
+            self._at_s += gap
         return self._at_s / self._pace.rate
 
     @property
@@ -52,10 +66,13 @@ class Schedule:
         """The mean time between the frames so far, as they are played."""
         if self._pace.hz:
             return 1 / self._pace.hz
-        gaps = self._frames - 1
-        recorded_s = (self._at_s - self._first_s) / gaps if gaps > 0 else FIRST_GAP_S
-        return recorded_s / self._pace.rate
+        return self._mean_gap(self._frames - 1) / self._pace.rate
 
     def _usual_gap(self) -> float:
-        gaps = self._frames - 2
-        return (self._at_s - self._first_s) / gaps if gaps else FIRST_GAP_S
+        """The mean of the gaps before the one that is being scheduled."""
+        return self._mean_gap(self._frames - 2)
+
+    def _mean_gap(self, gaps: int) -> float:
+        if gaps <= 0:
+            return FIRST_GAP_S
+        return (self._at_s - self._first_s) / gaps

@@ -41,7 +41,8 @@ class Player:
     def __init__(
         self, source: BagCamera, route: Route, camera: int, origin_ns: int, *, shared: bool = False
     ) -> None:
-        self.source, self.busy = source, False
+        self.source = source
+        self.busy = False
         self.outcome = Outcome()
         self._heard_s = 0.0
         self._stop_by_s: float | None = None
@@ -60,7 +61,8 @@ class Player:
 
         The player is busy until it has carried out the order.
         """
-        self.busy, self._heard_s = True, time.monotonic()
+        self.busy = True
+        self._heard_s = time.monotonic()
         with suppress(OSError):  # `sent` says why
             self._pipe.send(order)
 
@@ -78,14 +80,16 @@ class Player:
             if isinstance(reply, TrtInferError | OSError):
                 raise reply
             if isinstance(reply, Outcome):
-                self.busy, self.outcome = False, reply
+                self.busy = False
+                self.outcome = reply
             elif reply is not None:
                 yield reply
 
     def check(self, timeout_s: float) -> None:
         """Raises if the player has work to do, and has been silent for that long."""
         limit_s = max(timeout_s, SHORTEST_TIMEOUT_S)
-        if self.busy and time.monotonic() - self._heard_s > limit_s and not self._pipe.poll():
+        silent_s = time.monotonic() - self._heard_s
+        if self.busy and silent_s > limit_s and not self._pipe.poll():
             self._process.kill()
             raise InferenceError(
                 f"the player of {self.source.topic.name!r} has done nothing for {limit_s:g} s.\n"
@@ -100,6 +104,7 @@ class Player:
                 self._pipe.send(None)
 
     def close(self) -> None:
+        """Waits for the process to stop, and kills it if it does not."""
         self.stop()
         self._process.join(max((self._stop_by_s or 0) - time.monotonic(), 0))
         self._process.kill()
@@ -125,8 +130,9 @@ class _PlayerProcess(NamedTuple):
             try:
                 with ExitStack() as stack:
                     sender, depth_sender = self._open_senders(stack)
-                    while (pace := self.pipe.recv()) and self._play(sender, depth_sender, pace):
-                        pass
+                    while pace := self.pipe.recv():
+                        if not self._play(sender, depth_sender, pace):
+                            break
             except (TrtInferError, OSError) as error:
                 self.pipe.send(error)
 
@@ -136,7 +142,9 @@ class _PlayerProcess(NamedTuple):
         if not self.shared:
             node = stack.enter_context(ros_node("player", segment_for(source)))
         elif source.depth:
-            size = segment_for(source) if source.depth.topic.compressed else SMALLEST_BYTES
+            size = SMALLEST_BYTES
+            if source.depth.topic.compressed:  # which goes over DDS even so
+                size = segment_for(source)
             node = stack.enter_context(ros_node("player", size))
         sender = stack.enter_context(
             open_sender(node, source, self.route.image, shared=self.shared)
@@ -148,14 +156,15 @@ class _PlayerProcess(NamedTuple):
 
     def _play(self, sender: Sender, depth_sender: DepthSender | None, pace: Pace) -> bool:
         """False if it was told to stop."""
-        source, schedule = self.source, Schedule(pace, origin_ns=self.origin_ns)
-        with ReadAhead(
-            pictures(source, pace.most_loops), frame_bytes=source.bytes_with_depth
-        ) as frames:
+        schedule = Schedule(pace, origin_ns=self.origin_ns)
+        to_play = pictures(self.source, pace.most_loops)
+        with ReadAhead(to_play, frame_bytes=self.source.bytes_with_depth) as frames:
             self.pipe.send(Outcome())
-            if (start := self.pipe.recv()) is None:
+            start = self.pipe.recv()
+            if start is None:
                 return False
-            end, stamp = start + (pace.duration_s or float("inf")), 0
+            end = start + (pace.duration_s or float("inf"))
+            stamp = 0
             announcing_s = array("f")
             for place, message, scene in frames:
                 due = start + schedule.due_s(place, message.time_ns)
@@ -166,26 +175,34 @@ class _PlayerProcess(NamedTuple):
                     if scene and depth_sender:  # after the picture, whose latency is measured
                         prepared = depth_sender.prepared(scene, schedule.period_s)
                         sends.append(slots.enter_context(prepared))
+                    has_depth = bool(scene and scene.has_depth)
                     if not self._sleep_until(due):
                         return False
                     stamp = stamp_for(self.camera, time.time_ns(), after=stamp)
                     now = time.monotonic()
                     # Announced first, or the answer could come before the frame is known.
-                    self.pipe.send(
-                        SentFrame(stamp, place, due, now, bool(scene and scene.has_depth))
-                    )
+                    self.pipe.send(SentFrame(stamp, place, due, now, has_depth))
                     announcing_s.append(time.monotonic() - now)
                     for send in sends:
                         send(stamp)
                 if now > end + STALL_S:  # the verdict will say so
                     break
-        note = f"{schedule.replaced_gaps} recorded gaps were zero or too long, and were replaced"
-        notes = sender.take_warnings() + ([note] if schedule.replaced_gaps else [])
-        if depth_sender:
-            notes += depth_sender.take_warnings()
-        warnings = [*source.bag.warnings, *(f"{source.topic.name!r}: {each}" for each in notes)]
+        warnings = self._take_warnings(sender, depth_sender, schedule)
         self.pipe.send(Outcome(warnings, sender.readers, announcing_s))
         return True
+
+    def _take_warnings(
+        self, sender: Sender, depth_sender: DepthSender | None, schedule: Schedule
+    ) -> list[str]:
+        notes = sender.take_warnings()
+        if gaps := schedule.replaced_gaps:
+            notes.append(f"{gaps} recorded gaps were zero or too long, and were replaced")
+        if depth_sender:
+            notes += depth_sender.take_warnings()
+        warnings = list(self.source.bag.warnings)
+        for note in notes:
+            warnings.append(f"{self.source.topic.name!r}: {note}")
+        return warnings
 
     def _sleep_until(self, due: float) -> bool:
         while due - time.monotonic() > 2 * HEARTBEAT_S:

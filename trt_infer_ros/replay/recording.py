@@ -37,13 +37,24 @@ def stamp_for(camera: int, now_ns: int, *, after: int) -> int:
     return max(now_ns - now_ns % MAX_CAMERAS + camera, after + MAX_CAMERAS)
 
 
+def _as_rows(detections: Iterable[Detection]) -> list[list[Any]]:
+    """As the report stores them: label, score and edges. JSON has no NaN or infinity."""
+    rows: list[list[Any]] = []
+    for detection in detections:
+        if all(map(math.isfinite, (detection.score, *detection.box))):
+            edges = [round(edge, 1) for edge in detection.box]
+            rows.append([detection.label, round(detection.score, 3), *edges])
+    return rows
+
+
 class FrameLog:
     """One camera's frames, in the order of sending. NaN stands for what never came."""
 
     def __init__(self, topic: str, frames_in_bag: int, *, has_3d: bool = False) -> None:
         self.topic = topic
         self.located = Located() if has_3d else None
-        self.answered = self.timed = 0
+        self.answered = 0
+        self.timed = 0  # frames whose stage times have come
         self.slowest_s = 0.0
         self.counters: dict[str, int] | None = None  # the node's own, over this run
         self.detections: dict[int, list[list[Any]]] = {}  # by place in the bag
@@ -51,8 +62,11 @@ class FrameLog:
         self._stride = math.ceil(frames_in_bag / KEPT_FRAMES)
         self._kept_rows: dict[int, int] = {}  # by place
         self._stamps = array("q")
-        self._columns = {name: array("d") for name in ("place", "due_s", "sent_s", "answered_s")}
-        self._columns |= {name: array("f") for name in (*_FROM_NODE, "has_depth", "is_located")}
+        self._columns: dict[str, array[float]] = {}
+        for name in ("place", "due_s", "sent_s", "answered_s"):
+            self._columns[name] = array("d")
+        for name in (*_FROM_NODE, "has_depth", "is_located"):
+            self._columns[name] = array("f")
 
     def __len__(self) -> int:
         return len(self._stamps)
@@ -62,6 +76,7 @@ class FrameLog:
         return np.array(self._columns[column])
 
     def add(self, frame: SentFrame) -> None:
+        """Starts a row for a frame that has been sent."""
         self._stamps.append(frame.stamp_ns)
         for name, column in self._columns.items():
             column.append(getattr(frame, name, math.nan))
@@ -79,20 +94,19 @@ class FrameLog:
             if self._kept_rows.get(place, row) != row:  # they are of a frame whose boxes were lost
                 self.extras.pop(place, None)
             self._kept_rows[place] = row
-            self.detections[place] = [
-                [each.label, round(each.score, 3), *(round(edge, 1) for edge in each.box)]
-                for each in read()
-                if all(map(math.isfinite, (each.score, *each.box)))
-            ]
+            self.detections[place] = _as_rows(read())
         return True
 
     def keep(self, stamp_ns: int, name: str, read: Callable[[], Any]) -> None:
         """Keeps a digest of another result, if it belongs to the answer whose boxes are kept."""
-        if (row := self._row(stamp_ns)) is None:
+        row = self._row(stamp_ns)
+        if row is None:
             return
         place = int(self._columns["place"][row])
-        is_kept = place % self._stride == 0 and self._kept_rows.setdefault(place, row) == row
-        if is_kept and (digest := read()):
+        if place % self._stride:
+            return
+        kept_row = self._kept_rows.setdefault(place, row)
+        if row == kept_row and (digest := read()):
             self.extras.setdefault(place, {})[name] = digest
 
     def locate(self, stamp_ns: int, message: bytes) -> None:
@@ -109,11 +123,13 @@ class FrameLog:
     @property
     def answered_in_3d(self) -> int:
         """The answered frames that got a 3D result too."""
-        return int(np.count_nonzero(np.isfinite(self["answered_s"] + self["is_located"])))
+        has_both = np.isfinite(self["answered_s"] + self["is_located"])
+        return int(np.count_nonzero(has_both))
 
     def time(self, stamp_ns: int, values: Mapping[str, float]) -> None:
         """`values` are the node's stage times for that frame, and its `batch_size`."""
-        if (row := self._row(stamp_ns)) is not None:
+        row = self._row(stamp_ns)
+        if row is not None:
             self.timed += 1
             for name in _FROM_NODE:
                 self._columns[name][row] = values.get(name, math.nan)
@@ -126,21 +142,26 @@ class FrameLog:
 
     @property
     def latency_ms(self) -> np.ndarray:
+        """For each frame, from sending it to its answer."""
         return (self["answered_s"] - self["sent_s"]) * 1e3
 
     def stage_ms(self) -> dict[str, np.ndarray]:
+        """For each stage, each frame's time in it."""
         ms = {stage: self[stage] for stage in STAGES}
         # An answer can arrive before the node's publish call has returned.
         outside = np.maximum(self.latency_ms - ms["total"], 0)
         by_age = ms["age"] - ms["total"]
         way_in = np.where(np.isnan(ms["age"]), ms["transport"] + ms["take"], by_age)
-        ms["to_node"] = np.fmin(np.maximum(way_in, 0), outside) + 0 * outside  # keeps the NaNs
+        way_in = np.maximum(way_in, 0)
+        ms["to_node"] = np.fmin(way_in, outside) + 0 * outside  # keeps the NaNs
         ms["from_node"] = outside - ms["to_node"]
         return {stage: ms[stage] for stage in ALL_STAGES}
 
     def _row(self, stamp_ns: int) -> int | None:
         row = bisect_left(self._stamps, stamp_ns)
-        return row if row < len(self) and self._stamps[row] == stamp_ns else None
+        if row < len(self) and self._stamps[row] == stamp_ns:
+            return row
+        return None
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The JSON report. Users keep these as baselines, so a field is never removed or redefined."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -14,6 +15,7 @@ from trt_infer_ros import __version__
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.recording import ALL_STAGES, PATH, FrameLog, Recording
+from trt_infer_ros.replay.report_shape import malformed_part
 from trt_infer_ros.replay.source import BagCamera
 from trt_infer_ros.telemetry.stats import PERCENTILES, percentiles
 
@@ -29,50 +31,42 @@ def make_report(
 ) -> Report:
     """Everything that was measured, with None for the unknown. It passes only once it is judged."""
     logs = recording.logs
-    cameras = [
-        {"topic": t.topic} | _figures([t]) | _rate_and_jitter(t) | _figures_3d(t) for t in logs
-    ]
+    cameras = [_camera_figures(log) for log in logs]
     jitters = [each["jitter_ms"] for each in cameras if each["jitter_ms"] is not None]
-    devices = {
-        status.name.partition(": ")[2]: dict(status.values)
-        for status in recording.statuses
-        if "batches" in status.values
+    report: Report = {
+        "format_version": FORMAT_VERSION,
+        "passed": False,
+        "checks": [],
+        "advice": [],
+        "warnings": recording.warnings,
+        **_figures(logs),
+        "jitter_ms": max(jitters, default=None),
+        "cameras": cameras,
+        "max_rate": None,
+        "bag": describe_bag(sources),
+        "pace": asdict(pace),
+        "shared_frames": recording.shared_frames,
+        "node": node | _node_figures(recording),
+        "version": __version__,
+        "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        "detections": {log.topic: _by_place(log.detections) for log in logs},
     }
-    measured = {
-        "cpu_percent": recording.cpu_percent,
-        "memory_mib": recording.memory_mib,
-        "score_threshold": recording.score_threshold,
-    }
-    rounded = {key: None if value is None else round(value, 3) for key, value in measured.items()}
-    return (
-        {
-            "format_version": FORMAT_VERSION,
-            "passed": False,
-            "checks": [],
-            "advice": [],
-            "warnings": recording.warnings,
-            **_figures(logs),
-            "jitter_ms": max(jitters, default=None),
-            "cameras": cameras,
-            "max_rate": None,
-            "bag": describe_bag(sources),
-            "pace": asdict(pace),
-            "shared_frames": recording.shared_frames,
-            "node": node | rounded | {"devices": devices or None},
-            "version": __version__,
-            "created": datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            "detections": {
-                log.topic: {str(place): boxes for place, boxes in sorted(log.detections.items())}
-                for log in logs
-            },
-        }
-        | _extras(logs)
-        | _detections_3d(logs)
-    )
+    extras = {}
+    detections_3d = {}
+    for log in logs:
+        extras[log.topic] = _by_place(log.extras)
+        if log.located:
+            detections_3d[log.topic] = _by_place(log.located.boxes)
+    if any(extras.values()):
+        report["extras"] = extras
+    if detections_3d:
+        report["detections_3d"] = detections_3d
+    return report
 
 
 def _figures_3d(log: FrameLog) -> dict[str, Any]:
-    if not (located := log.located):
+    located = log.located
+    if not located:
         return {}
     return {
         "answered_in_3d": log.answered_in_3d,
@@ -83,50 +77,64 @@ def _figures_3d(log: FrameLog) -> dict[str, Any]:
     }
 
 
-def _detections_3d(logs: Sequence[FrameLog]) -> dict[str, Any]:
-    kept = {}
-    for log in logs:
-        if log.located:
-            frames = sorted(log.located.boxes.items())
-            kept[log.topic] = {str(place): boxes for place, boxes in frames}
-    return {"detections_3d": kept} if kept else {}
+def _camera_figures(log: FrameLog) -> dict[str, Any]:
+    return {"topic": log.topic, **_figures([log]), **_rate_and_jitter(log), **_figures_3d(log)}
 
 
-def _extras(logs: Sequence[FrameLog]) -> dict[str, Any]:
-    kept = {
-        log.topic: {str(place): each for place, each in sorted(log.extras.items())} for log in logs
+def _node_figures(recording: Recording) -> dict[str, Any]:
+    devices = {}
+    for status in recording.statuses:
+        if "batches" in status.values:
+            device = status.name.partition(": ")[2]
+            devices[device] = dict(status.values)
+    return {
+        "cpu_percent": _rounded(recording.cpu_percent),
+        "memory_mib": _rounded(recording.memory_mib),
+        "score_threshold": _rounded(recording.score_threshold),
+        "devices": devices or None,
     }
-    return {"extras": kept} if any(kept.values()) else {}
+
+
+def _by_place(frames: dict[int, Any]) -> dict[str, Any]:
+    """In the bag's order, and with text for keys, as JSON needs."""
+    return {str(place): frames[place] for place in sorted(frames)}
 
 
 def describe_bag(sources: Sequence[BagCamera]) -> dict[str, Any]:
-    topics = {
-        each.topic.name: {
-            "type": each.topic.type,
-            "frames": each.topic.count,
-            "fingerprint": each.fingerprint,
+    """The report's field `bag`, by which a baseline is known to be of the same frames."""
+    topics = {}
+    for source in sources:
+        topics[source.topic.name] = {
+            "type": source.topic.type,
+            "frames": source.topic.count,
+            "fingerprint": source.fingerprint,
         }
-        for each in sources
-    }
     return {"path": str(sources[0].bag.path), "topics": topics}
 
 
 def _figures(logs: Sequence[FrameLog]) -> dict[str, Any]:
-    sent, answered = sum(map(len, logs)), sum(log.answered for log in logs)
+    sent = sum(map(len, logs))
+    answered = sum(log.answered for log in logs)
     latency = np.concatenate([log.latency_ms for log in logs])
     by_log = [log.stage_ms() for log in logs]
-    stages = {stage: np.concatenate([ms[stage] for ms in by_log]) for stage in ALL_STAGES}
-    batches = _known(np.concatenate([log["batch_size"] for log in logs]))
+    stages = {}
+    stage_percentiles = {}
+    for stage in ALL_STAGES:
+        stages[stage] = np.concatenate([ms[stage] for ms in by_log])
+        if len(_known(stages[stage])):
+            stage_percentiles[stage] = _percentiles(stages[stage])
+    batch_sizes = np.concatenate([log["batch_size"] for log in logs])
+    slip_s = np.concatenate([log["sent_s"] - log["due_s"] for log in logs])
     return {
         "sent": sent,
         "answered": answered,
         "loss": (sent - answered) / sent if sent else None,
         **_node_counts(logs),
         "latency_ms": _percentiles(latency),
-        "stage_ms": {s: _percentiles(ms) for s, ms in stages.items() if len(_known(ms))} or None,
+        "stage_ms": stage_percentiles or None,
         "breakdown_ms": _breakdown(latency, stages),
-        "mean_batch_size": round(float(batches.mean()), 2) if len(batches) else None,
-        "slip_ms": _percentiles(np.concatenate([t["sent_s"] - t["due_s"] for t in logs]) * 1e3),
+        "mean_batch_size": _mean(_known(batch_sizes), digits=2),
+        "slip_ms": _percentiles(slip_s * 1e3),
     }
 
 
@@ -138,7 +146,10 @@ def _node_counts(logs: Sequence[FrameLog]) -> dict[str, Any]:
         if counters is None or not log.answered <= counters["received"] <= len(log):
             return dict.fromkeys(("received", "lost_in_transport", "dropped_by_node", "dropped"))
         total.update(counters)
-    dropped = {k[len("dropped_") :]: n for k, n in total.items() if k.startswith("dropped_") and n}
+    dropped = {}
+    for key, count in total.items():
+        if key.startswith("dropped_") and count:
+            dropped[key.removeprefix("dropped_")] = count
     return {
         "received": total["received"],
         "lost_in_transport": sum(map(len, logs)) - total["received"],
@@ -148,12 +159,13 @@ def _node_counts(logs: Sequence[FrameLog]) -> dict[str, Any]:
 
 
 def _rate_and_jitter(log: FrameLog) -> dict[str, float | None]:
-    due, steps = log["due_s"], np.abs(np.diff(_known(log.latency_ms)))
-    span = float(due[-1] - due[0]) if len(due) else 0.0
-    return {
-        "hz": round((len(due) - 1) / span, 3) if span else None,
-        "jitter_ms": round(float(steps.mean()), 3) if len(steps) else None,
-    }
+    due = log["due_s"]
+    hz = None
+    if len(due) and due[-1] != due[0]:
+        span_s = float(due[-1] - due[0])
+        hz = round((len(due) - 1) / span_s, 3)
+    steps = np.diff(_known(log.latency_ms))
+    return {"hz": hz, "jitter_ms": _mean(np.abs(steps), digits=3)}
 
 
 def _breakdown(latency: np.ndarray, stages: dict[str, np.ndarray]) -> dict[str, Any] | None:
@@ -161,15 +173,35 @@ def _breakdown(latency: np.ndarray, stages: dict[str, np.ndarray]) -> dict[str, 
     timed = np.flatnonzero(~np.isnan(stages["to_node"]))
     if not len(timed):
         return None
-    slowest = timed[np.argsort(latency[timed])[-int(np.ceil(SLOWEST_SHARE * len(timed))) :]]
-    return {
-        name: {stage: round(float(np.nan_to_num(stages[stage][rows]).mean()), 3) for stage in PATH}
-        for name, rows in (("mean", timed), ("slowest", slowest))
-    }
+    by_latency = timed[np.argsort(latency[timed])]
+    slow_frames = math.ceil(SLOWEST_SHARE * len(timed))
+    slowest = by_latency[-slow_frames:]
+    return {"mean": _stage_means(stages, timed), "slowest": _stage_means(stages, slowest)}
+
+
+def _stage_means(stages: dict[str, np.ndarray], rows: np.ndarray) -> dict[str, float | None]:
+    means = {}
+    for stage in PATH:
+        ms = np.nan_to_num(stages[stage][rows])
+        means[stage] = _mean(ms, digits=3)
+    return means
+
+
+def _mean(values: np.ndarray, *, digits: int) -> float | None:
+    if not len(values):
+        return None
+    return round(float(values.mean()), digits)
+
+
+def _rounded(value: float | None) -> float | None:
+    if value is None:
+        return None
+    return round(value, 3)
 
 
 def _percentiles(values: np.ndarray) -> dict[str, float | None]:
-    if not len(known := _known(values)):
+    known = _known(values)
+    if not len(known):
         return dict.fromkeys(PERCENTILES)
     return {name: round(ms, 3) for name, ms in percentiles(known).items()}
 
@@ -180,23 +212,27 @@ def _known(values: np.ndarray) -> np.ndarray:
 
 def as_json(report: Report) -> str:
     """Indented, but with a frame's detections on one line: a number to a line triples the size."""
-    long = [key for key in ("detections", "detections_3d", "extras") if key in report]
-    head = {key: value for key, value in report.items() if key not in long}
+    head = dict(report)
+    long_parts = []
+    for key in ("detections", "detections_3d", "extras"):
+        if key in head:
+            frames = _by_frame(head.pop(key))
+            long_parts.append(f'  "{key}": {{\n{frames}\n  }}')
     opening = json.dumps(head, indent=2, allow_nan=False).removesuffix("\n}")
-    parts = (f'  "{key}": {{\n{_by_frame(report[key])}\n  }}' for key in long)
-    return ",\n".join([opening, *parts]) + "\n}\n"
+    return ",\n".join([opening, *long_parts]) + "\n}\n"
 
 
 def _by_frame(cameras: dict[str, dict[str, Any]]) -> str:
-    return ",\n".join(
-        f"    {json.dumps(topic)}: {{\n"
-        + ",\n".join(f'      "{place}": {json.dumps(each)}' for place, each in frames.items())
-        + "\n    }"
-        for topic, frames in cameras.items()
-    )
+    blocks = []
+    for topic, frames in cameras.items():
+        lines = [f'      "{place}": {json.dumps(each)}' for place, each in frames.items()]
+        body = ",\n".join(lines)
+        blocks.append(f"    {json.dumps(topic)}: {{\n{body}\n    }}")
+    return ",\n".join(blocks)
 
 
 def read_report(path: Path) -> Report:
+    """A saved report, checked to have all that a baseline needs."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -209,7 +245,9 @@ def read_report(path: Path) -> Report:
         raise SetupError(f"cannot read the report {path}: {error.strerror}.\n{_FIX}") from error
     except (ValueError, RecursionError) as error:
         raise SetupError(f"{path} is not JSON: {error}.\n{_FIX}") from error
-    version = report.get("format_version") if isinstance(report, dict) else None
+    version = None
+    if isinstance(report, dict):
+        version = report.get("format_version")
     if type(version) is not int or version < 1:
         raise SetupError(f"{path} is not a replay report: it has no format_version.\n{_FIX}")
     if version > FORMAT_VERSION:
@@ -217,40 +255,6 @@ def read_report(path: Path) -> Report:
             f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}.\n"
             "Update trt_infer_ros, or save the report again with this release."
         )
-    if fault := _malformed_part({"extras": {}, "detections_3d": {}} | report, _SHAPE, "the report"):
+    if fault := malformed_part(report):
         raise SetupError(f"{path} is damaged: {fault} is missing or malformed.\n{_FIX}")
     return report
-
-
-# What a baseline is read for. A key of `str` stands for every key, and a tuple for a fixed row.
-_NUMBER, _MAYBE = int | float, int | float | None
-_MAX_NUMBER = 1e39  # above any float32, and so any box
-_PERCENTILES = {"p50": _MAYBE, "p95": _MAYBE}
-_SHAPE = {
-    "bag": {"path": str, "topics": {str: {"fingerprint": str}}},
-    "cameras": [
-        {"topic": str, "hz": _MAYBE, "latency_ms": _PERCENTILES, "stage_ms": {str: _PERCENTILES}}
-    ],
-    "node": {"score_threshold": _MAYBE},
-    "detections": {str: {str: [(str, *[_NUMBER] * 5)]}},
-    "detections_3d": {str: {str: [(str, *[_NUMBER] * 7)]}},
-    "extras": {str: {str: {str: {"dtype": str, "shape": [int], "data": str}}}},
-}
-
-
-def _malformed_part(value: Any, shape: Any, where: str) -> str | None:
-    """The name of the first part of `value` that does not have its shape."""
-    if isinstance(shape, dict) and isinstance(value, dict):
-        keys = value if str in shape else shape
-        parts = [(value.get(key, ...), shape.get(key) or shape[str], repr(key)) for key in keys]
-    elif isinstance(shape, list) and isinstance(value, list):
-        parts = [(each, shape[0], where) for each in value]
-    elif isinstance(shape, tuple) and isinstance(value, list) and len(value) == len(shape):
-        parts = [(*pair, where) for pair in zip(value, shape, strict=True)]
-    elif isinstance(shape, dict | list | tuple):
-        return None if value is None and where == "'stage_ms'" else where
-    elif isinstance(value, int | float) and not abs(value) < _MAX_NUMBER:
-        return where  # JSON readers accept NaN, and integers that no float can hold
-    else:
-        return None if isinstance(value, shape) else where
-    return next(filter(None, (_malformed_part(*part) for part in parts)), None)

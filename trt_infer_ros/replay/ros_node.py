@@ -21,15 +21,17 @@ from trt_infer_ros.ros.dds import PROFILE
 from trt_infer_ros.storage import same_file, share_dir
 from trt_infer_ros.telemetry.machine.dds import FAST_DDS, shipped_profile
 
-SMALLEST_BYTES, LARGEST_BYTES = 2 << 20, 64 << 20
+SMALLEST_BYTES = 2 << 20
+LARGEST_BYTES = 64 << 20
 FRAMES_HELD = 32
 SCAN_S = 1.0  # a started node takes longer than this to load, so it delays nothing
 
 
 def segment_for(source: BagCamera) -> int:
     """Any frame may be the largest, so a topic too long to look through gets the full size."""
-    deadline, size = time.monotonic() + SCAN_S, SMALLEST_BYTES
-    depth_bytes = source.depth.frame_bytes if source.depth else 0
+    deadline = time.monotonic() + SCAN_S
+    size = SMALLEST_BYTES
+    depth_bytes = source.depth_bytes
     try:
         for _, message in source.looped(1):
             size = max(size, FRAMES_HELD * (len(message.data) + depth_bytes))
@@ -40,13 +42,19 @@ def segment_for(source: BagCamera) -> int:
     return size
 
 
+def _is_shipped(profile: Path) -> bool:
+    for confined in (False, True):
+        if same_file(profile, share_dir() / shipped_profile(FAST_DDS, confined=confined)):
+            return True
+    return False
+
+
 @contextmanager
 def ros_node(role: str, segment_bytes: int = SMALLEST_BYTES) -> Iterator[Any]:
     """Starts rclpy and the process's only node. A user's own DDS profile is kept."""
     profile = os.environ.get(PROFILE, "")
-    shipped = (share_dir() / shipped_profile(FAST_DDS, confined=each) for each in (False, True))
     with ExitStack() as starting:
-        if any(same_file(Path(profile), each) for each in shipped):
+        if _is_shipped(Path(profile)):
             xml = re.sub(r"(?<=<segment_size>)\d+", str(segment_bytes), Path(profile).read_text())
             file = starting.enter_context(
                 NamedTemporaryFile("w", suffix=".xml", prefix="trt-infer-")

@@ -21,7 +21,9 @@ from trt_infer_ros.telemetry.machine.snapshot import read_machine
 log = logging.getLogger(__name__)
 
 TRIAL_S = 3.0
-FIRST_HZ, LOWEST_HZ, HIGHEST_HZ = 10.0, 0.625, 2560.0
+FIRST_HZ = 10.0
+LOWEST_HZ = 0.625
+HIGHEST_HZ = 2560.0
 RESOLUTION = 1.1  # the search ends when a pass and a failure are this close
 
 
@@ -60,17 +62,25 @@ def replay(
                 return Run(conclude(report, recording, limits, baseline), recording)
 
             log.info("warmed up; playing %s", ", ".join(repr(each.topic.name) for each in sources))
-            return _search(play, pace) if search else play(pace)
+            if search:
+                return _search(play, pace)
+            return play(pace)
 
 
 def judge(report: Report, limits: Limits, baseline: Report | None = None) -> list[Check]:
-    checks = [check for camera in report["cameras"] for check in check_camera(camera, limits)]
-    return checks + (compare(report, baseline, limits) if baseline else [])
+    """Every check of a report: against the limits, and against the baseline if there is one."""
+    checks: list[Check] = []
+    for camera in report["cameras"]:
+        checks += check_camera(camera, limits)
+    if baseline:
+        checks += compare(report, baseline, limits)
+    return checks
 
 
 def conclude(
     report: Report, recording: Recording, limits: Limits, baseline: Report | None = None
 ) -> Report:
+    """Adds the checks, the verdict and the advice to `report`, and returns it."""
     checks = judge(report, limits, baseline)
     report["passed"] = all(check.passed for check in checks)
     report["checks"] = [check.as_dict() for check in checks]
@@ -87,16 +97,30 @@ def _search(play: Callable[[Pace], Run], pace: Pace) -> Run:
 
     def passes(hz: float) -> bool:
         run = play(replace(pace, hz=hz, duration_s=pace.duration_s or TRIAL_S))
-        report, latest[run.report["passed"]] = run.report, run
+        report = run.report
+        latest[report["passed"]] = run
         failed = sorted({check["key"] for check in report["checks"] if not check["passed"]})
-        figures = {key: report[key] for key in ("passed", "sent", "answered", "latency_ms")}
-        trials.append({"hz": hz, **figures, "failed": failed})
-        log.info("%g Hz %s", hz, f"fails: {', '.join(failed)}" if failed else "passes")
+        trials.append(
+            {
+                "hz": hz,
+                "passed": report["passed"],
+                "sent": report["sent"],
+                "answered": report["answered"],
+                "latency_ms": report["latency_ms"],
+                "failed": failed,
+            }
+        )
+        if failed:
+            log.info("%g Hz fails: %s", hz, ", ".join(failed))
+        else:
+            log.info("%g Hz passes", hz)
         return not failed
 
     hz = find_max_rate(passes, pace.hz)
-    failures = [trial["failed"] for trial in trials if trial["failed"]]
-    limited_by = failures[-1] if failures else []
+    limited_by: list[str] = []  # the checks that the last failing trial failed
+    for trial in trials:
+        if trial["failed"]:
+            limited_by = trial["failed"]
     best = latest.get(True) or latest[False]
     best.report["max_rate"] = {"hz": hz, "limited_by": limited_by, "trials": trials}
     return best
@@ -107,12 +131,20 @@ def find_max_rate(passes: Callable[[float], bool], first_hz: float | None = None
     good: float | None = None
     bad: float | None = None
     hz = first_hz or FIRST_HZ
-    while (hz := min(max(hz, LOWEST_HZ), HIGHEST_HZ)) not in (good, bad):
-        good, bad = (hz, bad) if passes(hz) else (good, hz)
+    while True:
+        hz = min(max(hz, LOWEST_HZ), HIGHEST_HZ)
+        if hz in (good, bad):
+            break
+        if passes(hz):
+            good = hz
+        else:
+            bad = hz
         if good and bad:
             if bad / good <= RESOLUTION:
                 break
             hz = round((good * bad) ** 0.5, 2)
+        elif good:
+            hz *= 2
         else:
-            hz = hz * 2 if good else hz / 2
+            hz /= 2
     return good

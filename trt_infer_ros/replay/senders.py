@@ -13,7 +13,13 @@ from sensor_msgs.msg import CompressedImage, Image
 from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.images.jpeg_layout import START as JPEG_START
-from trt_infer_ros.replay.source import FINGERPRINTED_FRAMES, STAMP, BagCamera, RecordedDepth
+from trt_infer_ros.replay.source import (
+    FINGERPRINTED_FRAMES,
+    STAMP,
+    BagCamera,
+    RecordedDepth,
+    stamp_layout,
+)
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields, read_image
 from trt_infer_ros.transport.shared.protocol import JPEG, MAX_FRAME_ID
 from trt_infer_ros.transport.shared.publisher import FramePublisher
@@ -32,6 +38,8 @@ class DdsSender:
 
     @contextmanager
     def prepared(self, message: bytes) -> Iterator[Send]:
+        """Gives the function that sends the message."""
+
         def send(stamp_ns: int) -> None:
             restamp(message, stamp_ns)
             self._publisher.publish(message)
@@ -48,9 +56,11 @@ class SharedSender:
     def __init__(
         self, frames: FramePublisher, source: BagCamera | RecordedDepth, *, is_depth: bool = False
     ) -> None:
-        self._frames, self._source = frames, source
+        self._frames = frames
+        self._source = source
         self._is_depth = is_depth
-        self._faults, self._first_fault = 0, ""
+        self._faults = 0
+        self._first_fault = ""
 
     @property
     def readers(self) -> int:
@@ -66,7 +76,9 @@ class SharedSender:
             self._first_fault = self._first_fault or _cause(error)
             yield self._count_fault
             return
-        room = 2 * max(len(data), self._source.frame_bytes) if compressed else 0
+        room = 0
+        if compressed:  # so that the slot also fits a later, larger JPEG
+            room = 2 * max(len(data), self._source.frame_bytes)
         slot = self._frames.reserve(len(data), room=room)
         try:
             slot.data[:] = np.frombuffer(data, np.uint8)
@@ -78,8 +90,15 @@ class SharedSender:
         self._faults += 1
 
     def take_warnings(self) -> list[str]:
-        count, cause, self._faults, self._first_fault = self._faults, self._first_fault, 0, ""
-        return [f"{count} frames could not be shared, and count as lost: {cause}"] if count else []
+        """The warnings since the last call."""
+        if not self._faults:
+            return []
+        warning = (
+            f"{self._faults} frames could not be shared, and count as lost: {self._first_fault}"
+        )
+        self._faults = 0
+        self._first_fault = ""
+        return [warning]
 
 
 Sender = DdsSender | SharedSender
@@ -127,8 +146,13 @@ def _shareable(message: bytes, *, compressed: bool, is_depth: bool = False) -> _
         image = ImageFields.read(message)
         header = image.header
         data = image.data
-        names = "width", "height", "step", "encoding", "big_endian"
-        fields = {name: getattr(image, name) for name in names}
+        fields = {
+            "width": image.width,
+            "height": image.height,
+            "step": image.step,
+            "encoding": image.encoding,
+            "big_endian": image.big_endian,
+        }
         if is_depth:  # each raises for a frame that the node would refuse
             DepthImage.from_buffer(data, **fields)
         else:
@@ -141,7 +165,10 @@ def _require_plain_jpeg(data: bytes | memoryview, format: str) -> None:
     """A shared JPEG has no `format`, so the node would misread one that depends on it."""
     if data[: len(JPEG_START)] != JPEG_START:
         raise FrameError("undecodable", f"a frame in the format {format[:60]!r} is not a JPEG")
-    original, _, rest = format.partition(";") if ";" in format else ("", "", format)
+    original = ""
+    rest = format
+    if ";" in format:
+        original, _, rest = format.partition(";")
     stored = rest.partition("compressed")[2].strip() or original.strip()
     if stored and not stored.startswith(("bgr", "mono")):
         raise FrameError(
@@ -155,7 +182,7 @@ def _cause(error: FrameError) -> str:
 
 def restamp(message: bytes, stamp_ns: int) -> None:
     """In place: rclpy publishes only `bytes`, and a copy of a 1080p frame takes a millisecond."""
-    stamp = struct.pack("<iI" if message[1] else ">iI", *divmod(stamp_ns, 1_000_000_000))
+    stamp = struct.pack(stamp_layout(message), *divmod(stamp_ns, 1_000_000_000))
     address = ctypes.cast(ctypes.c_char_p(message), ctypes.c_void_p).value
     assert address and len(message) >= STAMP.stop
     ctypes.memmove(address + STAMP.start, stamp, len(stamp))

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.replay.listener import Listener
@@ -63,8 +64,10 @@ class Session:
     def __init__(
         self, players: Sequence[Player], target: Target, listener: Listener, timeout_s: float
     ) -> None:
-        self._players, self._target = players, target
-        self._listener, self._timeout_s = listener, timeout_s
+        self._players = players
+        self._target = target
+        self._listener = listener
+        self._timeout_s = timeout_s
         self._usage = ProcessUsage(None)
         self._ready = False
         self._slowest_s = 0.0
@@ -74,12 +77,16 @@ class Session:
 
         A camera that never is gets played all the same, so that the report can say why.
         """
-        listener, cameras = self._listener, range(len(self._new_logs()))
-        # A node of our own may be building an engine, which takes as long as it takes.
-        timeout_s = self._timeout_s if isinstance(self._target, AttachedDetector) else math.inf
+        listener = self._listener
+        cameras = range(len(self._players))
+        self._new_logs()
+        timeout_s = math.inf  # a node of our own may be building an engine, which takes long
+        if isinstance(self._target, AttachedDetector):
+            timeout_s = self._timeout_s
         self._wait(lambda: not listener.missing(), timeout_s)
         listener.subscribe_to_detector()
-        self._ready, deadline = True, time.monotonic() + self._timeout_s
+        self._ready = True
+        deadline = time.monotonic() + self._timeout_s
         while True:
             self._send(WARM_UP)
             if not listener.missing():  # its other topics may have been discovered since
@@ -118,27 +125,36 @@ class Session:
                 f"{cause}: the detector is another package's.\nLeave out --shared-frames."
             )
         status = listener.status(camera)
-        state = f"; the node says: {status.message.rstrip('.')}" if status else ""
+        if status:
+            cause += f"; the node says: {status.message.rstrip('.')}"
         raise SetupError(
-            f"{cause}{state}.\nRun the node with shared_frames:=auto, as this user and with this "
+            f"{cause}.\nRun the node with shared_frames:=auto, as this user and with this "
             "/dev/shm, or leave out --shared-frames."
         )
 
     def play(self, pace: Pace) -> Recording:
-        listener, logs = self._listener, self._new_logs()
+        """Plays the bag at that pace, and waits for the last answers."""
+        listener = self._listener
+        logs = self._new_logs()
         before = [listener.counters(camera) for camera in range(len(logs))]
         start_s = self._send(pace)
-        usage, self._usage = self._usage, ProcessUsage(None)
+        usage = self._usage
+        self._usage = ProcessUsage(None)
         usage.sample(force=True)
         ended_s = time.monotonic()
         self._settle()
-        warnings = [warning for player in self._players for warning in player.outcome.warnings]
+        warnings: list[str] = []
+        for player in self._players:
+            warnings += player.outcome.warnings
         for camera, route in enumerate(listener.routes):
             image = route.image
             logs[camera].postpone(self._players[camera].outcome.announcing_s)
             if not listener.shared and listener.node.count_publishers(image) > 1:
                 warnings.append(f"{image} has another publisher, whose frames the node counts")
-            elif (old := before[camera]) and (new := listener.counters(camera, since_s=ended_s)):
+                continue
+            old = before[camera]
+            new = listener.counters(camera, since_s=ended_s)
+            if old and new:
                 logs[camera].counters = {key: n - old.get(key, 0) for key, n in new.items()}
         if listener.unmatched and not any(log.answered for log in logs):
             warnings.append(f"{listener.unmatched} results came, but none with its image's stamp")
@@ -171,8 +187,10 @@ class Session:
         if not self._listener.status_names[camera]:
             return log.answered > 1
         counters = self._listener.counters(camera) or {}
-        refused = sum(n for key, n in counters.items() if key.startswith("dropped_"))
-        refused -= counters.get("dropped_superseded", 0)
+        refused = 0
+        for key, count in counters.items():
+            if key.startswith("dropped_") and key != "dropped_superseded":
+                refused += count
         return min(log.answered, log.timed) > 1 or refused >= len(log) / 2
 
     def _is_warm_in_3d(self, camera: int) -> bool:
@@ -193,35 +211,44 @@ class Session:
 
     def _settle(self) -> None:
         """Waits for the last answers, and for counts from the node that include them."""
-        listener, ended_s = self._listener, time.monotonic()
-
-        def settled(camera: int) -> bool:
-            log, last_s = listener.logs[camera], max(ended_s, listener.last_answer_s)
-            self._slowest_s = max(self._slowest_s, log.slowest_s)
-            quiet_s, limit_s = time.monotonic() - last_s, max(QUIET_S, 2 * self._slowest_s)
-            lacks_3d = bool(log.located) and log.answered_in_3d < log.answered
-            if not listener.status_names[camera]:
-                return (log.answered == len(log) and not lacks_3d) or quiet_s > limit_s
-            if lacks_3d:  # the node waits this long for a picture's depth
-                last_s += WAIT_S
-            counters = listener.counters(camera, since_s=last_s + IN_TRANSIT_S)
-            idle = counters is not None and counters["in_flight"] == 0
-            return idle or quiet_s > max(limit_s, self._timeout_s)
-
+        listener = self._listener
         cameras = range(len(listener.logs))
-        self._wait(lambda: not listener.backlog and all(map(settled, cameras)))
+        is_settled = partial(self._is_settled, ended_s=time.monotonic())
+        self._wait(lambda: not listener.backlog and all(map(is_settled, cameras)))
+
+    def _is_settled(self, camera: int, *, ended_s: float) -> bool:
+        listener = self._listener
+        log = listener.logs[camera]
+        self._slowest_s = max(self._slowest_s, log.slowest_s)
+        last_s = max(ended_s, listener.last_answer_s)
+        quiet_s = time.monotonic() - last_s
+        limit_s = max(QUIET_S, 2 * self._slowest_s)
+        lacks_3d = bool(log.located) and log.answered_in_3d < log.answered
+        if not listener.status_names[camera]:
+            is_complete = log.answered == len(log) and not lacks_3d
+            return is_complete or quiet_s > limit_s
+        if lacks_3d:  # the node waits this long for a picture's depth
+            last_s += WAIT_S
+        counters = listener.counters(camera, since_s=last_s + IN_TRANSIT_S)
+        is_idle = counters is not None and counters["in_flight"] == 0
+        return is_idle or quiet_s > max(limit_s, self._timeout_s)
 
     def _wait(self, done: Callable[[], bool], timeout_s: float = math.inf) -> None:
-        deadline, backlog = time.monotonic() + timeout_s, self._listener.backlog
+        deadline = time.monotonic() + timeout_s
+        backlog = self._listener.backlog
         while not done() and time.monotonic() < deadline:
             # Reading a message can wait; noting when the next one came cannot.
-            if self._listener.take(0 if backlog else 0.05) and len(backlog) < LONGEST_BACKLOG:
+            patience_s = 0 if backlog else 0.05
+            if self._listener.take(patience_s) and len(backlog) < LONGEST_BACKLOG:
                 continue
             for player, log in zip(self._players, self._listener.logs, strict=True):
                 for frame in player.sent():
                     log.add(frame)
                 player.check(self._timeout_s)
-            for _ in range(len(backlog) if len(backlog) >= LONGEST_BACKLOG else bool(backlog)):
+            if len(backlog) >= LONGEST_BACKLOG:
+                while backlog:
+                    self._listener.read_next()
+            elif backlog:
                 self._listener.read_next()
             self._usage.sample()
             self._target.check(ready=self._ready)

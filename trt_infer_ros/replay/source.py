@@ -14,7 +14,8 @@ from trt_infer_ros.errors import SetupError
 
 STAMP = slice(4, 12)  # where the header's stamp lies in a serialised image
 FINGERPRINTED_FRAMES = 10
-READ_AHEAD_BYTES, READ_AHEAD_FRAMES = 64 << 20, 64
+READ_AHEAD_BYTES = 64 << 20
+READ_AHEAD_FRAMES = 64
 
 IndexedMessage = tuple[int, Message]  # a frame's index in its topic, and the frame
 Item = TypeVar("Item")
@@ -53,7 +54,10 @@ class BagCamera:
 
     @classmethod
     def open(cls, bag: Bag, topic: Topic) -> "BagCamera":
-        digest, times, largest = hashlib.sha256(f"{topic.type} {topic.count}".encode()), [], 0
+        """Reads the topic's first frames, for their size and their fingerprint."""
+        digest = hashlib.sha256(f"{topic.type} {topic.count}".encode())
+        times = []
+        largest = 0
         for _, message in islice(stamped_messages(bag, topic), FINGERPRINTED_FRAMES):
             digest.update(memoryview(message.data)[STAMP.stop :])
             times.append(message.time_ns)
@@ -67,26 +71,41 @@ class BagCamera:
         return cls(bag, topic, times[0], largest, digest.hexdigest()[:16])
 
     @property
+    def depth_bytes(self) -> int:
+        """The size of a depth frame; 0 without depth."""
+        if self.depth is None:
+            return 0
+        return self.depth.frame_bytes
+
+    @property
     def bytes_with_depth(self) -> int:
-        return self.frame_bytes + (self.depth.frame_bytes if self.depth else 0)
+        return self.frame_bytes + self.depth_bytes
 
     def first_message(self) -> Message:
         return next(self.looped(1))[1]
 
     def looped(self, most_loops: float) -> Iterator[IndexedMessage]:
+        """The frames, that many times over. Their index starts again with each loop."""
         loops = 0
         while loops < most_loops:
             yield from stamped_messages(self.bag, self.topic)
             loops += 1
 
 
+def stamp_layout(message: bytes) -> str:
+    """The `struct` format of a stamp, in that message's byte order."""
+    is_little_endian = message[1]
+    return "<iI" if is_little_endian else ">iI"
+
+
 def stamp_of(message: bytes) -> int:
     """Of a message that starts with a header. 0 where it has none that a clock could give."""
-    sec, nanosec = struct.unpack("<iI" if message[1] else ">iI", message[STAMP])
+    sec, nanosec = struct.unpack(stamp_layout(message), message[STAMP])
     return max(sec * 1_000_000_000 + nanosec, 0)
 
 
 def stamped_messages(bag: Bag, topic: Topic) -> Iterator[IndexedMessage]:
+    """A topic's messages that are long enough to hold a stamp, numbered."""
     whole = (each for each in bag.messages([topic.name]) if len(each.data) >= STAMP.stop)
     return enumerate(whole)
 
@@ -97,7 +116,8 @@ class ReadAhead(Generic[Item]):
     def __init__(self, frames: Iterator[Item], *, frame_bytes: int) -> None:
         depth = min(max(READ_AHEAD_BYTES // frame_bytes, 2), READ_AHEAD_FRAMES)
         self._queue: queue.Queue[Item | Exception | None] = queue.Queue(depth)
-        self._primed, self._closed = threading.Event(), False
+        self._primed = threading.Event()
+        self._closed = False
         self._thread = threading.Thread(target=self._read, args=[frames], daemon=True)
         self._thread.start()
 

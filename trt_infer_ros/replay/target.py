@@ -82,18 +82,26 @@ class LaunchedDetector:
     def settings(self) -> dict[str, Any]:
         """As they were given, so with the bag's names for topics."""
         preset = share_dir() / "config" / f"{self.launch}.yaml"
-        given = (read_parameters(preset) if preset.exists() else {}) | self._from_file
+        given: dict[str, Any] = {}
+        if preset.exists():
+            given.update(read_parameters(preset))
+        given.update(self._from_file)
         given.update(self.flags)
         if "depth_topics" in self.flags:  # which follows the cameras that are played
             given.pop("image_topics", None)
         return given
 
     def describe(self) -> dict[str, Any]:
+        """What the report's field `node` says of how the detector was started."""
         given = self.settings
-        settings = {n: str(given[n]) for n in OPTIONS if n in given and n not in OWN_SETTINGS}
+        settings = {}
+        for name in OPTIONS:
+            if name in given and name not in OWN_SETTINGS:
+                settings[name] = str(given[name])
         return {"attached": False, "launch": self.launch, "settings": settings}
 
     def require_shared_frames(self) -> None:
+        """Raises if the parameter file turns shared frames off."""
         given = self._from_file.get("shared_frames")
         if given is not None and OPTIONS["shared_frames"].read(given) == "off":
             raise SettingsError(
@@ -102,6 +110,7 @@ class LaunchedDetector:
             )
 
     def set_environment(self) -> None:
+        """Keeps the replay's topics away from any robot's."""
         confine_to_this_machine()
         if not self.namespace:  # one who names it wants to find the node from their own shell
             leave_the_domain()
@@ -115,7 +124,9 @@ class LaunchedDetector:
                 image += f"{_as_word(source.topic.name)}/image"
             if source.topic.compressed:
                 image += "/compressed"
-            depth = self._depth_route(index, image, source.depth) if source.depth else None
+            depth = None
+            if source.depth:
+                depth = self._depth_route(index, image, source.depth)
             routes.append(Route(source.topic.type, image, f"{image}/detections", depth))
         return routes
 
@@ -125,8 +136,10 @@ class LaunchedDetector:
         if recorded.topic.compressed:
             depth += "/compressedDepth"
         of_depth, of_picture = InfoTopics.choose(image, depth).names
-        infos = tuple(of_picture if info.is_beside_picture else of_depth for info in recorded.infos)
-        return DepthRoute(depth, infos, *self._own_tf.values())
+        infos = []
+        for info in recorded.infos:
+            infos.append(of_picture if info.is_beside_picture else of_depth)
+        return DepthRoute(depth, tuple(infos), *self._own_tf.values())
 
     @property
     def _own_tf(self) -> dict[str, str]:
@@ -138,22 +151,27 @@ class LaunchedDetector:
     ) -> dict[str, str]:
         if not any(route.depth for route in routes):
             return {}
-        depths = [route.depth.depth if route.depth else "none" for route in routes]
+        depths = []
+        for route in routes:
+            if route.depth:
+                depths.append(route.depth.depth)
+            else:
+                depths.append("none")
         arguments = {"depth_topics": ",".join(depths)}
         settings = self.settings
         cameras = len(OPTIONS["depth_topics"].read(settings["depth_topics"]))
         for name in FOR_EACH_DEPTH:  # only some of a file's cameras may be played
             values = OPTIONS[name].read(settings.get(name))
             if len(values) == cameras:
-                played = [values[each.depth.index] if each.depth else "auto" for each in sources]
-                arguments[name] = ",".join(map(str, played))
+                arguments[name] = ",".join(_value_for(source, values) for source in sources)
         return arguments
 
     @contextmanager
     def running(self, sources: Sequence[BagCamera], routes: Sequence[Route]) -> Iterator[None]:
+        """Starts the node on those routes, and stops it at the end."""
         replaced = (*OWN_SETTINGS, *DEPTH_TOPICS)
         arguments = {
-            **{name: value for name, value in self.flags.items() if name not in replaced},
+            **_without(self.flags, replaced),
             **self._depth_arguments(sources, routes),
             "namespace": self._namespace,
             "image_topics": ",".join(route.image for route in routes),
@@ -162,7 +180,8 @@ class LaunchedDetector:
             "respawn": "false",  # a robot's preset would hide a crash from the verdict
         }
         with tempfile.NamedTemporaryFile("w", prefix="trt-infer-", suffix=".yaml") as file:
-            if theirs := {n: v for n, v in self._from_file.items() if n not in replaced}:
+            theirs = _without(self._from_file, replaced)
+            if theirs:
                 file.write(format_parameters(theirs))
                 file.flush()
                 arguments["params_file"] = file.name
@@ -170,6 +189,7 @@ class LaunchedDetector:
                 yield
 
     def check(self, *, ready: bool) -> None:
+        """Raises if the node has stopped."""
         self._launched.has_answered = ready
         self._launched.check()
 
@@ -201,9 +221,14 @@ class AttachedDetector:
         os.environ.update(large_frame_profile(os.environ))
 
     def routes(self, sources: Sequence[BagCamera]) -> list[Route]:
-        recorded = [_recorded_names(source) for source in sources]
+        """The bag's own topic names, after `remap`."""
         played = [source.topic.name for source in sources]
-        played += [name for route in recorded if route for name in route.names]
+        recorded = []
+        for source in sources:
+            route = _recorded_names(source)
+            recorded.append(route)
+            if route:
+                played += route.names
         remap = {old.lstrip("/"): new for old, new in self.remap.items()}
 
         def renamed(name: str) -> str:
@@ -217,15 +242,20 @@ class AttachedDetector:
         images = [renamed(source.topic.name) for source in sources]
         if len(set(images)) < len(images):
             raise SettingsError("--remap puts two cameras on one topic.\nGive each its own.")
-        results = [*map(_full_name, self.detection_topics)] or [f"{i}/detections" for i in images]
+        results = list(map(_full_name, self.detection_topics))
+        if not results:
+            results = [f"{image}/detections" for image in images]
         if len(results) != len(images):
             raise SettingsError(
                 f"--detection-topics has {len(results)} names for {len(images)} cameras.\n"
                 f"Give one for each of {', '.join(images)}, in that order."
             )
-        types = [source.topic.type for source in sources]
-        depths = [route.renamed(renamed) if route else None for route in recorded]
-        return list(map(Route, types, images, results, depths))
+        routes = []
+        for source, image, result, depth in zip(sources, images, results, recorded, strict=True):
+            if depth:
+                depth = depth.renamed(renamed)
+            routes.append(Route(source.topic.type, image, result, depth))
+        return routes
 
     @contextmanager
     def running(self, sources: Sequence[BagCamera], routes: Sequence[Route]) -> Iterator[None]:
@@ -238,13 +268,25 @@ class AttachedDetector:
 Target = LaunchedDetector | AttachedDetector
 
 
+def _without(settings: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in names}
+
+
+def _value_for(source: BagCamera, values: Sequence[Any]) -> str:
+    """One camera's entry in a setting that has a value for each depth topic."""
+    if not source.depth:
+        return "auto"
+    return str(values[source.depth.index])
+
+
 def _as_word(topic: str) -> str:
     """Any name of a bag's, as the end of a valid one."""
     return re.sub("[^A-Za-z0-9]+", "_", f"/{topic[-150:]}")
 
 
 def _recorded_names(source: BagCamera) -> DepthRoute | None:
-    if not (depth := source.depth):
+    depth = source.depth
+    if not depth:
         return None
     tf = depth.tf[0] if len(depth.tf) == 1 else "/tf"
     tf_static = depth.tf_static[0] if len(depth.tf_static) == 1 else "/tf_static"
@@ -255,8 +297,13 @@ def _recorded_names(source: BagCamera) -> DepthRoute | None:
 def read_parameters(path: Path) -> dict[str, Any]:
     """ROS would silently skip a section for `/robot/trt_infer` in the replay's own namespace."""
     sections = read_sections(path)
-    shared = [name for name in sections if name.endswith("*")]
-    named = [name for name in sections if name not in shared]
+    shared = []  # the sections for every node
+    named = []
+    for name in sections:
+        if name.endswith("*"):
+            shared.append(name)
+        else:
+            named.append(name)
     ours = [name for name in named if name.endswith("/trt_infer")]
     if not ours and not shared:
         ours = named  # the detector under a name of the user's
@@ -265,7 +312,10 @@ def read_parameters(path: Path) -> dict[str, Any]:
             f"{path} has parameters for {', '.join(ours) or 'no node'}, and a replay runs one.\n"
             "Give a file with one 'ros__parameters' section under 'trt_infer:' or '/**:'."
         )
-    return {key: value for name in shared + ours for key, value in sections[name].items()}
+    parameters: dict[str, Any] = {}
+    for name in shared + ours:
+        parameters.update(sections[name])
+    return parameters
 
 
 def _full_name(name: str) -> str:

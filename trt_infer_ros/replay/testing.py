@@ -17,7 +17,9 @@ def assert_replay_passes(bag: str | os.PathLike[str], **options: Any) -> dict[st
     The replay has its own process, so the caller's rclpy context and environment stay as they are.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
-    flags = [word for name, value in options.items() for word in _flag(name, value)]
+    flags = []
+    for name, value in options.items():
+        flags += _flag(name, value)
     with subprocess.Popen(
         [sys.executable, "-m", "trt_infer_ros", "replay", "--json", *flags, "--", os.fspath(bag)],
         env=child_environment(),
@@ -34,24 +36,32 @@ def assert_replay_passes(bag: str | os.PathLike[str], **options: Any) -> dict[st
             raise
     sys.stderr.write(log)
     if not output or process.returncode not in (0, 1):
-        error = SetupError if process.returncode == 2 else InferenceError
-        raise error("the replay could not run:\n" + "\n".join(log.splitlines()[-20:]))
+        message = "the replay could not run:\n" + "\n".join(log.splitlines()[-20:])
+        if process.returncode == 2:
+            raise SetupError(message)
+        raise InferenceError(message)
     report = json.loads(output)
     if not report["passed"]:
-        lines = [f"{c['name']}: {c['message']}" for c in report["checks"] if not c["passed"]]
-        lines += [f"advice: {each['message']} {each['fix']}" for each in report["advice"]]
-        raise AssertionError("\n".join([f"the replay of {bag} failed", *lines]))
+        lines = [f"the replay of {bag} failed"]
+        for check in report["checks"]:
+            if not check["passed"]:
+                lines.append(f"{check['name']}: {check['message']}")
+        for advice in report["advice"]:
+            lines.append(f"advice: {advice['message']} {advice['fix']}")
+        raise AssertionError("\n".join(lines))
     return report
 
 
 def _flag(name: str, value: Any) -> list[str]:
     flag = "--" + name.replace("_", "-")
-    if value is None or (name in ("attach", "find_max_rate", "shared_frames") and not value):
+    is_switch = name in ("attach", "find_max_rate", "shared_frames")
+    if value is None or (is_switch and not value):
         return []
     if value is True:
         return [flag]
     if isinstance(value, Mapping):
-        value = [f"{key}{':=' if name == 'remap' else '='}{each}" for key, each in value.items()]
+        sign = ":=" if name == "remap" else "="
+        value = [f"{key}{sign}{each}" for key, each in value.items()]
     if isinstance(value, list | tuple):
         value = ",".join(map(str, value))
     return [f"{flag}={value}"]

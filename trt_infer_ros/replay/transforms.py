@@ -21,6 +21,7 @@ EDGE_NS = int(WAIT_S * 1e9)
 
 
 def require_tf2() -> ModuleType:
+    """The module tf2_ros, or an error that says how to install it."""
     try:
         import tf2_ros
     except ImportError as error:
@@ -49,6 +50,7 @@ class MovingTransforms:
         self._last: dict[str, Any] = {}
 
     def add(self, message: bytes) -> None:
+        """Takes the bag's next TFMessage."""
         for link in _read_links(message):
             child = link.child_frame_id
             if child in self._last and _stamp_ns(link) < _stamp_ns(self._last[child]) - LOOP_NS:
@@ -64,7 +66,8 @@ class MovingTransforms:
         links = []
         for child, last in self._last.items():
             first = self._first[child]
-            if not stamp_ns or (has_ended and 0 < stamp_ns - _stamp_ns(last) <= EDGE_NS):
+            is_just_after_end = has_ended and 0 < stamp_ns - _stamp_ns(last) <= EDGE_NS
+            if not stamp_ns or is_just_after_end:
                 links.append(deepcopy(last))
             elif 0 < _stamp_ns(first) - stamp_ns <= EDGE_NS:
                 links.append(deepcopy(first))

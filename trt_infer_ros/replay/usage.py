@@ -8,14 +8,20 @@ from trt_infer_ros.board import entries, read_text
 
 SAMPLE_PERIOD_S = 0.5
 # Fields of /proc/PID/stat, counted from the one after the command's name.
-_PARENT, _USER_TICKS, _SYSTEM_TICKS, _RESIDENT_PAGES = 1, 11, 12, 21
+_PARENT = 1
+_USER_TICKS = 11
+_SYSTEM_TICKS = 12
+_RESIDENT_PAGES = 21
 
 
 def child_of(parent: int) -> int | None:
-    pids = (int(folder.name) for folder in entries(Path("/proc"), r"\d+"))
-    return next(
-        (pid for pid in pids if (stat := _stat(pid)) and int(stat[_PARENT]) == parent), None
-    )
+    """The id of one process that `parent` has started."""
+    for folder in entries(Path("/proc"), r"\d+"):
+        pid = int(folder.name)
+        stat = _stat(pid)
+        if stat and int(stat[_PARENT]) == parent:
+            return pid
+    return None
 
 
 class ProcessUsage:
@@ -31,21 +37,27 @@ class ProcessUsage:
         self.sample(force=True)
 
     def sample(self, *, force: bool = False) -> None:
+        """Updates the figures, at most once in SAMPLE_PERIOD_S unless it is forced."""
         now = time.monotonic()
         if not self._pid or (now - self._sampled_at < SAMPLE_PERIOD_S and not force):
             return
         self._sampled_at = now
-        if not (stat := _stat(self._pid)):
+        stat = _stat(self._pid)
+        if not stat:
             return
-        cpu_s = (int(stat[_USER_TICKS]) + int(stat[_SYSTEM_TICKS])) / os.sysconf("SC_CLK_TCK")
+        ticks = int(stat[_USER_TICKS]) + int(stat[_SYSTEM_TICKS])
+        cpu_s = ticks / os.sysconf("SC_CLK_TCK")
         resident = int(stat[_RESIDENT_PAGES]) * os.sysconf("SC_PAGE_SIZE") / (1 << 20)
         self.memory_mib = max(self.memory_mib or 0.0, resident)
         if self._first:
-            self.cpu_s = cpu_s - self._first[1]
-            self.cpu_percent = 100 * self.cpu_s / (now - self._first[0])
+            first_at, first_cpu_s = self._first
+            self.cpu_s = cpu_s - first_cpu_s
+            self.cpu_percent = 100 * self.cpu_s / (now - first_at)
         else:
             self._first = now, cpu_s
 
 
 def _stat(pid: int) -> list[str]:
-    return (read_text(Path(f"/proc/{pid}/stat")) or "").rpartition(")")[2].split()
+    text = read_text(Path(f"/proc/{pid}/stat")) or ""
+    after_name = text.rpartition(")")[2]
+    return after_name.split()

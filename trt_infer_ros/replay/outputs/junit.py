@@ -9,8 +9,12 @@ from trt_infer_ros.text import printable
 
 def junit(checks: Sequence[dict[str, Any]], errors: Sequence[Exception] = ()) -> str:
     """`errors` are those that prevented the verdict, or came after it, such as an unsaved file."""
-    cases = [(c["name"], "system-out" if c["passed"] else "failure", c["message"]) for c in checks]
-    cases += [("replay", "error", " ".join(str(error).splitlines())) for error in errors]
+    cases = []
+    for check in checks:
+        outcome = "system-out" if check["passed"] else "failure"
+        cases.append((check["name"], outcome, check["message"]))
+    for error in errors:
+        cases.append(("replay", "error", " ".join(str(error).splitlines())))
     outcomes = [outcome for _, outcome, _ in cases]
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(

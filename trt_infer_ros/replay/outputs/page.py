@@ -11,7 +11,9 @@ from trt_infer_ros.replay.recording import PATH, Recording
 from trt_infer_ros.replay.report import Report
 from trt_infer_ros.text import printable
 
-COLUMNS, BINS = 300, 40  # so that a chart does not grow with the run
+# Both are fixed, so that a chart does not grow with the run.
+COLUMNS = 300
+BINS = 40
 # Greys are spent outside the node, warm colours waiting or copying, and cool ones computing.
 STAGES = {
     "to_node": ("#64748b", "DDS, and fetching the frame"),
@@ -40,14 +42,16 @@ def page(report: Report, recording: Recording) -> str:
         lstrip_blocks=True,
     )
     latency = np.concatenate([log.latency_ms for log in recording.logs])
-    top_ms = (report["latency_ms"]["max"] or 0) * 1.05 or 1
+    slowest_ms = report["latency_ms"]["max"] or 0
+    top_ms = slowest_ms * 1.05 or 1
+    answered = latency[~np.isnan(latency)]
     return template.render(
         report=report,
         bag=Path(report["bag"]["path"]).name,
         set_up=_set_up(report),
         stages={stage: STAGES[stage] for stage in PATH},
         timeline=Timeline(recording, report["limits"]["max_p99_ms"]),
-        histogram=np.histogram(latency[~np.isnan(latency)], BINS, (0, top_ms)),
+        histogram=np.histogram(answered, BINS, (0, top_ms)),
         ticks=ticks,
         columns=COLUMNS,
         summary=summary,
@@ -60,47 +64,62 @@ class Timeline:
     def __init__(self, recording: Recording, limit_ms: float | None) -> None:
         logs = [log for log in recording.logs if len(log)]
         slowest = max((log.slowest_s * 1e3 for log in logs), default=0.0)
-        self.limit_ms = limit_ms if limit_ms and limit_ms < 2 * slowest else 0  # 0: not drawn
+        self.limit_ms: float = 0  # which is not drawn
+        if limit_ms and limit_ms < 2 * slowest:
+            self.limit_ms = limit_ms
         self.top_ms = max(slowest, self.limit_ms) * 1.05 or 1
-        self.end_s = max((t["sent_s"][-1] - recording.start_s for t in logs), default=0) or 1
+        ends_s = [log["sent_s"][-1] - recording.start_s for log in logs]
+        self.end_s = max(ends_s, default=0) or 1
         self.cameras = []  # for each: its (column, ms) points, and the columns that lost a frame
         for log in recording.logs:
-            share, latency = (log["sent_s"] - recording.start_s) / self.end_s, log.latency_ms
+            share = (log["sent_s"] - recording.start_s) / self.end_s
+            latency = log.latency_ms
             columns = np.round(share * COLUMNS).astype(int).clip(0, COLUMNS)
             worst = np.full(COLUMNS + 1, np.nan)
             np.fmax.at(worst, columns, latency)
-            points = [f"{c},{worst[c]:.4g}" for c in np.flatnonzero(~np.isnan(worst))]
-            self.cameras.append((points, np.unique(columns[np.isnan(latency)]).tolist()))
+            filled = np.flatnonzero(~np.isnan(worst))
+            points = [f"{column},{worst[column]:.4g}" for column in filled]
+            with_loss = np.unique(columns[np.isnan(latency)])
+            self.cameras.append((points, with_loss.tolist()))
 
 
 def ticks(top: float) -> list[float]:
     """Up to seven round numbers from 0 to `top`."""
     power = 10.0 ** math.floor(math.log10(top / 6))
-    step = next(power * times for times in (1, 2, 5, 10) if power * times >= top / 6)
+    for times in (1, 2, 5, 10):
+        step = power * times
+        if step >= top / 6:
+            break
     return [step * index for index in range(int(top / step) + 1)]
 
 
 def _shown(value: object) -> object:
     if hasattr(value, "__html__"):  # a macro's result, which is already escaped
         return value
-    return f"{value:.2f}" if isinstance(value, float) else printable(value)
+    if isinstance(value, float):
+        return f"{value:.2f}"
+    return printable(value)
 
 
 def _set_up(report: Report) -> dict[str, object]:
-    machine, node = report["machine"], report["node"]
+    machine = report["machine"]
+    node = report["node"]
+    versions = {"ros_distro": machine["ros_distro"], "python": machine["python"]}
     hardware = ("cpu", "cpu_count", "gpu", "power_mode", "clocks_locked", "os")
-    return {
+    rows: dict[str, object] = {
         "bag": report["bag"]["path"],
         "played": summary.way(report),
         "pace": _pairs(report["pace"]),
         "settings": _pairs({"launch": node["launch"]} | (node["settings"] or {})),
-        **{name: _pairs(facts) for name, facts in (node["devices"] or {}).items()},
-        "the node used": summary.node_usage(report),
-        "mean batch size": report["mean_batch_size"],
-        "machine": _pairs({key: machine[key] for key in hardware}),
-        "versions": _pairs({k: machine[k] for k in ("ros_distro", "python")} | machine["packages"]),
-        "created": report["created"],
     }
+    for device, facts in (node["devices"] or {}).items():
+        rows[device] = _pairs(facts)
+    rows["the node used"] = summary.node_usage(report)
+    rows["mean batch size"] = report["mean_batch_size"]
+    rows["machine"] = _pairs({key: machine[key] for key in hardware})
+    rows["versions"] = _pairs(versions | machine["packages"])
+    rows["created"] = report["created"]
+    return rows
 
 
 def _pairs(values: dict[str, object]) -> str:

@@ -4,8 +4,17 @@ from trt_infer_ros.replay.report import Report
 from trt_infer_ros.text import printable
 
 CAMERA_COLUMNS = (
-    *("camera", "sent", "answered", "lost in transport", "dropped by node"),
-    *("p50 ms", "p95 ms", "p99 ms", "max ms", "jitter ms", "slip p99 ms"),
+    "camera",
+    "sent",
+    "answered",
+    "lost in transport",
+    "dropped by node",
+    "p50 ms",
+    "p95 ms",
+    "p99 ms",
+    "max ms",
+    "jitter ms",
+    "slip p99 ms",
 )
 
 
@@ -18,7 +27,8 @@ def headline(report: Report) -> str:
             f"A frame takes {report['latency_ms']['p50']:.1f} ms. This detector reports no stages."
         )
     mean = report["breakdown_ms"]["mean"]
-    total, stage = sum(mean.values()), max(mean, key=mean.__getitem__)
+    total = sum(mean.values())
+    stage = max(mean, key=mean.__getitem__)
     place = {"to_node": "reaching the node", "from_node": "the way back", "queue": "the queue"}
     return (
         f"The average frame takes {total:.1f} ms, and {mean[stage] / total:.0%} of that goes to "
@@ -33,7 +43,8 @@ def way(report: Report) -> str:
 
 def max_rate(report: Report) -> str | None:
     """What the search for the highest rate found; None if there was no search."""
-    if not (search := report["max_rate"]):
+    search = report["max_rate"]
+    if not search:
         return None
     if search["hz"] is None:
         return f"No rate passes, down to {search['trials'][-1]['hz']:g} Hz."
@@ -44,28 +55,36 @@ def max_rate(report: Report) -> str | None:
 
 
 def results_3d(report: Report) -> list[str]:
-    return [
-        f"{each['answered_in_3d']} frames of {printable(each['topic'])} got a 3D result."
-        for each in report["cameras"]
-        if "answered_in_3d" in each
-    ]
+    """A sentence for each camera with depth."""
+    sentences = []
+    for camera in report["cameras"]:
+        if "answered_in_3d" in camera:
+            topic = printable(camera["topic"])
+            sentences.append(f"{camera['answered_in_3d']} frames of {topic} got a 3D result.")
+    return sentences
 
 
 def node_usage(report: Report) -> str | None:
-    cpu, memory = report["node"]["cpu_percent"], report["node"]["memory_mib"]
-    return None if cpu is None else f"{cpu:.0f}% of one CPU core, {memory:.0f} MiB"
+    """The node's CPU and memory in words; None if they were not measured."""
+    node = report["node"]
+    if node["cpu_percent"] is None:
+        return None
+    return f"{node['cpu_percent']:.0f}% of one CPU core, {node['memory_mib']:.0f} MiB"
 
 
 def camera_rows(report: Report) -> list[list[object]]:
     """A row of CAMERA_COLUMNS for each camera, with a dash for what cannot be known."""
-    rows = [
-        [
+    rows: list[list[object]] = []
+    for camera in report["cameras"]:
+        cells = [
             printable(camera["topic"]),
-            *(camera[key] for key in ("sent", "answered", "lost_in_transport", "dropped_by_node")),
+            camera["sent"],
+            camera["answered"],
+            camera["lost_in_transport"],
+            camera["dropped_by_node"],
             *camera["latency_ms"].values(),
             camera["jitter_ms"],
             camera["slip_ms"]["p99"],
         ]
-        for camera in report["cameras"]
-    ]
-    return [["-" if cell is None else cell for cell in row] for row in rows]
+        rows.append(["-" if cell is None else cell for cell in cells])
+    return rows

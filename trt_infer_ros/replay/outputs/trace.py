@@ -27,29 +27,50 @@ def trace(recording: Recording) -> Iterator[str]:
 def _events(log: FrameLog, start_s: float) -> Iterator[Event]:
     yield _name("process_name", 0, log.topic)
     yield _name("thread_name", 1, "unanswered")
-    stages, places, batch_sizes = log.stage_ms(), log["place"], log["batch_size"]
-    lanes: list[int] = []  # when each is free: spans on one thread must nest, and frames overlap
+    stages = log.stage_ms()
+    places = log["place"]
+    batch_sizes = log["batch_size"]
+    tracks: list[int] = []  # when each is free: spans on one thread must nest, and frames overlap
     for row, (sent_s, latency) in enumerate(zip(log["sent_s"], log.latency_ms, strict=True)):
-        start, args = round((sent_s - start_s) * 1e6), {"place": int(places[row])}
+        start = round((sent_s - start_s) * 1e6)
+        args = {"place": int(places[row])}
         if math.isnan(latency):
             yield {"ph": "i", "s": "t", "name": "unanswered", "tid": 1, "ts": start, "args": args}
             continue
         end = start + round(latency * 1e3)
-        lane = next((index for index, free in enumerate(lanes) if free <= start), len(lanes))
-        if lane == len(lanes):
-            lanes.append(0)
-            yield _name("thread_name", lane + 2, f"frames {lane + 1}")
-        lanes[lane] = end
+        track = _free_track(tracks, start)
+        tid = track + 2
+        if track == len(tracks):
+            tracks.append(0)
+            yield _name("thread_name", tid, f"frames {track + 1}")
+        tracks[track] = end
         if not math.isnan(batch_sizes[row]):
             args["batch_size"] = int(batch_sizes[row])
-        yield _span("frame", lane + 2, start, end) | {"args": args}
-        elapsed_ms, at = 0.0, start
-        for stage in PATH:
-            if (ms := float(stages[stage][row])) > 0:
-                elapsed_ms += ms
-                if (until := min(start + round(elapsed_ms * 1e3), end)) > at:
-                    yield _span(stage, lane + 2, at, until)
-                    at = until
+        yield _span("frame", tid, start, end) | {"args": args}
+        stage_ms = {stage: float(stages[stage][row]) for stage in PATH}
+        yield from _stage_spans(stage_ms, tid, start, end)
+
+
+def _free_track(tracks: list[int], start_us: int) -> int:
+    """The first track that is free at that time, or else the number of a new one."""
+    for index, free_us in enumerate(tracks):
+        if free_us <= start_us:
+            return index
+    return len(tracks)
+
+
+def _stage_spans(
+    stage_ms: dict[str, float], tid: int, start_us: int, end_us: int
+) -> Iterator[Event]:
+    elapsed_ms = 0.0
+    at_us = start_us
+    for stage, ms in stage_ms.items():
+        if ms > 0:  # which NaN is not
+            elapsed_ms += ms
+            until_us = min(start_us + round(elapsed_ms * 1e3), end_us)
+            if until_us > at_us:
+                yield _span(stage, tid, at_us, until_us)
+                at_us = until_us
 
 
 def _span(name: str, tid: int, start_us: int, end_us: int) -> Event:

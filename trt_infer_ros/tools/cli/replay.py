@@ -1,9 +1,9 @@
 """Plays a bag at a detector, and judges latency, loss and detections."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
 from trt_infer_ros.replay import files
@@ -49,14 +49,24 @@ growth = between(0, 1e12)
 fraction = between(0, 1)
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    many: dict = {"nargs": "+", "action": "extend", "default": []}
-    file: dict = {"type": parsers.path, "metavar": "FILE"}
-    parser.add_argument("bag", metavar="BAG", type=parsers.path, help="a bag's folder or file")
+_MANY: dict = {"nargs": "+", "action": "extend", "default": []}
+_FILE: dict = {"type": parsers.path, "metavar": "FILE"}
 
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Adds the verb's flags."""
+    parser.add_argument("bag", metavar="BAG", type=parsers.path, help="a bag's folder or file")
+    _add_playing_flags(parser)
+    _add_limit_flags(parser)
+    _add_output_flags(parser)
+    _add_attach_flags(parser)
+    _add_node_flags(parser)
+
+
+def _add_playing_flags(parser: argparse.ArgumentParser) -> None:
     playing = parser.add_argument_group("playing")
     add = playing.add_argument
-    add("--image-topics", "--topics", **many, metavar="TOPIC", help="default: all but depth")
+    add("--image-topics", "--topics", **_MANY, metavar="TOPIC", help="default: all but depth")
     add("--loops", type=count, metavar="N", help="times through the bag (default: 1)")
     add("--duration", type=seconds, metavar="S", help="play this long, looping the bag")
     add(
@@ -72,6 +82,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--rate", type=speed, metavar="X", help="times the recorded pace")
     add("--hz", type=speed, metavar="N", help="frames a second for each camera")
 
+
+def _add_limit_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("limits, for each camera").add_argument
     add("--max-p99-ms", type=milliseconds, metavar="MS", help="on end-to-end latency")
     add(
@@ -80,35 +92,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="F",
         help=f"with no answer, or none in 3D ({Limits.max_loss})",
     )
-    add("--max-stage-ms", **many, metavar="STAGE=MS", help="on a stage's p99")
+    add("--max-stage-ms", **_MANY, metavar="STAGE=MS", help="on a stage's p99")
     slip = f"the player's p99 (one frame period, and at least {SMALLEST_SLIP_LIMIT_MS:g})"
     add("--max-slip-ms", type=milliseconds, metavar="MS", help=slip)
-    add("--baseline", **file, help="an earlier --report of this bag, to compare with")
+    add("--baseline", **_FILE, help="an earlier --report of this bag, to compare with")
     add("--max-regression", type=growth, metavar="F", help="growth of p50 and p95 over it (0.2)")
     add("--max-changed", type=fraction, metavar="F", help="frames with other detections (0)")
 
+
+def _add_output_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
-    add("--report", **file, help="save the JSON report")
-    add("--junit", **file, help="save the checks as JUnit XML")
-    add("--html", **file, help="save a self-contained page")
-    add("--trace", **file, help="save a timeline for Perfetto")
+    add("--report", **_FILE, help="save the JSON report")
+    add("--junit", **_FILE, help="save the checks as JUnit XML")
+    add("--html", **_FILE, help="save a self-contained page")
+    add("--trace", **_FILE, help="save a timeline for Perfetto")
     add_json(parser)
 
+
+def _add_attach_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("a detector that already runs").add_argument
     add("--attach", action="store_true", help="start no node, and use this shell's ROS settings")
-    add("--remap", **many, metavar="FROM:=TO", help="play a topic of the bag under another name")
-    add("--detection-topics", **many, metavar="TOPIC", help="default: <image topic>/detections")
+    add("--remap", **_MANY, metavar="FROM:=TO", help="play a topic of the bag under another name")
+    add("--detection-topics", **_MANY, metavar="TOPIC", help="default: <image topic>/detections")
     add("--pid", type=count, help="the detector's process, for its CPU and memory")
 
+
+def _add_node_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the node that is started").add_argument
     add("--launch", metavar="NAME", help="a preset, such as orin_dla (default: detect)")
-    add("--params-file", **file, help="wins over the preset; flags win over it")
+    add("--params-file", **_FILE, help="wins over the preset; flags win over it")
     add("--namespace", help="default: a private one, in a ROS domain of its own")
     add("--use-sim-time", nargs="?", const="true", metavar="VALUE", help="no /clock is played")
     add_settings(parser, *NODE_GROUPS, without=OWN_FLAGS)
 
 
 def run(args: argparse.Namespace) -> int:
+    """Returns the exit status: 0 if every check passes, and 1 if one fails."""
     check_outputs(args, given_settings(args))
     if args.junit and not is_stream(args.junit):  # this stays if the replay is stopped or killed
         files.save_error(args.junit, files.UNFINISHED)
@@ -170,36 +189,54 @@ def _replay(args: argparse.Namespace) -> "Run":
 
 def _target(args: argparse.Namespace) -> Target:
     if args.attach:
-        unused = [name for name in NODE_FLAGS if name not in ATTACH_FLAGS]
-        _refuse(args, (*unused, "launch", "params_file", "namespace"), "with --attach")
-        if not args.depth_topics:
-            _refuse(args, ATTACH_FLAGS, "with --attach, unless --depth-topics is given")
-        settings = {n: text for n, text in given_settings(args).items() if n in ATTACH_FLAGS}
-        remap = _pairs("--remap", args.remap, ":=", "/camera/image:=/image")
-        return AttachedDetector(
-            remap=remap,
-            detection_topics=_listed(args.detection_topics),
-            pid=args.pid,
-            settings=settings,
-        )
+        return _attached_detector(args)
+    return _launched_detector(args)
+
+
+def _attached_detector(args: argparse.Namespace) -> AttachedDetector:
+    unused = [name for name in NODE_FLAGS if name not in ATTACH_FLAGS]
+    _refuse(args, (*unused, "launch", "params_file", "namespace"), "with --attach")
+    if not args.depth_topics:
+        _refuse(args, ATTACH_FLAGS, "with --attach, unless --depth-topics is given")
+    settings = {}
+    for name, text in given_settings(args).items():
+        if name in ATTACH_FLAGS:
+            settings[name] = text
+    return AttachedDetector(
+        remap=_pairs("--remap", args.remap, ":=", "/camera/image:=/image"),
+        detection_topics=_listed(args.detection_topics),
+        pid=args.pid,
+        settings=settings,
+    )
+
+
+def _launched_detector(args: argparse.Namespace) -> LaunchedDetector:
     _refuse(args, ("remap", "detection_topics", "pid"), "without --attach")
-    flags = given_settings(args) | {"use_sim_time": args.use_sim_time}
+    given = given_settings(args) | {"use_sim_time": args.use_sim_time}
+    flags = {}
+    for name, text in given.items():
+        if text and name in NODE_FLAGS:
+            flags[name] = text
     return LaunchedDetector(
         launch=args.launch or "detect",
-        flags={name: text for name, text in flags.items() if text and name in NODE_FLAGS},
+        flags=flags,
         params_file=args.params_file,
         namespace=args.namespace,
     )
 
 
 def _limits(args: argparse.Namespace) -> Limits:
-    given = {each.name: getattr(args, each.name) for each in fields(Limits)}
+    given = {}
+    for limit in fields(Limits):
+        value = getattr(args, limit.name)
+        if value is not None:
+            given[limit.name] = value
     stages = _pairs("--max-stage-ms", args.max_stage_ms, "=", "inference=5")
     try:
         given["max_stage_ms"] = {stage: milliseconds(ms) for stage, ms in stages.items()}
     except argparse.ArgumentTypeError as error:
         raise SettingsError(f"--max-stage-ms: {error}.\nWrite it as inference=5.") from error
-    return Limits(**{name: value for name, value in given.items() if value is not None})
+    return Limits(**given)
 
 
 def _refuse(args: argparse.Namespace, names: Iterable[str], when: str) -> None:
@@ -213,31 +250,49 @@ def _listed(given: list[str]) -> tuple[str, ...]:
 
 
 def _pairs(flag: str, given: list[str], sign: str, example: str) -> dict[str, str]:
-    if malformed := [word for word in _listed(given) if sign not in word]:
-        raise SettingsError(f"{flag} cannot be '{malformed[0]}'.\nWrite it as {example}.")
-    return dict(word.split(sign, 1) for word in _listed(given))
+    pairs = {}
+    for word in _listed(given):
+        if sign not in word:
+            raise SettingsError(f"{flag} cannot be '{word}'.\nWrite it as {example}.")
+        key, value = word.split(sign, 1)
+        pairs[key] = value
+    return pairs
+
+
+def _summary_lines(report: Report) -> Iterator[str]:
+    yield f"The frames were played {summary.way(report)}."
+    yield summary.headline(report)
+    yield from summary.results_3d(report)
+    if usage := summary.node_usage(report):
+        yield f"The node used {usage}."
+    if max_rate := summary.max_rate(report):
+        yield max_rate
+    for warning in report["warnings"]:
+        yield f"Note: {warning}."
+    for advice in report["advice"]:
+        yield f"Advice: {advice['message']} {advice['fix']}"
+
+
+def _verdict_lines(checks: list[dict[str, Any]]) -> Iterator[str]:
+    for check in checks:
+        if check["passed"] and "compared_frames" in check:
+            yield f"Baseline of {check['camera']}: {check['message']}."
+    failed = [check for check in checks if not check["passed"]]
+    for check in failed:
+        yield f"FAILED {check['name']}: {check['message']}."
+    if not failed:
+        kinds = ", ".join(dict.fromkeys(check["key"] for check in checks))
+        yield f"PASSED all {len(checks)} checks: {kinds}."
 
 
 def _show(report: Report) -> None:
     show.print_table(summary.CAMERA_COLUMNS, summary.camera_rows(report))
     if report["answered"]:
-        used = {stage: ms for stage, ms in (report["stage_ms"] or {}).items() if ms["max"]}
-        show.print_stages(used | {"end to end": report["latency_ms"]})
-    usage = summary.node_usage(report)
-    lines = [
-        f"The frames were played {summary.way(report)}.",
-        summary.headline(report),
-        *summary.results_3d(report),
-        usage and f"The node used {usage}.",
-        summary.max_rate(report),
-    ]
-    lines += [f"Note: {warning}." for warning in report["warnings"]]
-    lines += [f"Advice: {each['message']} {each['fix']}" for each in report["advice"]]
-    compared = [c for c in report["checks"] if c["passed"] and "compared_frames" in c]
-    lines += [f"Baseline of {check['camera']}: {check['message']}." for check in compared]
-    failed = [check for check in report["checks"] if not check["passed"]]
-    lines += [f"FAILED {check['name']}: {check['message']}." for check in failed]
-    kinds = ", ".join(dict.fromkeys(check["key"] for check in report["checks"]))
-    lines += [] if failed else [f"PASSED all {len(report['checks'])} checks: {kinds}."]
-    for line in filter(None, lines):
+        used = {}
+        for stage, ms in (report["stage_ms"] or {}).items():
+            if ms["max"]:
+                used[stage] = ms
+        used["end to end"] = report["latency_ms"]
+        show.print_stages(used)
+    for line in (*_summary_lines(report), *_verdict_lines(report["checks"])):
         show.say(printable(line))

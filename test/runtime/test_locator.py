@@ -72,7 +72,7 @@ def test_stamps_that_never_change_pair_by_arrival():
     [
         (lambda rig: None, {}, "without_depth", "no_depth", "no depth has come on /depth"),
         (lambda rig: rig.depth(900, 2), {}, "without_depth", "no_depth", "is 100 ms from the"),
-        (lambda rig: rig.locator.read_depth(b"?"), {}, "without_depth", "no_depth", "be read"),
+        (lambda rig: rig.camera.read_depth(b"?"), {}, "without_depth", "no_depth", "be read"),
         (lambda rig: rig.depth(1000, 2, "ir"), {}, "unregistered", "bad_geometry", "frame 'ir'"),
         (
             lambda rig: rig.depth(1000, flat(2, shape=(480, 848))),

@@ -220,7 +220,7 @@ def test_rectified_settles_which_of_two_focal_lengths_is_meant():
 
 def test_a_camera_finds_its_own_among_the_camera_infos_of_one_topic():
     rig = Rig()
-    rig.locator.read_info("/info", camera_info(WIDE, frame="rear"))
+    rig.camera.read_info("/info", camera_info(WIDE, frame="rear"))
     assert_places(rig, K)
 
 

@@ -10,7 +10,8 @@ from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.steps.spatial.camera_axes import Mounts
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
-from trt_infer_ros.steps.spatial.locator import DepthCamera, Locator
+from trt_infer_ros.steps.spatial.depth_camera import DepthCamera, DepthSettings, Target
+from trt_infer_ros.steps.spatial.locator import Locator
 from trt_infer_ros.transport.messages.arrays import write_array
 from trt_infer_ros.transport.messages.cdr import Header, Writer
 
@@ -41,9 +42,9 @@ def camera_info(
 def tf_message(*links, stamp_ns=0):
     """Each link is a parent, a child, a translation and a quaternion."""
     writer = Writer().uint32(len(links))
-    for parent, child, shift, turn in links:
+    for parent, child, shift, rotation in links:
         writer.header(Header.at(stamp_ns, parent.encode())).string(child.encode())
-        writer.doubles(*shift, *turn)
+        writer.doubles(*shift, *rotation)
     return writer.message()
 
 
@@ -68,19 +69,20 @@ class Rig:
         self.results = []
         self.brightness = 128  # of its pictures
         self.mounts = Mounts()
-        camera = DepthCamera(
+        settings = DepthSettings(
             topic, depth_topic, InfoTopics("/info", "/picture_info"), 50, **options
         )
-        self.locator = Locator(camera, self.results.append, self.mounts, target)
+        self.camera = DepthCamera(settings, self.mounts, target and Target(*target))
+        self.locator = Locator(self.camera, self.results.append)
         if info is not False:
-            self.locator.read_info("/info", info or camera_info(frame=frame))
+            self.camera.read_info("/info", info or camera_info(frame=frame))
         if picture_info:
-            self.locator.read_info("/picture_info", picture_info)
+            self.camera.read_info("/picture_info", picture_info)
 
     def depth(self, ms, values, frame=None, at=None):
         header = Header.at(ms * MS, (frame or self.frame).encode())
         values = flat(values) if np.isscalar(values) else values
-        self.locator.read_depth(write_array(header, values), arrived_ns=(at or ms) * MS)
+        self.camera.read_depth(write_array(header, values), arrived_ns=(at or ms) * MS)
 
     def picture(self, ms, boxes=MIDDLE_BOX, size=VGA, at=None, wait=False):
         """Gives the positions of the 2D result."""

@@ -11,6 +11,7 @@ from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.ros.camera_graph import explain_silence, published_forms, type_name
 from trt_infer_ros.ros.node.claims import ResultClaims
+from trt_infer_ros.ros.node.depths import Depths
 from trt_infer_ros.ros.node.health import HealthTopics
 from trt_infer_ros.ros.node.publishers import Publishers
 from trt_infer_ros.ros.node.spatial import Spatial
@@ -48,7 +49,11 @@ class ConfiguredNode:
             encoding_override(settings, camera)
         group = settings.shared_frames_group
         self._group = None if group is None else group_id(group)
-        self.spatial = Spatial(node, self.topics, settings) if settings.depth_topics else None
+        self.depths: Depths | None = None
+        self.spatial: Spatial | None = None
+        if settings.depth_topics:
+            self.depths = Depths(node, self.topics, settings)
+            self.spatial = Spatial(node, self.depths, self.topics, settings)
         self.health = HealthTopics(node, self.topics, self)
         try:
             self._start(settings, cancelled)
@@ -73,6 +78,9 @@ class ConfiguredNode:
             on_failure.callback(self.claims.close)
             self._publishers = Publishers(node, self.topics, model, settings.class_id_format)
             on_failure.callback(self._publishers.close)
+            if self.depths:
+                self.depths.open()
+                on_failure.callback(self.depths.close)
             if self.spatial:
                 self.spatial.open(model, self.health.update)
             on_failure.pop_all()
@@ -177,8 +185,8 @@ class ConfiguredNode:
                 subscriber.tend()
             if switch:
                 self._switch(camera)
-        if self.spatial:
-            self.spatial.tend()
+        if self.depths:
+            self.depths.tend()
         self.health.tend()
         self._subscribe()
 
@@ -212,6 +220,8 @@ class ConfiguredNode:
         self.claims.close()
         if self.spatial:
             self.spatial.close()
+        if self.depths:
+            self.depths.close()
         self._node.destroy_guard_condition(self._route_changed)
         self.readers.clear()  # their decoders hold GPU memory
 
@@ -230,8 +240,8 @@ class ConfiguredNode:
         wanted = {*range(len(self.topics))} - disabled if self.active else set()
         if not is_closing:
             self.health.watch(wanted, active=self.active)
-        if self.spatial:
-            self.spatial.subscribe(wanted)
+        if self.depths:
+            self.depths.subscribe(wanted)
         for camera, topics in enumerate(self.topics):
             is_wanted = camera in wanted
             route = self._update_shared_source(

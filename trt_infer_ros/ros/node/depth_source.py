@@ -11,8 +11,7 @@ from trt_infer_ros.errors import FrameError
 from trt_infer_ros.ros.camera_graph import camera_qos, published_forms
 from trt_infer_ros.ros.node.dds_topic import DdsTopic, Take
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
-from trt_infer_ros.steps.spatial.locator import Locator
+from trt_infer_ros.steps.spatial.depth_camera import DepthCamera
 from trt_infer_ros.transport.loss import RecentLoss
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.transport.route import Route
@@ -23,20 +22,18 @@ POLL_S = 0.1
 
 
 class DepthSource:
-    """Feeds a locator while it lives. The executor's thread owns it."""
+    """Feeds a DepthCamera while it lives. The executor's thread owns it."""
 
-    def __init__(
-        self, node: Node, topics: tuple[str, InfoTopics], locator: Locator, settings: Settings
-    ) -> None:
-        self._node, self.topic, self._locator = node, topics[0], locator
+    def __init__(self, node: Node, camera: DepthCamera, settings: Settings) -> None:
+        self.topic = camera.settings.depth_topic
+        self._node = node
+        self._camera = camera
         self._reliability = settings.reliability
         qos = camera_qos(reliable=settings.reliability == "reliable")
-        self._infos = [
-            node.create_subscription(
-                CameraInfo, name, partial(locator.read_info, name), qos, raw=True
-            )
-            for name in dict.fromkeys(topics[1].names)  # remapping can make the two one
-        ]
+        self._infos = []
+        for name in dict.fromkeys(camera.settings.info_topics.names):  # remapping can make two one
+            read = partial(camera.read_info, name)
+            self._infos.append(node.create_subscription(CameraInfo, name, read, qos, raw=True))
         self._dds: DdsTopic | None = None
         self._loss = RecentLoss()
         self._route = Route()
@@ -53,7 +50,9 @@ class DepthSource:
     def follow_publisher(self) -> None:
         """Subscribes with the publisher's type, or not at all to a shared camera. Call it often."""
         forms = published_forms(self._node, self.topic)
-        compressed = forms == {True} if forms else self.topic.endswith("/compressedDepth")
+        compressed = self.topic.endswith("/compressedDepth")
+        if forms:
+            compressed = forms == {True}
         self._route.has_other_publishers = self._node.count_publishers(self.topic) > 1
         if self._dds and (self._dds.compressed != compressed or not self._route.needs_dds):
             self._unsubscribe()
@@ -75,7 +74,10 @@ class DepthSource:
             self._dds.tend(is_shared=self._route.is_shared)
 
     def explain_loss(self) -> str | None:
-        return self._dds.explain_loss() if self._dds else None
+        """The cause and the remedy, if depth is lost on its way to the node."""
+        if not self._dds:
+            return None
+        return self._dds.explain_loss()
 
     def _unsubscribe(self) -> None:
         if self._dds:
@@ -88,13 +90,13 @@ class DepthSource:
             taken, missed = found
             if self._route.admits(taken.header, taken.sent_ns, shared=False):
                 self._loss.arrive(missed)
-                self._locator.read_depth(taken.message, kind)
+                self._camera.read_depth(taken.message, kind)
 
     def _read_shared(self, settings: Settings) -> None:
         path = socket_path(self.topic, self._node.context.get_domain_id())
-        group = (
-            None if settings.shared_frames_group is None else group_id(settings.shared_frames_group)
-        )
+        group = None
+        if settings.shared_frames_group is not None:
+            group = group_id(settings.shared_frames_group)
         while settings.shared_frames != "off" and not self._stopping.wait(POLL_S):
             try:
                 if ring := RingReader.connect(path, group=group):
@@ -102,7 +104,7 @@ class DepthSource:
                         self._ring = ring
                         self._read_ring(ring)
             except FrameError as error:
-                self._locator.depth_fault = error.with_traceback(None)
+                self._camera.fault = error.with_traceback(None)
             except EOFError:
                 pass
             finally:
@@ -115,7 +117,7 @@ class DepthSource:
             image = frame.image._replace(data=bytes(frame.image.data))
             frame.lease.release()
             if self._route.admits(image.header, frame.sent_ns, shared=True):
-                self._locator.read_depth(image)
+                self._camera.read_depth(image)
 
     def close(self) -> None:
         self._stopping.set()

@@ -16,7 +16,7 @@ from trt_infer_ros.transport.messages.spatial import as_matrix, frame_of
 
 
 def subscribe_to_mounts(node: Node, mounts: Mounts) -> Subscription | None:
-    """None on a computer without TF's messages."""
+    """Feeds `mounts` from /tf_static. None on a computer without TF's messages."""
     try:
         kind = message_class("tf2_msgs/msg/TFMessage")
     except ImportError:
@@ -35,23 +35,23 @@ class Transforms:
             raise MissingDependencyError(
                 f"target_frame needs tf2_ros: {error}.\nsudo apt install ros-$ROS_DISTRO-tf2-ros-py"
             ) from error
-        self._target, self._error = target, tf2_ros.TransformException
+        self._target = target
+        self._lookup_error = tf2_ros.TransformException
         self._buffer = tf2_ros.Buffer()
         self._listener = tf2_ros.TransformListener(self._buffer, node)
-        self._latest_ns: dict[bytes, int] = {}  # by frame
+        self._newest: dict[str, Moment] = {}  # each frame's picture that arrived last
         self._first_used: dict[str, Moment] = {}  # each frame's latest transform
 
     def lookup(self, header: Header, arrived_ns: int) -> np.ndarray:
         """4x4, from the header's frame at its stamp; without one, the latest."""
-        source, stamp_ns = frame_of(header), header.stamp_ns
-        if 0 < stamp_ns < self._latest_ns.get(header.frame_id, 0) - LOOP_NS:
-            self._buffer.clear()  # a bag has started again, and tf2 would ignore its old data
-        self._latest_ns = {**self._latest_ns, header.frame_id: stamp_ns}
+        source = frame_of(header)
+        stamp_ns = header.stamp_ns
+        self._note_picture(source, Moment(stamp_ns, arrived_ns))
         try:
             found = self._buffer.lookup_transform(
                 self._target, source, Time(nanoseconds=max(stamp_ns, 0))
             )
-        except self._error as error:
+        except self._lookup_error as error:
             raise FrameError(
                 "without_transform",
                 f"there is no transform from '{source}' to '{self._target}' at that stamp: "
@@ -60,14 +60,23 @@ class Transforms:
             ) from None
         if stamp_ns <= 0:
             self._check_fresh(source, Time.from_msg(found.header.stamp).nanoseconds, arrived_ns)
-        q, shift = found.transform.rotation, found.transform.translation
+        shift = found.transform.translation
+        q = found.transform.rotation
         return as_matrix((shift.x, shift.y, shift.z, q.x, q.y, q.z, q.w))
+
+    def _note_picture(self, source: str, picture: Moment) -> None:
+        newest = self._newest.get(source, picture)
+        if picture.arrived_ns < newest.arrived_ns:
+            return  # a slow model asks about a picture that a faster one has long passed
+        if 0 < picture.stamp_ns < newest.stamp_ns - LOOP_NS:
+            self._buffer.clear()  # a bag has started again, and tf2 would ignore its old data
+        self._newest[source] = picture
 
     def _check_fresh(self, source: str, stamp_ns: int, arrived_ns: int) -> None:
         """tf2 gives its latest transform however old that is. A static one has no stamp."""
         first = self._first_used.get(source)
         if not first or first.stamp_ns != stamp_ns:
-            self._first_used[source] = Moment(stamp_ns, arrived_ns)
+            self._first_used[source] = Moment(stamp_ns, self._newest[source].arrived_ns)
         elif stamp_ns and arrived_ns - first.arrived_ns > STALE_TRANSFORM_NS:
             raise FrameError(
                 "without_transform",

@@ -72,6 +72,13 @@ class Surfaces(NamedTuple):
             centres = centres @ turn.T + transform[:3, 3]
         return centres, np.maximum(high - low, THINNEST_M), yaw
 
+    def keypoints_in(self, transform: np.ndarray | None) -> np.ndarray | None:
+        """The keypoints, in the frame that a 4x4 `transform` leads to."""
+        if self.keypoints is None or transform is None:
+            return self.keypoints
+        moved = self.keypoints[..., :3] @ transform[:3, :3].T + transform[:3, 3]
+        return np.concatenate([moved, self.keypoints[..., 3:]], axis=2)
+
 
 def find_surfaces(
     found: Detections,

@@ -1,13 +1,28 @@
 """Which depth a picture gets, when it gets no 3D at all, and what is then said to be wrong."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from support.rgbd import MIDDLE_BOX, Rig, flat
 from support.scenes3d import pose
 
 from trt_infer_ros import FrameError
+from trt_infer_ros.images.depth import DepthImage
+from trt_infer_ros.steps.spatial import depth_camera
+from trt_infer_ros.steps.spatial.depth_pairing import Moment, find_nearest
+from trt_infer_ros.steps.spatial.surfaces import find_surfaces
 
 CORNER_BOX = 20, 20, 80, 80
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """A frame waits until a test gives up on it, however busy the machine is."""
+    monkeypatch.setattr("trt_infer_ros.steps.spatial.locator.WAIT_S", 600)
 
 
 def with_object(value, background, dtype=np.float32):
@@ -207,3 +222,116 @@ def test_2d_keeps_its_positions_while_a_transform_is_only_late():
     rig.locator.flush(give_up=True)
     rig.depth(3000, 2)
     assert np.isnan(rig.picture(3000)).all() and len(rig.results) == 1
+
+
+@pytest.mark.parametrize("brightness", [0, 255])
+def test_the_depth_s_trouble_stays_up_to_date_while_pictures_show_nothing(brightness):
+    rig = Rig()
+    rig.picture(1000)
+    assert "no depth has come" in rig.locator.trouble[1]
+    rig.brightness = brightness
+    rig.depth(1100, 0)
+    rig.picture(1100, [])
+    assert "is blank" in rig.locator.trouble[1]
+    rig.depth(1200, 2)
+    rig.picture(1200, [])
+    assert rig.locator.trouble is None
+    rig.picture(2000, [])
+    rig.picture(3000, [])
+    assert rig.word == "no_depth" and not rig.results
+    assert +rig.locator.counts == {"frames_without_depth": 1, "frames_with_blank_picture": 4}
+
+
+def test_a_slow_model_still_has_the_depth_that_a_fast_one_has_passed(monkeypatch):
+    decode = Mock(wraps=DepthImage.from_buffer)
+    monkeypatch.setattr(DepthImage, "from_buffer", decode)
+    fast = Rig()
+    slow = fast.another_model()
+    for metres in (1, 2, 3):
+        fast.depth(metres * 100, metres)
+        fast.picture(metres * 100)
+    slow.picture(100)
+    assert fast.distances == [1, 2, 3] and slow.distances == [1] and decode.call_count == 3
+    slow.picture(900)
+    slow.picture(1500)
+    assert slow.word == "no_depth" and fast.word is None
+    assert "frames_without_depth" not in fast.locator.counts
+
+
+def test_one_depth_finishes_the_frame_of_each_model_that_is_still_there():
+    first = Rig()
+    rigs = [first, first.another_model(), first.another_model()]
+    for rig in rigs:
+        rig.picture(1000, wait=True)
+    first.locator.close()
+    first.depth(1000, 2)
+    assert [rig.distances for rig in rigs] == [[], [2], [2]]
+
+
+@contextmanager
+def finding_surfaces(monkeypatch, work):
+    """Holds another thread, which does `work`, at the start of its first search for surfaces."""
+    has_begun = threading.Event()
+    may_finish = threading.Event()
+
+    def find(*arguments):
+        if not has_begun.is_set():
+            has_begun.set()
+            may_finish.wait()
+        return find_surfaces(*arguments)
+
+    monkeypatch.setattr(depth_camera, "find_surfaces", find)
+    with ThreadPoolExecutor(1) as pool:
+        done = pool.submit(work)
+        has_begun.wait()
+        try:
+            yield
+        finally:
+            may_finish.set()
+        done.result()
+
+
+def test_no_thread_waits_while_a_device_s_thread_finds_surfaces(monkeypatch):
+    rig = Rig()
+    other = rig.another_model()
+    rig.depth(1000, 2)
+    with finding_surfaces(monkeypatch, lambda: rig.picture(1000)):
+        assert not rig.locator._lock.locked()
+        rig.depth(1100, 3)
+        rig.locator.flush()
+        other.picture(1100)
+        assert other.distances == [3] and not rig.results
+    assert rig.distances == [2]
+
+
+def test_results_keep_their_order_while_the_depth_s_thread_finds_surfaces(monkeypatch):
+    rig = Rig()
+    rig.picture(1000, wait=True)
+    with finding_surfaces(monkeypatch, lambda: rig.depth(1000, 2)):
+        assert not rig.locator._lock.locked()
+        rig.depth(1100, 3)
+        assert rig.picture(1100, wait=True)[0, 2] == pytest.approx(3) and not rig.results
+    assert rig.distances == [2, 3]
+
+
+def test_a_model_that_closes_while_surfaces_are_found_publishes_nothing(monkeypatch):
+    rig = Rig()
+    rig.picture(1000, wait=True)
+    with finding_surfaces(monkeypatch, lambda: rig.depth(1000, 2)):
+        rig.locator.close()
+    assert not rig.results
+
+
+@pytest.mark.parametrize(
+    ("stamps", "picture", "nearest"),
+    [
+        ((10, 20, 30), Moment(22, 300), (1, -2)),
+        ((10, 20, 30), Moment(0, 110), (0, -10)),
+        ((0, 0, 0), Moment(22, 290), (2, 10)),
+        ((7, 7, 7), Moment(7, 190), (1, 0)),
+        ((7, 7, 7), Moment(7, 310, is_repeat=True), (2, -10)),
+    ],
+)
+def test_the_rule_that_pairs_depth_with_a_picture(stamps, picture, nearest):
+    depths = [Moment(stamp, 100 * (n + 1), stamp in stamps[:n]) for n, stamp in enumerate(stamps)]
+    assert find_nearest(depths, picture) == nearest

@@ -1,5 +1,6 @@
 """The messages of a depth camera, and a locator that is fed with them."""
 
+import copy
 import struct
 
 import numpy as np
@@ -78,6 +79,13 @@ class Rig:
             self.camera.read_info("/info", info or camera_info(frame=frame))
         if picture_info:
             self.camera.read_info("/picture_info", picture_info)
+
+    def another_model(self):
+        """A rig with the same camera, and a locator of its own."""
+        other = copy.copy(self)
+        other.results = []
+        other.locator = Locator(self.camera, other.results.append)
+        return other
 
     def depth(self, ms, values, frame=None, at=None):
         header = Header.at(ms * MS, (frame or self.frame).encode())

@@ -1,6 +1,7 @@
 """Finds the depth image that was taken with a picture."""
 
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from trt_infer_ros.errors import FrameError
@@ -28,8 +29,25 @@ class DepthFrame(NamedTuple):
     moment: Moment
 
 
+def find_nearest(depths: Sequence[Moment], picture: Moment) -> tuple[int, int]:
+    """The index of the depth that is nearest in time, and how many ns after the picture it is.
+
+    `depths` are in the order of their arrival, and there is at least one. Time is told by the
+    stamps, or by arrival where one has no stamp or both topics' stamps are stuck. Arrival also
+    decides between equal stamps, and then the later depth is taken.
+    """
+    latest = depths[-1]
+
+    def distance(index: int) -> tuple[int, int]:
+        depth = depths[index]
+        return abs(_lead_ns(depth, picture, latest)), abs(depth.arrived_ns - picture.arrived_ns)
+
+    nearest = min(reversed(range(len(depths))), key=distance)
+    return nearest, _lead_ns(depths[nearest], picture, latest)
+
+
 class DepthPairing:
-    """One camera's recent depth. It pairs by stamp, or by arrival where the stamps say nothing."""
+    """The recent depth of one camera, which one model's pictures may still need."""
 
     def __init__(self, topic: str, tolerance_ms: float) -> None:
         self._topic = topic
@@ -50,6 +68,7 @@ class DepthPairing:
         self._recent.clear()
 
     def drop_before(self, frame: DepthFrame) -> None:
+        """Forgets the older frames, which no later picture can need."""
         if any(each is frame for each in self._frames):
             while self._frames[0] is not frame:
                 self._frames.popleft()
@@ -58,8 +77,9 @@ class DepthPairing:
         """Whether no depth that is still to come can be nearer in time."""
         if not self._recent:
             return False
-        before_ns = self._lead_ns(self._recent[0], picture)
-        latest_ns = self._lead_ns(self._recent[-1], picture)
+        latest = self._recent[-1]
+        before_ns = _lead_ns(self._recent[0], picture, latest)
+        latest_ns = _lead_ns(latest, picture, latest)
         half_period_ns = max((latest_ns - before_ns) / 2.5, SAME_TIME_NS)
         return latest_ns >= -min(half_period_ns, self._tolerance_ns)
 
@@ -70,27 +90,26 @@ class DepthPairing:
                 "without_depth",
                 f"no depth has come on {self._topic}.\nStart it, or correct depth_topics.",
             )
-        frame = min(reversed(self._frames), key=lambda each: self._distance(each.moment, picture))
-        apart_ns = abs(self._lead_ns(frame.moment, picture))
+        moments = [frame.moment for frame in self._frames]
+        index, lead_ns = find_nearest(moments, picture)
+        apart_ns = abs(lead_ns)
         if apart_ns <= self._tolerance_ns:
-            return frame
+            return self._frames[index]
         cause = f"the nearest depth on {self._topic} is {apart_ns / 1e6:.0f} ms from the picture"
         fix = "Check that it still comes, on the picture's clock"
-        if self._goes_by_arrival(frame.moment, picture):
+        if _goes_by_arrival(moments[index], picture, moments[-1]):
             cause += ", by their arrival"
             fix = "Check that it still comes, and have the driver stamp both"
         raise FrameError("without_depth", f"{cause}.\n{fix}; or raise depth_tolerance_ms.")
 
-    def _distance(self, depth: Moment, picture: Moment) -> tuple[int, int]:
-        """Arrival decides between equal stamps."""
-        return abs(self._lead_ns(depth, picture)), abs(depth.arrived_ns - picture.arrived_ns)
 
-    def _lead_ns(self, depth: Moment, picture: Moment) -> int:
-        """How long after the picture the depth is."""
-        if self._goes_by_arrival(depth, picture):
-            return depth.arrived_ns - picture.arrived_ns
-        return depth.stamp_ns - picture.stamp_ns
+def _lead_ns(depth: Moment, picture: Moment, latest_depth: Moment) -> int:
+    """How long after the picture the depth is."""
+    if _goes_by_arrival(depth, picture, latest_depth):
+        return depth.arrived_ns - picture.arrived_ns
+    return depth.stamp_ns - picture.stamp_ns
 
-    def _goes_by_arrival(self, depth: Moment, picture: Moment) -> bool:
-        are_stuck = picture.is_repeat and self._recent[-1].is_repeat
-        return are_stuck or not depth.stamp_ns or not picture.stamp_ns
+
+def _goes_by_arrival(depth: Moment, picture: Moment, latest_depth: Moment) -> bool:
+    are_stuck = picture.is_repeat and latest_depth.is_repeat
+    return are_stuck or not depth.stamp_ns or not picture.stamp_ns

@@ -60,9 +60,11 @@ class Transforms:
             ) from None
         if stamp_ns <= 0:
             self._check_fresh(source, Time.from_msg(found.header.stamp).nanoseconds, arrived_ns)
-        shift = found.transform.translation
-        q = found.transform.rotation
-        return as_matrix((shift.x, shift.y, shift.z, q.x, q.y, q.z, q.w))
+        translation = found.transform.translation
+        rotation = found.transform.rotation
+        position = (translation.x, translation.y, translation.z)
+        quaternion = (rotation.x, rotation.y, rotation.z, rotation.w)
+        return as_matrix(position + quaternion)
 
     def _note_picture(self, source: str, picture: Moment) -> None:
         newest = self._newest.get(source, picture)

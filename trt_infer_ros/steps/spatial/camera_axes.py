@@ -24,6 +24,7 @@ class Mounts:
         self._links: dict[str, tuple[str, np.ndarray]] = {}  # by child: its parent, and 4x4
 
     def read(self, message: bytes) -> None:
+        """Takes a serialised tf2_msgs/TFMessage, and leaves out what is no pose."""
         links = dict(self._links)
         with suppress(FrameError):
             for link in read_transforms(message):
@@ -33,7 +34,9 @@ class Mounts:
 
     def ancestors(self, frame: str) -> dict[str, np.ndarray]:
         """The rotation from `frame` into each frame above it, the nearest first."""
-        return {name: pose[:3, :3] for name, pose in self._poses(frame).items() if name != frame}
+        poses = self._poses(frame)
+        del poses[frame]
+        return {name: pose[:3, :3] for name, pose in poses.items()}
 
     def children(self, frame: str) -> dict[str, np.ndarray]:
         """The rotation into `frame` from each frame directly below it."""
@@ -69,14 +72,16 @@ class AxesCheck:
 
     def check(self, frame: str, transform: np.ndarray | None) -> None:
         """Raises FrameError. `transform` leads to the target frame, where that is another one."""
-        if doubt := self._doubt(frame, transform):
+        if objection := self._objection(frame, transform):
             raise FrameError(
                 "without_camera_axes",
-                f"the picture's frame '{frame}' may not be an optical frame: {doubt}.\nSet "
-                "camera_axes to body if its x axis points forward, or to optical if its z does.",
+                f"the picture's frame '{frame}' may not be an optical frame: {objection}.\n"
+                "Set camera_axes to body if its x axis points forward, "
+                "or to optical if its z does.",
             )
 
-    def _doubt(self, frame: str, transform: np.ndarray | None) -> str | None:
+    def _objection(self, frame: str, transform: np.ndarray | None) -> str | None:
+        """Why the frame may not be optical; None if nothing speaks against it."""
         if _OPTICAL_NAME.search(frame):
             return None
         for child, rotation in self._mounts.children(frame).items():
@@ -87,21 +92,11 @@ class AxesCheck:
         ancestors = self._mounts.ancestors(frame)
         if any(_is_close(rotation, OPTICAL_TO_BODY) for rotation in ancestors.values()):
             return None
-        by_name = "it is named like a robot's link" if _BODY_NAME.search(frame) else None
-        if not (view := self._view(frame, ancestors, transform)):
-            return by_name
-        level, rotation = view
-        if _OPTICAL_NAME.search(level):
-            rotation = OPTICAL_TO_BODY[:3, :3] @ rotation
-        ahead, _, up = rotation  # in the frame's own axes
-        # However far a camera is pitched, a body's y axis stays level, and an optical x axis.
-        if abs(up[1]) > max(abs(up[0]), ROLLED):
-            may_lie_on_its_side = ahead[0] > ALIGNED
-            return by_name if may_lie_on_its_side else None
-        looks_down = up[2] < -ALIGNED
-        return by_name if looks_down else f"its y axis is level in '{level}', as a body frame's is"
+        if level := self._level_frame(frame, ancestors, transform):
+            return _objection_by_attitude(frame, *level)
+        return _objection_by_name(frame)
 
-    def _view(
+    def _level_frame(
         self, frame: str, ancestors: dict[str, np.ndarray], transform: np.ndarray | None
     ) -> tuple[str, np.ndarray] | None:
         """A frame that is taken to be level, and the rotation into it."""
@@ -112,10 +107,33 @@ class AxesCheck:
             return None
         if self._target in ancestors:
             return self._target, ancestors[self._target]
-        # A camera on an arm turns every way. The answer must not change as it does.
+        # A camera on an arm rotates every way. The answer must not change as it does.
         if not self._first_seen or self._first_seen[0] != frame:
             self._first_seen = frame, transform[:3, :3]
         return self._target, self._first_seen[1]
+
+
+def _objection_by_attitude(frame: str, level_frame: str, rotation: np.ndarray) -> str | None:
+    """`rotation` leads from `frame` into `level_frame`."""
+    if _OPTICAL_NAME.search(level_frame):
+        rotation = OPTICAL_TO_BODY[:3, :3] @ rotation
+    ahead, _, up = rotation  # in the frame's own axes
+    # However far a camera is pitched, a body's y axis stays level, and an optical x axis.
+    if abs(up[1]) > max(abs(up[0]), ROLLED):
+        may_lie_on_its_side = ahead[0] > ALIGNED
+        if may_lie_on_its_side:
+            return _objection_by_name(frame)
+        return None
+    looks_down = up[2] < -ALIGNED
+    if looks_down:
+        return _objection_by_name(frame)
+    return f"its y axis is level in '{level_frame}', as a body frame's is"
+
+
+def _objection_by_name(frame: str) -> str | None:
+    if _BODY_NAME.search(frame):
+        return "it is named like a robot's link"
+    return None
 
 
 def _is_close(rotation: np.ndarray, other: np.ndarray) -> bool:

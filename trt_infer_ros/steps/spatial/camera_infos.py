@@ -21,7 +21,9 @@ class InfoTopics(NamedTuple):
             return cls(given)
         depth = _beside(depth_topic.removesuffix("/compressedDepth"))
         picture = _beside(image_topic.removesuffix("/compressed"))
-        return cls(depth) if picture == depth else cls(depth, picture)
+        if picture == depth:
+            return cls(depth)
+        return cls(depth, picture)
 
     @property
     def names(self) -> list[str]:
@@ -36,6 +38,7 @@ class LatestInfo:
         self._by_frame: dict[str, CameraInfo] = {}
 
     def read(self, message: bytes) -> None:
+        """Takes a serialised CameraInfo. If it is damaged, `get` says so."""
         try:
             info = CameraInfo.read(message)
         except FrameError as error:
@@ -43,7 +46,8 @@ class LatestInfo:
             return
         if len(self._by_frame) > MOST_CAMERAS:
             self._by_frame = {}
-        self._by_frame[info.frame] = self._latest = info
+        self._by_frame[info.frame] = info
+        self._latest = info
 
     def get(self, frame: str) -> CameraInfo | None:
         """That frame's if there is one, or else the latest. Raises FrameError if it is damaged."""

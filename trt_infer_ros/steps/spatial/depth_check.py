@@ -9,7 +9,8 @@ from trt_infer_ros.steps.spatial.surfaces import Surfaces
 SMALLEST_SHARE = 0.005  # of the pixels, that must have depth where no object has
 # Millimetres that are read as metres leave nothing near. A real view nearly always has something.
 FAR_M = 100
-FAR_WITH_BACKGROUND_M, BACKGROUND_M = 50, 250
+FAR_WITH_BACKGROUND_M = 50
+BACKGROUND_M = 250
 CLOSEST_M = 0.03  # no depth camera measures a whole view that is nearer
 
 
@@ -34,15 +35,16 @@ def _check_unit(depth: DepthImage, metres: np.ndarray, nearest_object: float, to
     """`metres` are sorted."""
     outliers = len(metres) // 100
     nearest = min(metres[outliers], nearest_object)
-    usual = metres[len(metres) // 2]
-    is_far = nearest >= FAR_M or (nearest > FAR_WITH_BACKGROUND_M and usual > BACKGROUND_M)
+    median = metres[len(metres) // 2]
+    is_far = nearest >= FAR_M or (nearest > FAR_WITH_BACKGROUND_M and median > BACKGROUND_M)
     if is_far and depth.is_float:
         raise FrameError(
             "without_depth_scale",
             f"the depth on {topic} looks like millimetres: 32FC1 means metres, and nothing is "
             f"nearer than {nearest:.0f}.\nSet depth_scale to 0.001 if it is, or to 1 for metres.",
         )
-    if (furthest := metres[-1 - outliers]) < CLOSEST_M:
+    furthest = metres[-1 - outliers]
+    if furthest < CLOSEST_M:
         raise FrameError(
             "without_depth_scale",
             f"the depth on {topic} seems to have another unit: nothing is further than "

@@ -2,7 +2,9 @@
 
 from trt_infer_ros.errors import FrameError
 
-NO_DEPTH, BAD_GEOMETRY, OBJECTS_WITHOUT_DEPTH = "no_depth", "bad_geometry", "objects_without_depth"
+NO_DEPTH = "no_depth"
+BAD_GEOMETRY = "bad_geometry"
+OBJECTS_WITHOUT_DEPTH = "objects_without_depth"
 # The reasons for which a frame waits, because what it lacks may still come.
 MAY_STILL_COME = "without_depth", "without_camera_info", "without_transform"
 LASTING_NS = 500_000_000  # for which frames must lack that, before it is trouble
@@ -22,6 +24,7 @@ class DepthTrouble:
         self._object_lost_ns: int | None = None
 
     def note_failure(self, error: FrameError, at_ns: int) -> None:
+        """A frame got no 3D result. Once one has, what is only briefly missing is no trouble."""
         if self._failing_since_ns is None:
             self._failing_since_ns = at_ns
         is_brief = at_ns - self._failing_since_ns < LASTING_NS
@@ -33,7 +36,8 @@ class DepthTrouble:
 
     def note_usable(self, objects_without_depth: int, at_ns: int) -> None:
         """The frame's depth and geometry could be trusted."""
-        self._has_worked = self.is_known = True
+        self._has_worked = True
+        self.is_known = True
         self._failing_since_ns = None
         if objects_without_depth:
             self._object_lost_ns = at_ns
@@ -44,6 +48,7 @@ class DepthTrouble:
 
 
 def describe_lost_objects(topic: str) -> str:
+    """The cause and the fix, for objects that have no depth."""
     return (
         f"objects in the picture have no depth on {topic}, so the 3D results lack them.\n"
         "They may be too near, too far, dark or shiny. Find them in detections, where they are NaN."

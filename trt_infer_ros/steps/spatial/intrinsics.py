@@ -11,9 +11,12 @@ from trt_infer_ros.transport.messages.spatial import CameraInfo, Intrinsics
 # Each of these has the first so many of OpenCV's 14 coefficients.
 PINHOLE_MODELS = "plumb_bob", "rational_polynomial", "radtan", "brown_conrady"
 FISHEYE_MODELS = "equidistant", "fisheye", "kannala_brandt"
-PINHOLE_COEFFICIENTS, FISHEYE_COEFFICIENTS = 14, 4
+PINHOLE_COEFFICIENTS = 14
+FISHEYE_COEFFICIENTS = 4
 # How far a principal point is from the middle, as a share of the picture's side.
-CENTRED, OFF_CENTRE, FAR_OFF = 0.04, 0.07, 0.15
+CENTRED = 0.04
+OFF_CENTRE = 0.07
+FAR_OFF = 0.15
 SHORTEST_FOCAL = 0.02  # of the picture's width
 LARGEST_VALUE = 1e7  # of a focal length or a principal point, in pixels
 LONGEST_BASELINE_M = 5
@@ -34,26 +37,38 @@ def choose_intrinsics(info: CameraInfo, image_topic: str, rectified: bool | None
     if rectified is None:
         _check_agreement(info)
         rectified = is_named_rectified(image_topic)
-    camera = _from_p(info) if rectified else _from_k(info)
-    if not all(map(math.isfinite, (*camera[:6], *camera.distortion))):
-        raise _unusable("it holds a value that is not a number.\nCalibrate the camera.")
-    if fault := _fault_of(camera, info, "P" if rectified else "K"):
-        if not _needs_no_rectifying(info):
-            raise _unusable(fault)
-        camera = _from_k(info) if rectified else _from_p(info)
-        if _fault_of(camera, info, "other matrix"):
-            raise _unusable(fault)
     if rectified:
+        camera = _from_matrix(info, "P", other="K")
         camera = camera._replace(origin=_stereo_origin(info, image_topic))
+    else:
+        camera = _from_matrix(info, "K", other="P")
     return _as_captured(camera, info)
 
 
 def is_named_rectified(topic: str) -> bool:
+    """Whether the name has `rect` in it, as image_proc's rectified topics have."""
     return bool(_RECT.search(topic))
 
 
 def has_distortion(info: CameraInfo) -> bool:
+    """A fisheye has, even if all its coefficients are 0."""
     return any(info.d) or info.distortion_model.lower() in FISHEYE_MODELS
+
+
+def _from_matrix(info: CameraInfo, name: str, other: str) -> Intrinsics:
+    """From the matrix of that name; or, if it is unusable, from an `other` that can stand in."""
+    readers = {"K": _from_k, "P": _from_p}
+    camera = readers[name](info)
+    if not all(map(math.isfinite, (*camera[:6], *camera.distortion))):
+        raise _unusable("it holds a value that is not a number.\nCalibrate the camera.")
+    fault = _fault_of(camera, info, name)
+    if not fault:
+        return camera
+    if _needs_no_rectifying(info):
+        camera = readers[other](info)
+        if not _fault_of(camera, info, other):
+            return camera
+    raise _unusable(fault)
 
 
 def _from_k(info: CameraInfo) -> Intrinsics:
@@ -75,10 +90,10 @@ def _from_k(info: CameraInfo) -> Intrinsics:
         )
     distortion: tuple[float, ...] = ()
     if is_fisheye or any(info.d):
-        distortion = (*info.d, *[0.0] * count)[:count]
-    return _pinhole(info, info.k[:3], info.k[3:6])._replace(
-        distortion=distortion, is_fisheye=is_fisheye
-    )
+        padding = (0.0,) * count
+        distortion = (*info.d, *padding)[:count]
+    camera = _pinhole(info, info.k[:3], info.k[3:6])
+    return camera._replace(distortion=distortion, is_fisheye=is_fisheye)
 
 
 def _from_p(info: CameraInfo) -> Intrinsics:
@@ -105,7 +120,9 @@ def _stereo_origin(info: CameraInfo, image_topic: str) -> tuple[float, float]:
 def _side(name: str) -> str | None:
     """The last that it names: an earlier one says where on the robot the pair is."""
     sides = re.findall("left|right", name.lower())
-    return sides[-1] if sides else None
+    if not sides:
+        return None
+    return sides[-1]
 
 
 def _pinhole(info: CameraInfo, x_row: tuple[float, ...], y_row: tuple[float, ...]) -> Intrinsics:
@@ -114,8 +131,8 @@ def _pinhole(info: CameraInfo, x_row: tuple[float, ...], y_row: tuple[float, ...
 
 def _needs_no_rectifying(info: CameraInfo) -> bool:
     """If so, K and P describe the same camera, and either can stand in for the other."""
-    is_turned = any(info.r) and not np.allclose(info.r, np.eye(3).ravel(), atol=1e-3)
-    return not (has_distortion(info) or is_turned)
+    is_rotated = any(info.r) and not np.allclose(info.r, np.eye(3).ravel(), atol=1e-3)
+    return not (has_distortion(info) or is_rotated)
 
 
 def _check_agreement(info: CameraInfo) -> None:
@@ -162,7 +179,9 @@ def _is_for_another_size(camera: Intrinsics) -> bool:
     if is_scaled and furthest > OFF_CENTRE:
         return True
     tolerance = min(furthest / 4, 0.06)  # the less likely a real lens is, the less proof is asked
-    return bool((np.abs(size / USUAL_SIZES - 1) < tolerance).all(axis=1).any())
+    errors: np.ndarray = np.abs(size / USUAL_SIZES - 1)
+    is_that_size = (errors < tolerance).all(axis=1)
+    return bool(is_that_size.any())
 
 
 def _as_captured(camera: Intrinsics, info: CameraInfo) -> Intrinsics:
@@ -171,8 +190,10 @@ def _as_captured(camera: Intrinsics, info: CameraInfo) -> Intrinsics:
     width = width or camera.width
     height = height or camera.height
     window = camera._replace(width=width, height=height, cx=camera.cx - left, cy=camera.cy - top)
-    across, down = (max(each, 1) for each in info.binning)
-    return window.scaled_to(max(width // across, 1), max(height // down, 1))
+    binning_x, binning_y = info.binning
+    binned_width = width // max(binning_x, 1)
+    binned_height = height // max(binning_y, 1)
+    return window.scaled_to(max(binned_width, 1), max(binned_height, 1))
 
 
 def _unusable(message: str) -> FrameError:

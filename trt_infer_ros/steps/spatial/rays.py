@@ -14,7 +14,9 @@ MARGIN = 0.1  # of the picture, that a table goes on for: keypoints can lie outs
 NEWTON_STEPS = 5
 SOLVED = 1e-4  # the error of a ray, as a share of the focal length
 SAME_ROOT = 0.01  # how far apart two roots may be and still cancel, as a share of their value
-_NUMERATOR, _DENOMINATOR = [0, 1, 4], [5, 6, 7]  # of the radial factor, among the coefficients
+# The places of the radial factor's terms, among the coefficients.
+_NUMERATOR = [0, 1, 4]
+_DENOMINATOR = [5, 6, 7]
 _ANGLES = np.linspace(0, np.radians(89.5), 512)
 
 
@@ -24,7 +26,9 @@ def rays_at(camera: Intrinsics, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarra
     `x` and `y` have the same two dimensions, and are measured from the picture's top left corner.
     """
     if not camera.distortion or not x.size:
-        return (x - 0.5 - camera.cx) / camera.fx, (y - 0.5 - camera.cy) / camera.fy
+        across = (x - 0.5 - camera.cx) / camera.fx
+        down = (y - 0.5 - camera.cy) / camera.fy
+        return across, down
     cells = (TABLE_SIDE - 1) / (1 + 2 * MARGIN)
     columns = ((x / camera.width + MARGIN) * cells).astype(np.float32)
     rows = ((y / camera.height + MARGIN) * cells).astype(np.float32)
@@ -58,15 +62,19 @@ def _undistort_pinhole(distorted: np.ndarray, coefficients: np.ndarray) -> np.nd
     coefficients = _without_shared_roots(coefficients)
     on_axis = np.column_stack([np.tan(_ANGLES), np.zeros_like(_ANGLES)])
     radial = coefficients * np.isin(np.arange(len(coefficients)), _NUMERATOR + _DENOMINATOR)
-    radii = _distort(on_axis, radial)[0][:, 0]
+    landed, _ = _distort(on_axis, radial)
+    radii = landed[:, 0]
     widest = _ANGLES[_count_rising(radii) - 1]
     slopes = _invert_radially(distorted, radii, beyond=widest)
     for _ in range(NEWTON_STEPS):
         found, jacobians = _distort(slopes, coefficients)
         (a, b), (c, d) = jacobians.transpose(1, 2, 0)
         x, y = (distorted - found).T
-        slopes += np.column_stack([d * x - b * y, a * y - c * x]) / (a * d - b * c)[:, None]
-    errors = np.linalg.norm(_distort(slopes, coefficients)[0] - distorted, axis=1)
+        determinants = a * d - b * c
+        steps = np.column_stack([d * x - b * y, a * y - c * x])
+        slopes += steps / determinants[:, None]
+    found, _ = _distort(slopes, coefficients)
+    errors = np.linalg.norm(found - distorted, axis=1)
     is_solved = (errors < SOLVED) & (np.linalg.norm(slopes, axis=1) <= np.tan(widest))
     return np.where(is_solved[:, None], slopes, np.nan)
 
@@ -102,9 +110,9 @@ def _count_rising(radii: np.ndarray) -> int:
 
 def _distort(slopes: np.ndarray, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where rays land [n, 2], and how that changes with their slopes [n, 2, 2]."""
-    still = np.zeros(3)
+    no_motion = np.zeros(3)
     points = _at_unit_depth(slopes)
-    found, jacobian = cv2.projectPoints(points, still, still, np.eye(3), coefficients)
+    found, jacobian = cv2.projectPoints(points, no_motion, no_motion, np.eye(3), coefficients)
     return found.reshape(-1, 2), jacobian[:, 3:5].reshape(-1, 2, 2)
 
 

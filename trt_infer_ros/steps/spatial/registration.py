@@ -51,7 +51,9 @@ class Registration:
         self._depth_topic = depth_topic
         self._info_topics = info_topics
         self._rectified = rectified
-        self._is_raw = not (is_named_rectified(image_topic) if rectified is None else rectified)
+        self._is_raw = not rectified
+        if rectified is None:
+            self._is_raw = not is_named_rectified(image_topic)
         self._mounts = mounts
         self._infos = {topic: LatestInfo() for topic in info_topics.names}
 
@@ -60,13 +62,14 @@ class Registration:
 
     def lenses(self, frame: str, size: Size, depth_frame: DepthFrame) -> Lenses:
         """For a picture of that frame and size. Raises FrameError."""
-        depth_size = Size(*depth_frame.image.values.shape[::-1])
+        depth_height, depth_width = depth_frame.image.values.shape
+        depth_size = Size(depth_width, depth_height)
         depth = _View(frame_of(depth_frame.header) or frame, depth_size)
         picture = _View(frame or depth.frame, size)
         if not self._is_same_frame(picture.frame, depth.frame):
             raise self._unregistered(f"in the frame '{depth.frame}', and the picture in '{frame}'")
         if not _have_same_shape(size, depth_size):
-            raise self._unregistered("{}x{}, and the picture {}x{}".format(*depth_size, *size))
+            raise self._unregistered(f"{_as_text(depth_size)}, and the picture {_as_text(size)}")
         with _naming(self._info_topics.depth):
             if info := self._infos[self._info_topics.depth].get(depth.frame):
                 return self._from_both(info, picture, depth) or self._from_one(info, depth)
@@ -114,8 +117,9 @@ class Registration:
         if not (info.width and info.height):
             info = info._replace(width=size.width, height=size.height)
         camera = _choose_intrinsics(info, topic, rectified)
-        if not _have_same_shape(Size(camera.width, camera.height), size):
-            raise _of_another_camera("{}x{}, and the images are {}x{}".format(*camera[:2], *size))
+        calibrated = Size(camera.width, camera.height)
+        if not _have_same_shape(calibrated, size):
+            raise _of_another_camera(f"{_as_text(calibrated)}, and the images are {_as_text(size)}")
         return camera
 
     def _is_same_frame(self, one: str, other: str) -> bool:
@@ -144,6 +148,10 @@ def _of_another_camera(cause: str) -> FrameError:
     return FrameError(
         "malformed", f"it is for {cause}.\nSet camera_info_topics to the depth's own."
     )
+
+
+def _as_text(size: Size) -> str:
+    return f"{size.width}x{size.height}"
 
 
 def _have_same_shape(one: Size, other: Size) -> bool:

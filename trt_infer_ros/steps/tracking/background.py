@@ -19,8 +19,9 @@ LEAST_CONTRAST = 0.15  # in grey levels: the RMS of a bare wall is lower
 LONGEST_SHIFT = 0.7  # of the picture's width or height
 LEAST_SHARED = 0.25  # of the picture's area, that both frames must show
 MOST_SHIFTS = 4
-# Correlations: of a match; of a part that stood still; and a rival's, as a share of the best.
-MATCH, STILL_PART, RIVAL = 0.4, 0.15, 0.8
+MATCH = 0.4  # the correlation of two pictures that match
+STILL_PART = 0.15  # the correlation of a part that stood still
+RIVAL = 0.8  # the correlation of another likely shift, as a share of the best
 
 
 class Background:
@@ -40,6 +41,7 @@ class Background:
         return np.asarray(is_out.any(axis=1))
 
     def is_comparable(self, other: "Background") -> bool:
+        """Whether both have one size, which is large enough to show a shift."""
         is_same = self.size == other.size and self._step == other._step
         return is_same and min(self._grey.shape) >= LEAST_SIDE
 
@@ -59,6 +61,23 @@ class Background:
         """
         if self.is_bare or before.is_bare:
             return []
+        found = self._candidates(before)
+        if not found:
+            return []
+        best, likeliest = found[0]
+        if best < MATCH:
+            return []
+        # What runs along the shift, as a horizon does, seems to stand still.
+        repeated = _correlation(before._detail, before._detail, *np.rint(likeliest).astype(int))
+        shifts = []
+        for correlation, shift in found:
+            is_still_part = np.abs(shift).max() < 0.5 and correlation > best * repeated + STILL_PART
+            if is_still_part or correlation > RIVAL * best:
+                shifts.append(shift * self._step)
+        return shifts
+
+    def _candidates(self, before: "Background") -> list[tuple[float, np.ndarray]]:
+        """Correlations and their shifts in the thumbnail's pixels, the best first."""
         product = cv2.mulSpectrums(self._spectrum, before._spectrum, 0, conjB=True)
         wrapped: np.ndarray = cv2.idft(product, flags=cv2.DFT_REAL_OUTPUT)
         surface: np.ndarray = np.fft.fftshift(wrapped)
@@ -69,24 +88,15 @@ class Background:
             correlation = _correlation(before._detail, self._detail, *shift)
             found.append((correlation, shift + _between_pixels(surface, *place)))
         found.sort(key=lambda each: -each[0])
-        if not found or found[0][0] < MATCH:
-            return []
-        best, likeliest = found[0]
-        # What runs along the shift, as a horizon does, seems to stand still.
-        repeated = _correlation(before._detail, before._detail, *np.rint(likeliest).astype(int))
-        shifts = []
-        for correlation, shift in found:
-            is_still_part = np.abs(shift).max() < 0.5 and correlation > best * repeated + STILL_PART
-            if is_still_part or correlation > RIVAL * best:
-                shifts.append(shift * self._step)
-        return shifts
+        return found
 
     @cached_property
     def _detail(self) -> np.ndarray:
         """The texture, which is 0 where objects are. Their outlines leave no trace in it."""
         is_shown = np.ones(self._grey.shape, np.float32)
         blanks = self._edges / self._step + [-MARGIN, -MARGIN, MARGIN + 1, MARGIN + 1]
-        for left, top, right, bottom in np.nan_to_num(blanks).clip(0, 4 * SIDE).astype(int):
+        blanks = np.nan_to_num(blanks).clip(0, 4 * SIDE)
+        for left, top, right, bottom in blanks.astype(int):
             is_shown[top:bottom, left:right] = 0
         both = cv2.merge([self._grey * is_shown, is_shown])
         fine = cv2.GaussianBlur(both, (5, 5), BLUR)
@@ -100,13 +110,15 @@ class Background:
 
     @cached_property
     def is_bare(self) -> bool:
+        """Whether it has too little texture to show a shift."""
         return bool(cv2.norm(self._detail) < LEAST_CONTRAST * self._detail.size**0.5)
 
     @cached_property
     def _spectrum(self) -> np.ndarray:
         height, width = self._detail.shape
-        shape = [cv2.getOptimalDFTSize(int(2 * LONGEST_SHIFT * side)) for side in (height, width)]
-        padded = np.zeros(shape, np.float32)
+        rows = cv2.getOptimalDFTSize(int(2 * LONGEST_SHIFT * height))
+        columns = cv2.getOptimalDFTSize(int(2 * LONGEST_SHIFT * width))
+        padded = np.zeros((rows, columns), np.float32)
         padded[:height, :width] = self._detail
         return cv2.dft(padded)
 
@@ -122,7 +134,8 @@ def _correlation(before: np.ndarray, after: np.ndarray, x: int, y: int) -> float
         return 0.0
     before = before[max(-y, 0) : height - max(y, 0), max(-x, 0) : width - max(x, 0)]
     after = after[max(y, 0) : height - max(-y, 0), max(x, 0) : width - max(-x, 0)]
-    return float((before * after).sum()) / max(cv2.norm(before) * cv2.norm(after), 1e-6)
+    norms = max(cv2.norm(before) * cv2.norm(after), 1e-6)
+    return float((before * after).sum()) / norms
 
 
 def _between_pixels(surface: np.ndarray, x: int, y: int) -> np.ndarray:

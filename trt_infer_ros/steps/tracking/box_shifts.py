@@ -11,9 +11,12 @@ from trt_infer_ros.steps.tracking.background import Background
 from trt_infer_ros.steps.tracking.boxes import boxes_of, edges_of, like_sizes, peaks, sizes_of
 from trt_infer_ros.steps.tracking.kalman import CENTRE, CENTRE_SPEED, CLASS, ID, SEEN_AT, is_fast
 
-NO_FIT, FULL_FIT = 0.2, 0.6  # the IoU up to which a pair counts as 0, and from which as 1
+NO_FIT = 0.2  # the IoU up to which a pair counts as 0
+FULL_FIT = 0.6  # and from which it counts as 1
 GOOD_SHARE = 0.75  # of the pairs that there could be
-LEAST_SUPPORT, LEAST_SHARE = 1.6, 0.45  # for a shift that only the boxes speak for
+# What a shift needs if only the boxes speak for it: in pairs, and as a share of the boxes.
+LEAST_SUPPORT = 1.6
+LEAST_SHARE = 0.45
 LEAST_STEP = 0.05  # of their size: objects that move less in a frame are not on their way out
 MOST_SHIFTS = 4
 MOST_CELLS = 200  # on each side of the grid of votes
@@ -51,10 +54,12 @@ class BoxShifts:
         self.unmoved = self.fit(np.zeros(2))
 
     def fit(self, shift: np.ndarray) -> Fit:
+        """Tries a shift of all the tracks, by x and y."""
         overlaps = overlap_matrix(self._predicted + np.concatenate([shift, shift]), self._edges)
         by_track = _as_share(overlaps.max(axis=1, initial=0))
         by_detection = _as_share(overlaps.max(axis=0, initial=0))
-        return Fit(shift, overlaps, by_track, by_detection, min(by_track.sum(), by_detection.sum()))
+        support = min(by_track.sum(), by_detection.sum())
+        return Fit(shift, overlaps, by_track, by_detection, support)
 
     def is_poor(self, fit: Fit) -> bool:
         """Whether many of the last frame's objects are not where they should be."""
@@ -64,7 +69,10 @@ class BoxShifts:
     def leaves_both_over(self, fit: Fit) -> bool:
         """Whether an object has gone and another has come, as at the ends of a row in a pan."""
         has_come = (fit.by_detection[self._is_strong] < 0.5).any()
-        return bool(has_come and (fit.by_track[self._is_voter] < 0.5).any())
+        if not has_come:
+            return False
+        has_gone = (fit.by_track[self._is_voter] < 0.5).any()
+        return bool(has_gone)
 
     def explains_tracks(self, fit: Fit, background: Background | None) -> bool:
         """Whether the last frame's objects are all found, but for those that led the way out."""
@@ -74,7 +82,8 @@ class BoxShifts:
             return False
         if not is_missing.any():
             return True
-        step = fit.shift + self._tracks[is_found, CENTRE_SPEED].mean(axis=0) * self._step_s
+        speed = self._tracks[is_found, CENTRE_SPEED].mean(axis=0)
+        step = fit.shift + speed * self._step_s
         if np.hypot(*step) < LEAST_STEP * sizes_of(self._tracks[is_found]).mean():
             return False
         if background:
@@ -107,7 +116,8 @@ class BoxShifts:
         if background:  # one that has just entered the view may be a neighbour
             _, has_entered = self._cross_border(fit, background)
             is_left_over &= ~has_entered
-        return np.asarray((is_left_over & (self.unmoved.overlaps > FULL_FIT)).any(axis=1))
+        has_stayed = is_left_over & (self.unmoved.overlaps > FULL_FIT)
+        return np.asarray(has_stayed.any(axis=1))
 
     def common_shifts(self, to_beat: float) -> list[Fit]:
         """Those that many pairs of like boxes vote for, if their support could near `to_beat`."""
@@ -131,7 +141,8 @@ class BoxShifts:
         """Marks the tracks that a shift takes out of view, and the detections that it brings in."""
         shift = np.tile(fit.shift, 2)
         has_left = background.is_cut_off(self._predicted + shift)
-        return has_left, background.is_cut_off(self._edges - shift)
+        has_entered = background.is_cut_off(self._edges - shift)
+        return has_left, has_entered
 
     @cached_property
     def _boxes(self) -> np.ndarray:
@@ -155,7 +166,9 @@ def _clusters(points: np.ndarray, spread: float, least: float) -> list[np.ndarra
     width, height = cells.max(axis=0) + 1
     counts = np.bincount(cells[:, 1] * width + cells[:, 0], minlength=width * height)
     grid = counts.reshape(height, width).astype(np.float32)
-    sums = cv2.boxFilter(grid, -1, (2, 2), None, (0, 0), False, cv2.BORDER_CONSTANT)
+    sums = cv2.boxFilter(
+        grid, -1, (2, 2), anchor=(0, 0), normalize=False, borderType=cv2.BORDER_CONSTANT
+    )
     middles: list[np.ndarray] = []
     for corner in peaks(sums, 4 * MOST_SHIFTS, least):
         is_inside = ((cells >= corner) & (cells <= np.add(corner, 1))).all(axis=1)

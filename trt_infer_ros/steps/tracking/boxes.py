@@ -9,11 +9,13 @@ LIKE_SIZE = 1.5  # the most that one object's width or height changes by, in a f
 
 
 def boxes_of(edges: np.ndarray) -> np.ndarray:
+    """From rows of left, top, right and bottom."""
     sizes = edges[:, 2:] - edges[:, :2]
     return np.concatenate([edges[:, :2] + sizes / 2, sizes], axis=1)
 
 
 def edges_of(boxes: np.ndarray) -> np.ndarray:
+    """Rows of left, top, right and bottom, at least a pixel apart."""
     halves = np.maximum(boxes[:, 2:4], 1) / 2
     return np.concatenate([boxes[:, :2] - halves, boxes[:, :2] + halves], axis=1)
 
@@ -43,7 +45,8 @@ def like_sizes(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 def peaks(surface: np.ndarray, count: int, least: float) -> list[tuple[int, int]]:
     """The x and y of a float32 map's highest local maxima that reach `least`, the highest first."""
-    is_peak = (surface >= least) & (surface == cv2.dilate(surface, np.ones((3, 3), np.uint8)))
+    highest_nearby = cv2.dilate(surface, np.ones((3, 3), np.uint8))
+    is_peak = (surface >= least) & (surface == highest_nearby)
     places = np.flatnonzero(is_peak)
     heights: np.ndarray = surface.ravel()[places]
     order = np.argsort(-heights, kind="stable")

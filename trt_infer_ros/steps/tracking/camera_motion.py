@@ -10,7 +10,8 @@ import numpy as np
 from trt_infer_ros.steps.tracking.background import Background
 from trt_infer_ros.steps.tracking.box_shifts import BoxShifts, Fit
 
-SUDDEN, NOISE = 1.25, 0.2  # a factor on the difference of two pictures, and grey levels
+SUDDEN = 1.25  # the factor by which the difference of two pictures jumps in a sudden pan
+NOISE = 0.2  # of that difference, in grey levels
 LEAST_CHANGE = 0.25  # of its roughness: a picture that changes less has not moved
 STILL = 0.004  # of the picture's longer side: a shorter shift is none
 CLEAR_LEAD = 0.5  # in pairs of boxes
@@ -40,8 +41,10 @@ class _Step:
         """Those of the background, which are measured only when they are asked for."""
         if self._shifts is None and self.background and self.before:
             shortest = STILL * max(self.background.size)
-            found = self.background.shifts(self.before)
-            self._shifts = [shift * (np.abs(shift).max() > shortest) for shift in found]
+            self._shifts = self.background.shifts(self.before)
+            for shift in self._shifts:
+                if np.abs(shift).max() <= shortest:
+                    shift[:] = 0
         return self._shifts or []
 
 
@@ -59,6 +62,7 @@ class CameraMotion:
         return self._steps[-1].background
 
     def advance(self, background: Background | None, step_s: float) -> None:
+        """Call it with each frame's background, before `find`."""
         step = _Step(step_s, background, None, np.zeros(2))
         if background and self.background and background.is_comparable(self.background):
             step.before = self.background
@@ -67,7 +71,9 @@ class CameraMotion:
 
     def find(self, boxes: BoxShifts) -> Fit | None:
         """The tracks' shift in the latest step, or None if one of several is as likely."""
-        fit = self._choose(boxes) if len(boxes.unmoved.by_track) else boxes.unmoved
+        fit: Fit | None = boxes.unmoved
+        if len(boxes.unmoved.by_track):
+            fit = self._choose(boxes)
         if fit is None or fit.support or not len(fit.by_track):
             self._unproven = np.zeros(2)
         else:
@@ -102,7 +108,8 @@ class CameraMotion:
             return self._by_background(boxes, shifts[0], expected, rivals)
         if boxes.strong_count and self._has_lost_background():
             return self._after_cut(boxes, expected, rivals)
-        return self._by_boxes(boxes, expected, rivals, [boxes.fit(shift) for shift in shifts])
+        seen = [boxes.fit(shift) for shift in shifts]
+        return self._by_boxes(boxes, expected, rivals, seen)
 
     def _expected(self, boxes: BoxShifts) -> Fit:
         """No shift, unless the last one goes on, or is proved wrong."""
@@ -119,7 +126,9 @@ class CameraMotion:
 
     def _plausibility(self, boxes: BoxShifts, fit: Fit) -> float:
         """A row fits with and without a shift, but only one of them takes its end out of view."""
-        return _tightness(fit) + CLEAR_LEAD * boxes.explains_tracks(fit, self.background)
+        if boxes.explains_tracks(fit, self.background):
+            return _tightness(fit) + CLEAR_LEAD
+        return _tightness(fit)
 
     def _has_picture_jumped(self) -> bool:
         lower, higher = sorted(step.difference for step in self._steps)
@@ -152,7 +161,9 @@ class CameraMotion:
         if _same_pairs(seen, other):
             return max(other, seen, key=_tightness)
         support = seen.support + boxes.swapped_at_border(seen, self.background)
-        return seen if PICTURE_WEIGHT * support + CLEAR_LEAD > other.support else other
+        if PICTURE_WEIGHT * support + CLEAR_LEAD > other.support:
+            return seen
+        return other
 
     def _has_lost_background(self) -> bool:
         """Whether two textured pictures have nothing in common, where the two before them had."""
@@ -207,7 +218,8 @@ def _leads(one: Fit, other: Fit, factor: float = 1) -> bool:
 
 def _tightness(fit: Fit) -> float:
     """Ranks fits by their support, and equal ones by their overlaps."""
-    return fit.support + 0.1 * float(fit.overlaps.max(axis=0, initial=0).sum())
+    best_overlaps = fit.overlaps.max(axis=0, initial=0)
+    return fit.support + 0.1 * float(best_overlaps.sum())
 
 
 def _same_pairs(one: Fit, other: Fit) -> bool:

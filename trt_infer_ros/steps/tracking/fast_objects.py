@@ -9,7 +9,8 @@ from trt_infer_ros.steps.tracking.kalman import CENTRE, CENTRE_SPEED, CLASS, ID,
 
 LONGEST_STEP = 15  # in one frame, in the object's own sizes
 # A fast object may miss its predicted place by a share of its size, and a share of its step.
-SIZE_SLACK, STEP_SLACK = 0.4, 0.3
+SIZE_SLACK = 0.4
+STEP_SLACK = 0.3
 MOST_PERIODS = 3  # for which a fast object may go unseen, and still get that slack
 MOST_LINKED = 40  # detections in one frame; the rest wait until these have their tracks
 
@@ -17,7 +18,7 @@ MOST_LINKED = 40  # detections in one frame; the rest wait until these have thei
 def closeness(
     tracks: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, clock: FrameClock
 ) -> np.ndarray:
-    """For each track and detection, up to 1. It is 0 unless a turn or a bounce could lead there."""
+    """For each track and detection, up to 1. It is 0 unless a curve or a bounce leads there."""
     unseen_s = clock.now_s - tracks[:, SEEN_AT, None]
     is_fast = kalman.is_fast(tracks, clock.step_s)[:, None]
     is_fast &= unseen_s <= MOST_PERIODS * clock.period_s + ROUNDING_S
@@ -31,11 +32,13 @@ def closeness(
     may_bounce = distances(kalman.last_centres(tracks, clock.now_s), boxes) < steps + slack
     may_bounce &= tracks[:, ID, None] >= 0
     # After a miss, the reach is so long that only a bounce off a floor or a wall is believed.
-    keeps_one_axis = np.abs(tracks[:, None, CENTRE] - boxes[:, CENTRE]).min(axis=2) < sizes / 2
+    offsets: np.ndarray = np.abs(tracks[:, None, CENTRE] - boxes[:, CENTRE])
+    keeps_one_axis = offsets.min(axis=2) < sizes / 2
     may_bounce &= keeps_one_axis | (unseen_s <= clock.step_s + ROUNDING_S)
 
     is_possible = is_fast & ((errors < slack) | may_bounce)
-    is_possible &= like_sizes(tracks, boxes) & (tracks[:, CLASS, None] == class_ids)
+    is_possible &= like_sizes(tracks, boxes)
+    is_possible &= tracks[:, CLASS, None] == class_ids
     return np.asarray(is_possible * slack / (slack + errors))
 
 
@@ -47,6 +50,7 @@ class PathFinder:
         self._first = np.empty((0, kalman.FIELDS))  # the detections of two frames ago
 
     def move(self, shift: np.ndarray) -> None:
+        """Follows a shift of the camera."""
         self._first[:, CENTRE] += shift
 
     def forget(self) -> None:
@@ -58,14 +62,16 @@ class PathFinder:
         `ended` are the last frame's tracks that had no id, and found no detection in this one.
         """
         first = self._first
-        second = self._first = ended[:MOST_LINKED]
+        second = ended[:MOST_LINKED]
+        self._first = second
         if len(second):
             second[:, CENTRE] = kalman.last_centres(second, now_s)
         if not (len(first) and len(second) and len(new)):
             return np.empty(0, int)
         gains = _path_gains(first, second, new[:MOST_LINKED])
         before, rows = self._assign(gains)
-        speeds = (new[rows, CENTRE] - second[before, CENTRE]) / (now_s - second[0, SEEN_AT])
+        steps = new[rows, CENTRE] - second[before, CENTRE]
+        speeds = steps / (now_s - second[0, SEEN_AT])
         new[rows, CENTRE_SPEED] = speeds
         new[rows, TOP_SPEED] = np.hypot(*speeds.T)
         return rows
@@ -76,7 +82,8 @@ def _path_gains(first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.
     gains = np.zeros((len(second), len(third)))
     sizes = sizes_of(second)
     steps = distances(second, third)
-    rows, columns = np.nonzero(_alike(second, third) & (steps < LONGEST_STEP * sizes[:, None]))
+    is_in_reach = steps < LONGEST_STEP * sizes[:, None]
+    rows, columns = np.nonzero(_alike(second, third) & is_in_reach)
     earlier_s = second[0, SEEN_AT] - first[0, SEEN_AT]
     later_s = third[0, SEEN_AT] - second[0, SEEN_AT]
     back = (second[rows, CENTRE] - third[columns, CENTRE]) * earlier_s / later_s

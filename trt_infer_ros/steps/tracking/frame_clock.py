@@ -31,7 +31,9 @@ class FrameClock:
 
     def advance(self, stamp_s: float) -> None:
         """A stamp that has not advanced repeats the last step."""
-        gap_s = 0.0 if self._stamp_s is None else stamp_s - self._stamp_s
+        gap_s = 0.0
+        if self._stamp_s is not None:
+            gap_s = stamp_s - self._stamp_s
         self.gap_s = gap_s
         self._stamp_s = stamp_s
         out_of_order_s = min(GOING_BACK_S, 1.5 * max(self._usual_step_s, USUAL_STEP_S))

@@ -7,16 +7,29 @@ import numpy as np
 from trt_infer_ros.steps.tracking.boxes import sizes_of
 
 # The columns: a box's centre and size, and their speeds.
-BOX, CENTRE, SIZE = slice(0, 4), slice(0, 2), slice(2, 4)
-SPEED, CENTRE_SPEED, SIZE_SPEED = slice(4, 8), slice(4, 6), slice(6, 8)
+BOX = slice(0, 4)
+CENTRE = slice(0, 2)
+SIZE = slice(2, 4)
+SPEED = slice(4, 8)
+CENTRE_SPEED = slice(4, 6)
+SIZE_SPEED = slice(6, 8)
 # These four coordinates share one 2x2 covariance matrix.
-BOX_VAR, COVAR, SPEED_VAR = 8, 9, 10
-ID, CLASS, SEEN_AT, EVIDENCE = 11, 12, 13, 14
+BOX_VAR = 8
+COVAR = 9
+SPEED_VAR = 10
+# What else is known of the track.
+ID = 11  # -1 until it is confirmed
+CLASS = 12
+SEEN_AT = 13  # in seconds
+EVIDENCE = 14  # from its detections, which confirms it
 TOP_SPEED = 15  # the centre's highest of late, which a bounce between two frames does not hide
 FIELDS = 16
 
 # The filter's noise, in the box's own sizes and in seconds.
-BOX_NOISE, FIRST_SPEED, ACCELERATION, WANDER = 0.1, 1.0, 0.3, 0.05
+BOX_NOISE = 0.1  # of a detection
+FIRST_SPEED = 1.0  # of a new track
+ACCELERATION = 0.3  # the random walk of a speed
+WANDER = 0.05  # the random walk of a box
 SIZE_MEMORY_S = 0.5  # a size's trend is trusted for less long than a centre's
 JUMP = 0.5  # of its size: a track that moves further in one frame takes that as its speed
 TOP_SPEED_KEPT = 0.9  # from one detection to the next
@@ -35,6 +48,7 @@ def start(boxes: np.ndarray, class_ids: np.ndarray, now_s: float) -> np.ndarray:
 
 
 def predict(tracks: np.ndarray, step_s: float) -> None:
+    """Moves the tracks on by that time, in place."""
     tracks[:, SIZE_SPEED] *= math.exp(-step_s / SIZE_MEMORY_S)
     tracks[:, BOX] += step_s * tracks[:, SPEED]
     covar = tracks[:, COVAR]
@@ -50,12 +64,15 @@ def correct(tracks: np.ndarray, boxes: np.ndarray, now_s: float) -> None:
     """Updates each of the four coordinates alone."""
     errors = boxes - tracks[:, BOX]
     unseen_s = now_s - tracks[:, SEEN_AT]
-    jumps = (np.abs(errors[:, CENTRE]) / np.maximum(boxes[:, SIZE], 1)).max(axis=1)
-    has_turned = jumps > JUMP / 2
-    if has_turned.any():  # its speed is not what the filter took it for: raise the uncertainty
-        has_turned &= (tracks[:, ID] < 0) | is_fast(tracks, unseen_s) | _has_sped_up(errors, boxes)
-        powers = unseen_s[has_turned, None] ** [0, -1, -2]
-        tracks[has_turned, BOX_VAR : SPEED_VAR + 1] += jumps[has_turned, None] ** 2 * powers
+    sizes: np.ndarray = np.maximum(boxes[:, SIZE], 1)
+    jumps = (np.abs(errors[:, CENTRE]) / sizes).max(axis=1)
+    has_new_speed = jumps > JUMP / 2
+    if has_new_speed.any():  # the filter had it wrong, so its uncertainty is raised
+        is_new = tracks[:, ID] < 0
+        has_new_speed &= is_new | is_fast(tracks, unseen_s) | _has_sped_up(errors, boxes)
+        powers = unseen_s[has_new_speed, None] ** [0, -1, -2]
+        variances = jumps[has_new_speed, None] ** 2
+        tracks[has_new_speed, BOX_VAR : SPEED_VAR + 1] += variances * powers
     gains = tracks[:, BOX_VAR : COVAR + 1] / (tracks[:, BOX_VAR, None] + BOX_NOISE**2)
     tracks[:, BOX] += gains[:, :1] * errors
     tracks[:, SPEED] += gains[:, 1:] * errors
@@ -70,7 +87,8 @@ def _has_sped_up(errors: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Whether a box is far ahead at its old size. One that is partly hidden changes its size."""
     sizes = np.maximum(boxes[:, SIZE], 1)
     is_far = np.hypot(*errors[:, CENTRE].T) > JUMP * sizes_of(boxes)
-    return np.asarray(is_far & (np.abs(errors[:, SIZE]) < JUMP / 2 * sizes).all(axis=1))
+    keeps_side: np.ndarray = np.abs(errors[:, SIZE]) < JUMP / 2 * sizes
+    return np.asarray(is_far & keeps_side.all(axis=1))
 
 
 def is_fast(tracks: np.ndarray, seconds: float | np.ndarray) -> np.ndarray:
@@ -80,4 +98,5 @@ def is_fast(tracks: np.ndarray, seconds: float | np.ndarray) -> np.ndarray:
 
 def last_centres(tracks: np.ndarray, now_s: float) -> np.ndarray:
     """Where each track was last seen, moved with the camera since."""
-    return tracks[:, CENTRE] - (now_s - tracks[:, SEEN_AT, None]) * tracks[:, CENTRE_SPEED]
+    unseen_s = now_s - tracks[:, SEEN_AT, None]
+    return tracks[:, CENTRE] - unseen_s * tracks[:, CENTRE_SPEED]

@@ -37,7 +37,10 @@ class GapCheck:
         if clock.gap_s <= longest_s or self._long_gaps == LONG_GAPS:
             return
         is_pause = clock.period_s <= min(longest_s, clock.gap_s / 2)
-        self._long_gaps = 0 if is_pause else self._long_gaps + 1
+        if is_pause:
+            self._long_gaps = 0
+            return
+        self._long_gaps += 1
         if self._long_gaps == LONG_GAPS:
             self._warn()
 
@@ -80,9 +83,15 @@ class Tracking:
 
 def merge_for_tracking(job: Job, parts: Sequence[tuple[Region, Detections]]) -> Detections:
     """A frame's tiles as one result, in which no weak box displaces or stretches a strong one."""
-    task, selection = job.model.task, job.selection
-    strong = task.merge([(at, each[_is_strong(job, each)]) for at, each in parts], selection)
-    weak = task.merge([(at, each[~_is_strong(job, each)]) for at, each in parts], selection)
+    selection = job.selection
+    strong_parts = []
+    weak_parts = []
+    for region, found in parts:
+        is_strong = _is_strong(job, found)
+        strong_parts.append((region, found[is_strong]))
+        weak_parts.append((region, found[~is_strong]))
+    strong = job.model.task.merge(strong_parts, selection)
+    weak = job.model.task.merge(weak_parts, selection)
     is_duplicate = overlap_matrix(weak.extents, strong.extents) > selection.iou_threshold
     is_duplicate &= weak.class_ids[:, None] == strong.class_ids
     room = selection.max_detections - len(strong)

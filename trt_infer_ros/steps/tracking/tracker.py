@@ -20,8 +20,10 @@ from trt_infer_ros.steps.tracking.frame_clock import ROUNDING_S, FrameClock
 from trt_infer_ros.steps.tracking.kalman import CENTRE, CLASS, EVIDENCE, ID, SEEN_AT
 
 # A track is confirmed by two detections in a row that score over SURE_SCORE, or by any three.
-SURE_SCORE, CONFIRMING = 0.85, 3.0
-STRONG_OVERLAP, WEAK_OVERLAP = 0.2, 0.4  # the IoU that such a detection needs with a track
+SURE_SCORE = 0.85
+CONFIRMING = 3.0
+STRONG_OVERLAP = 0.2  # the IoU that a strong detection needs with a track
+WEAK_OVERLAP = 0.4  # and a weak one
 OTHER_CLASS = 0.6  # multiplies the IoU if the classes differ
 NEW_TRACK = 0.3  # the weight of an unconfirmed track in the assignment
 REACH = 0.4  # of its size, by which each side of a box grows for a second chance
@@ -77,8 +79,9 @@ class Tracker:
             raise SettingsError(f"stamp_s cannot be {stamp_s}.\nGive the frame's time in seconds.")
         edges = detections.extents.astype(float)
         class_ids = detections.class_ids
-        is_strong = detections.scores > self._threshold if strong is None else strong
-        is_strong = np.asarray(is_strong, bool)  # zeros and ones would be read as indices
+        if strong is None:
+            strong = detections.scores > self._threshold
+        is_strong = np.asarray(strong, bool)  # zeros and ones would be read as indices
         background = _background_of(image, edges)
 
         self._advance(stamp_s)
@@ -158,17 +161,22 @@ class Tracker:
             rows = np.flatnonzero(match < 0)
             columns = np.delete(np.arange(len(edges)), columns)
             block = np.ix_(rows, columns)
-            # What moved further than was foreseen, as at a low frame rate, gets a second chance.
-            near = overlap_matrix(_grown(edges_of(tracks[rows])), _grown(edges[columns]))
-            fast = fast_objects.closeness(
-                tracks[rows], boxes_of(edges[columns]), class_ids[columns], self._clock
+            strong = self._second_chance(
+                tracks[rows], edges[columns], class_ids[columns], class_weights[block]
             )
-            strong = np.maximum(near * class_weights[block] - STRONG_OVERLAP, FAST_TRACK * fast)
             weak = overlaps[block] * is_confirmed[rows] - WEAK_OVERLAP
             found, chosen = self._assign(np.where(is_strong[columns], strong, weak))
             match[rows[found]] = columns[chosen]
         rows = np.flatnonzero(match >= 0)
         return rows, match[rows]
+
+    def _second_chance(
+        self, tracks: np.ndarray, edges: np.ndarray, class_ids: np.ndarray, weights: np.ndarray
+    ) -> np.ndarray:
+        """The gains of what moved further than was foreseen, as at a low frame rate."""
+        near = overlap_matrix(_grown(edges_of(tracks)), _grown(edges))
+        fast = fast_objects.closeness(tracks, boxes_of(edges), class_ids, self._clock)
+        return np.asarray(np.maximum(near * weights - STRONG_OVERLAP, FAST_TRACK * fast))
 
     def _continue(
         self, rows: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, evidence: np.ndarray
@@ -178,7 +186,8 @@ class Tracker:
         kalman.correct(tracks, boxes, self._clock.now_s)
         tracks[:, CLASS] = class_ids
         tracks[:, EVIDENCE] += evidence
-        for row in np.flatnonzero((tracks[:, ID] < 0) & (tracks[:, EVIDENCE] >= CONFIRMING)):
+        needs_id = (tracks[:, ID] < 0) & (tracks[:, EVIDENCE] >= CONFIRMING)
+        for row in np.flatnonzero(needs_id):
             tracks[row, ID] = next(self._ids)
         self._tracks[rows] = tracks
         return tracks[:, ID]

@@ -1,6 +1,6 @@
 """A bag's TF, looked up without ROS."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, insort
 from collections import defaultdict, deque
 from contextlib import suppress
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class TransformTree:
                 self._static[child] = link
                 continue
             links = self._moving[child]
-            links.insert(bisect_right(links, stamp_ns, key=lambda each: each.stamp_ns), link)
+            insort(links, link, key=lambda each: each.stamp_ns)
             while links[0].stamp_ns < stamp_ns - KEPT_NS:
                 links.popleft()
             while not links[0].stamp_ns and links[0].recorded_ns < recorded_ns - KEPT_NS:
@@ -54,8 +54,9 @@ class TransformTree:
         moment = Moment(header.stamp_ns, recorded_ns)
         up = self._ancestors(frame_of(header), moment)
         down = self._ancestors(self._target, moment)
-        for frame in (frame for frame in up if frame in down):
-            return np.linalg.inv(down[frame]) @ up[frame]
+        for frame in up:
+            if frame in down:  # the nearest that is above both
+                return np.linalg.inv(down[frame]) @ up[frame]
         raise FrameError(
             "without_transform",
             f"the bag has no transform from '{frame_of(header)}' to '{self._target}' at that "
@@ -73,11 +74,12 @@ class TransformTree:
         return found
 
     def _link(self, child: str, moment: Moment) -> _Link | None:
-        if not (links := self._moving.get(child)):
+        links = self._moving.get(child)
+        if not links:
             return self._static.get(child)
-        if not (stamp_ns := moment.stamp_ns):
-            link = min(links, key=lambda each: abs(each.recorded_ns - moment.arrived_ns))
-            return link if abs(link.recorded_ns - moment.arrived_ns) < STALE_TRANSFORM_NS else None
+        stamp_ns = moment.stamp_ns
+        if not stamp_ns:
+            return _recorded_near(links, moment.arrived_ns)
         place = bisect_left(links, stamp_ns, key=lambda each: each.stamp_ns)
         if place < len(links) and links[place].stamp_ns == stamp_ns:
             return links[place]
@@ -86,13 +88,22 @@ class TransformTree:
         return _between(links[place - 1], links[place], stamp_ns)
 
 
+def _recorded_near(links: deque[_Link], recorded_ns: int) -> _Link | None:
+    link = min(links, key=lambda each: abs(each.recorded_ns - recorded_ns))
+    if abs(link.recorded_ns - recorded_ns) >= STALE_TRANSFORM_NS:
+        return None
+    return link
+
+
 def _between(before: _Link, after: _Link, stamp_ns: int) -> _Link:
+    """Interpolates the translation along a line, and the rotation along the shorter arc (slerp)."""
     start = checked_pose(before.pose)
     end = checked_pose(after.pose)
     share = (stamp_ns - before.stamp_ns) / (after.stamp_ns - before.stamp_ns)
     cosine = start[3:] @ end[3:]
     angle = np.arccos(min(abs(cosine), 1 - 1e-12))
-    weights = np.sin(np.array([1 - share, share]) * angle) * [1, np.copysign(1, cosine)]
-    turn = weights @ [start[3:], end[3:]] / np.sin(angle)
-    shift = start[:3] + share * (end[:3] - start[:3])
-    return before._replace(pose=(*shift, *turn))
+    weights = np.sin(np.array([1 - share, share]) * angle)
+    weights[1] *= np.copysign(1, cosine)
+    rotation = weights @ [start[3:], end[3:]] / np.sin(angle)
+    translation = start[:3] + share * (end[:3] - start[:3])
+    return before._replace(pose=(*translation, *rotation))

@@ -82,6 +82,14 @@ def test_lists_on_the_command_line_may_be_mixed_or_empty(start):
     assert read_settings(node) == Settings(mean=(0.0, 0.5, 1.0))
 
 
+def test_a_later_value_wins_whatever_the_types(start):
+    later = "-p", "mean:=[0, 0.5, 1]", "-p", "iou_threshold:=1", "-p", "iou_threshold:=0.25"
+    node = start(section("mean: 0.5", "score_threshold: 1"), *later, "-p", "score_threshold:=0.5")
+    assert read_settings(node) == Settings(
+        mean=(0.0, 0.5, 1.0), iou_threshold=0.25, score_threshold=0.5
+    )
+
+
 def test_numbers_and_ros_s_own_parameters_keep_their_types(start):
     node = start(section("use_sim_time: yes", "max_batch: 2", "iou_threshold: 0.50", "a: {b: 5}"))
     names = ("use_sim_time", "max_batch", "iou_threshold")

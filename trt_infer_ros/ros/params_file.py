@@ -18,6 +18,7 @@ import yaml
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.settings import OPTIONS, parsers
 from trt_infer_ros.settings.documents import PlainScalar, load_yaml, read_text
+from trt_infer_ros.settings.options import model_of, read_models, unprefixed
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ NODE_NAME = "trt_infer"
 Sections = dict[str, dict[str, Any]]  # parameters, by the full key that they stand under
 ROS_KEY = "ros__parameters"
 _ROS_FLAGS = ("use_sim_time", "start_type_description_service")
+_PARAMETER_FLAGS = ("-p", "--param")
 _NULLS = ("", "~", "null", "Null", "NULL")
 # Stricter than rcl, which reads 010 as 8 and the class `n` as false. The rest stays text.
 _INTEGER = r"0|-?[1-9][0-9]{0,17}"
@@ -36,22 +38,61 @@ _LAYOUT = f"Put the parameters under '/**:' and, indented below that, '{ROS_KEY}
 def readable_arguments(arguments: Sequence[str]) -> Iterator[list[str]]:
     """`arguments` for `rclpy.init`, with each parameter file replaced by a temporary one.
 
-    Every value ends up under `/**`, where rcl lets the later of two arguments win.
+    Each parameter is left only in the last argument that gives it. Of two values of different
+    types, rcl does not always take the later.
     """
-    node, words = full_name(arguments), iter(arguments)
-    rewritten: list[str] = []
+    node = full_name(arguments)
+    models = models_in(arguments)
+    rewritten = list(arguments)
+    given_later: set[str] = set()
     with tempfile.TemporaryDirectory(prefix="trt_infer_") as folder:
-        for word in words:
-            if word == "--params-file" and (given := next(words, None)) is not None:
-                if values := parameters_for(node, locate_params_file(given)):
-                    file = Path(folder, f"{len(rewritten)}.yaml")
+        for index, (flag, given) in reversed(list(enumerate(pairwise(arguments)))):
+            replacement = []
+            if flag == "--params-file":
+                values = only_models(parameters_for(node, locate_params_file(given)), models)
+                values = {name: value for name, value in values.items() if name not in given_later}
+                given_later.update(values)
+                if values:
+                    file = Path(folder, f"{index}.yaml")
                     file.write_text(format_parameters(values))
-                    rewritten += [word, str(file)]
-            elif word in ("-p", "--param") and (given := next(words, None)) is not None:
-                rewritten += [word, _with_readable_list(given)]
+                    replacement = [flag, str(file)]
+            elif flag in _PARAMETER_FLAGS:
+                name = given.partition(":=")[0]
+                if name not in given_later:
+                    replacement = [flag, _with_readable_list(given)]
+                given_later.add(name)
             else:
-                rewritten.append(word)
+                continue
+            rewritten[index : index + 2] = replacement
         yield rewritten
+
+
+def models_in(arguments: Sequence[str]) -> tuple[str, ...]:
+    """The `models` that ROS arguments give the node. The last one that has it wins."""
+    node = full_name(arguments)
+    models: Any = None
+    for flag, given in pairwise(arguments):
+        if flag == "--params-file":
+            values = values_for(node, read_sections(locate_params_file(given)))
+            models = values.get("models", models)
+        elif flag in _PARAMETER_FLAGS and given.startswith("models:="):
+            models = given.removeprefix("models:=")
+    return _listed_models(models)
+
+
+def only_models(values: Mapping[str, Any], models: Sequence[str]) -> dict[str, Any]:
+    """A file's parameters, without those of its own models that a later `models` leaves out."""
+    left_out = set(_listed_models(values.get("models"))) - set(models)
+    return {name: value for name, value in values.items() if model_of(name) not in left_out}
+
+
+def _listed_models(value: Any) -> tuple[str, ...]:
+    if is_null(value):
+        return ()
+    try:
+        return read_models(value)
+    except SettingsError:  # it is reported with the other settings
+        return ()
 
 
 def locate_params_file(given: str) -> Path:
@@ -148,25 +189,37 @@ def _matches(key: str, node: str) -> bool:
 
 def _report_unused(path: Path, node: str, unused: Sections, values: Mapping[str, Any]) -> None:
     """A file may be shared with other nodes, so only a section that looks like ours is an error."""
-    ours = [
-        key
-        for key, names in unused.items()
-        if key.rpartition("/")[2] in (NODE_NAME, node.rpartition("/")[2])
-        or 2 * len(names.keys() & OPTIONS) > len(names)
-    ]
-    cause = f"the parameter file {path} has parameters for {', '.join([*(ours or unused)][:5])}"
-    if ours and not values.keys() & OPTIONS:
+    ours = _our_keys(unused, node)
+    keys = list(ours or unused)[:5]
+    cause = f"the parameter file {path} has parameters for {', '.join(keys)}"
+    is_configured = any(_is_option(name) for name in values)
+    if ours and not is_configured:
         raise SettingsError(
             f"{cause}, but this node is {node}.\n"
             f"Change the key to '{node}:', or to '/**:' for any name and namespace."
         )
-    if ours or (unused and not values.keys() & OPTIONS):
+    if ours or (unused and not is_configured):
         log.warning("%s, which are ignored: this node is %s", cause, node)
+
+
+def _our_keys(sections: Sections, node: str) -> list[str]:
+    """The keys of the sections that have this node's name, or mostly its parameters."""
+    node_names = (NODE_NAME, node.rpartition("/")[2])
+    keys = []
+    for key, values in sections.items():
+        options = [name for name in values if _is_option(name)]
+        if key.rpartition("/")[2] in node_names or 2 * len(options) > len(values):
+            keys.append(key)
+    return keys
+
+
+def _is_option(name: str) -> bool:
+    return unprefixed(name) in OPTIONS
 
 
 def _with_readable_list(rule: str) -> str:
     name, _, text = rule.partition(":=")
-    if name in OPTIONS and text.startswith("["):
+    if _is_option(name) and text.startswith("["):
         with suppress(ValueError):  # rcl reports the fault itself
             return f"{name}:=" + _dump(_typed(name, load_yaml(text))).rstrip("\n")
     return rule
@@ -208,7 +261,7 @@ def _typed(name: str, value: Any) -> Any:
     if isinstance(value, list) and all(isinstance(each, str) for each in value):
         # rcl loses an empty list, and the options read this text as one.
         return list(map(_common_type(value), value)) or "[]"
-    if name in OPTIONS:
+    if _is_option(name):
         raise SettingsError(f"{name} has a list or map inside it.\nWrite a list as [a, b].")
     return str(value)  # another node's, which is only reported as ignored
 

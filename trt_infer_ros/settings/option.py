@@ -43,9 +43,11 @@ def options_of(group: Any) -> dict[str, Option]:
     return {f.name: Option(name=f.name, unset=f.default, **f.metadata) for f in options}
 
 
-def unknown_option(name: str, known: Iterable[str]) -> SettingsError:
+def unknown_option(name: str, known: Iterable[str], prefix: str = "") -> SettingsError:
+    """The error for a name that is not in `known`. `prefix` is a model's, which both lack."""
+    hint = advice(name, known, prefix=prefix)
     return SettingsError(
-        f"there is no parameter '{parsers.shortened(name)}'.{advice(name, known)}\n"
+        f"there is no parameter '{parsers.shortened(prefix + name)}'.{hint}\n"
         "'trt-infer node --help' lists them all."
     )
 

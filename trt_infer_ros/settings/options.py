@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
-from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.settings import several
 from trt_infer_ros.settings.groups import RuntimeSettings
 from trt_infer_ros.settings.option import Option as Option
@@ -87,8 +88,9 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
             raise SettingsError(f"{model}: {error}") from None
 
     def updated(self, values: Mapping[str, Any], prefix: str = "") -> "Settings":
-        models = OPTIONS["models"].read(values["models"]) if "models" in values else self.models
-        several.check_names(models, OPTIONS)
+        models = self.models
+        if "models" in values:
+            models = read_models(values["models"])
         known = options_for(models)
         first = {}
         second = {}
@@ -143,14 +145,35 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
         return getattr(group, name.removeprefix(SECONDARY))
 
 
+def read_models(value: Any) -> tuple[str, ...]:
+    """The names in a value of `models`. Raises SettingsError for one that a model cannot have."""
+    models: tuple[str, ...] = OPTIONS["models"].read(value)
+    several.check_names(models, OPTIONS)
+    return models
+
+
 def options_for(models: Iterable[str]) -> dict[str, Option]:
     """All options by their flat names, with the prefixed ones of those models."""
     options = dict(OPTIONS)
     for model in models:
-        for name, option in OPTIONS.items():
-            if name not in several.NODE_ONLY:
-                options[f"{model}.{name}"] = replace(option, name=f"{model}.{name}")
+        options |= _prefixed_options(model)
     return options
+
+
+@lru_cache(maxsize=several.MAX_MODELS)
+def _prefixed_options(model: str) -> dict[str, Option]:
+    options = {}
+    for name in PER_MODEL:
+        options[f"{model}.{name}"] = replace(OPTIONS[name], name=f"{model}.{name}")
+    return options
+
+
+def model_of(name: str) -> str:
+    """The model's name in an option's, as people in people.model; else the empty text."""
+    prefix, dot, _ = name.partition(".")
+    if not dot or prefix + dot == SECONDARY:
+        return ""
+    return prefix
 
 
 def unprefixed(name: str) -> str:
@@ -161,13 +184,21 @@ def unprefixed(name: str) -> str:
 def refuse_option(name: str, models: Sequence[str]) -> SettingsError:
     """The error for a name that is not in `options_for(models)`."""
     model, _, rest = name.partition(".")
+    if name in models:
+        return SettingsError(
+            f"{name} is a model's name, and has no value of its own.\n"
+            f"Give its file as {name}.model."
+        )
     if model in models and rest in several.NODE_ONLY:
         return SettingsError(
             f"{name} cannot differ between models.\nGive it once, as {rest}, for all of them."
         )
-    if rest in OPTIONS and model not in (*models, "secondary") and model.isidentifier():
+    if model in models:
+        return unknown_option(rest, PER_MODEL, prefix=f"{model}.")
+    if rest in OPTIONS and model != "secondary" and model.isidentifier():
         return SettingsError(
-            f"{name} is for a model that is not in models.\nAdd {model} to models, or correct it."
+            f"{name} is for a model that is not in models.{did_you_mean(model, models)}\n"
+            f"Add {model} to models, or correct it."
         )
     return unknown_option(name, options_for(models))
 
@@ -178,6 +209,8 @@ OPTIONS = options_of(Settings) | {
     for name, option in options_of(SecondarySettings).items()
     if name not in _NOT_FOR_CLASSIFIERS
 }
+# The options that each of several models may have for itself.
+PER_MODEL = tuple(name for name in OPTIONS if name not in several.NODE_ONLY)
 # A running node applies a change of these at once.
 LIVE = (
     "score_threshold",

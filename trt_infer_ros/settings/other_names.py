@@ -127,10 +127,14 @@ def meant_by(name: str, known: Iterable[str], *, cutoff: float = 0.8) -> str | N
     return meant_by(close[0], known) if nearest_own else None
 
 
-def advice(name: str, known: Iterable[str], *, cutoff: float = 0.6) -> str:
-    """Sentences about a name that is not known, each with a leading space; or nothing."""
-    meant = meant_by(name, known, cutoff=cutoff)
-    text = f" Did you mean '{meant}'?" if meant else ""
+def advice(name: str, known: Iterable[str], *, cutoff: float = 0.6, prefix: str = "") -> str:
+    """Sentences about a name that is not known, each with a leading space; or nothing.
+
+    `prefix` is a model's, as "people.", and is put before the name that is meant.
+    """
+    text = ""
+    if meant := meant_by(name, known, cutoff=cutoff):
+        text += f" Did you mean '{prefix}{meant}'?"
     if other := other_name(name):
         text += f" {name} is a setting of {other.project}. {other.note}"
     return text.rstrip()

@@ -4,10 +4,9 @@ rclpy sets a request's parameters one by one, so a new model and its classes wou
 against the other's old value. It also raises on an unknown type, and deletes an unset parameter.
 """
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from difflib import get_close_matches
+from typing import Any
 
 from rcl_interfaces.msg import Parameter as ParameterMessage
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
@@ -15,82 +14,150 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.settings import OPTIONS, Settings
-from trt_infer_ros.settings.option import unknown_option
-from trt_infer_ros.settings.options import RELOADING
-from trt_infer_ros.settings.other_names import advice, other_name
+from trt_infer_ros.settings import OPTIONS, Option, Settings
+from trt_infer_ros.settings.options import (
+    RELOADING,
+    model_of,
+    options_for,
+    read_models,
+    refuse_option,
+    unprefixed,
+)
+from trt_infer_ros.settings.unknown_names import check_unknown_names
 
-log = logging.getLogger(__name__)
-
-# What is chosen with one model in mind.
-_WITH_MODEL = {*RELOADING, *(name for name, each in OPTIONS.items() if each.group == "results")}
+_RESULTS = [name for name, option in OPTIONS.items() if option.group == "results"]
+_WITH_MODEL = {*RELOADING, *_RESULTS}  # what is chosen with one model in mind
 
 
 def declare_settings(node: Node) -> None:
-    for option in OPTIONS.values():
+    """Declares the options that are not yet declared, with those of each name in `models`."""
+    _declare(node, OPTIONS)
+    _declare(node, options_of_node(node))
+
+
+def options_of_node(node: Node) -> dict[str, Option]:
+    """The options that the node has with its present `models`, by their parameters' names."""
+    return options_for(_models(node))
+
+
+def _models(node: Node) -> tuple[str, ...]:
+    try:
+        return read_models(node.get_parameter("models").value)
+    except SettingsError:  # it is reported when the node is configured
+        return ()
+
+
+def _declare(node: Node, options: Mapping[str, Option]) -> None:
+    for name, option in options.items():
+        if node.has_parameter(name):
+            continue
+        default = option.default
+        if name not in OPTIONS:
+            default = f"as {unprefixed(name)}"
         # Dynamic typing lets 1 stand for 1.0, and one topic for a list of them.
         descriptor = ParameterDescriptor(
-            description=f"{option.help} (default: {option.default})", dynamic_typing=True
+            description=f"{option.help} (default: {default})", dynamic_typing=True
         )
-        node.declare_parameter(option.name, _default(option.name).value, descriptor)
+        node.declare_parameter(name, _default_value(name), descriptor)
 
 
-def _default(name: str) -> Parameter:
+def _default_value(name: str) -> Any:
+    """The empty text stands for no value: a model then has the option without its prefix."""
+    if name not in OPTIONS:
+        return ""
     value = OPTIONS[name].unset
+    if value is None or value == ():  # ROS would read [] as an array of bytes
+        return ""
     if isinstance(value, tuple):
-        value = [str(each) for each in value] or ""  # ROS would read [] as an array of bytes
-    return Parameter(name, value="" if value is None else value)
+        return [str(each) for each in value]
+    return value
 
 
 def read_settings(node: Node) -> Settings:
+    """The node's parameters as settings. Raises SettingsError for a wrong name or value."""
+    models = read_models(node.get_parameter("models").value)
+    declare_settings(node)
+    known = options_for(models)
     # rclpy keeps quiet about values that were given for a name that nobody declared.
-    for name in node._parameter_overrides:
-        if node.has_parameter(name) or name.startswith("qos_overrides."):
-            continue
-        outer, _, inner = name.partition(".")
-        if outer in OPTIONS:
-            raise SettingsError(
-                f"{outer} has '{inner}' nested under it.\nWrite it as '{outer}: VALUE'."
-            )
-        hint = advice(name, OPTIONS, cutoff=0.8)
-        # Another detector's name may be meant for that one, whose file this node shares.
-        close = get_close_matches(name.lower().replace("-", "_"), OPTIONS, n=1, cutoff=0.8)
-        if close and not (other_name(name) and OPTIONS[close[0]].group == "robot"):
-            raise SettingsError(
-                f"there is no parameter '{name}'.{hint}\n"
-                "Correct it; if it is another node's, put it under that node's name."
-            )
-        log.warning("ignoring the parameter '%s', which this node does not have.%s", name, hint)
-    return Settings.parse({name: node.get_parameter(name).value for name in OPTIONS})
+    given = {}
+    for name, parameter in node._parameter_overrides.items():
+        if name in known or not node.has_parameter(name):
+            given[name] = parameter.value
+    check_unknown_names(given, models)
+    return Settings.parse({name: node.get_parameter(name).value for name in known})
 
 
 def set_each(node: Node, messages: Sequence[ParameterMessage]) -> list[SetParametersResult]:
     """A model and what goes with it are one change. The rest succeed or fail one by one."""
-    together: dict[int, Parameter] = {}
+    results: dict[int, SetParametersResult] = {}
     for index, message in enumerate(messages):
-        if message.name in _WITH_MODEL:
-            with suppress(SettingsError):  # it is refused alone, below
-                together[index] = _read(node, message)
-    done: dict[int, SetParametersResult] = {}
-    if any(each.name in RELOADING for each in together.values()):
-        result = node.set_parameters_atomically(list(together.values()))
-        done = dict.fromkeys(together, result) if result.successful else {}
-    return [done.get(index) or set_all(node, [each]) for index, each in enumerate(messages)]
+        if message.name == "models":  # first, since it decides which parameters there are
+            results[index] = set_all(node, [message])
+    for change in _model_changes(node, messages):
+        if change.keys() & results.keys():
+            continue
+        result = node.set_parameters_atomically(list(change.values()))
+        if result.successful:
+            results |= dict.fromkeys(change, result)
+    for index, message in enumerate(messages):
+        if index not in results:
+            results[index] = set_all(node, [message])
+    return [results[index] for index in range(len(messages))]
+
+
+def _model_changes(node: Node, messages: Sequence[ParameterMessage]) -> list[dict[int, Parameter]]:
+    """The parameters to try together, by their place in the request, for each model that loads."""
+    models = _models(node)
+    everything: dict[int, Parameter] = {}
+    by_model: dict[str, dict[int, Parameter]] = {}
+    for index, message in enumerate(messages):
+        if unprefixed(message.name) not in _WITH_MODEL:
+            continue
+        with suppress(SettingsError):  # it is refused alone, later
+            everything[index] = _read(node, message, models)
+            by_model.setdefault(model_of(message.name), {})[index] = everything[index]
+    changes = [change for change in by_model.values() if _loads_a_model(change)]
+    if len(by_model) > 1 and _loads_a_model(by_model.get("", {})):
+        changes.insert(0, everything)  # a new default may go with any model's own classes
+    return changes
+
+
+def _loads_a_model(change: Mapping[int, Parameter]) -> bool:
+    return any(unprefixed(parameter.name) in RELOADING for parameter in change.values())
 
 
 def set_all(node: Node, messages: Sequence[ParameterMessage]) -> SetParametersResult:
+    """Sets all of the parameters, or none. They may name new models, and set their options."""
+    old_models = node.get_parameter("models")
+    new_models = old_models
+    models = _models(node)
     try:
-        parameters = [_read(node, each) for each in messages]
+        for message in messages:
+            if message.name == "models":
+                new_models = _read(node, message, models)
+                models = read_models(new_models.value)
+        parameters = [_read(node, message, models) for message in messages]
     except SettingsError as error:
         return SetParametersResult(successful=False, reason=str(error))
-    return node.set_parameters_atomically(parameters)
+    if all(node.has_parameter(name) for name in options_for(models)):
+        return node.set_parameters_atomically(parameters)
+
+    result = node.set_parameters_atomically([new_models])
+    if result.successful:
+        declare_settings(node)
+        result = node.set_parameters_atomically(parameters)
+        if not result.successful:
+            node.set_parameters_atomically([old_models])
+    return result
 
 
-def _read(node: Node, message: ParameterMessage) -> Parameter:
+def _read(node: Node, message: ParameterMessage, models: Sequence[str]) -> Parameter:
     """Raises SettingsError for what is wrong whatever the other parameters are."""
     name = message.name
-    if not node.has_parameter(name):
-        raise unknown_option(name, OPTIONS)
+    options = options_for(models)
+    is_of_ros = node.has_parameter(name) and unprefixed(name) not in OPTIONS
+    if name not in options and not is_of_ros:
+        raise refuse_option(name, models)
     try:
         parameter = Parameter.from_parameter_msg(message)
     except ValueError:
@@ -98,7 +165,9 @@ def _read(node: Node, message: ParameterMessage) -> Parameter:
             f"{name} cannot have a value of type {message.value.type}.\n"
             "Use a type from rcl_interfaces/msg/ParameterType."
         ) from None
-    if name not in OPTIONS:
+    if is_of_ros:
         return parameter
-    OPTIONS[name].read(parameter.value)
-    return _default(name) if parameter.value is None else parameter
+    options[name].read(parameter.value)
+    if parameter.value is None:
+        return Parameter(name, value=_default_value(name))
+    return parameter

@@ -1,52 +1,102 @@
 """The settings as command-line flags."""
 
 import argparse
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from trt_infer_ros.settings import OPTIONS, Settings, parsers
+from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.settings import OPTIONS, Option, Settings, parsers
+from trt_infer_ros.settings.options import model_of, unprefixed
 
 NODE_GROUPS = "model", "results", "device", "node", "regions", "robot", "secondary", "several"
+_ROS_WORDS = ("--remap", "--ros-args")  # the := of their values is ROS's own
+_DOTTED_NAME = re.compile(r"[A-Za-z]\w*(\.\w+)+", re.ASCII)
 
 
 def add_settings(
     parser: argparse.ArgumentParser, *groups: str, without: Collection[str] = ()
 ) -> None:
+    """Adds a flag for each option in those groups."""
     for group in groups:
         section = parser.add_argument_group(f"{group} options")
         for option in OPTIONS.values():
             if option.group != group or option.name in without:
                 continue
-            unset = option.unset
-            shape: dict = {}
-            if isinstance(unset, bool):
-                shape = {"nargs": "?", "const": "true"}
-            elif option.group in ("node", "robot") and isinstance(unset, tuple):
-                shape = {"nargs": "+"}
             section.add_argument(
-                "--" + option.name.replace("_", "-"),
+                flag_for(option.name),
                 help=f"{option.help} (default: {option.default})",
                 metavar="VALUE",
-                **shape,
+                **_shape(option),
             )
+
+
+def _shape(option: Option) -> dict[str, Any]:
+    """How many words the option's flag takes."""
+    if isinstance(option.unset, bool):
+        return {"nargs": "?", "const": "true"}
+    if option.group in ("node", "robot", "several") and isinstance(option.unset, tuple):
+        return {"nargs": "+"}
+    return {}
+
+
+def flag_for(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def as_flags(words: Sequence[str]) -> list[str]:
     """Reads max_batch:=4, which is how messages name a setting, as --max-batch=4."""
     flags = list(words)
     for index, word in enumerate(words):
-        if word in ("--remap", "--ros-args"):  # the := of their values is ROS's own
+        if word in _ROS_WORDS:
             break
         name, assigns, value = word.partition(":=")
-        if assigns and name in OPTIONS:
-            flags[index] = f"--{name.replace('_', '-')}={value}"
+        if assigns and (name in OPTIONS or _is_prefixed(name)):
+            flags[index] = f"{flag_for(name)}={value}"
     return flags
 
 
-def given_settings(args: argparse.Namespace) -> dict[str, str]:
+def _is_prefixed(name: str) -> bool:
+    return bool(_DOTTED_NAME.fullmatch(name) and model_of(name))
+
+
+def add_prefixed_flags(parser: argparse.ArgumentParser, words: Sequence[str]) -> None:
+    """Adds the flags like --people.model that are among `words`, if the verb takes --models."""
+    flags = parser._option_string_actions
+    for word in words:
+        if word in ("--", "--ros-args"):
+            break
+        flag = word.partition("=")[0]
+        name = flag.removeprefix("--").replace("-", "_")
+        if not flag.startswith("--") or flag in flags:
+            continue
+        if name != "models" and not _is_prefixed(name):
+            continue
+        option = OPTIONS.get(unprefixed(name))
+        if "--models" in flags:  # a wrong name is refused with the settings, which have advice
+            shape = _shape(option) if option else {"nargs": "?", "const": "true"}
+            parser.add_argument(flag, dest=name, help=argparse.SUPPRESS, **shape)
+        elif option:
+            raise SettingsError(
+                f"{flag} is for several models, and '{parser.prog}' does not take them.\n"
+                "Run it for one model at a time, and give that model's options without its name."
+            )
+
+
+def given_flags(args: argparse.Namespace) -> dict[str, str]:
     """The text of each setting that was given as a flag. A list may come as several words."""
-    given = {name: value for name in OPTIONS if (value := getattr(args, name, None)) is not None}
-    return {name: ",".join(v) if isinstance(v, list) else v for name, v in given.items()}
+    given = {}
+    for name in (*OPTIONS, *filter(_is_prefixed, vars(args))):
+        value = getattr(args, name, None)
+        if isinstance(value, list):
+            given[name] = ",".join(value)
+        elif value is not None:
+            given[name] = value
+    return given
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, str]:
+    return given_flags(args)
 
 
 def settings_from(args: argparse.Namespace) -> Settings:

@@ -24,7 +24,7 @@ from trt_infer_ros.settings.other_names import meant_by
 from trt_infer_ros.signals import interruptible
 from trt_infer_ros.storage import fix_for
 from trt_infer_ros.text import printable, printable_lines
-from trt_infer_ros.tools.cli.flags import as_flags
+from trt_infer_ros.tools.cli.flags import add_prefixed_flags, as_flags
 from trt_infer_ros.tools.cli.imports import lasting_imports
 from trt_infer_ros.tools.cli.terminal import guarded_stderr, guarded_stdout
 
@@ -106,7 +106,10 @@ def _run(words: list[str]) -> int:
             module = importlib.import_module(f"trt_infer_ros.tools.cli.{verb.replace('-', '_')}")
         parser = _Parser(prog=f"trt-infer {verb}", description=module.__doc__)
         module.configure(parser)
-        flags = words[1:] if verb == "share" else as_flags(words[1:])  # the driver's own words
+        flags = words[1:]
+        if verb != "share":  # whose words are the driver's own
+            flags = as_flags(flags)
+            add_prefixed_flags(parser, flags)
         return module.run(parser.parse_args(flags))
     except ModuleNotFoundError as error:
         raise _missing(verb, (error.name or "").partition(".")[0]) from error

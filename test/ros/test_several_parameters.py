@@ -1,0 +1,190 @@
+"""Several models as ROS parameters, through the real rcl, up to the settings that are read."""
+
+import pytest
+import rclpy
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.parameter import Parameter
+
+from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.ros.node import main as node_main
+from trt_infer_ros.ros.node.parameters import declare_settings, read_settings, set_all, set_each
+from trt_infer_ros.ros.params_file import readable_arguments
+from trt_infer_ros.settings import Device, Settings
+from trt_infer_ros.tools.cli.main import main
+
+pytestmark = pytest.mark.ros
+
+ROBOT = """/**:
+  ros__parameters:
+    image_topics: [/front/image, /rear/image]
+    models: [people, floor]
+    classes: [person]
+    people: {model: yolo11n.onnx, tracking: true, priority: 1, deadline_ms: 20}
+    floor: {model: deeplab.onnx, head: semantic, mean: 0.5, std: 0.5, device: "dla:0",
+            max_rate_hz: 5, image_topics: [/front/image], classes: []}
+"""
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Runs `trt-infer node`, with a bare node in place of the one that loads models."""
+    nodes = []
+
+    def run_node(arguments, flags):
+        context = rclpy.Context()
+        with readable_arguments(arguments) as readable:
+            rclpy.init(args=readable, context=context)
+        overrides = [Parameter(name, value=value) for name, value in flags.items()]
+        nodes.append(rclpy.create_node("trt_infer", context=context, parameter_overrides=overrides))
+        declare_settings(nodes[-1])
+        return 0
+
+    def start(*words, file=None):
+        if file:
+            (tmp_path / "robot.yaml").write_text(file)
+            words = ("--params-file", str(tmp_path / "robot.yaml"), *words)
+        assert main(["node", *words]) == 0
+        return nodes[-1]
+
+    monkeypatch.setattr(node_main, "run_node", run_node)
+    yield start
+    for node in nodes:
+        node.destroy_node()
+        rclpy.shutdown(context=node.context)
+
+
+def messages(values):
+    return [Parameter(name, value=value).to_parameter_msg() for name, value in values.items()]
+
+
+def test_a_file_gives_each_model_its_own_parameters(start):
+    node = start(file=ROBOT)
+    people, floor = read_settings(node).each_model()
+    assert (people.model, people.tracking, people.deadline_ms) == ("yolo11n.onnx", True, 20)
+    assert (people.cameras, people.classes) == ((0, 1), ("person",))
+    assert (floor.device, floor.mean) == ((Device("dla"),), (0.5, 0.5, 0.5))
+    assert (floor.cameras, floor.classes, floor.tracking) == ((0,), (), False)
+    assert node.get_parameter("people.priority").value == 1
+    assert "(default: as head)" in node.describe_parameter("people.head").description
+    assert not node.has_parameter("people.reliability")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--ros-args -p people.max_batch:=4 -p floor.mean:=[0,0.5,1] -p floor.tracking:=true",
+        "--people.max-batch 4 --floor.tracking --floor.mean=0,0.5,1",
+        "people.max_batch:=4 floor.mean:=0,0.5,1 --floor.tracking true",
+    ],
+)
+def test_flags_and_ros_arguments_win_over_the_file(start, words):
+    people, floor = read_settings(start(*words.split(), file=ROBOT)).each_model()
+    assert (people.max_batch, floor.max_batch) == (4, None)
+    assert (floor.mean, floor.tracking) == ((0, 0.5, 1), True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--models a my_b --a.model x --my-b.model z",
+        "models:=a,my_b a.model:=x my_b.model:=z",
+        "--ros-args -p models:=[a,my_b] -p a.model:=x -p my_b.model:=z",
+    ],
+)
+def test_several_models_need_no_file(start, words):
+    models = read_settings(start(*words.split())).each_model()
+    assert [(each.name, each.model) for each in models] == [("a", "x"), ("my_b", "z")]
+
+
+@pytest.mark.parametrize("words", ["--models people", "--ros-args -p models:=people"])
+def test_some_of_a_file_s_models_can_be_chosen(start, words):
+    (people,) = read_settings(start(*words.split(), file=ROBOT)).each_model()
+    assert people.model == "yolo11n.onnx"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("tracking:", "traking:", "no parameter 'people.traking'. Did you mean 'people.tracking'"),
+        ("tracking:", "conf:", "Did you mean 'people.score_threshold'.* Ultralytics"),
+        ("tracking: true", "reliability: reliable", "people.reliability cannot differ"),
+        ("people: {", "peple: {", "peple.model is for a model that is not in .* mean 'people'"),
+        ("[people, floor]", "[people]", "floor.model is for a model that is not in models"),
+        ("models: [people, floor]", "", "people.model is for a model that is not in models"),
+        ("[people, floor]", "[people, a.onnx]", "cannot be part of a topic's name"),
+        ("head: semantic", "head: {a: b}", "floor.head has 'a' nested under it"),
+        ("priority: 1", "priority: high", "people.priority cannot be 'high'"),
+        ("people: {", "people: a.onnx  # ", "Give its file as people.model"),
+    ],
+)
+def test_a_mistake_is_explained(start, old, new, message):
+    with pytest.raises(SettingsError, match=message):
+        read_settings(start(file=ROBOT.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--models a --a.modle x", "Did you mean 'a.model'"),
+        ("--a.model x", "Add a to models"),
+        ("--models a --b.device cpu", "Add b to models"),
+    ],
+)
+def test_a_wrong_flag_is_refused(start, capsys, words, message):
+    assert main(["node", *words.split()]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_another_node_s_nested_parameters_are_only_ignored(start, caplog):
+    file = "/**: {ros__parameters: {lidar: {model: VLP16, rpm: 600}}}"
+    assert read_settings(start(file=file)) == Settings()
+    assert "ignoring the parameter 'lidar.model'" in caplog.text
+    assert read_settings(start(file=ROBOT + "    lidar: {device: /dev/ttyS0}\n")).models
+
+
+def test_several_models_under_another_node_s_name_are_fatal(start, tmp_path, capsys):
+    (tmp_path / "a.yaml").write_text(ROBOT.replace("/**", "front"))
+    assert main(["node", "--params-file", str(tmp_path / "a.yaml")]) == 2
+    assert "but this node is /trt_infer" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("set_them", [set_each, set_all])
+def test_models_can_be_named_later_and_in_any_order(start, set_them):
+    node = start()
+    set_them(node, messages({"a.model": "x", "models": ["a", "z"], "z.model": "y"}))
+    assert [each.model for each in read_settings(node).each_model()] == ["x", "y"]
+    set_them(node, messages({"models": ["z"], "z.model": None, "model": "for_all"}))
+    assert [each.model for each in read_settings(node).each_model()] == ["for_all"]
+    assert "not in models" in set_all(node, messages({"a.model": "x"})).reason
+    assert "Did you mean 'z.model'" in set_all(node, messages({"z.modle": "x"})).reason
+    assert "z.max_batch cannot be 0" in set_all(node, messages({"z.max_batch": 0})).reason
+    assert "topic's name" in set_all(node, messages({"models": ["a b"]})).reason
+
+
+@pytest.mark.parametrize("refused", ["models", "wait"])
+def test_a_refused_request_leaves_models_as_it_was(start, refused):
+    node = start()
+    node.add_on_set_parameters_callback(
+        lambda given: SetParametersResult(successful=all(each.name != refused for each in given))
+    )
+    request = messages({"models": ["a"], "a.model": "x", "wait": "spin"})
+    assert not set_all(node, request).successful
+    assert read_settings(node) == Settings()
+
+
+def test_each_model_changes_together_with_what_goes_with_it(start):
+    node = start(file=ROBOT)
+    changes = []
+
+    def note(parameters):
+        changes.append([each.name for each in parameters])
+        return SetParametersResult(successful="floor.model" not in changes[-1])
+
+    node.add_on_set_parameters_callback(note)
+    request = {"people.classes": "a", "floor.model": "x", "people.model": "y", "floor.classes": "b"}
+    results = set_each(node, messages(request))
+    assert changes[:2] == [["people.classes", "people.model"], ["floor.model", "floor.classes"]]
+    assert [each.successful for each in results] == [True, False, True, True]
+    changes.clear()
+    set_each(node, messages({"people.classes": "c", "model": "z"}))
+    assert changes == [["people.classes", "model"]]

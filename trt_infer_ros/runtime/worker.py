@@ -172,7 +172,7 @@ class Worker(threading.Thread):
             self._fail(jobs, error)
             return
         self._client.on_batch(jobs, batch)
-        stage_ms, busy_ms = batch.timing()
+        stage_ms, busy_ms, _ = batch.timing()
         self._failures = 0
         self.frames += len(jobs)
         self.times.add(stage_ms)

@@ -11,18 +11,12 @@ from support.preprocessor_rig import Rig, noise
 from support.shared import send_fields
 
 from trt_infer_ros import FramePublisher
-from trt_infer_ros.backends.cuda.context import (
-    GpuContext,
-    MemoryPool,
-    PinnedMemory,
-    with_device_address,
-)
+from trt_infer_ros.backends.cuda.context import GpuContext, with_device_address
+from trt_infer_ros.backends.cuda.memory import BufferPool, PinnedBuffer
+from trt_infer_ros.backends.cuda.stager import Stager
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.heads import YoloV8
-from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.stager import Stager
-from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import read_image
 from trt_infer_ros.transport.shared.address import socket_path
 from trt_infer_ros.transport.shared.reader import RingReader
@@ -67,13 +61,8 @@ def test_every_encoding_is_read_from_a_camera_s_ring(device, dma, size, padding)
 def test_a_camera_s_thread_stages_only_the_rows_that_are_read(device, dma):
     frames = [noise(1920, 1080, padding=4), noise(2560, 1440, "yuyv"), noise(642, 480, "nv12")]
     frames += [noise(640, 480, "bayer_rggb16", padding=2), noise(64, 48, "nv24"), noise(1, 1)]
-    jobs, stage = (
-        [Job(0, Header(), each) for each in frames],
-        Stager(GpuContext(0), YoloV8.preprocessing),
-    )
-    for job in jobs:
-        stage(job)
-    staged = [job.regions[0].frame for job in jobs]
+    stager, geometry = Stager(GpuContext(0)), YoloV8.preprocessing.geometry
+    staged = [stager.rows(each, geometry(each).height).frame for each in frames]
     assert [each.staged.height for each in staged] == [360, 720, 480, 480, 48, 1]
     rig = rig_for(device, len(frames), dma=dma, preprocessing=YoloV8.preprocessing)
     check_without_the_cpu(rig, staged, frames)
@@ -81,7 +70,7 @@ def test_a_camera_s_thread_stages_only_the_rows_that_are_read(device, dma):
 
 @pytest.mark.parametrize("dma", [False, True])
 def test_a_pinned_array_and_its_crops_are_read_where_they_lie(device, dma):
-    array = np.asarray(PinnedMemory(GpuContext(0), 480 * 640 * 3)).reshape(480, 640, 3)
+    array = PinnedBuffer(GpuContext(0), 480 * 640 * 3).array.reshape(480, 640, 3)
     array[:] = encodings.noise(640, 480)
     views = array, array[96:, 256:], array[1::2, 7:300], array[-1:, -1:]
     frames = [with_device_address(Frame.from_array(view)) for view in views]
@@ -95,7 +84,7 @@ def test_registrations_and_pools_give_their_memory_back(device):
     for _ in range(2):  # CUDA refuses to register the same pages twice
         with gpu.registered(memory) as address, gpu.registered(memory) as again:
             assert address and again is None
-    pool = MemoryPool(gpu, PinnedMemory)
+    pool = BufferPool(gpu, PinnedBuffer)
     first, lease = pool.lend(1000)
     assert pool.lend(1000)[0] is not first
     lease.release()
@@ -103,5 +92,5 @@ def test_registrations_and_pools_give_their_memory_back(device):
     host = first.host
     del first, lease
     gc.collect()
-    with gpu as cu:
+    with gpu.current() as cu:
         assert cu.cuMemHostGetDevicePointer(host, 0)[0] != 0

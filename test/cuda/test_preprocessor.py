@@ -11,7 +11,7 @@ from support.preprocessor_rig import Rig, noise
 
 from trt_infer_ros.backends.cuda.bindings import CudaError
 from trt_infer_ros.backends.cuda.context import GpuContext
-from trt_infer_ros.backends.cuda.uploader import Uploader
+from trt_infer_ros.backends.cuda.stager import Stager
 from trt_infer_ros.images.coding import Yuv
 from trt_infer_ros.images.encodings import ENCODINGS
 from trt_infer_ros.images.frame import Frame
@@ -139,10 +139,10 @@ def test_a_frame_in_device_memory_is_read_in_place(kernels):
 @pytest.mark.parametrize("turn", [0, 90, 180, 270])
 def test_regions_of_every_encoding_are_cut_from_one_upload(kernels, turn):
     preprocessing = replace(YoloV8.preprocessing, size=(96, 64))
-    rig, upload = Rig(kernels, preprocessing, 3), Uploader(GpuContext(0))
+    rig, stager = Rig(kernels, preprocessing, 3), Stager(GpuContext(0))
     for name in ENCODINGS:
         frame = noise(202, 150, name, padding=2)
-        blank = replace(frame, pixels=frame.pixels * 0, staged=upload(frame))
+        blank = replace(frame, pixels=frame.pixels * 0, staged=stager.whole(frame).frame.staged)
         places = (0, 0, 201, 150), (33, 17, 41, 120), (199, 149, 3, 1)
         like = [Region(frame, *place, turn).picture() for place in places]
         rig.check([Region(blank, *place, turn) for place in places], like=like)

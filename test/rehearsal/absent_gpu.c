@@ -18,8 +18,9 @@ enum { MULTIPROCESSORS = 16, INTEGRATED = 18, MAJOR = 75, MINOR = 76 };
 SUCCEEDS(cuInit) SUCCEEDS(cuDevicePrimaryCtxRelease) SUCCEEDS(cuCtxPushCurrent)
 SUCCEEDS(cuStreamSynchronize) SUCCEEDS(cuStreamWaitEvent) SUCCEEDS(cuStreamDestroy)
 SUCCEEDS(cuEventSynchronize) SUCCEEDS(cuEventQuery) SUCCEEDS(cuCtxPopCurrent)
+SUCCEEDS(cuCtxSetCurrent)
 GIVES(cuDriverGetVersion, int, 12060) GIVES(cuDeviceGetCount, int, 1) GIVES(cuDeviceGet, int, 0)
-GIVES(cuDevicePrimaryCtxRetain, long, 1) GIVES(cuStreamCreate, long, 1)
+GIVES(cuDevicePrimaryCtxRetain, long, 1) GIVES(cuStreamCreateWithPriority, long, 1)
 GIVES(cuEventCreate, void *, calloc(1, sizeof(double)))
 COPIES(cuMemcpyAsync) COPIES(cuMemcpyHtoDAsync)
 ALLOCATES(cuMemAlloc) ALLOCATES(cuMemHostAlloc)
@@ -27,6 +28,7 @@ FREES(cuMemFree) FREES(cuMemFreeHost) FREES(cuEventDestroy)
 
 int cuModuleLoadData() { return NO_BINARY_FOR_GPU; }
 int cuStreamBeginCapture() { return NOT_SUPPORTED; }
+int cuCtxGetStreamPriorityRange(int *least, int *greatest) { *least = 0; *greatest = -5; return OK; }
 int cuDeviceGetName(char *name) { strcpy(name, "Orin"); return OK; }
 int cuMemHostGetDevicePointer(void **out, void *host) { *out = host; return OK; }
 int cuMemsetD8(void *memory, unsigned char value, size_t size) { memset(memory, value, size); return OK; }

@@ -1,20 +1,57 @@
 """The CUDA driver of a Jetson that is not here. Memory is the host's, and work is done at once."""
 
 import ctypes
+import threading
 import time
 from types import SimpleNamespace
 
 from cuda.bindings import driver as real
 
 OK = real.CUresult.CUDA_SUCCESS
+NOT_READY = real.CUresult.CUDA_ERROR_NOT_READY
+CONTEXT = "primary"
+NEED_NO_CONTEXT = ("cuInit", "cuDriver", "cuDevice", "cuCtxPush", "cuCtxPop", "cuCtxSetCurrent")
+
+
+class Contexts(threading.local):
+    """Each thread has its own stack of current contexts, which starts empty."""
+
+    def __init__(self):
+        self.stack = []
 
 
 class Driver:
     def __init__(self):
         self.buffers, self.pinned, self.captures = {}, set(), 0
         self.multiprocessors, self.integrated = 16, 1
+        self.shares_addresses = 1
         self.before_free = lambda address: None
         self._captured = None
+        self.contexts, self.retained = Contexts(), 0
+        self.priorities = []  # of each stream that was made
+        self.answers = []  # what the next queries of an event get, before it is done
+        self.calls = None  # a list, to be given the name of each call
+
+    def __getattribute__(self, name):
+        """A call on a thread without a current context is a bug, even where none checks it."""
+        try:
+            found = super().__getattribute__(name)
+        except AttributeError:  # enums are real, and a call that only orders or releases succeeds
+            found = getattr(real, name)
+            if name.startswith("cu"):
+                found = lambda *_: (OK, 1)  # noqa: E731
+        if not name.startswith("cu"):
+            return found
+
+        def call(*arguments):
+            if not name.startswith(NEED_NO_CONTEXT):
+                assert self.contexts.stack, f"{name} needs a current context"
+                assert self.retained, f"{name} came after the context's last release"
+            if self.calls is not None:
+                self.calls.append(name)
+            return found(*arguments)
+
+        return call
 
     is_capturing = property(lambda self: self._captured is not None)
 
@@ -24,17 +61,43 @@ class Driver:
     def is_pinned(self, address):
         return address in self.pinned
 
-    def __getattr__(self, name):
-        """Enums are the real ones, and a call that only orders or releases work succeeds."""
-        found = getattr(real, name)
-        return (lambda *_: (OK, 1)) if name.startswith("cu") else found
-
     def do(self, work):
+        assert self.contexts.stack, "work needs a current context"
         if self._captured is None:
             work()
         else:
             self._captured.append(work)
         return (OK,)
+
+    def cuDevicePrimaryCtxRetain(self, _):
+        self.retained += 1
+        return OK, CONTEXT
+
+    def cuDevicePrimaryCtxRelease(self, _):
+        assert self.retained
+        self.retained -= 1
+        return (OK,)
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts.stack.append(context)
+        return (OK,)
+
+    def cuCtxPopCurrent(self):
+        return OK, self.contexts.stack.pop()
+
+    def cuCtxSetCurrent(self, context):
+        self.contexts.stack[-1:] = [context]
+        return (OK,)
+
+    def cuCtxGetStreamPriorityRange(self):
+        return OK, 0, -5
+
+    def cuStreamCreateWithPriority(self, _, priority):
+        self.priorities.append(priority)
+        return OK, len(self.priorities)
+
+    def cuEventQuery(self, _):
+        return (self.answers.pop(0) if self.answers else OK,)
 
     def cuDeviceGetName(self, *_):
         return OK, b"Orin\0"
@@ -45,6 +108,7 @@ class Driver:
             "COUNT": self.multiprocessors,
             "MAJOR": 8,
             "MINOR": 7,
+            "MEM": self.shares_addresses,
         }
         return OK, values[attribute.name.rpartition("_")[2]]
 

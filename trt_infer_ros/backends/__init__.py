@@ -36,7 +36,7 @@ def available_devices() -> list[Device]:
 
 
 def open_runner(settings: RuntimeSettings, device: Device) -> Runner:
-    """Loads the model on `device`. The calling thread must also use the runner, and close it."""
+    """Loads the model on `device`. Another thread must call `bind_thread` before it uses it."""
     runner: Runner
     if device.kind == "cpu":
         from trt_infer_ros.backends.cpu import CpuRunner

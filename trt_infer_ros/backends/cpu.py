@@ -28,7 +28,7 @@ from trt_infer_ros.settings import Device, RuntimeSettings
 
 
 class CpuRunner(Runner):
-    """Runs batches in ONNX Runtime, one at a time, for the thread that made it."""
+    """Runs batches in ONNX Runtime, one at a time."""
 
     def __init__(self, settings: RuntimeSettings) -> None:
         super().__init__()
@@ -132,7 +132,8 @@ class CpuRunner(Runner):
             "inference": (inferred - prepared) * 1e3,
             "postprocess": (perf_counter() - inferred) * 1e3,
         }
-        return FinishedBatch(results, stage_ms, busy_ms=sum(stage_ms.values()))
+        busy_ms = sum(stage_ms.values())
+        return FinishedBatch(results, stage_ms, busy_ms, device_ms=busy_ms)
 
     def layer_ms(self, frames: int, runs: int) -> dict[str, float]:
         feed = self.model.feed(self._input[: self._fixed_batch or frames], self._signature)

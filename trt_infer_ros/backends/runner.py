@@ -4,11 +4,12 @@ import logging
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from trt_infer_ros.backends.cuda.context import GpuContext, PinnedMemory
+from trt_infer_ros.backends.cuda.context import GpuContext
+from trt_infer_ros.backends.cuda.memory import PinnedBuffer
 from trt_infer_ros.images.encodings import find_encoding
 from trt_infer_ros.images.frame import Frame, check_size
 from trt_infer_ros.images.region import Region
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 
 Results = list[Any]  # for each region of a batch, its task's result or an exception
+Waiting = Literal["blocking", "polling", "sleeping", "spinning"]
 
 
 class Timing(NamedTuple):
@@ -26,10 +28,14 @@ class Timing(NamedTuple):
 
     stage_ms: dict[str, float]
     busy_ms: float  # the device's own time, and its thread's in submitting and reading
+    device_ms: float = 0.0  # the device's own time alone
 
 
 class Batch(Protocol):
     """A submitted batch, for the device's thread. Ask for its timing before the next submit."""
+
+    def is_done(self) -> bool:
+        """Whether `results` would return or raise without waiting. It never waits itself."""
 
     def results(self) -> Results:
         """Waits for the device. Raises InferenceError if that fails."""
@@ -44,30 +50,46 @@ class FinishedBatch(NamedTuple):
     values: Results
     stage_ms: dict[str, float]
     busy_ms: float = 0.0
+    device_ms: float = 0.0
 
     @classmethod
     def copy_of(cls, *batches: Batch) -> "FinishedBatch":
         """The results of the batches in order, and the sum of their times."""
-        values, stage_ms, busy_ms = [], dict[str, float](), 0.0
+        values: Results = []
+        stage_ms: dict[str, float] = {}
+        busy_ms = 0.0
+        device_ms = 0.0
         for batch in batches:
             values += batch.results()
             timing = batch.timing()
-            stage_ms |= {name: stage_ms.get(name, 0.0) + ms for name, ms in timing.stage_ms.items()}
+            for name, ms in timing.stage_ms.items():
+                stage_ms[name] = stage_ms.get(name, 0.0) + ms
             busy_ms += timing.busy_ms
-        return cls(values, stage_ms, busy_ms)
+            device_ms += timing.device_ms
+        return cls(values, stage_ms, busy_ms, device_ms)
+
+    def is_done(self) -> bool:
+        return True
 
     def results(self) -> Results:
         return self.values
 
     def timing(self) -> Timing:
-        return Timing(self.stage_ms, self.busy_ms)
+        return Timing(self.stage_ms, self.busy_ms, self.device_ms)
 
 
 class Runner(ABC):
-    """A model loaded on one device. Only the thread that opened it may use it."""
+    """A model loaded on one device.
+
+    One thread at a time uses it: the one that opened it, and then any that calls `bind_thread`.
+    Several runners may share a thread.
+    """
 
     model: Model
     max_batch: int
+    # "blocking": `submit` does all the work. Otherwise it only starts the device, and `results`
+    # polls between naps, sleeps until the driver wakes it, or spins.
+    waits_by: Waiting = "blocking"
 
     def __init__(self) -> None:
         self.facts: dict[str, Any] = {}  # how the model really runs, for logs and diagnostics
@@ -89,7 +111,11 @@ class Runner(ABC):
         """Each layer's mean time, in running order. Profiling slows the layers that it times."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Any thread may call it, once no batch is in flight."""
+
+    def bind_thread(self) -> None:  # noqa: B027 - most runners have nothing to do
+        """Makes the calling thread ready to use this runner."""
 
     def tidy(self) -> None:  # noqa: B027 - most runners have nothing to do
         """Called with no batch in flight, for work that must not delay one."""
@@ -100,10 +126,7 @@ class Runner(ABC):
         check_size(width, height)
         step = width * known.pixel_bytes
         size = step * known.rows(height)
-        data = (
-            np.asarray(PinnedMemory(self.context, size)) if self.context else np.empty(size, "u1")
-        )
-        data[:] = 0
+        data = PinnedBuffer(self.context, size).array if self.context else np.zeros(size, np.uint8)
         return known.view(data, width, height, step)
 
     def run(self, frames: Sequence[Frame], selection: Selection) -> FinishedBatch:
@@ -114,7 +137,8 @@ class Runner(ABC):
     ) -> list[FinishedBatch]:
         """Runs batches of whole frames back to back, each staged while the one before it runs."""
         self.tidy()
-        finished, running = [], deque[Batch]()
+        finished = []
+        running = deque[Batch]()
         try:
             for frames in batches:
                 if len(running) >= self.depth:

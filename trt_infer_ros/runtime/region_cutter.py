@@ -1,25 +1,20 @@
 """Decides which regions of a frame are run, and gets the frame to where the GPU can read them."""
 
-import logging
 from time import perf_counter
 
 from trt_infer_ros.backends.cuda.context import GpuContext
-from trt_infer_ros.backends.cuda.uploader import Uploader
-from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.backends.cuda.stager import Stager
 from trt_infer_ros.results.tiling import cut
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.values import Rectangle, Tiles
-
-log = logging.getLogger(__name__)
 
 
 class RegionCutter:
     """Works on the camera's thread. Without a `gpu`, the devices cut the regions on the CPU."""
 
     def __init__(self, gpu: GpuContext | None) -> None:
-        self._upload = Uploader(gpu) if gpu else None
+        self._upload = Stager(gpu) if gpu else None
 
     def __call__(self, job: Job, settings: Settings) -> None:
         """Raises FrameError for a picture that the region of interest misses."""
@@ -33,15 +28,11 @@ class RegionCutter:
         if not (is_cut and self._upload) or frame.is_on_device:
             return
         start = perf_counter()
-        try:
-            copy = self._upload(frame)
-        except InferenceError as error:
-            log.warning("regions are cut on the CPU, as a frame cannot be uploaded: %s", error)
-            self._upload = None
+        staged = self._upload.whole(frame)
+        if not staged:
             return
-        uploaded = Frame(frame.pixels, frame.encoding, frame.chroma, staged=copy)
-        job.regions = [region._replace(frame=uploaded) for region in job.regions]
-        job.staging, job.queued_at = copy.lease, perf_counter()
+        job.regions = [region._replace(frame=staged.frame) for region in job.regions]
+        job.staging, job.queued_at = staged.lease, perf_counter()
         job.stage_ms["upload"] = (job.queued_at - start) * 1e3
 
     def close(self) -> None:

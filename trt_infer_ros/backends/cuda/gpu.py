@@ -1,11 +1,12 @@
 """One GPU, as the owner of everything that is made on it."""
 
 import ctypes
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from trt_infer_ros.backends.cuda.bindings import CudaError, check, driver
+from trt_infer_ros.backends.cuda.memory import Buffer
 from trt_infer_ros.errors import DeviceError, MissingDependencyError
 
 Handle = TypeVar("Handle")
@@ -17,8 +18,12 @@ def gpu_names() -> list[str]:
     try:
         cu = driver()
         check(cu.cuInit(0))
-        devices = [check(cu.cuDeviceGet(index)) for index in range(check(cu.cuDeviceGetCount()))]
-        return [check(cu.cuDeviceGetName(128, each)).split(b"\0")[0].decode() for each in devices]
+        names = []
+        for index in range(check(cu.cuDeviceGetCount())):
+            device = check(cu.cuDeviceGet(index))
+            padded = check(cu.cuDeviceGetName(128, device))
+            names.append(padded.split(b"\0")[0].decode())
+        return names
     except CudaError as error:
         cause = str(error)
     except (RuntimeError, OSError):  # the bindings load the driver's library at the first call
@@ -51,31 +56,80 @@ def check_gpu(index: int) -> str:
     return names[index]
 
 
-class Gpu(ExitStack):
-    """Makes the GPU current on the calling thread. Closing it releases what it owns, last first."""
+class Gpu:
+    """Owns what is made on one GPU. Closing it, on any thread, releases all that, last first.
 
-    def __init__(self, index: int, *, current: bool = True) -> None:
-        """Without `current`, it is used and closed inside a GpuContext, on any thread."""
-        super().__init__()
+    CUDA works only on a thread where the GPU is current. `with Gpu(0) as gpu` makes it so until
+    it closes, `current` for a while, and `bind_thread` for good.
+    """
+
+    def __init__(self, index: int, *, urgency: int = 0) -> None:
+        """The work of streams with a higher `urgency` goes first. The lowest is 0."""
         self.name = check_gpu(index)
-        cu = driver()
+        self.urgency = urgency
+        self._cu = cu = driver()
         self._device = check(cu.cuDeviceGet(index))
-        # TensorRT works in the primary context, so the kernels must too.
-        context = check(cu.cuDevicePrimaryCtxRetain(self._device))
-        self.callback(cu.cuDevicePrimaryCtxRelease, self._device)
-        if current:
-            check(cu.cuCtxPushCurrent(context))
-            self.callback(cu.cuCtxPopCurrent)
         self.integrated = bool(self._attribute("INTEGRATED"))
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
-        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{p}") for p in ("MAJOR", "MINOR"))
+        major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
+        minor = self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.architecture = 10 * major + minor
+        # Whether all pinned memory has one address, for the CPU and for the GPU.
+        self.shares_addresses = bool(self._attribute("CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM"))
+        self._owned = ExitStack()
+        self._buffers: list[Buffer] = []
+        # TensorRT works in the primary context, so the kernels must too.
+        self._context = check(cu.cuDevicePrimaryCtxRetain(self._device))
+        self._is_open = True
+
+    def bind_thread(self) -> None:
+        """Makes the GPU current on this thread. There is nothing to undo when the thread ends."""
+        check(self._cu.cuCtxSetCurrent(self._context))
+
+    @contextmanager
+    def current(self) -> Iterator[Any]:
+        """Makes the GPU current on this thread for a while, and gives the driver."""
+        check(self._cu.cuCtxPushCurrent(self._context))
+        try:
+            yield self._cu
+        finally:
+            self._cu.cuCtxPopCurrent()
+
+    def callback(self, release: Callable[..., object], *arguments: object) -> None:
+        """Calls `release` on closing."""
+        self._owned.callback(release, *arguments)
 
     def own(self, handle: Handle, release: Callable[[Handle], Any]) -> Handle:
+        """Gives `handle` back, and releases it on closing."""
         self.callback(release, handle)
         return handle
 
+    def keep(self, buffer: Buffer) -> None:
+        """Frees `buffer` on closing."""
+        self._buffers.append(self.own(buffer, Buffer.free))
+
+    def allocated_bytes(self, kind: type[Buffer]) -> int:
+        """The size of its buffers of that kind which are not yet freed."""
+        return sum(buffer.size for buffer in self._buffers if isinstance(buffer, kind))
+
+    def close(self) -> None:
+        """It may be called again."""
+        if not self._is_open:
+            return
+        self._is_open = False
+        with ExitStack() as undo:
+            undo.callback(self._cu.cuDevicePrimaryCtxRelease, self._device)
+            with suppress(CudaError):  # after a fault, the host's share must still be released
+                undo.enter_context(self.current())
+            self._owned.close()
+
+    def __enter__(self) -> "Gpu":
+        self._owned.enter_context(self.current())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def _attribute(self, name: str) -> int:
-        cu = driver()
-        attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return check(cu.cuDeviceGetAttribute(attribute, self._device))
+        attribute = getattr(self._cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return check(self._cu.cuDeviceGetAttribute(attribute, self._device))

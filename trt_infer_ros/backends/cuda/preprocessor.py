@@ -11,11 +11,13 @@ from trt_infer_ros.backends.cuda.gpu import Gpu
 from trt_infer_ros.backends.cuda.parameters import Parameters, Rows
 from trt_infer_ros.backends.cuda.pinned_access import PinnedAccess
 from trt_infer_ros.backends.cuda.program import Program
+from trt_infer_ros.backends.cuda.stager import bytes_of, copy_planes, lay_out, source_for
 from trt_infer_ros.backends.cuda.staging import Staging
 from trt_infer_ros.backends.cuda.stream import Stream
 from trt_infer_ros.backends.cuda.tensor import TensorView
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.images.region import Region
 
@@ -57,14 +59,18 @@ class KernelPreprocessor:
         program: Program,
         parameters: Parameters,
     ) -> None:
-        self._gpu, self._memory = gpu, memory
-        self._preprocessing, self._parameters = preprocessing, parameters
+        self._gpu = gpu
+        self._memory = memory
+        self._preprocessing = preprocessing
+        self._parameters = parameters
         width, height = preprocessing.size
         # Each frame is sure of a cell that holds it once it is resized. Larger ones share the rest.
         self._cell = 4 * width * height
         self._staging = Staging(gpu, memory, target.shape[0] * max(self._cell, 4 << 20))
-        self._wanted, self._can_grow = 0, True
-        self._used = 0
+        self._used = 0  # of the staging's bytes, by this batch
+        self._needed = 0  # by this batch, if no frame were shrunk
+        self._wanted = 0  # by the largest batch so far
+        self._can_grow = True
         self.pinned = PinnedAccess(gpu, copies_staged=memory == "pinned")
         normalisation = struct.pack(
             "<4i6f",
@@ -79,49 +85,57 @@ class KernelPreprocessor:
         self._kernel = program.kernel("preprocess", (32, 8), arguments)
 
     def stage(self, frames: Sequence[Frame | Region]) -> None:
-        self._used = needed = 0
+        self._used = 0
+        self._needed = 0
         self.pinned.begin(len(frames))
         for index, given in enumerate(frames):
-            if (
-                isinstance(given, Region)
-                and not given.is_whole
-                and self._cut_in_place(index, given)
-            ):
+            if isinstance(given, Region) and self._cut_in_place(index, given):
                 continue
             frame = _picture(given)
             at = self._preprocessing.geometry(frame)
-            if (source := frame.staged or frame).device_address:
+            source = source_for(frame, at.height)
+            if source.device_address:
                 rows = self.pinned.add(source, at.height, is_staged=source is not frame)
-                self._parameters.set_frame(index, at, frame.encoding, rows)
-                continue
-            planes = frame.planes_read(at.height)
-            size, reserved = sum(p.size for p in planes), (len(frames) - 1 - index) * self._cell
-            needed += size
-            self._wanted = max(self._wanted, needed + reserved)
-            if self._used + size + reserved > self._staging.size:
-                # Allocating would stall the whole GPU. Shrink this one here, and grow when idle.
-                shrink = min(1.0, self._cell / (4 * at.width * at.height))  # a crop is larger
-                frame = frame.resized(
-                    *(max(int(n * shrink**0.5), 1) for n in (at.width, at.height))
-                )
-                planes = frame.planes_read(at.height)
-            groups, taken, columns, pixel_bytes = planes[0].shape
-            address = self._staging.address + self._used
-            rows = Rows(address, columns, groups * taken, columns * pixel_bytes)
+            else:
+                frame = self._fitted(frame, at, later_frames=len(frames) - 1 - index)
+                rows = self._copy(frame.planes_read(at.height))
             self._parameters.set_frame(index, at, frame.encoding, rows)
-            for plane in planes:
-                start, self._used = self._used, self._used + plane.size
-                self._staging.array[start : self._used].reshape(plane.shape)[:] = plane
+
+    def _fitted(self, frame: Frame, at: Geometry, *, later_frames: int) -> Frame:
+        """The frame, shrunk if the staging has no room for it."""
+        size = bytes_of(frame.planes_read(at.height))
+        reserved = later_frames * self._cell
+        self._needed += size
+        self._wanted = max(self._wanted, self._needed + reserved)
+        if self._used + size + reserved <= self._staging.size:
+            return frame
+        # Allocating would stall the whole GPU, so that waits until it is idle.
+        share = min(1.0, self._cell / (4 * at.width * at.height))  # a crop is larger than its cell
+        width = max(int(at.width * share**0.5), 1)
+        height = max(int(at.height * share**0.5), 1)
+        return frame.resized(width, height)
+
+    def _copy(self, planes: Sequence[np.ndarray]) -> Rows:
+        """Copies a frame's rows into the staging, and says where the kernel will find them."""
+        start = self._used
+        self._used += bytes_of(planes)
+        copy_planes(lay_out(planes, self._staging.array[start:]), planes)
+        groups, taken, columns, pixel_bytes = planes[0].shape
+        return Rows(self._staging.address + start, columns, groups * taken, columns * pixel_bytes)
 
     def _cut_in_place(self, index: int, region: Region) -> bool:
         """Leaves the cutting and the turning to the kernel, if that can reach the whole frame."""
-        frame = region.frame
-        source = frame.staged if frame.staged and frame.staged.is_on_device else frame
-        if source.device_address:
-            rows = Rows(source.device_address, source.width, source.height, source.step)
-            at = self._preprocessing.geometry(region.upright_size)
-            self._parameters.set_frame(index, at, frame.encoding, rows, region)
-        return bool(source.device_address)
+        if region.is_whole:
+            return False
+        source = region.frame
+        if source.staged and source.staged.is_on_device:
+            source = source.staged
+        if not source.device_address:
+            return False
+        rows = Rows(source.device_address, source.width, source.height, source.step)
+        at = self._preprocessing.geometry(region.upright_size)
+        self._parameters.set_frame(index, at, region.frame.encoding, rows, region)
+        return True
 
     def upload(self, stream: Stream) -> bool:
         return self._staging.upload(stream, self._used) | self.pinned.upload(stream)
@@ -142,12 +156,13 @@ class KernelPreprocessor:
         if not self._lacks_room:
             return
         try:
-            smaller, self._staging = self._staging, Staging(self._gpu, self._memory, self._wanted)
+            larger = Staging(self._gpu, self._memory, self._wanted)
         except InferenceError as error:
             log.warning("large frames are shrunk on the CPU, for want of memory: %s", error)
             self._can_grow = False
         else:
-            smaller.free()
+            self._staging.free()
+            self._staging = larger
 
 
 class HostPreprocessor:
@@ -159,7 +174,8 @@ class HostPreprocessor:
     def __init__(
         self, gpu: Gpu, target: TensorView, preprocessing: Preprocessing, memory: str
     ) -> None:
-        self._target, self._preprocessing = target, preprocessing
+        self._target = target
+        self._preprocessing = preprocessing
         self._staging = Staging(gpu, memory, target.size())
         self._scratch = np.empty(preprocessing.shape, np.float32)
         self._used = 0

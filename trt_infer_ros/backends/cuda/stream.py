@@ -8,9 +8,17 @@ from collections.abc import Callable
 from trt_infer_ros.backends.cuda.bindings import check, driver
 from trt_infer_ros.backends.cuda.gpu import Gpu
 
-SHORTEST_NAP_S, NAP_SHARE = 30e-6, 0.03  # of the time waited so far
-FIRST_NAP_SHARE, WAITS_REMEMBERED = 0.6, 16  # of the shortest of the latest waits
+SHORTEST_NAP_S = 30e-6
+NAP_SHARE = 0.03  # of the time waited so far
+FIRST_NAP_SHARE = 0.6  # of the shortest of the latest waits
+WAITS_REMEMBERED = 16
 PR_SET_TIMERSLACK = 29
+TIMER_SLACK_NS = 1000
+
+
+def shorten_timer_slack() -> None:
+    """Makes this thread's naps exact. Linux would stretch each by 50 us."""
+    ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, *map(ctypes.c_ulong, (TIMER_SLACK_NS, 0, 0, 0)))
 
 
 class Event:
@@ -33,14 +41,16 @@ class PolledEvent(Event):
     """Waits in short naps: the driver's own wake-up takes 0.3 ms, and spinning takes the core."""
 
     def __init__(self, gpu: Gpu) -> None:
-        """Make it on the thread that will wait, whose sleeps Linux would stretch by 50 us."""
+        """It shortens this thread's timer slack. Any other that waits must shorten its own."""
         super().__init__(gpu)
-        ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, *map(ctypes.c_ulong, (1000, 0, 0, 0)))
+        shorten_timer_slack()
         self._waits_s = deque([0.0], maxlen=WAITS_REMEMBERED)
 
     def wait(self) -> None:
-        start, not_ready = time.perf_counter(), self._cu.CUresult.CUDA_ERROR_NOT_READY
-        nap_s, waited_s = FIRST_NAP_SHARE * min(self._waits_s), 0.0
+        start = time.perf_counter()
+        not_ready = self._cu.CUresult.CUDA_ERROR_NOT_READY
+        nap_s = FIRST_NAP_SHARE * min(self._waits_s)
+        waited_s = 0.0
         while (result := self._cu.cuEventQuery(self.handle))[0] == not_ready:
             waited_s = time.perf_counter() - start  # it was not ready then, so this is not too long
             time.sleep(max(SHORTEST_NAP_S, NAP_SHARE * waited_s, nap_s))
@@ -50,14 +60,18 @@ class PolledEvent(Event):
 
 
 class Stream:
-    """A queue of work that the GPU does in order. One thread uses it."""
+    """A queue of work that the GPU does in order. One thread at a time uses it."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._cu = cu = driver()
         self._capturing = False
         flags = int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self.handle = gpu.own(check(cu.cuStreamCreate(flags)), cu.cuStreamDestroy)
+        # CUDA counts down: the lower number goes first.
+        least, greatest = check(cu.cuCtxGetStreamPriorityRange())
+        priority = max(least - gpu.urgency, greatest)
+        handle = check(cu.cuStreamCreateWithPriority(flags, priority))
+        self.handle = gpu.own(handle, cu.cuStreamDestroy)
 
     def record(self, event: Event) -> None:
         # A plain record inside a capture only orders work, and holds no time.

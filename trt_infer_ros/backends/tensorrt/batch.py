@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
 
+from trt_infer_ros.backends.cuda.bindings import check, driver
 from trt_infer_ros.backends.cuda.decoder import choose_decoder
 from trt_infer_ros.backends.cuda.gpu import Gpu
 from trt_infer_ros.backends.cuda.parameters import Parameters
@@ -14,7 +15,7 @@ from trt_infer_ros.backends.cuda.preprocessor import (
 )
 from trt_infer_ros.backends.cuda.program import Program
 from trt_infer_ros.backends.cuda.stream import Event, PolledEvent, Stream
-from trt_infer_ros.backends.runner import Results, Timing
+from trt_infer_ros.backends.runner import Results, Timing, Waiting
 from trt_infer_ros.backends.tensorrt.engine import Engine
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
@@ -37,8 +38,7 @@ class GpuBatch:
         *,
         program: Program | None,
         memory: str,
-        sleeps: bool,
-        polls: bool = False,
+        waits_by: Waiting,
         max_detections: int,
     ) -> None:
         self._engine, self._stream = engine, stream
@@ -64,7 +64,11 @@ class GpuBatch:
         self._timing: Timing | None = None
         self._submitted, self._uploaded, self._started = (Event(gpu) for _ in range(3))
         self._preprocessed, self._inferred, self._decoded = (Event(gpu) for _ in range(3))
-        self._done = PolledEvent(gpu) if polls else Event(gpu, sleeps=sleeps)
+        self._done = (
+            PolledEvent(gpu) if waits_by == "polling" else Event(gpu, sleeps=waits_by == "sleeping")
+        )
+        self._cu = driver()
+        self._status: tuple[int] | None = None
         self.graphs: dict[int, Callable[[], None]] = {}  # by batch size
 
     def capture(self, frames: int) -> None:
@@ -99,7 +103,9 @@ class GpuBatch:
         else:
             self._enqueue(len(frames))
         self._stream.record(self._done)
-        self._submit_ms = (staged - start) * 1e3, (perf_counter() - staged) * 1e3
+        self._launched_at = perf_counter()
+        self._status = None
+        self._submit_ms = (staged - start) * 1e3, (self._launched_at - staged) * 1e3
         self.is_running, self._timing = True, None
 
     def is_dma_faster(self, frames: Sequence[Frame]) -> bool:
@@ -121,16 +127,30 @@ class GpuBatch:
         preprocessor.pinned.free()
         return seconds[True] < DMA_MUST_WIN_BY * seconds[False]
 
+    def is_done(self) -> bool:
+        if self._status is None:
+            status = self._cu.cuEventQuery(self._done.handle)
+            if status[0] == self._cu.CUresult.CUDA_ERROR_NOT_READY:
+                return False
+            self._status = status
+            self._woken_at = perf_counter()
+        return True
+
     def results(self) -> Results:
         if self.is_running:
-            self.is_running, start = False, perf_counter()
+            self.is_running = False
             try:
-                self._done.wait()
+                if self._status is None:
+                    self._done.wait()
+                    self._status = (0,)
+                    self._woken_at = perf_counter()
+                check(self._status)
             finally:
                 self._regions = ()  # a camera's memory must be able to go
-            woken = perf_counter()
+            start = perf_counter()
             self._results = self.decoder.read(self._sizes, self._selection)
-            self._collect_ms = (woken - start) * 1e3, (perf_counter() - woken) * 1e3
+            wait_ms = (self._woken_at - self._launched_at) * 1e3
+            self._collect_ms = wait_ms, (perf_counter() - start) * 1e3
         return self._results
 
     def timing(self) -> Timing:
@@ -155,4 +175,5 @@ class GpuBatch:
         }
         stage_ms[self.preprocessor.host_stage] += staging_ms
         stage_ms["postprocess"] += read_ms
-        return Timing(stage_ms, busy_ms=sum(device_ms.values()) + staging_ms + enqueue_ms + read_ms)
+        alone_ms = sum(device_ms.values())
+        return Timing(stage_ms, alone_ms + staging_ms + enqueue_ms + read_ms, alone_ms)

@@ -25,7 +25,7 @@ Buffer = DeviceBuffer | PinnedBuffer
 
 
 class Engine:
-    """A plan loaded on a device. The thread that made it must be the one that uses it."""
+    """A plan loaded on a device. One thread at a time uses it, with its GPU current."""
 
     def __init__(
         self, api: Api, gpu: Gpu, plan: Plan, settings: RuntimeSettings, device: Device

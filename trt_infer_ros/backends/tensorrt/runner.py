@@ -13,8 +13,8 @@ from trt_infer_ros.backends.cuda.gpu import Gpu
 from trt_infer_ros.backends.cuda.pinned_access import BY_CPU, describe_access
 from trt_infer_ros.backends.cuda.preprocessor import KernelPreprocessor
 from trt_infer_ros.backends.cuda.program import Program
-from trt_infer_ros.backends.cuda.stream import Stream
-from trt_infer_ros.backends.runner import Batch, Runner
+from trt_infer_ros.backends.cuda.stream import Stream, shorten_timer_slack
+from trt_infer_ros.backends.runner import Batch, Runner, Waiting
 from trt_infer_ros.backends.substitute import INSTEAD_OF
 from trt_infer_ros.backends.tensorrt.batch import GpuBatch
 from trt_infer_ros.backends.tensorrt.loading import LoadedEngine, load_engine
@@ -33,14 +33,17 @@ NOT_CACHED = "not cached"
 
 
 class TensorRtRunner(Runner):
-    """Runs batches on a GPU or a DLA core, for the one thread that owns that device."""
+    """Runs batches on a GPU or a DLA core."""
 
     def __init__(self, settings: RuntimeSettings, device: Device) -> None:
         super().__init__()
-        self._settings, self._device = settings, device
+        self._settings = settings
+        self._device = device
         self._api = installed_api()
-        self.gpu = Gpu(device.gpu_index)
+        self.gpu = Gpu(device.gpu_index, urgency=settings.urgency)
+        self.waits_by = _waiting(settings, self.gpu)
         try:
+            self.gpu.bind_thread()
             self._load()
         except BaseException as error:
             self.close()
@@ -73,8 +76,7 @@ class TensorRtRunner(Runner):
                 self.stream,
                 program=program,
                 memory=memory,
-                sleeps=settings.wait != "spin",
-                polls=settings.wait == "auto" and not gpu.integrated,
+                waits_by=self.waits_by,
                 max_detections=settings.max_detections,
             )
             for _ in range(2)
@@ -210,6 +212,10 @@ class TensorRtRunner(Runner):
         batch.submit(regions, selection)
         return batch
 
+    def bind_thread(self) -> None:
+        self.gpu.bind_thread()
+        shorten_timer_slack()
+
     def tidy(self) -> None:
         for batch in self.batches:
             batch.preprocessor.grow()
@@ -227,3 +233,11 @@ class TensorRtRunner(Runner):
     def close(self) -> None:
         self.gpu.close()
         self.context = None
+
+
+def _waiting(settings: RuntimeSettings, gpu: Gpu) -> Waiting:
+    if settings.wait == "spin":
+        return "spinning"
+    if settings.wait == "sleep" or gpu.integrated:
+        return "sleeping"
+    return "polling"

@@ -1,0 +1,134 @@
+"""A runner's threads, waiting and priority, on a driver that holds it to CUDA's rules."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.encodings import encode
+from support.models import assert_finds, colour_yolo, scene
+
+from trt_infer_ros.backends import open_runner
+from trt_infer_ros.backends.cuda.bindings import CudaError
+from trt_infer_ros.backends.tensorrt import batch as batches
+from trt_infer_ros.images.region import Region
+from trt_infer_ros.settings import Device, Settings
+
+Result = pytest.importorskip("cuda.bindings.driver").CUresult
+
+BOXES = {"red": (8, 8, 24, 40)}
+REGIONS = [Region.whole(encode(scene(64, 64, **BOXES), "bgr8"))]
+PR_GET_TIMERSLACK = 30
+REAL = pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.tensorrt])
+
+
+@pytest.fixture
+def driver(jetson, cpu_kernels):
+    return jetson(kernels=cpu_kernels).driver
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Gives a runner and its selection."""
+    model = colour_yolo(tmp_path / "model.onnx", size=(64, 64))
+
+    def load(device="gpu", **options):
+        quick = {"model": str(model), "cache_dir": tmp_path, "optimization_level": 0}
+        urgency = options.pop("urgency", 0)
+        settings = Settings(urgency=urgency).updated(quick | options)
+        runner = open_runner(settings, Device(device))
+        return runner, runner.model.selection(settings)
+
+    return load
+
+
+def on_a_new_thread(work):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work).result()
+
+
+@pytest.mark.parametrize("machine", ["emulated", REAL])
+def test_runners_are_loaded_used_and_closed_on_different_threads(request, machine, load):
+    driver = request.getfixturevalue("driver") if machine == "emulated" else None
+    loaded = [on_a_new_thread(load), on_a_new_thread(lambda: load(urgency=1))]
+
+    def use():
+        for runner, _ in loaded:
+            runner.bind_thread()
+        assert ctypes.CDLL(None).prctl(PR_GET_TIMERSLACK, 0, 0, 0, 0) == 1000
+        for closer in (on_a_new_thread, lambda close: close()):
+            for batch in [runner.submit(REGIONS, selection) for runner, selection in loaded]:
+                while not batch.is_done():
+                    pass
+                assert_finds(batch.results()[0], BOXES)
+                assert batch.timing().stage_ms["queue"] >= 0
+            runner, _ = loaded.pop()
+            closer(runner.close)
+            runner.close()
+
+    on_a_new_thread(use)
+    assert not driver or not driver.buffers
+
+
+def test_the_driver_refuses_a_thread_that_is_not_bound(driver, load):
+    runner, selection = load()
+    with runner, pytest.raises(AssertionError, match="needs a current context"):
+        on_a_new_thread(lambda: runner.submit(REGIONS, selection))
+
+
+@pytest.mark.parametrize(
+    ("wait", "integrated", "waits_by"),
+    [
+        ("auto", 0, "polling"),
+        ("auto", 1, "sleeping"),
+        ("sleep", 0, "sleeping"),
+        ("spin", 1, "spinning"),
+    ],
+)
+def test_a_batch_that_was_seen_done_needs_no_more_calls(
+    driver, load, monkeypatch, wait, integrated, waits_by
+):
+    driver.integrated = integrated
+    runner, selection = load(wait=wait)
+    now = [0.0]
+    monkeypatch.setattr(batches, "perf_counter", lambda: now[0])
+    with runner:
+        assert runner.waits_by == waits_by
+        batch = runner.submit(REGIONS, selection)
+        driver.answers, driver.calls = [Result.CUDA_ERROR_NOT_READY], []
+        now[0] = 0.25  # the device's thread has napped
+        assert not batch.is_done()
+        now[0] = 0.5
+        assert batch.is_done()
+        now[0] = 1.0
+        assert batch.is_done()
+        assert_finds(batch.results()[0], BOXES)
+        assert driver.calls == ["cuEventQuery"] * 2
+        stage_ms, _, device_ms = batch.timing()
+    assert stage_ms["sync_wait"] == 500
+    on_device = ("preprocess", "inference", "postprocess", "download")
+    assert device_ms == pytest.approx(sum(stage_ms[name] for name in on_device))
+
+
+def test_a_fault_ends_the_polling_and_is_raised_with_the_results(driver, load):
+    runner, selection = load()
+    with runner:
+        batch = runner.submit(REGIONS, selection)
+        driver.answers = [Result.CUDA_ERROR_ILLEGAL_ADDRESS]
+        assert batch.is_done()
+        with pytest.raises(CudaError, match="ILLEGAL_ADDRESS"):
+            batch.results()
+
+
+def test_the_cpu_blocks_and_is_its_own_device(load):
+    runner, selection = load("cpu")
+    with runner:
+        runner.bind_thread()
+        timing = runner.submit(REGIONS, selection).timing()
+    assert runner.waits_by == "blocking"
+    assert timing.device_ms == timing.busy_ms > 0
+
+
+@pytest.mark.parametrize(("urgency", "priority"), [(0, 0), (2, -2), (9, -5)])
+def test_urgency_is_the_priority_of_every_stream(driver, load, urgency, priority):
+    load(urgency=urgency)[0].close()
+    assert set(driver.priorities) == {priority}

@@ -25,11 +25,12 @@ def _files_of(output: Path) -> list[Path]:
 
 def is_empty(output: Path) -> bool:
     """Whether there is nothing to lose: it is absent, or has been emptied."""
-    return not any(each.stat().st_size for each in _files_of(output) if each.name != FILE_NAME)
+    files = [each for each in _files_of(output) if each.name != FILE_NAME]
+    return not any(file.stat().st_size for file in files)
 
 
 def fingerprint(output: Path) -> str:
-    """Of each file's size and its two ends. It survives a copy, and is quick for any size."""
+    """A hash of each file's size and two ends. It survives a copy, and is quick for any size."""
     digest = hashlib.sha256()
     for path in _files_of(output):
         size = path.stat().st_size
@@ -65,19 +66,20 @@ def is_start_of(earlier: Path, whole: Path) -> bool:
         case ".jsonl":
             return _has_same_bytes(earlier, whole, earlier.stat().st_size)
         case ".json":
-            return _has_same_bytes(earlier, whole, _size_less_closing(earlier))
+            return _has_same_bytes(earlier, whole, _size_without_closing(earlier))
         case ".mp4":
             if next(_pictures(earlier), None) is None:  # it was never closed
                 return _has_same_bytes(earlier, whole, MP4_HEADER_BYTES)
-            return _begins(_pictures(earlier), _pictures(whole))
+            return _is_prefix(_pictures(earlier), _pictures(whole))
     try:
-        return _begins(_messages(earlier), _messages(whole))
+        return _is_prefix(_messages(earlier), _messages(whole))
     except SetupError:  # the metadata is written when a bag is closed
         return earlier.is_dir() and not (earlier / FILE_NAME).exists()
 
 
-def _begins(start: Iterator[object], whole: Iterator[object]) -> bool:
-    return all(one == other for one, other in zip(start, chain(whole, [None]), strict=False))
+def _is_prefix(start: Iterator[object], whole: Iterator[object]) -> bool:
+    padded = chain(whole, [None])  # so that a longer `start` differs from it
+    return all(one == other for one, other in zip(start, padded, strict=False))
 
 
 def _has_same_bytes(one: Path, other: Path, size: int) -> bool:
@@ -89,11 +91,13 @@ def _has_same_bytes(one: Path, other: Path, size: int) -> bool:
     return True
 
 
-def _size_less_closing(path: Path) -> int:
+def _size_without_closing(path: Path) -> int:
     with path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         start = file.seek(max(size - len(CocoJson.closing), 0))
-        return start if file.read() == CocoJson.closing else size
+        if file.read() == CocoJson.closing:
+            return start
+        return size
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
@@ -105,7 +109,10 @@ def _blocks(path: Path) -> Iterator[bytes]:
 def _pictures(path: Path) -> Iterator[bytes]:
     video = cv2.VideoCapture(str(path.absolute()))
     try:
-        while (picture := video.read()[1]) is not None:
+        while True:
+            _, picture = video.read()
+            if picture is None:
+                return
             yield picture.tobytes()
     finally:
         video.release()

@@ -17,17 +17,25 @@ from trt_infer_ros.tools.process.run import Request
 
 
 def name_outputs(sources: Sequence[Path], folder: Path, suffix: str) -> list[Path]:
-    """Each after its source, with as many of the folders above it as tell the sources apart."""
+    """Names each output after its source, with as many parent folders as make the names differ."""
     paths = [Path(os.path.abspath(each)) for each in sources]
     if len(set(paths)) < len(paths):
         raise SetupError("a recording is given twice.\nGive each once.")
-    for depth in range(max(len(each.parts) for each in paths)):
-        for ending in ("stem", "name"):
-            parts = ([*p.parts[1:-1][::-1][:depth][::-1], getattr(p, ending)] for p in paths)
-            names = ["-".join(each).replace(".", "_") for each in parts]
+    longest = max(len(each.parts) for each in paths)
+    for depth in range(longest):
+        for with_suffix in (False, True):
+            names = [_output_name(path, depth, with_suffix) for path in paths]
             if len(set(names)) == len(names):
                 return [folder / f"{name}{suffix}" for name in names]
     raise SetupError("the recordings' names cannot be told apart.\nRename some.")
+
+
+def _output_name(source: Path, depth: int, with_suffix: bool) -> str:
+    """The source's name, after those of the `depth` nearest folders above it."""
+    folders = source.parts[1:-1]
+    first = max(len(folders) - depth, 0)
+    name = source.name if with_suffix else source.stem
+    return "-".join([*folders[first:], name]).replace(".", "_")
 
 
 def on_ray(
@@ -39,13 +47,16 @@ def on_ray(
     try:
         _connect(ray, address)
         wants_gpu = requests[0].options.get("device", "").lower() != "cpu"
-        gpus = int(wants_gpu and ray.cluster_resources().get("GPU", 0) > 0)
+        gpus = 0
+        if wants_gpu and ray.cluster_resources().get("GPU", 0) > 0:
+            gpus = 1
         # A process for each, so that one's crash or leak is no other's.
         task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=1)(_on_worker)
         for request in requests:
             running[task.remote(request, overwrite)] = request
         while running:
-            (done,), _ = ray.wait(list(running))
+            ready, _ = ray.wait(list(running))
+            done = ready[0]
             try:
                 result = ray.get(done)
             except ray.exceptions.RayError as error:
@@ -88,13 +99,12 @@ def _stop_workers(ray: ModuleType, tasks: list[Any]) -> None:
 
 def with_absolute_paths(request: Request) -> Request:
     """A worker runs in another folder, and so may the run that resumes."""
-    files = (*FILE_OPTIONS, "cache_dir")
-    options = {
-        name: os.path.abspath(value)
-        if name.rpartition(".")[2] in files and os.path.exists(value)
-        else value
-        for name, value in request.options.items()
-    }
+    path_options = (*FILE_OPTIONS, "cache_dir")
+    options = dict(request.options)
+    for name, value in request.options.items():
+        without_prefix = name.rpartition(".")[2]
+        if without_prefix in path_options and os.path.exists(value):
+            options[name] = os.path.abspath(value)
     return replace(
         request, source=request.source.absolute(), output=request.output.absolute(), options=options
     )

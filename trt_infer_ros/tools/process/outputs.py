@@ -32,7 +32,7 @@ LONGEST_STILL_S = 5  # of a pause in the source, in its video
 LABELS_TOPIC = "/trt_infer/label_info"
 
 
-class Answer(NamedTuple):
+class ProcessedFrame(NamedTuple):
     """One frame, with all that was made of it."""
 
     entry: Entry
@@ -51,15 +51,18 @@ class Extras(NamedTuple):
 
 
 class Output(ABC):
-    """One thread writes answers in order. Whenever it is closed, what it has written opens."""
+    """One thread writes the frames in order. Whenever it is closed, what it has written opens."""
 
     detail = Detail.IMAGES
 
     def __init__(
         self, path: Path, source: Recording, model: Model, settings: Settings, extras: Extras
     ) -> None:
-        self.path, self._source, self._model = path, source, model
-        self._settings, self._extras = settings, extras
+        self.path = path
+        self._source = source
+        self._model = model
+        self._settings = settings
+        self._extras = extras
         self._open()
 
     @classmethod  # noqa: B027 - most take anything
@@ -70,7 +73,7 @@ class Output(ABC):
     def _open(self) -> None: ...
 
     @abstractmethod
-    def write(self, answer: Answer) -> None: ...
+    def write(self, processed: ProcessedFrame) -> None: ...
 
     def finish(self) -> None:  # noqa: B027 - most have nothing to add
         """Called after the last frame of a whole recording."""
@@ -83,52 +86,67 @@ class BagOutput(Output):
     """The node's own topics, at the times at which the frames were recorded."""
 
     def _open(self) -> None:
-        bag, style = self._source.bag, self._settings.class_id_format
-        self._topics, self._class_ids = self._model.topics(style), self._model.class_ids(style)
-        own = {f"{image}/{name}" for image in self._source.topics for name in self._names()}
+        class_id_format = self._settings.class_id_format
+        self._topics = self._model.topics(class_id_format)
+        self._class_ids = self._model.class_ids(class_id_format)
         self._copies: Iterator[Message] = iter(())
-        if bag and self._extras.copy_source:  # less the results of an earlier run
-            self._copies = bag.messages(bag.topics.keys() - own - {LABELS_TOPIC})
-        self._next, self._writer = next(self._copies, None), BagWriter(self.path)
+        bag = self._source.bag
+        if bag and self._extras.copy_source:  # without the results of an earlier run
+            self._copies = bag.messages(bag.topics.keys() - self._result_topics())
+        self._next_copy = next(self._copies, None)
+        self._writer = BagWriter(self.path)
 
-    def _names(self) -> list[str]:
-        in_3d = ["detections_3d", "keypoints_3d"] if self._settings.depth_topics else []
-        return [each.name for each in self._topics] + in_3d + ["annotated"] * self._extras.annotated
+    def _result_topics(self) -> set[str]:
+        names = [topic.name for topic in self._topics]
+        if self._settings.depth_topics:
+            names += ["detections_3d", "keypoints_3d"]
+        if self._extras.annotated:
+            names.append("annotated")
+        topics = {LABELS_TOPIC}
+        for image_topic in self._source.topics:
+            for name in names:
+                topics.add(f"{image_topic}/{name}")
+        return topics
 
-    def write(self, answer: Answer) -> None:
-        (entry, header, frame, result, boxes), model = answer, self._model
-        image, is_first = self._source.topics[entry.camera], not self._writer.topics
+    def write(self, processed: ProcessedFrame) -> None:
+        entry, header, frame, result, boxes = processed
+        image_topic = self._source.topics[entry.camera]
+        is_first = not self._writer.topics
         self._copy_until(entry.time_ns)
 
         def add(topic: str, kind: str, data: bytes | None) -> None:
             if data is not None:
                 self._writer.write(topic, kind, entry.time_ns, data)
 
-        if is_first and model.counted:
-            threshold = model.selection(self._settings).score_threshold
-            names = write_label_info(header, model.names, threshold)
-            self._writer.write(LABELS_TOPIC, LABEL_INFO, entry.time_ns, names, qos=LATCHED)
+        if is_first and self._model.counted:
+            self._write_labels(header, entry.time_ns)
         if self._extras.copy_source and not self._source.bag:
-            add(image, IMAGE, write_image(header, frame))
+            add(image_topic, IMAGE, write_image(header, frame))
         for topic in self._topics:
-            add(f"{image}/{topic.name}", topic.type, topic.write(header, result))
+            add(f"{image_topic}/{topic.name}", topic.type, topic.write(header, result))
         if boxes:
-            add(f"{image}/detections_3d", BOXES_3D, write_boxes(boxes, self._class_ids))
+            add(f"{image_topic}/detections_3d", BOXES_3D, write_boxes(boxes, self._class_ids))
             if boxes.keypoints is not None:
-                add(
-                    f"{image}/keypoints_3d",
-                    POINT_CLOUD,
-                    write_keypoints(boxes.header, boxes.keypoints),
-                )
+                cloud = write_keypoints(boxes.header, boxes.keypoints)
+                add(f"{image_topic}/keypoints_3d", POINT_CLOUD, cloud)
         if self._extras.annotated:
-            drawn = Frame.from_array(model.task.draw(frame, result))
-            add(f"{image}/annotated", IMAGE, write_image(header, drawn))
+            drawn = Frame.from_array(self._model.task.draw(frame, result))
+            add(f"{image_topic}/annotated", IMAGE, write_image(header, drawn))
+
+    def _write_labels(self, header: Header, time_ns: int) -> None:
+        threshold = self._model.selection(self._settings).score_threshold
+        message = write_label_info(header, self._model.names, threshold)
+        self._writer.write(LABELS_TOPIC, LABEL_INFO, time_ns, message, qos=LATCHED)
 
     def _copy_until(self, time_ns: float) -> None:
-        while (bag := self._source.bag) and (message := self._next) and message.time_ns <= time_ns:
+        bag = self._source.bag
+        if not bag:
+            return
+        while self._next_copy and self._next_copy.time_ns <= time_ns:
+            message = self._next_copy
             topic = bag.topics[message.topic]
             self._writer.write(topic.name, topic.type, message.time_ns, message.data, qos=topic.qos)
-            self._next = next(self._copies, None)
+            self._next_copy = next(self._copies, None)
 
     def finish(self) -> None:
         self._copy_until(float("inf"))
@@ -150,27 +168,42 @@ class VideoOutput(Output):
 
     def _open(self) -> None:
         self._video: Any = None
-        self._last: tuple[int, np.ndarray] | None = None  # its time, and its picture
-        self._hz, self._count = round(min(max(self._source.hz, 1), 240), 2), 0
+        self._last_picture: np.ndarray | None = None
+        self._last_time_ns = 0
+        self._hz = round(min(max(self._source.hz, 1), 240), 2)
+        self._count = 0
 
-    def write(self, answer: Answer) -> None:
-        image, time_ns = self._model.task.draw(answer.frame, answer.result), answer.entry.time_ns
-        height, width = (self._last[1] if self._last else image).shape[:2]
-        size = width + width % 2, height + height % 2
-        image = image if image.shape[1::-1] == size else cv2.resize(image, size)
-        if self._last:
-            gap_s = min((time_ns - self._last[0]) / 1e9, LONGEST_STILL_S)
-            pictures = [self._last[1]] * (round(gap_s * self._hz - 0.25) - 1) + [image]
+    def write(self, processed: ProcessedFrame) -> None:
+        picture = self._model.task.draw(processed.frame, processed.result)
+        time_ns = processed.entry.time_ns
+        if self._last_picture is None:
+            height, width = picture.shape[:2]
+            self._size = (width + width % 2, height + height % 2)  # MPEG-4 needs even sides
+            self._start_video()
         else:
-            code, pictures = int.from_bytes(b"mp4v", "little"), [image]
-            self._video = cv2.VideoWriter(str(self.path.absolute()), code, self._hz, size)
-            if not self._video.isOpened():
-                raise SetupError(
-                    f"OpenCV cannot write {self.path}.\nCheck its folder, or write a bag."
-                )
-        for picture in pictures:
-            self._video.write(picture)
-        self._last, self._count = (time_ns, image), self._count + len(pictures)
+            self._fill_gap(self._last_picture, time_ns)
+        height, width = picture.shape[:2]
+        if (width, height) != self._size:
+            picture = cv2.resize(picture, self._size)
+        self._add(picture)
+        self._last_picture = picture
+        self._last_time_ns = time_ns
+
+    def _start_video(self) -> None:
+        fourcc = int.from_bytes(b"mp4v", "little")
+        self._video = cv2.VideoWriter(str(self.path.absolute()), fourcc, self._hz, self._size)
+        if not self._video.isOpened():
+            raise SetupError(f"OpenCV cannot write {self.path}.\nCheck its folder, or write a bag.")
+
+    def _fill_gap(self, picture: np.ndarray, until_ns: int) -> None:
+        gap_s = min((until_ns - self._last_time_ns) / 1e9, LONGEST_STILL_S)
+        periods = round(gap_s * self._hz - 0.25)
+        for _ in range(periods - 1):
+            self._add(picture)
+
+    def _add(self, picture: np.ndarray) -> None:
+        self._video.write(picture)
+        self._count += 1
 
     def close(self) -> None:
         if self._video and self._count:
@@ -185,25 +218,34 @@ class VideoOutput(Output):
 class JsonLines(Output):
     """A line for each frame, with the keys of `trt-infer detect --json`."""
 
-    detail, opening, closing = Detail.ALL, b"", b""
+    detail = Detail.ALL
+    opening = b""
+    closing = b""
 
     def _open(self) -> None:
         self._file = self.path.open("wb", buffering=0)
-        self._ends = [self._file.write(self.opening)] * 2  # of the last two whole writes
+        start = self._file.write(self.opening)
+        self._ends = [start, start]  # of the last two whole writes
 
-    def write(self, answer: Answer) -> None:
-        entry, header, frame, result, boxes = answer
-        line = {"topic": self._source.topics[entry.camera], "frame": entry.number}
-        line |= {"image": entry.file} if entry.file else {}
-        line |= {"time_ns": entry.time_ns, "stamp_ns": header.stamp_ns}
-        line |= {"width": frame.width, "height": frame.height, **self._model.task.as_json(result)}
-        line |= {"detections_3d": boxes.as_json()} if boxes else {}
+    def write(self, processed: ProcessedFrame) -> None:
+        entry, header, frame, result, boxes = processed
+        line: dict[str, Any] = {"topic": self._source.topics[entry.camera], "frame": entry.number}
+        if entry.file:
+            line["image"] = entry.file
+        line["time_ns"] = entry.time_ns
+        line["stamp_ns"] = header.stamp_ns
+        line["width"] = frame.width
+        line["height"] = frame.height
+        line.update(self._model.task.as_json(result))
+        if boxes:
+            line["detections_3d"] = boxes.as_json()
         self._append(strict_json(line) + "\n")
 
     def _append(self, text: str) -> None:
         data = memoryview(text.encode())
         while data:
-            data = data[self._file.write(data) :]
+            written = self._file.write(data)
+            data = data[written:]
         self._ends = [self._ends[1], self._file.tell()]
 
     def close(self) -> None:
@@ -212,14 +254,16 @@ class JsonLines(Output):
             for end in reversed(self._ends):
                 with suppress(OSError):
                     self._file.truncate(end)
-                    if os.pwrite(self._file.fileno(), self.closing, end) == len(self.closing):
+                    written = os.pwrite(self._file.fileno(), self.closing, end)
+                    if written == len(self.closing):
                         return
 
 
 class CocoJson(JsonLines):
     """COCO's list of results."""
 
-    opening, closing = b"[", b"\n]\n"
+    opening = b"["
+    closing = b"\n]\n"
 
     @classmethod
     def check(cls, source: Recording, model: Model) -> None:
@@ -234,27 +278,36 @@ class CocoJson(JsonLines):
             )
 
     def _open(self) -> None:
-        known = self._extras.annotations
-        self._categories = known.categories_of(self._model.names) if known else None
+        self._categories: list[int | None] | None = None
+        if annotations := self._extras.annotations:
+            self._categories = annotations.categories_of(self._model.names)
         files = self._source.files
         numbers = Counter(int(file.stem) for file in files if file.stem.isdecimal())
-        self._numbers = {number for number, uses in numbers.items() if uses == 1}
+        self._unique_numbers = {number for number, uses in numbers.items() if uses == 1}
         super()._open()
 
     def _image_id(self, entry: Entry) -> Any:
         if not entry.file:
             return entry.number
         file = self._source.files[entry.number]
-        if known := self._extras.annotations:
-            return known.id_of(file)
-        is_numbered = file.stem.isdecimal() and int(file.stem) in self._numbers
-        return int(file.stem) if is_numbered else entry.file
+        if annotations := self._extras.annotations:
+            return annotations.id_of(file)
+        if file.stem.isdecimal() and int(file.stem) in self._unique_numbers:
+            return int(file.stem)
+        return entry.file
 
-    def write(self, answer: Answer) -> None:
-        if (image_id := self._image_id(answer.entry)) is not None:
-            results = coco_results(answer.result, image_id, self._categories)
-            if text := ",".join(f"\n{strict_json(each)}" for each in results):
-                self._append("," * (self._ends[1] > len(self.opening)) + text)
+    def write(self, processed: ProcessedFrame) -> None:
+        image_id = self._image_id(processed.entry)
+        if image_id is None:
+            return
+        results = coco_results(processed.result, image_id, self._categories)
+        if not results:
+            return
+        text = ",".join(f"\n{strict_json(each)}" for each in results)
+        has_earlier_results = self._ends[1] > len(self.opening)
+        if has_earlier_results:
+            text = "," + text
+        self._append(text)
 
 
 FORMATS: dict[str, type[Output]] = {".mp4": VideoOutput, ".jsonl": JsonLines, ".json": CocoJson}

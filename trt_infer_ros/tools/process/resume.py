@@ -42,7 +42,7 @@ class Note:
 
     @classmethod
     def read(cls, output: Path) -> "Note | None":
-        """A note of any other shape vouches for nothing, as if there were none."""
+        """The note beside `output`. None if there is none, or if it has any other shape."""
         try:
             if not _note_path(output).is_file():
                 return None
@@ -51,12 +51,15 @@ class Note:
             note = cls(**document)
             if not isinstance(note.asked["source"], str):
                 return None
-            outcome = None if note.outcome is None else _read_outcome(document["outcome"])
+            outcome = None
+            if note.outcome is not None:
+                outcome = _read_outcome(document["outcome"])
             return cls(note.asked, outcome, note.fingerprint)
         except (OSError, ValueError, TypeError, KeyError, RecursionError):
             return None
 
     def save(self, output: Path) -> None:
+        """Writes the note beside `output`."""
         path = _note_path(output)
         if path.is_symlink() or path.is_fifo():  # what it leads to is not a note's to replace
             path.unlink()
@@ -75,7 +78,7 @@ def _read_outcome(document: Any) -> Outcome:
 
 
 class _NotedDestination(Destination):
-    """Keeps the note true. With `only_if_unfinished`, it replaces only the new output's start."""
+    """Updates the note. With `only_if_unfinished`, the old output must be the new one's start."""
 
     def __init__(
         self,
@@ -124,14 +127,14 @@ def _resume(request: Request, overwrite: bool, progress: Progress) -> Outcome | 
     output = request.output
     asked = _asked(request)
     note = Note.read(output)
-    is_unproven = False
+    was_killed = False
     if note and not overwrite and not earlier.is_empty(output):
         _check_note(note, output, asked)
         if note.outcome:
             return Finished(note.outcome)
-        is_unproven = not note.fingerprint  # its run was killed, so the file could be anyone's
+        was_killed = not note.fingerprint  # nothing then shows that this run wrote the file
     destination = _NotedDestination(
-        output, asked, overwrite=overwrite or bool(note), only_if_unfinished=is_unproven
+        output, asked, overwrite=overwrite or bool(note), only_if_unfinished=was_killed
     )
     return process_into(destination, request, progress)
 
@@ -140,8 +143,10 @@ def _check_note(note: Note, output: Path, asked: dict[str, Any]) -> None:
     """Raises unless the output is this run's: finished, or to be started again."""
     if note.fingerprint:
         has_changed = note.fingerprint != earlier.fingerprint(output)
+    elif note.outcome:
+        has_changed = not earlier.is_whole(output, note.outcome.frames)
     else:
-        has_changed = bool(note.outcome and not earlier.is_whole(output, note.outcome.frames))
+        has_changed = False
     if has_changed:
         raise SetupError(f"{output} has changed since it was written.\n{_REPLACE_IT}")
     if note.asked["source"] != asked["source"]:
@@ -165,24 +170,29 @@ def _asked(request: Request) -> dict[str, Any]:
 
 
 def _digest(request: Request) -> str:
-    """What tells a retrained model from the one that had its name."""
+    """A hash of the model, labels and annotations. A retrained model may have its old name."""
     digest = hashlib.sha256()
     for name, value in sorted(request.options.items()):
-        if name.rpartition(".")[2] in ("model", "labels") and os.path.isfile(value):
+        without_prefix = name.rpartition(".")[2]
+        if without_prefix in ("model", "labels") and os.path.isfile(value):
             digest.update(file_sha256(Path(value)).encode())
-    if known := request.extras.annotations:
-        digest.update(json.dumps([known.document[n] for n in ("images", "categories")]).encode())
+    if annotations := request.extras.annotations:
+        document = annotations.document
+        digest.update(json.dumps([document["images"], document["categories"]]).encode())
     return digest.hexdigest()
 
 
 def _source_size(request: Request) -> int:
-    """What tells a recording that has grown. Outputs within its folder are no part of it."""
+    """In bytes, to notice a recording that has grown. Outputs in its folder are not counted."""
     source = request.source
-    linked = pictures_in(source) if source.is_dir() and not is_bag(source) else []
-    files = [each for each in {*source.rglob("*"), *linked} if _is_recorded(each)]
-    if source in request.output.parent.parents:
-        files = [each for each in files if request.output.parent not in each.parents]
-    elif source == request.output.parent:
+    output_folder = request.output.parent
+    candidates = set(source.rglob("*"))
+    if source.is_dir() and not is_bag(source):
+        candidates.update(pictures_in(source))  # also those behind links
+    files = [each for each in candidates if _is_recorded(each)]
+    if source in output_folder.parents:
+        files = [each for each in files if output_folder not in each.parents]
+    elif source == output_folder:
         files = [each for each in files if not _is_in_an_output(each)]
     return sum(each.stat().st_size for each in (source, *files) if each.is_file())
 

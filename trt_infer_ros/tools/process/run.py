@@ -29,7 +29,7 @@ from trt_infer_ros.text import printable
 from trt_infer_ros.tools.process.bag_depth import BagDepth
 from trt_infer_ros.tools.process.destination import Destination, DiskWatch
 from trt_infer_ros.tools.process.outcome import Outcome
-from trt_infer_ros.tools.process.outputs import FORMATS, Answer, BagOutput, Extras, Output
+from trt_infer_ros.tools.process.outputs import FORMATS, BagOutput, Extras, Output, ProcessedFrame
 from trt_infer_ros.tools.process.recordings import Entry, Recording, open_recording
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields, read_image
@@ -225,7 +225,7 @@ class _Run(Sink):
         result, boxes = job.result, None
         if self._depth:
             result, boxes = self._depth.place(entry, job.header, job.regions[0], result)
-        self._output.write(Answer(entry, job.header, job.frame, result, boxes))
+        self._output.write(ProcessedFrame(entry, job.header, job.frame, result, boxes))
         self._outcome.frames += 1
         self._progress(self._outcome.frames + self._outcome.skipped, self._recording.count)
 

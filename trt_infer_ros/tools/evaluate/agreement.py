@@ -26,28 +26,39 @@ class Agreement:
 
     @classmethod
     def between(cls, wanted: Sequence[Any], found: Sequence[Any], task: str) -> "Agreement":
-        pairs = zip(wanted, found, strict=True)
-        counts = [task_named(task).compare(*pair) for pair in pairs]
-        reference, own, matched = (sum(each[n] for each in counts) for n in range(3))
-        return cls(len(wanted), reference, own, matched, task)
+        """Compares two lists of results, frame by frame. `wanted` is the reference's."""
+        reference_boxes = 0
+        boxes = 0
+        matched = 0
+        for expected, result in zip(wanted, found, strict=True):
+            in_reference, in_result, in_both = task_named(task).compare(expected, result)
+            reference_boxes += in_reference
+            boxes += in_result
+            matched += in_both
+        return cls(len(wanted), reference_boxes, boxes, matched, task)
 
     @property
     def share(self) -> float | None:
-        return self.matched / self.reference_boxes if self.reference_boxes else None
+        """The fraction of the reference's results that were matched. None if it has none."""
+        if not self.reference_boxes:
+            return None
+        return self.matched / self.reference_boxes
 
     @property
     def good(self) -> bool:
         return (self.share or 0) >= GOOD_SHARE
 
     def as_dict(self) -> dict[str, Any]:
-        counts = {name: count for name, count in asdict(self).items() if name != "task"}
+        counts = asdict(self)
+        del counts["task"]
         return counts | {"share": self.share}
 
     def __str__(self) -> str:
         task = task_named(self.task)
-        in_all = f"({self.boxes} boxes in all) " if task.has_candidates else ""
-        agreeing = f"{self.matched} of {self.reference_boxes} {task.measure}"
-        return f"{agreeing} {in_all}on {self.frames} frames"
+        text = f"{self.matched} of {self.reference_boxes} {task.measure}"
+        if task.has_candidates:
+            text += f" ({self.boxes} boxes in all)"
+        return f"{text} on {self.frames} frames"
 
 
 class Measured(NamedTuple):
@@ -59,31 +70,36 @@ class Measured(NamedTuple):
     stage_p50_ms: dict[str, float]
 
     def against(self, reference: "Measured") -> Agreement:
+        """How well these results agree with those of `reference`, on the same frames."""
         return Agreement.between(reference.results, self.results, self.task)
 
 
 def measure(detector: Detector, frames: Iterable[Frame], *, timed: int = FEWEST_TIMED) -> Measured:
-    """Where there are fewer frames than are to be `timed`, the last is run again."""
-    results, times = [], []
+    """Runs and times each frame. The last is repeated until there are `timed` timings."""
+    results = []
+    times = []
     for frame in frames:
         results.append(detector.detect(frame))
         times.append(detector.stage_ms)
     while len(times) < timed:
         detector.detect(frame)
         times.append(detector.stage_ms)
-    medians = {stage: statistics.median(each.get(stage, 0) for each in times) for stage in times[0]}
+    medians = {}
+    for stage in times[0]:
+        medians[stage] = statistics.median(each.get(stage, 0) for each in times)
     return Measured(results, detector.model.head.task, detector.facts, medians)
 
 
 def measure_reference(
     settings: Settings, frames: Iterable[Frame], device: Device, timed: int = 0
 ) -> Measured:
+    """Runs the frames through the detector of `open_reference`."""
     with open_reference(settings, device) as reference:
         return measure(reference, frames, timed=timed)
 
 
 def open_reference(settings: Settings, device: Device) -> Detector:
-    """It stays uncalibrated, so that a poor calibration cannot agree with itself.
+    """An uncalibrated detector, so that a poor calibration cannot agree with itself.
 
     On the CPU that is FP32, and spares an engine build.
     """

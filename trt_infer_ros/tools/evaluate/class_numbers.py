@@ -25,8 +25,12 @@ def check_class_numbers(
     start = "the labels have no class names, and their numbers may not be the model's"
     if not found_as:
         raise SetupError(f"{start}: it finds none of their objects.\n{NAME_THE_CLASSES}")
-    same = sum(counts[labelled] for labelled, counts in found_as.items())
-    mostly_agree = 2 * same > sum(counts.total() for counts in found_as.values())
+    same = 0
+    total = 0
+    for labelled, counts in found_as.items():
+        same += counts[labelled]
+        total += counts.total()
+    mostly_agree = 2 * same > total
     for labelled, counts in sorted(found_as.items()):
         other = counts.total() - counts[labelled]
         is_judged = counts.total() >= FEWEST_JUDGED or not mostly_agree
@@ -46,9 +50,13 @@ def _pairs(
     for each in sorted(results, key=lambda each: -each["score"]):
         by_picture[each["image_id"]].append(each)
     for labelled in objects:
-        if found := by_picture[labelled["image_id"]]:
-            boxes = np.array([each["bbox"] for each in found], float)
-            overlaps = pycocotools("mask").iou(boxes, np.array([labelled["bbox"]], float), [0])
-            lying_on_it = np.flatnonzero(overlaps >= SAME_OBJECT)
-            if len(lying_on_it):
-                yield labelled["category_id"], found[lying_on_it[0]]["category_id"]
+        found = by_picture[labelled["image_id"]]
+        if not found:
+            continue
+        boxes = np.array([each["bbox"] for each in found], float)
+        labelled_box = np.array([labelled["bbox"]], float)
+        overlaps = pycocotools("mask").iou(boxes, labelled_box, [0])
+        matches = np.flatnonzero(overlaps >= SAME_OBJECT)
+        if len(matches):
+            best = found[matches[0]]
+            yield labelled["category_id"], best["category_id"]

@@ -23,6 +23,7 @@ KINDS = {
 
 
 def pycocotools(module: str) -> Any:
+    """Imports one of pycocotools' modules, or says how to install it."""
     return require(f"pycocotools.{module}", package="pycocotools", purpose="COCO's masks and AP")
 
 
@@ -30,22 +31,32 @@ def coco_results(
     found: Detections, image_id: Any, categories: Sequence[int | None] | None = None
 ) -> list[dict[str, Any]]:
     """Without `categories`, a category is the class's index. A class without one is left out."""
-    results, rows = [], zip(found, found.extents.tolist(), strict=True)
-    for index, (each, (left, top, right, bottom)) in enumerate(rows):
-        if (category := categories[each.class_id] if categories else each.class_id) is None:
+    results = []
+    extents = found.extents.tolist()
+    for index, detection in enumerate(found):
+        category: int | None = detection.class_id
+        if categories:
+            category = categories[detection.class_id]
+        if category is None:
             continue
+        left, top, right, bottom = extents[index]
         box = [round(value, 2) for value in (left, top, right - left, bottom - top)]
         result = {"image_id": image_id, "category_id": category, "bbox": box}
-        result["score"] = round(each.score, 5)
+        result["score"] = round(detection.score, 5)
         if found.keypoints is not None:
-            result["keypoints"] = found.keypoints[index].astype(float).round(3).ravel().tolist()
+            keypoints = found.keypoints[index].astype(float)
+            result["keypoints"] = keypoints.round(3).ravel().tolist()
         if found.mask_patches is not None:
-            rle = pycocotools("mask").encode(np.asfortranarray(found[[index]].masks[0], np.uint8))
-            result["segmentation"] = {"size": rle["size"], "counts": rle["counts"].decode()}
+            result["segmentation"] = _run_lengths(found[[index]].masks[0])
         if found.track_ids is not None:
             result["track_id"] = int(found.track_ids[index])
         results.append(result)
     return results
+
+
+def _run_lengths(mask: np.ndarray) -> dict[str, Any]:
+    encoded = pycocotools("mask").encode(np.asfortranarray(mask, np.uint8))
+    return {"size": encoded["size"], "counts": encoded["counts"].decode()}
 
 
 def score(
@@ -53,50 +64,68 @@ def score(
 ) -> dict[str, Any]:
     """`ap` and `ap50` of the boxes, and of masks or keypoints where both sides have them."""
     figures: dict[str, Any] = {"ap": 0.0, "ap50": 0.0, "worst_classes": [], "best_f1": None}
+    if not results:
+        return figures
+    objects = data.objects_of(categories)
     for kind, (key, prefix) in KINDS.items():
-        objects = data.document["annotations"]
-        if not (results and key in results[0] and any(each.get(key) for each in objects)):
+        is_annotated = any(each.get(key) for each in data.document["annotations"])
+        if key not in results[0] or not is_annotated:
             continue
-        if kind != "bbox" and not all(
-            each.get(key) for each in objects if each["category_id"] in categories
-        ):
-            figures[f"{prefix}note"] = f"some objects have no {key}, so its AP is not measured"
+        if reason := _why_not_measurable(objects, results[0], key):
+            figures[f"{prefix}note"] = reason
             continue
-        if kind == "keypoints":
-            own = len(results[0][key]) // 3
-            theirs = {len(each[key]) // 3 for each in objects if each["category_id"] in categories}
-            if other := theirs - {own}:
-                figures[f"{prefix}note"] = (
-                    f"the model has {own} keypoints and an object has {min(other)}, "
-                    "so their AP is not measured"
-                )
-                continue
-        judged = _evaluate(data, results, categories, kind)
-        precision = judged.eval["precision"][..., 0, -1]  # overlaps, recalls, classes
-        is_known = precision[0, 0] >= 0
-        if not is_known.any():
+        evaluation = _evaluate(data, results, categories, kind)
+        precision = evaluation.eval["precision"][..., 0, -1]  # overlaps, recalls, classes
+        has_objects = precision[0, 0] >= 0
+        if not has_objects.any():
             figures[f"{prefix}note"] = f"no object has labelled {key}, so its AP is not measured"
             continue
-        by_class = precision.mean(axis=(0, 1))
-        figures[f"{prefix}ap"] = round(float(by_class[is_known].mean()), 4)
-        figures[f"{prefix}ap50"] = round(float(precision[0][:, is_known].mean()), 4)
+        ap_by_class = precision.mean(axis=(0, 1))
+        precision_at_50 = precision[0][:, has_objects]
+        figures[f"{prefix}ap"] = round(float(ap_by_class[has_objects].mean()), 4)
+        figures[f"{prefix}ap50"] = round(float(precision_at_50.mean()), 4)
         if kind == "bbox":
-            names = [judged.cocoGt.cats[id_]["name"] for id_ in judged.params.catIds]
-            order = [n for n in by_class.argsort(kind="stable") if is_known[n]][:WORST_CLASSES]
-            figures["worst_classes"] = [
-                {"name": names[n], "ap": round(float(by_class[n]), 4)} for n in order
-            ]
-            figures["best_f1"] = _best_f1(judged)
+            figures["worst_classes"] = _worst_classes(evaluation, ap_by_class, has_objects)
+            figures["best_f1"] = _best_f1(evaluation)
     return figures
+
+
+def _why_not_measurable(
+    objects: Sequence[dict[str, Any]], result: dict[str, Any], key: str
+) -> str | None:
+    if key != "bbox" and not all(each.get(key) for each in objects):
+        return f"some objects have no {key}, so its AP is not measured"
+    if key == "keypoints":
+        predicted = len(result[key]) // 3
+        annotated = {len(each[key]) // 3 for each in objects}
+        if others := annotated - {predicted}:
+            return (
+                f"the model has {predicted} keypoints and an object has {min(others)}, "
+                "so their AP is not measured"
+            )
+    return None
+
+
+def _worst_classes(
+    evaluation: Any, ap_by_class: np.ndarray, has_objects: np.ndarray
+) -> list[dict[str, Any]]:
+    order = ap_by_class.argsort(kind="stable")
+    order = order[has_objects[order]]
+    worst = []
+    for index in order[:WORST_CLASSES]:
+        category = evaluation.cocoGt.cats[evaluation.params.catIds[index]]
+        worst.append({"name": category["name"], "ap": round(float(ap_by_class[index]), 4)})
+    return worst
 
 
 def _evaluate(
     data: DataSet, results: list[dict[str, Any]], categories: Sequence[int | None], kind: str
 ) -> Any:
-    key = KINDS[kind][0]
+    """A COCOeval that has run."""
+    key, _ = KINDS[kind]
     # pycocotools needs ids of one type. It breaks ties between scores in the order of the ids.
     image_ids = _ranks(each["id"] for each in data.document["images"])
-    category_ids = _ranks(each for each in categories if each is not None)
+    category_ids = _ranks(set(categories) - {None})
 
     def renumbered(each: dict[str, Any]) -> dict[str, Any]:
         return each | {
@@ -105,11 +134,14 @@ def _evaluate(
         }
 
     names = {each["id"]: each["name"] for each in data.document["categories"]}
-    objects = [
-        renumbered(each)
-        for each in data.document["annotations"]
-        if each["category_id"] in category_ids
-    ]
+    objects = []
+    for each in data.document["annotations"]:
+        if each["category_id"] in category_ids:
+            objects.append(renumbered(each))
+    predictions = []
+    for result in results:
+        needed = {name: result[name] for name in ("image_id", "category_id", "score", key)}
+        predictions.append(renumbered(needed))
     with redirect_stdout(io.StringIO()):
         truth = pycocotools("coco").COCO()
         truth.dataset = {
@@ -119,23 +151,31 @@ def _evaluate(
             "annotations": objects,
         }
         truth.createIndex()
-        keys = "image_id", "category_id", "score", key
-        found = truth.loadRes([renumbered({n: each[n] for n in keys}) for each in results])
-        judged = pycocotools("cocoeval").COCOeval(truth, found, kind)
-        params = judged.params
-        params.maxDets = params.maxDets[-1:]
-        per_class = Counter((each["image_id"], each["category_id"]) for each in objects)
-        if max(per_class.values(), default=0) > params.maxDets[0]:
-            params.maxDets = [len(results)]  # under COCO's cap, a perfect model would miss some
-        params.areaRng, params.areaRngLbl = params.areaRng[:1], params.areaRngLbl[:1]
+        evaluation = pycocotools("cocoeval").COCOeval(truth, truth.loadRes(predictions), kind)
+        _set_limits(evaluation.params, objects, len(results))
         if kind == "keypoints":
-            for each in objects:
-                each.setdefault("num_keypoints", sum(flag > 0 for flag in each[key][2::3]))
-            if (points := len(results[0][key]) // 3) != len(params.kpt_oks_sigmas):
-                params.kpt_oks_sigmas = np.full(points, 1 / points)  # as Ultralytics does
-        judged.evaluate()
-        judged.accumulate()
-    return judged
+            _prepare_keypoints(evaluation.params, objects, len(results[0][key]) // 3)
+        evaluation.evaluate()
+        evaluation.accumulate()
+    return evaluation
+
+
+def _set_limits(params: Any, objects: Sequence[dict[str, Any]], result_count: int) -> None:
+    """One range of areas, which holds all objects, and one limit on a picture's results."""
+    params.areaRng = params.areaRng[:1]
+    params.areaRngLbl = params.areaRngLbl[:1]
+    params.maxDets = params.maxDets[-1:]
+    per_class = Counter((each["image_id"], each["category_id"]) for each in objects)
+    if max(per_class.values(), default=0) > params.maxDets[0]:
+        params.maxDets = [result_count]  # under COCO's cap, a perfect model would miss some
+
+
+def _prepare_keypoints(params: Any, objects: Sequence[dict[str, Any]], count: int) -> None:
+    for each in objects:
+        visibilities = each["keypoints"][2::3]
+        each.setdefault("num_keypoints", sum(flag > 0 for flag in visibilities))
+    if count != len(params.kpt_oks_sigmas):
+        params.kpt_oks_sigmas = np.full(count, 1 / count)  # as Ultralytics does
 
 
 def _ranks(ids: Iterable[Any]) -> dict[Any, int]:
@@ -145,21 +185,31 @@ def _ranks(ids: Iterable[Any]) -> dict[Any, int]:
         plain = plain_id(id_)
         return isinstance(plain, str), plain
 
-    return {id_: rank for rank, id_ in enumerate(sorted(set(ids), key=order), 1)}
+    ordered = sorted(set(ids), key=order)
+    return {id_: rank for rank, id_ in enumerate(ordered, 1)}
 
 
-def _best_f1(judged: Any) -> dict[str, float] | None:
+def _best_f1(evaluation: Any) -> dict[str, float] | None:
     """The score threshold with the best F1 at an IoU of 0.5, over all classes together."""
-    parts = [each for each in judged.evalImgs if each]
-    objects = sum(int((~np.asarray(each["gtIgnore"], bool)).sum()) for each in parts)
-    counted = ~np.concatenate([each["dtIgnore"][0] for each in parts]).astype(bool)
-    scores = np.concatenate([each["dtScores"] for each in parts])[counted]
-    hits = np.concatenate([each["dtMatches"][0] > 0 for each in parts])[counted][
-        np.argsort(-scores)
-    ]
+    object_count = 0
+    score_parts = []
+    hit_parts = []
+    for part in evaluation.evalImgs:  # one for each picture and class
+        if not part:
+            continue
+        ignored_objects = np.asarray(part["gtIgnore"], bool)
+        object_count += int(np.count_nonzero(~ignored_objects))
+        counted = ~np.asarray(part["dtIgnore"][0], bool)
+        score_parts.append(np.asarray(part["dtScores"])[counted])
+        hit_parts.append(part["dtMatches"][0][counted] > 0)
+    scores = np.concatenate(score_parts)
+    order = np.argsort(-scores)
+    hits = np.concatenate(hit_parts)[order]
     if not hits.any():
         return None
-    f1 = 2 * hits.cumsum() / (np.arange(1, len(hits) + 1) + objects)
-    best, falling = int(f1.argmax()), np.append(np.sort(scores)[::-1], 0)
+    kept = np.arange(1, len(hits) + 1)
+    f1 = 2 * hits.cumsum() / (kept + object_count)
+    best = int(f1.argmax())
+    falling = np.append(scores[order], 0)
     threshold = falling[best : best + 2].mean()  # between the last that is kept and the next
     return {"f1": round(float(f1[best]), 4), "score_threshold": round(float(threshold), 3)}

@@ -66,7 +66,10 @@ def find_files(images: Sequence[dict[str, Any]], listing: Listing) -> dict[Any, 
     by_name: dict[str, list[Path]] = {}
     for file in listing.files:
         by_name.setdefault(file.name, []).append(file)
-    paths = [PurePosixPath(image["file_name"].replace("\\", "/")) for image in images]
+    paths = []
+    for image in images:
+        with_slashes = image["file_name"].replace("\\", "/")
+        paths.append(PurePosixPath(with_slashes))
     uses = Counter(path.name for path in set(paths))
     files = {}
     missing = []
@@ -91,7 +94,9 @@ def find_files(images: Sequence[dict[str, Any]], listing: Listing) -> dict[Any, 
 
 
 def _nearest_ending_in(given: PurePosixPath, files: Sequence[Path]) -> list[Path]:
-    in_place = [file for file in files if file.parts[-len(given.parts) :] == given.parts]
+    """Of the files whose paths end in `given`, those under the fewest folders."""
+    length = len(given.parts)
+    in_place = [file for file in files if file.parts[-length:] == given.parts]
     depth = min((len(file.parts) for file in in_place), default=0)
     return [file for file in in_place if len(file.parts) == depth]
 
@@ -112,7 +117,10 @@ def _load(path: Path) -> Any:
 
 
 def _image(given: dict[str, Any]) -> dict[str, Any]:
-    sides = {side: round(_number(given[side])) for side in ("width", "height") if given.get(side)}
+    sides = {}
+    for side in ("width", "height"):
+        if given.get(side):
+            sides[side] = round(_number(given[side]))
     return given | sides
 
 
@@ -164,7 +172,9 @@ def _segmentation(given: Any) -> Any:
 
 def _is_true(given: Any) -> bool:
     word = str(given).strip().lower()
-    return word == "true" or (word != "false" and _number(given) != 0)
+    if word in ("true", "false"):
+        return word == "true"
+    return _number(given) != 0
 
 
 def _numbers(given: Any) -> list[float]:
@@ -175,6 +185,7 @@ def _numbers(given: Any) -> list[float]:
 
 def _number(given: Any) -> float:
     with suppress(ValueError, TypeError, OverflowError):
-        if math.isfinite(value := float(given)):
+        value = float(given)
+        if math.isfinite(value):
             return value
     raise ValueError(f"it has {repr(given)[:40]} in place of a number")

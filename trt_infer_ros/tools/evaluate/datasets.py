@@ -46,25 +46,30 @@ class DataSet:
         return {file.resolve(): id_ for id_, file in self.files.items()}
 
     def id_of(self, file: Path) -> Any:
+        """The id of a picture. None if the annotations do not list it."""
         return self._ids.get(file.resolve())
 
+    def objects_of(self, categories: Sequence[int | None]) -> list[dict[str, Any]]:
+        """The annotated objects of these categories, crowds included."""
+        return [each for each in self.document["annotations"] if each["category_id"] in categories]
+
     def count_objects(self, categories: Sequence[int | None]) -> int:
-        """Those that AP counts."""
-        objects = self.document["annotations"]
-        return sum(not each["iscrowd"] for each in objects if each["category_id"] in categories)
+        """The number of objects that AP counts: all of these categories but the crowds."""
+        return sum(not each["iscrowd"] for each in self.objects_of(categories))
 
     def within(self, roi: Rectangle) -> "DataSet":
         """Objects that `roi` cuts or leaves out become crowds, which are neither hit nor missed."""
-        objects = [
-            each if _lies_within(each["bbox"], roi) else each | {"iscrowd": 1}
-            for each in self.document["annotations"]
-        ]
+        objects = []
+        for each in self.document["annotations"]:
+            if _lies_within(each["bbox"], roi):
+                objects.append(each)
+            else:
+                objects.append(each | {"iscrowd": 1})
         return replace(self, document=self.document | {"annotations": objects})
 
     def check_crowds(self, categories: Sequence[int | None]) -> None:
         """COCO's AP ignores a crowd, and an export may mark every painted mask as one."""
-        objects = self.document["annotations"]
-        crowds = [each["iscrowd"] for each in objects if each["category_id"] in categories]
+        crowds = [each["iscrowd"] for each in self.objects_of(categories)]
         if not crowds:
             raise SetupError(
                 "no annotated object is of a class that classes names.\n"
@@ -80,27 +85,32 @@ class DataSet:
             log.warning("%s", text)
 
     def categories_of(self, names: Sequence[str]) -> list[int | None]:
-        """The category of each of a model's classes, matched by name. A mismatch is said aloud."""
+        """The category of each of a model's classes, matched by name. Warns of a mismatch."""
         if not self.has_names:
             return self._by_number(len(names))
         counts = Counter(each["category_id"] for each in self.document["annotations"])
         # Roboflow repeats a name for the parent of all classes, which has no objects.
         by_count = sorted(self.document["categories"], key=lambda each: counts[each["id"]])
-        known = {_plain(each["name"]): each["id"] for each in by_count}
-        found = [known.get(_plain(name)) for name in names]
-        unmatched = (each for each in by_count[::-1] if each["id"] not in found)
-        missing = [each["name"] for each in unmatched if counts[each["id"]]]
+        known = {_normalised(each["name"]): each["id"] for each in by_count}
+        found = [known.get(_normalised(name)) for name in names]
+        missing = []
+        for category in reversed(by_count):
+            if counts[category["id"]] and category["id"] not in found:
+                missing.append(category["name"])
         if not any(counts[each] for each in found):
             raise SetupError(
-                f"the model has none of the annotated classes, {_some(missing)}: its own are "
-                f"{_some(names)}.\nSet labels to a file that names them as the annotations do."
+                f"the model has none of the annotated classes, {_quoted(missing)}: its own are "
+                f"{_quoted(names)}.\nSet labels to a file that names them as the annotations do."
             )
         if missing:
             spare = [name for name, each in zip(names, found, strict=True) if each is None]
+            fix = ""
+            if spare:
+                fix = f"\nIf they are among its {_quoted(spare)}, rename them with labels."
             log.warning(
                 "the model has no class %s, so those objects are not counted.%s",
-                _some(missing),
-                f"\nIf they are among its {_some(spare)}, rename them with labels." * bool(spare),
+                _quoted(missing),
+                fix,
             )
         return found
 
@@ -139,10 +149,10 @@ def read_data_set(pictures: Path, annotations: Path) -> DataSet:
         MemoryError,
     ) as error:
         cause = _cause_of(error)
-        fix = "." if "\n" in cause else f".\n{_EXPORT}"
-        raise SetupError(
-            f"{printable(annotations)} cannot be read as annotations: {cause}{fix}"
-        ) from error
+        message = f"{printable(annotations)} cannot be read as annotations: {cause}."
+        if "\n" not in cause:  # otherwise it has its own fix
+            message += f"\n{_EXPORT}"
+        raise SetupError(message) from error
     for note in data.skipped:
         log.warning("%s", note)
     if not data.document["annotations"]:
@@ -153,7 +163,8 @@ def read_data_set(pictures: Path, annotations: Path) -> DataSet:
 def _read_coco_set(pictures: Path, annotations: Path) -> DataSet:
     document = read_coco(annotations)
     listing = find_pictures(pictures)
-    data = DataSet(document, find_files(document["images"], listing), skipped=listing.notes())
+    files = find_files(document["images"], listing)
+    data = DataSet(document, files, skipped=listing.notes())
     if others := set(listing.files) - set(data.files.values()):
         names = [printable(file.relative_to(pictures)) for file in sorted(others)]
         data.skipped.append(
@@ -173,7 +184,9 @@ def _read_yolo_set(pictures: Path, annotations: Path) -> DataSet:
     else:
         split = split_in_folder(pictures)
     document, files = read_yolo(split.listings, names, settings)
-    skipped = [note for listing in split.listings for note in listing.notes()]
+    skipped: list[str] = []
+    for listing in split.listings:
+        skipped += listing.notes()
     return DataSet(document, files, split.name, skipped, has_names=names is not None)
 
 
@@ -194,10 +207,10 @@ def _cause_of(error: Exception) -> str:
     return str(error).rstrip(".")
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     name = unicodedata.normalize("NFKC", name)  # macOS writes an accent as a letter of its own
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
-def _some(names: Sequence[str]) -> str:
+def _quoted(names: Sequence[str]) -> str:
     return some([repr(printable(name)) for name in names], MOST_NAMED)

@@ -26,7 +26,10 @@ def find_annotations(folder: Path) -> Path | None:
         return None
     labels = label_files_in(folder)
     if not labels:
-        return _only([file for pattern in _COCO_FILES for file in sorted(folder.glob(pattern))])
+        coco_files: list[Path] = []
+        for pattern in _COCO_FILES:
+            coco_files += sorted(folder.glob(pattern))
+        return _only(coco_files)
     for place in dict.fromkeys([folder, labels[0].parent, *_folders_above(folder)]):
         if found := _description_in(place):
             return found
@@ -52,13 +55,17 @@ def _folders_above(folder: Path) -> Sequence[Path]:
 def _description_in(place: Path) -> Path | None:
     if os.path.lexists(place / "data.yaml"):
         return place / "data.yaml"
-    documents = [file for suffix in YAML_SUFFIXES for file in sorted(place.glob(f"[!.]*{suffix}"))]
-    names = [place / name for name in _NAMES_FILES if os.path.lexists(place / name)]
-    return _only(list(filter(_describes_a_set, documents)) or names[:1])
-
-
-def _describes_a_set(file: Path) -> bool:
-    return "names" in _keys_of(file)
+    descriptions = []
+    for suffix in YAML_SUFFIXES:
+        for file in sorted(place.glob(f"[!.]*{suffix}")):
+            if "names" in _keys_of(file):
+                descriptions.append(file)
+    if descriptions:
+        return _only(descriptions)
+    for name in _NAMES_FILES:
+        if os.path.lexists(place / name):
+            return place / name
+    return None
 
 
 def _keys_of(file: Path) -> set[str]:
@@ -69,13 +76,18 @@ def _keys_of(file: Path) -> set[str]:
         settings = load_yaml(read_text(file))
     except ValueError:
         return set()
-    return set(map(str.lower, settings)) if isinstance(settings, dict) else set()
+    if not isinstance(settings, dict):
+        return set()
+    return set(map(str.lower, settings))
 
 
 def _only(files: Sequence[Path]) -> Path | None:
+    if not files:
+        return None
     if len(files) > 1:
+        names = [printable(file) for file in files]
         raise SetupError(
-            f"several files could hold the annotations: {some(list(map(printable, files)))}.\n"
+            f"several files could hold the annotations: {some(names)}.\n"
             "Give one as --annotations, or add --no-annotations."
         )
-    return files[0] if files else None
+    return files[0]

@@ -24,7 +24,9 @@ def tally_against(reference: Detector, detector: Detector, frames: Iterable[Fram
     floor = detector.settings.min_agreement
     # A few results cannot show that an engine is good, but they can show that it is blind.
     is_blind = tally.results - tally.kept > MOST_LOST_BY_CHANCE
-    return tally if tally.results and (judge.can_judge(floor) or is_blind) else None
+    if tally.results and (judge.can_judge(floor) or is_blind):
+        return tally
+    return None
 
 
 def _result_or_error(detector: Detector, frame: Frame) -> Any:

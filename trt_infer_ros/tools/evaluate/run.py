@@ -1,6 +1,7 @@
 """Accuracy beside latency, for each device and precision."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -33,14 +34,19 @@ Run = dict[str, Any]
 
 def combinations(devices: Sequence[Device], precisions: Sequence[str]) -> list[tuple[Device, str]]:
     """Those that can run. The CPU takes a model as it is or simulates INT8. A DLA has no FP32."""
-    pairs = [
-        (device, "auto" if device.kind == "cpu" and precision != "int8" else precision)
-        for device in devices
-        for precision in precisions
-    ]
+    pairs = []
+    for device in devices:
+        for precision in precisions:
+            if device.kind == "cpu" and precision != "int8":
+                pairs.append((device, "auto"))
+            else:
+                pairs.append((device, precision))
     if any(device.kind == "cpu" for device in devices) and "fp16" in precisions:
         log.warning("the CPU has no FP16, and runs the model as it is instead")
-    possible = [(d, p) for d, p in dict.fromkeys(pairs) if (d.kind, p) != ("dla", "fp32")]
+    possible = []
+    for device, precision in dict.fromkeys(pairs):
+        if device.kind != "dla" or precision != "fp32":
+            possible.append((device, precision))
     return possible or pairs  # so that the backend says why not
 
 
@@ -51,7 +57,7 @@ def detections_needed(data: DataSet) -> int:
 
 
 def against_annotations(settings: Settings, data: DataSet) -> Run:
-    """The latency is that at the usual threshold, since a low one slows the decoding."""
+    """Measures AP. Latency is timed at the usual threshold, since a low one slows the decoding."""
     with Detector(settings=settings) as detector:
         model = detector.model
         if not model.task.has_boxes:
@@ -65,24 +71,15 @@ def against_annotations(settings: Settings, data: DataSet) -> Run:
         data.check_crowds(categories)
         annotated = data.count_objects(categories)
         data = _within_roi(data, settings, categories)
-        timed = measure(detector, (frame for _, frame in islice(_frames(data), FEWEST_TIMED)))
-        threshold = settings.score_threshold
-        detector.adjust(
-            score_threshold=max(LOW_SCORE, model.lowest_score) if threshold is None else threshold
-        )
-        if threshold is None and model.lowest_score > LOW_SCORE:
-            log.warning(
-                "the model drops boxes under %g itself, which lowers its AP", model.lowest_score
-            )
-        results = [
-            result
-            for id_, frame in _frames(data)
-            for result in coco_results(detector.detect(frame), id_, categories)
-        ]
+        first_frames = islice(_frames(data), FEWEST_TIMED)
+        timed = measure(detector, (frame for _, frame in first_frames))
+        detector.adjust(score_threshold=_threshold_for_ap(settings, model.lowest_score))
+        results: list[dict[str, Any]] = []
+        for image_id, frame in _frames(data):
+            results += coco_results(detector.detect(frame), image_id, categories)
     figures = score(data, results, categories)
     if not data.has_names:
-        objects = [o for o in data.document["annotations"] if o["category_id"] in categories]
-        check_class_numbers(objects, results, model.names)
+        check_class_numbers(data.objects_of(categories), results, model.names)
         for each in figures["worst_classes"]:
             each["name"] = model.names[int(each["name"])]
     figures["objects"] = data.count_objects(categories)
@@ -91,6 +88,15 @@ def against_annotations(settings: Settings, data: DataSet) -> Run:
     figures["score_threshold"] = detector.settings.score_threshold
     figures["max_detections"] = settings.max_detections
     return _described(timed) | figures
+
+
+def _threshold_for_ap(settings: Settings, lowest_score: float) -> float:
+    """The user's, or else a low one: AP also counts the weak results."""
+    if settings.score_threshold is not None:
+        return settings.score_threshold
+    if lowest_score > LOW_SCORE:
+        log.warning("the model drops boxes under %g itself, which lowers its AP", lowest_score)
+    return max(LOW_SCORE, lowest_score)
 
 
 def _within_roi(data: DataSet, settings: Settings, categories: Sequence[int | None]) -> DataSet:
@@ -104,62 +110,91 @@ def _within_roi(data: DataSet, settings: Settings, categories: Sequence[int | No
 
 
 def some_frames(path: Path, most: int) -> list[Frame]:
-    """Evenly spread over a bag, a folder or a video."""
+    """At most `most` frames, evenly spread over a bag, a folder or a video."""
     if path.is_dir() or is_bag(path):
         return list(CalibrationFrames(path, most, only_to_check=True).all())
     with open_recording(path) as recording:
-        step = max(-(-recording.count // most), 1)
-        contents = [entry.read() for entry in islice(recording, 0, step * most, step)]
-    return [each[-1] for each in contents if isinstance(each[-1], Frame)]
+        step = max(math.ceil(recording.count / most), 1)
+        frames = []
+        for entry in islice(recording, 0, step * most, step):
+            frame = entry.read()[-1]
+            if isinstance(frame, Frame):
+                frames.append(frame)
+    return frames
 
 
 def against_fp32(settings: Settings, frames: Sequence[Frame], reference: Measured) -> Run:
+    """Measures the latency, and the agreement with `reference`."""
     with Detector(settings=settings) as detector:
         measured = measure(detector, frames)
     return _described(measured) | {"agreement": measured.against(reference).as_dict()}
 
 
 def name_of(run: Run) -> str:
+    """The run's precision and device, in words."""
     if run.get("simulated"):
         return "Simulated DLA INT8"
     return f"{run['precision'].upper()} on {run['device']}"
 
 
 def accuracy_of(run: Run) -> float:
-    return run["ap"] if "ap" in run else run["agreement"]["share"] or 0.0
+    """The AP, or without annotations the agreement with FP32."""
+    if "ap" in run:
+        return run["ap"]
+    return run["agreement"]["share"] or 0.0
 
 
 def int8_costs(runs: Sequence[Run]) -> Iterator[str]:
     """A sentence for each INT8 run, against the nearest one in floats."""
     floats = [run for run in runs if run["precision"] != "int8"]
-    for run in (run for run in runs if floats and run["precision"] == "int8"):
-        other = max(floats, key=lambda r: (r["device"] == run["device"], r["precision"] == "fp16"))
-        points = 100 * (accuracy_of(other) - accuracy_of(run))
-        saved = other["latency_ms"] - run["latency_ms"]
-        change = f"{'costs' if points >= 0 else 'gains'} {abs(points):.1f} points"
-        time = f"{abs(saved):.2f} ms {'less' if saved >= 0 else 'more'}"
-        measure_name = "AP" if "ap" in run else "agreement"
-        cost = f"{name_of(run)} {change} of {measure_name} against {name_of(other)}"
-        yield f"{cost}." if run.get("simulated") else f"{cost}, and takes {time} a frame."
+    if not floats:
+        return
+    for run in runs:
+        if run["precision"] == "int8":
+            yield _int8_cost(run, _nearest(run, floats))
+
+
+def _nearest(run: Run, others: Sequence[Run]) -> Run:
+    """One on the same device if possible, and then one in FP16."""
+
+    def likeness(other: Run) -> tuple[bool, bool]:
+        return other["device"] == run["device"], other["precision"] == "fp16"
+
+    return max(others, key=likeness)
+
+
+def _int8_cost(run: Run, other: Run) -> str:
+    points = 100 * (accuracy_of(other) - accuracy_of(run))
+    verb = "costs" if points >= 0 else "gains"
+    metric = "AP" if "ap" in run else "agreement"
+    cost = f"{name_of(run)} {verb} {abs(points):.1f} points of {metric} against {name_of(other)}"
+    if run.get("simulated"):
+        return f"{cost}."
+    saved_ms = other["latency_ms"] - run["latency_ms"]
+    direction = "less" if saved_ms >= 0 else "more"
+    return f"{cost}, and takes {abs(saved_ms):.2f} ms {direction} a frame."
 
 
 def _frames(data: DataSet) -> Iterator[tuple[Any, Frame]]:
-    sizes = {
-        each["id"]: (each.get("width"), each.get("height")) for each in data.document["images"]
-    }
+    images = {each["id"]: each for each in data.document["images"]}
     pictures = Pictures(list(data.files.values()))
-    for id_, file in data.files.items():
+    for image_id, file in data.files.items():
         frame = Frame.from_array(pictures.read(file))
-        if all(sizes[id_]) and sizes[id_] != (frame.width, frame.height):
+        width = images[image_id].get("width")
+        height = images[image_id].get("height")
+        if width and height and (width, height) != (frame.width, frame.height):
             raise SetupError(
                 f"{file} is {frame.width}x{frame.height}, and its annotations are for "
-                f"{sizes[id_][0]}x{sizes[id_][1]}.\nGive the pictures that were annotated, upright."
+                f"{width}x{height}.\nGive the pictures that were annotated, upright."
             )
-        yield id_, frame
+        yield image_id, frame
 
 
 def _described(measured: Measured) -> Run:
-    ms = measured.stage_p50_ms
-    times = {"latency_ms": round(ms["total"], 3), "inference_ms": round(ms["inference"], 3)}
-    keys = "device", "precision", "simulated"
-    return {key: measured.facts[key] for key in keys if key in measured.facts} | times
+    run: Run = {}
+    for key in ("device", "precision", "simulated"):
+        if key in measured.facts:
+            run[key] = measured.facts[key]
+    run["latency_ms"] = round(measured.stage_p50_ms["total"], 3)
+    run["inference_ms"] = round(measured.stage_p50_ms["inference"], 3)
+    return run

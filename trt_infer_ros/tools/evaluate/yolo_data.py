@@ -25,35 +25,43 @@ def read_description(path: Path) -> tuple[list[str], dict[str, Any]]:
     try:
         text = read_text(path)
         names = parse_labels(text, path.suffix.lower()).names
-        settings = load_yaml(text) if path.suffix.lower() in YAML_SUFFIXES else {}
+        if path.suffix.lower() not in YAML_SUFFIXES:
+            return names, {}
+        settings = load_yaml(text)
     except ValueError as error:
         raise ValueError(f"it {error}") from None
-    return names, settings if isinstance(settings, dict) else {}
+    if not isinstance(settings, dict):
+        return names, {}
+    return names, settings
 
 
 def read_yolo(
     listings: Sequence[Listing], names: Sequence[str] | None, settings: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[Any, Path]]:
     """Without `names`, each class is named by its number. Raises ValueError."""
-    pictures = dict.fromkeys(file for listing in listings for file in listing.files)
+    pictures: dict[Path, None] = {}  # in order, and each once
+    for listing in listings:
+        pictures |= dict.fromkeys(listing.files)
     files = dict(enumerate(pictures, 1))
     labels = {}
     for id_, file in files.items():
         if found := yolo_labels.label_file_of(file):  # a picture without objects needs none
             labels[id_] = found
-    _refuse_strays(listings, list(labels.values()))
+    _refuse_unmatched_labels(listings, list(labels.values()))
     lines = {id_: yolo_labels.read_lines(file) for id_, file in labels.items()}
     shape = [int(each) for each in settings.get("kpt_shape") or ()]
-    shape = shape or yolo_labels.keypoint_shape(chain(*lines.values()))
+    if not shape:
+        shape = yolo_labels.keypoint_shape(chain(*lines.values()))
     classes = MOST_CLASSES if names is None else len(names)
     images = []
     objects: list[dict[str, Any]] = []
     for id_, file in files.items():
         height, width, _ = read_picture(file).shape
         images.append({"id": id_, "file_name": file.name, "width": width, "height": height})
+        size = np.array([width, height])
         for line in lines.get(id_, ()):
             try:
-                each = yolo_labels.read_object(line, np.array([width, height]), shape, classes)
+                each = yolo_labels.read_object(line, size, shape, classes)
             except ValueError as error:
                 raise ValueError(
                     f"{labels[id_]} has the line '{line[:60]}', {error}.\nCorrect it"
@@ -63,10 +71,11 @@ def read_yolo(
         last = max((each["category_id"] for each in objects), default=0)
         names = list(map(str, range(last + 1)))
     categories = [{"id": index, "name": name} for index, name in enumerate(names)]
-    return {"info": {}, "images": images, "categories": categories, "annotations": objects}, files
+    document = {"info": {}, "images": images, "categories": categories, "annotations": objects}
+    return document, files
 
 
-def _refuse_strays(listings: Sequence[Listing], used: Sequence[Path]) -> None:
+def _refuse_unmatched_labels(listings: Sequence[Listing], used: Sequence[Path]) -> None:
     """The picture that such a file was meant for would pass for one without objects."""
     folders: dict[Path, None] = {}
     for listing in listings:
@@ -74,11 +83,11 @@ def _refuse_strays(listings: Sequence[Listing], used: Sequence[Path]) -> None:
             folders[listing.folder] = None
         elif listing.files != [listing.folder]:  # a list of pictures, and not one picture alone
             folders |= dict.fromkeys(file.parent for file in listing.files)
-    if strays := yolo_labels.labels_without_picture(folders, used):
-        names = some([printable(file.name) for file in strays])
+    if unmatched := yolo_labels.labels_without_picture(folders, used):
+        names = some([printable(file.name) for file in unmatched])
         raise SetupError(
-            f"no picture matches {counted(len(strays), 'label file')}, such as in "
-            f"{printable(strays[0].parent)}: {names}.\n"
+            f"no picture matches {counted(len(unmatched), 'label file')}, such as in "
+            f"{printable(unmatched[0].parent)}: {names}.\n"
             "Name each as its picture, with .txt, and put it beside the picture or under labels/ "
             "in place of images/. Otherwise remove it."
         )

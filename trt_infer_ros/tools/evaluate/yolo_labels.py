@@ -16,6 +16,8 @@ FURTHEST = 1.5  # of a coordinate, which is a fraction of the picture
 FILLED = 0.53  # of its box: the area that Ultralytics assumes for an object with keypoints
 _LABEL_LINE = re.compile(r"\s*\d{1,5}(\.0*(e\+00)?)?([ \t]+[-+.\deE]+){4,}[ \t]*$", re.MULTILINE)
 
+_VISIBILITY = re.compile(r"[012](\.0*)?")
+
 
 def label_file_of(picture: Path) -> Path | None:
     """Under labels/ in place of images/, or beside the picture; or beside what a link leads to."""
@@ -36,15 +38,15 @@ def labels_without_picture(folders: Iterable[Path], used: Iterable[Path]) -> lis
     """Those of these folders' label files that hold objects, and have no picture on the disk."""
     stems_in = cache(_picture_stems)
     known = set(map(os.path.realpath, used))
-    strays = []
+    unmatched = []
     for file in _text_files(folders):
         if os.path.realpath(file) in known or not holds_labels(file):
             continue
         places = file.parent, _swapped(file.parent, "labels", "images")
         # A list of pictures may leave some out. Their labels are then another split's.
         if file.suffix != ".txt" or not any(file.stem in stems_in(place) for place in places):
-            strays.append(file)
-    return strays
+            unmatched.append(file)
+    return unmatched
 
 
 def holds_labels(file: Path) -> bool:
@@ -61,7 +63,8 @@ def read_lines(file: Path) -> list[str]:
         lines = read_text(file).splitlines()
     except ValueError as error:
         raise ValueError(f"{file} {error}") from None
-    return list(dict.fromkeys(filter(None, map(str.strip, lines))))
+    stripped = [line.strip() for line in lines if line.strip()]
+    return list(dict.fromkeys(stripped))
 
 
 def keypoint_shape(lines: Iterable[str]) -> list[int]:
@@ -69,7 +72,8 @@ def keypoint_shape(lines: Iterable[str]) -> list[int]:
     counts = set()
     for line in lines:
         points = line.split()[5:]
-        if len(points) % 3 == 2 or not all(re.fullmatch(r"[012](\.0*)?", v) for v in points[2::3]):
+        visibilities = points[2::3]
+        if len(points) % 3 == 2 or not all(map(_VISIBILITY.fullmatch, visibilities)):
             return []
         counts.add(len(points) // 3)
     if len(counts) != 1 or max(counts) < 2:
@@ -80,17 +84,19 @@ def keypoint_shape(lines: Iterable[str]) -> list[int]:
 def read_object(line: str, size: np.ndarray, shape: Sequence[int], classes: int) -> dict[str, Any]:
     """A class; then a box, a box and keypoints, or a polygon; then CVAT may add a track's id."""
     words = line.split()
-    pose_length = 4 + shape[0] * shape[1] if shape else None
+    pose_length = None
+    if shape:
+        pose_length = 4 + shape[0] * shape[1]
     if _ends_in_track_id(words, pose_length):
         words.pop()
     try:
-        kind = float(words[0])
+        class_id = float(words[0])
         values = np.array(words[1:], float)
     except ValueError:
         raise ValueError("which is not all numbers") from None
-    if not (kind.is_integer() and 0 <= kind < classes):
+    if not (class_id.is_integer() and 0 <= class_id < classes):
         raise ValueError(f"and there are only {classes} names")
-    found: dict[str, Any] = {"category_id": int(kind)}
+    found: dict[str, Any] = {"category_id": int(class_id)}
     if len(values) == pose_length:
         found |= _keypoints(values[4:].reshape(shape), size)
         values = values[:4]
@@ -104,7 +110,9 @@ def read_object(line: str, size: np.ndarray, shape: Sequence[int], classes: int)
         start = points.min(axis=0)
         sides = np.ptp(points, axis=0)
         found["segmentation"] = [points.ravel().tolist()]
-    area = float(sides.prod()) * (FILLED if "keypoints" in found else 1)
+    area = float(sides.prod())
+    if "keypoints" in found:
+        area *= FILLED
     return found | {"bbox": [*start.tolist(), *sides.tolist()], "area": area}
 
 
@@ -121,7 +129,8 @@ def _keypoints(given: np.ndarray, size: np.ndarray) -> dict[str, Any]:
     points = np.full((count, 3), 2.0)
     points[:, :columns] = given
     if columns == 2:
-        points[(given < 0).any(axis=1), 2] = 0  # not labelled
+        is_missing = (given < 0).any(axis=1)
+        points[is_missing, 2] = 0
     is_labelled = points[:, 2] > 0
     if not (np.abs(points[is_labelled, :2]) <= FURTHEST).all():
         raise ValueError("whose keypoints are not in fractions of the picture")

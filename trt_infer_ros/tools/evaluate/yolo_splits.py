@@ -37,11 +37,16 @@ def split_in_folder(folder: Path) -> Split:
 def split_named_in(path: Path, settings: dict[str, Any]) -> Split:
     """The first split of the data.yaml at `path` that has pictures. Raises ValueError."""
     given = {key.lower(): value for key, value in settings.items()}
-    splits = {name: _as_list(given[name]) for name in SPLITS if given.get(name)}
+    splits = {}
+    every_place: list[str] = []
+    for name in SPLITS:
+        if given.get(name):
+            splits[name] = _as_list(given[name])
+            every_place += splits[name]
     if not splits:
         raise ValueError("it names no pictures.\nAdd a line such as 'val: images/val'")
-    roots = path.parent / str(settings.get("path") or ""), path.parent
-    every_place = [place for places in splits.values() for place in places]
+    stated_root = path.parent / str(settings.get("path") or "")
+    roots = (stated_root, path.parent)
     is_roboflow = all(map(_ROBOFLOW.fullmatch, every_place))
     if is_roboflow:
         splits = _roboflow_splits(splits, roots) or splits
@@ -60,8 +65,9 @@ def split_named_in(path: Path, settings: dict[str, Any]) -> Split:
 
 
 def _as_list(given: Any) -> list[str]:
-    names = [given] if isinstance(given, str) else given
-    return [name.replace("\\", "/") for name in names]
+    if isinstance(given, str):
+        given = [given]
+    return [name.replace("\\", "/") for name in given]
 
 
 def _roboflow_splits(splits: dict[str, list[str]], roots: Sequence[Path]) -> dict[str, list[str]]:
@@ -69,12 +75,21 @@ def _roboflow_splits(splits: dict[str, list[str]], roots: Sequence[Path]) -> dic
     exported: dict[str, list[str]] = {}
     for split, names in splits.items():
         for name in names:
-            own = _ROBOFLOW.sub(r"\1", name)
-            spellings = [own] if name == f"../{own}" else [name, own]
-            found = [each for each in spellings if any((root / each).exists() for root in roots)]
-            if found:
-                exported.setdefault(split, []).append(found[0])
+            if found := _existing_spelling(name, roots):
+                exported.setdefault(split, []).append(found)
     return exported
+
+
+def _existing_spelling(name: str, roots: Sequence[Path]) -> str | None:
+    short = _ROBOFLOW.sub(r"\1", name)
+    spellings = [name, short]
+    if name == f"../{short}":
+        spellings = [short]
+    for spelling in spellings:
+        for root in roots:
+            if (root / spelling).exists():
+                return spelling
+    return None
 
 
 def _listing(place: Path, roots: Sequence[Path]) -> Listing:
@@ -84,7 +99,7 @@ def _listing(place: Path, roots: Sequence[Path]) -> Listing:
         lines = read_text(place).splitlines()
     except ValueError as error:
         raise ValueError(f"{place} {error}") from None
-    names = _as_list(list(filter(None, map(str.strip, lines))))
+    names = _as_list([line.strip() for line in lines if line.strip()])
     return Listing(place, [_find(name, (place.parent, *roots)) for name in names])
 
 

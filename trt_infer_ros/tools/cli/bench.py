@@ -3,19 +3,20 @@
 import argparse
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from trt_infer_ros.backends import available_devices, resolve_devices
 from trt_infer_ros.backends.cuda.gpu import Gpu, gpu_names
 from trt_infer_ros.errors import DeviceError, SettingsError
 from trt_infer_ros.inputs import inputs_named_by, protect_inputs
 from trt_infer_ros.models.builtin import BUILTINS
-from trt_infer_ros.settings import OPTIONS, parsers
+from trt_infer_ros.settings import OPTIONS, Device, Settings, parsers
 from trt_infer_ros.telemetry.advice import Figures, advise
 from trt_infer_ros.telemetry.findings import Finding
 from trt_infer_ros.telemetry.machine.snapshot import read_machine
 from trt_infer_ros.tools.bench.plots import check_can_plot, plot_sweep, plot_transfers
 from trt_infer_ros.tools.bench.sweep import Measurement, Sweep, sweep, together
-from trt_infer_ros.tools.bench.transfer import MEMORIES, time_transfers, transfer_verdicts
+from trt_infer_ros.tools.bench.transfer import MEMORIES, Transfer, time_transfers, transfer_verdicts
 from trt_infer_ros.tools.bench.verdict import advice, verdicts
 from trt_infer_ros.tools.cli.flags import (
     add_json,
@@ -28,6 +29,15 @@ from trt_infer_ros.tools.cli.show import print_json, print_table, say
 
 LAYERS_SHOWN = 15
 WITHOUT_A_GPU = "Without a GPU there is no copy to time; 'trt-infer bench MODEL' times the model."
+_COLUMNS = {
+    "batches/s": "batches_per_s",
+    "images/s": "images_per_s",
+    "ms/batch": "ms_per_batch",
+    "ms/image": "ms_per_image",
+    "enqueue ms": "enqueue_ms",
+    "device ms": "device_ms",
+    "watts": "watts",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -64,18 +74,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _time_model(args: argparse.Namespace) -> int:
     settings = settings_from(args)
-    has_scales = settings.calibration or settings.model.lower() in BUILTINS
-    precisions = _list("precision", args.precisions) or (
-        ["fp16", "int8"] if has_scales else ["auto"]
-    )
+    precisions = _list("precision", args.precisions) or _default_precisions(settings)
     batches = sorted(_list("max_batch", args.batch)) or [1]
     devices = resolve_devices(settings) if args.device else available_devices()
     if args.together and len(devices) < 2:
         raise SettingsError("--together needs several devices.\nGive --device gpu,dla:0, say.")
-    # The cores are alike, so unless they were asked for, one stands for both.
-    alone = [
-        device for device in devices if args.device or device.kind != "dla" or not device.index
-    ]
+    alone = list(devices)
+    if not args.device:  # the DLA's cores are alike, so one stands for both
+        alone = [device for device in devices if not _is_second_dla_core(device)]
 
     result = sweep(settings, alone, precisions, batches, seconds=args.seconds, layers=args.layers)
     at_once = []
@@ -83,17 +89,29 @@ def _time_model(args: argparse.Namespace) -> int:
         shared = settings.updated({"precision": precisions[-1]})
         at_once = together(shared, devices, batches, args.seconds)
     machine = read_machine()
-    words, findings = verdicts(result.rows, at_once), advice(result.rows, result.engines, machine)
+    words = verdicts(result.rows, at_once)
+    findings = advice(result.rows, result.engines, machine)
     if args.json:
         said = {"verdicts": words, "advice": findings, "machine": machine}
         print_json({"model": settings.model, **vars(result), "together": at_once, **said})
     else:
-        _print(result, at_once)
+        _print_sweep(result, at_once)
         _print_advice(words, findings)
     if args.plot:
         hardware = result.engines[0].get("hardware") or machine.cpu
         plot_sweep(result.rows, f"{Path(settings.model).stem} on {hardware}", args.plot)
     return 0
+
+
+def _default_precisions(settings: Settings) -> list[str]:
+    has_scales = settings.calibration or settings.model.lower() in BUILTINS
+    if has_scales:
+        return ["fp16", "int8"]
+    return ["auto"]
+
+
+def _is_second_dla_core(device: Device) -> bool:
+    return device.kind == "dla" and bool(device.index)
 
 
 def _time_transfers(args: argparse.Namespace) -> int:
@@ -113,7 +131,9 @@ def _time_transfers(args: argparse.Namespace) -> int:
         transfers = time_transfers(gpu)
     machine = read_machine()
     links = [each.max_link for each in machine.gpus if each.name == gpu.name and each.max_link]
-    link_gbps = links[0].gbps if links and not gpu.integrated else None
+    link_gbps = None
+    if links and not gpu.integrated:
+        link_gbps = links[0].gbps
     best = max(each.gbps for each in transfers if each.memory == "pinned")
     words = transfer_verdicts(transfers, link_gbps)
     findings = advise(Figures(copy_gbps=best, link_gbps=link_gbps))
@@ -121,20 +141,29 @@ def _time_transfers(args: argparse.Namespace) -> int:
         said = {"verdicts": words, "advice": findings, "machine": machine}
         print_json({"gpu": gpu.name, "link_gbps": link_gbps, "rows": transfers, **said})
     else:
-        cells: dict[str, list[str]] = {}
-        for each in transfers:
-            cells.setdefault(each.what, []).extend((f"{each.ms:.3f}", f"{each.gbps:.1f}"))
-        columns = [title for memory in MEMORIES for title in (f"{memory} ms", "GB/s")]
-        print_table(("size", *columns), [(what, *row) for what, row in cells.items()])
+        _print_transfers(transfers)
         _print_advice(words, findings)
     if args.plot:
         plot_transfers(transfers, link_gbps, f"Host to {gpu.name}", args.plot)
     return 0
 
 
+def _print_transfers(transfers: list[Transfer]) -> None:
+    columns = ["size"]
+    for memory in MEMORIES:
+        columns += [f"{memory} ms", "GB/s"]
+    rows: dict[str, list[str]] = {}
+    for each in transfers:
+        row = rows.setdefault(each.what, [each.what])
+        row += [f"{each.ms:.3f}", f"{each.gbps:.1f}"]
+    print_table(columns, rows.values())
+
+
 def _print_advice(verdicts: list[str], findings: list[Finding]) -> None:
-    for line in (*verdicts, *(f"\n{each.message}\n{each.fix}" for each in findings)):
-        say(line)
+    for verdict in verdicts:
+        say(verdict)
+    for finding in findings:
+        say(f"\n{finding.message}\n{finding.fix}")
 
 
 def _list(option: str, text: str | None) -> list:
@@ -142,32 +171,31 @@ def _list(option: str, text: str | None) -> list:
     return [each for each in dict.fromkeys(values) if each is not None]  # None is a batch of auto
 
 
-def _print(result: Sweep, at_once: list[Measurement]) -> None:
-    columns = {
-        "batches/s": "batches_per_s",
-        "images/s": "images_per_s",
-        "ms/batch": "ms_per_batch",
-        "ms/image": "ms_per_image",
-        "enqueue ms": "enqueue_ms",
-        "device ms": "device_ms",
-        "watts": "watts",
-    }
-    labelled = [(row.device, row) for row in result.rows]
-    labelled += [(f"{row.device}, together", row) for row in at_once]
-    rows = [
-        (label, row.precision, row.batch, *(row.as_dict()[key] or "" for key in columns.values()))
-        for label, row in labelled
-    ]
-    print_table(("device", "precision", "batch", *columns), rows, text=2)
+def _print_sweep(result: Sweep, at_once: list[Measurement]) -> None:
+    rows = []
+    for each in result.rows:
+        rows.append(_row(each.device, each))
+    for each in at_once:
+        rows.append(_row(f"{each.device}, together", each))
+    print_table(("device", "precision", "batch", *_COLUMNS), rows, text=2)
     for engine, times in result.layers.items():
-        total = sum(times.values())
-        slowest = sorted(times, key=times.__getitem__, reverse=True)[:LAYERS_SHOWN]
-        say(
-            f"{engine}: the slowest of {len(times)} layers, which take {total:.2f} ms when profiled"
-        )
-        shares = [
-            (name[:70], f"{times[name]:.3f}", f"{times[name] / total:.0%}") for name in slowest
-        ]
-        print_table(("layer", "ms", "share"), shares)
+        _print_layers(engine, times)
     for reason in result.skipped:
         say(f"Skipped {reason}")
+
+
+def _row(label: str, measurement: Measurement) -> list[Any]:
+    figures = measurement.as_dict()
+    cells = [figures[key] or "" for key in _COLUMNS.values()]
+    return [label, measurement.precision, measurement.batch, *cells]
+
+
+def _print_layers(engine: str, times: dict[str, float]) -> None:
+    total = sum(times.values())
+    slowest = sorted(times, key=times.__getitem__, reverse=True)[:LAYERS_SHOWN]
+    say(f"{engine}: the slowest of {len(times)} layers, which take {total:.2f} ms when profiled")
+    rows = []
+    for name in slowest:
+        ms = times[name]
+        rows.append((name[:70], f"{ms:.3f}", f"{ms / total:.0%}"))
+    print_table(("layer", "ms", "share"), rows)

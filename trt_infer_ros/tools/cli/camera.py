@@ -34,9 +34,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    size = None
+    if args.size:
+        size = parsers.named("size", parsers.size, args.size)
+    rate = None
+    if args.rate:
+        rate = parsers.named("rate", parsers.number(0.001, 10_000), args.rate)
     options = SourceOptions(
-        size=args.size and parsers.named("size", parsers.size, args.size),
-        rate=args.rate and parsers.named("rate", parsers.number(0.001, 10_000), args.rate),
+        size=size,
+        rate=rate,
         encoding=args.encoding,
         loop=args.loop,
         timeout_s=parsers.named("timeout", parsers.number(0.1, 86_400), args.timeout),
@@ -46,7 +52,8 @@ def run(args: argparse.Namespace) -> int:
         path = parsers.named("calibration", parsers.path, args.calibration)
         calibration = read_calibration(path, args.topic)
     with filtered_stderr(full_source(args.source)):
-        _publish(find_source(args.source, options), calibration, options.timeout_s, args)
+        source = find_source(args.source, options)
+        _publish(source, calibration, options.timeout_s, args)
     return 0
 
 

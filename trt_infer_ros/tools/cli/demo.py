@@ -9,6 +9,7 @@ import argparse
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -32,9 +33,16 @@ SHOWN = 20  # frames listed and saved
 OUTPUT = Path("trt-infer-demo")
 SURE_SCORE = 0.9  # below it, the default model also draws doubtful and doubled boxes
 _FOR_3D = (
-    *("depth_topics", "camera_info_topics", "depth_tolerance_ms", "target_frame"),
-    *("depth_scale", "rectified", "camera_axes"),
+    "depth_topics",
+    "camera_info_topics",
+    "depth_tolerance_ms",
+    "target_frame",
+    "depth_scale",
+    "rectified",
+    "camera_axes",
 )
+
+_Shown = dict[str, tuple[Path, list[Detection]]]  # by a frame's name: its picture, and its objects
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -68,9 +76,10 @@ def _demonstrate(args: argparse.Namespace) -> int:
     source = find_source(args.source, SourceOptions())
     require_ros_log_dir()
     require_a_frame(source)
-    duration = args.duration or (np.inf if is_pictures(Path(args.source)) else STREAM_S)
-    window, device = RecentTimes(), ""
-    shown: dict[str, tuple[Path, list[Detection]]] = {}
+    duration = _duration_s(args)
+    window = RecentTimes()
+    device = ""
+    shown: _Shown = {}
     with (
         library_output_to_stderr(),
         demo_client(settings) as client,
@@ -92,18 +101,30 @@ def _demonstrate(args: argparse.Namespace) -> int:
             if time.monotonic() > deadline:
                 break
     if args.json:
-        pictures = [
-            {"image": name, "annotated": str(path), "detections": show.detections_as_json(found)}
-            for name, (path, found) in shown.items()
-        ]
         facts = {"model": settings.model, "device": device, "frames": window.count}
-        show.print_json(facts | {"images": pictures, "stage_ms": window.summary()})
+        show.print_json(facts | {"images": _as_json(shown), "stage_ms": window.summary()})
     else:
         if client.has_detections:
             show.print_detections((name, found) for name, (_, found) in shown.items())
         show.print_stages(window.summary())
         show.say(f"{window.count} frames through {settings.model} on {device}.")
-        if window.count > len(shown) == SHOWN:
+        if len(shown) == SHOWN and window.count > SHOWN:
             show.say(f"The first {SHOWN} are shown. 'trt-infer process' keeps every frame.")
         show.say(f"Annotated pictures are in {args.output.resolve()}")
     return 0
+
+
+def _duration_s(args: argparse.Namespace) -> float:
+    if args.duration:
+        return args.duration
+    if is_pictures(Path(args.source)):
+        return np.inf  # until each has been sent
+    return STREAM_S
+
+
+def _as_json(shown: _Shown) -> list[dict[str, Any]]:
+    pictures = []
+    for name, (path, found) in shown.items():
+        detections = show.detections_as_json(found)
+        pictures.append({"image": name, "annotated": str(path), "detections": detections})
+    return pictures

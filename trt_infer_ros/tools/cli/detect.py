@@ -40,8 +40,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     bit_depth = settings.for_camera("bit_depth", 0)
-    sources = [Pictures(list_pictures(given), bit_depth) for given in args.images]
-    files = [(path, source) for source in sources for path in source.files]
+    files = []
+    for given in args.images:
+        source = Pictures(list_pictures(given), bit_depth)
+        for path in source.files:
+            files.append((path, source))
     paths = [path for path, _ in files]
     if not any(map(os.path.exists, paths)) and not exists(paths[0]):
         raise SetupError(
@@ -49,41 +52,58 @@ def run(args: argparse.Namespace) -> int:
         )
     entries: list[dict[str, Any]] = []
     found = []
-    names = _OutputNames(paths + [each.path for each in inputs_named_by(given_settings(args))])
+    other_inputs = [each.path for each in inputs_named_by(given_settings(args))]
+    names = _OutputNames(paths + other_inputs)
     with Detector(settings=settings) as detector:
         for path, source in files:
             try:
                 frame = detector.frame(source.read(path))
                 result = detector.detect(frame)
             except (SetupError, FrameError) as error:  # one bad file does not cost the others
-                name = "" if printable(path) in str(error) else f"{printable(path)}: "
-                log.error("trt-infer: %s%s", name, error)
+                _log_failure(path, error)
                 entries.append({"image": str(path), "error": str(error)})
                 continue
             task = detector.model.task
             found.append((printable(path), task.as_table(result)))
             entry = {"image": str(path), "width": frame.width, "height": frame.height}
-            entry |= (task.as_json(result) if args.json else {}) | {"stage_ms": detector.stage_ms}
+            if args.json:
+                entry |= task.as_json(result)
+            entry["stage_ms"] = detector.stage_ms
             if args.output:
                 target, archive = names.take(args.output, path.stem)
                 write_picture(target, task.draw(frame, result))
                 entry["annotated"] = str(target)
                 if arrays := task.as_arrays(result):
-                    _save(archive, arrays)
+                    _save_arrays(archive, arrays)
                     entry["arrays"] = str(archive)
             entries.append(entry)
     if args.json:
         print_json({"model": settings.model, **detector.facts, "images": entries})
     else:
         print_results(found)
-        simulated = ", as a simulation of a DLA" if "simulated" in detector.facts else ""
-        say(f"Ran on {detector.facts['device']} in {detector.facts['precision']}{simulated}.")
+        _print_device(detector.facts)
         if found and args.output:
             say(f"Annotated pictures are in {printable(args.output)}.")
-    return 0 if len(found) == len(paths) else 2
+    if len(found) < len(paths):
+        return 2
+    return 0
 
 
-def _save(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def _log_failure(path: Path, error: Exception) -> None:
+    if printable(path) in str(error):
+        log.error("trt-infer: %s", error)
+    else:
+        log.error("trt-infer: %s: %s", printable(path), error)
+
+
+def _print_device(facts: Mapping[str, Any]) -> None:
+    text = f"Ran on {facts['device']} in {facts['precision']}"
+    if "simulated" in facts:
+        text += ", as a simulation of a DLA"
+    say(f"{text}.")
+
+
+def _save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:  # np.savez refuses an output named `file`
         for name, values in arrays.items():
@@ -96,7 +116,9 @@ class _OutputNames:
     """Names that are neither an input's, even through a link, nor another picture's output's."""
 
     def __init__(self, inputs: Iterable[Path]) -> None:
-        self._taken = {each for path in inputs for each in identities(path)}
+        self._taken: set[object] = set()
+        for path in inputs:
+            self._taken.update(identities(path))
 
     def take(self, folder: Path, stem: str) -> tuple[Path, Path]:
         """NAME.annotated.jpg and NAME.npz."""
@@ -104,10 +126,11 @@ class _OutputNames:
             stem = stem[:-1]
         name = stem
         for number in count(2):
-            outputs = folder / f"{name}.annotated.jpg", folder / f"{name}.npz"
-            wanted = {each for path in outputs for each in identities(path)}
+            picture = folder / f"{name}.annotated.jpg"
+            archive = folder / f"{name}.npz"
+            wanted = {*identities(picture), *identities(archive)}
             if wanted.isdisjoint(self._taken):
                 break
             name = f"{stem}-{number}"
-        self._taken |= wanted
-        return outputs
+        self._taken.update(wanted)
+        return picture, archive

@@ -39,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
             f"--root {args.root} is not a folder.\n"
             "Name the folder that holds sys, proc and etc, or leave --root out for this machine."
         )
-    machine, probed = read_machine(args.root), probe()
+    machine = read_machine(args.root)
+    probed = probe()
     findings = [
         *check_tensorrt(probed, machine.jetson),
         *check_onnx_runtime(),
@@ -77,17 +78,26 @@ def _show(machine: Machine, findings: list[Finding]) -> None:
 
 
 def _describe(machine: Machine) -> dict[str, str]:
-    def listed(*parts: object) -> str:
-        return ", ".join(str(part) for part in parts if part)
-
+    """The table's first rows. A value that is unknown is empty."""
+    cores = ""
+    if machine.cpu_count:
+        cores = f"{machine.cpu_count} cores"
+    power = ""
+    if machine.watts:
+        power = f"{machine.watts:.1f} W"
+    versions = [f"Python {machine.python}"]
+    if machine.ros_distro:
+        versions.append(f"ROS 2 {machine.ros_distro}")
+    for name, version in machine.packages.items():
+        versions.append(f"{name} {version}")
     return {
-        "system": listed(machine.os, machine.kernel, machine.architecture),
-        "cpu": listed(machine.cpu, machine.cpu_count and f"{machine.cpu_count} cores"),
-        "gpu": listed(*(f"{gpu.name} (driver {gpu.driver})" for gpu in machine.gpus)),
-        "power": f"{machine.watts:.1f} W" if machine.watts else "",
-        "versions": listed(
-            f"Python {machine.python}",
-            machine.ros_distro and f"ROS 2 {machine.ros_distro}",
-            *(f"{name} {version}" for name, version in machine.packages.items()),
-        ),
+        "system": _join_known(machine.os, machine.kernel, machine.architecture),
+        "cpu": _join_known(machine.cpu, cores),
+        "gpu": ", ".join(f"{gpu.name} (driver {gpu.driver})" for gpu in machine.gpus),
+        "power": power,
+        "versions": ", ".join(versions),
     }
+
+
+def _join_known(*parts: str | None) -> str:
+    return ", ".join(part for part in parts if part)

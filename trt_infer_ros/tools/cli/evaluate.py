@@ -6,7 +6,9 @@ agreement with FP32 on the CPU.
 
 import argparse
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,9 +59,7 @@ def run(args: argparse.Namespace) -> int:
     precisions = list_of(OPTIONS["precision"].read)(args.precision) or ("auto",)
     settings = Settings.parse(given_settings(args) | {"precision": None})
     pictures, annotations = _inputs(args)
-    least = None if args.min_ap is None else named("--min-ap", number(0, 1), args.min_ap)
-    if least is not None and not annotations:
-        raise SettingsError("--min-ap needs annotations.\nAdd --annotations.")
+    min_ap = _min_ap(args, annotations)
     if args.pictures.suffix.lower() == ".json":
         raise SettingsError(
             f"{args.pictures} holds no pictures.\nGive their folder, and this as --annotations."
@@ -68,16 +68,17 @@ def run(args: argparse.Namespace) -> int:
         check_can_plot(args.plot)
     pairs = evaluate.combinations(resolve_devices(settings), precisions)
     used: dict[str, Any]
+    measure: Callable[[Settings], Run]
     if annotations:
         pycocotools("cocoeval")
-        data = _read(
-            pictures, annotations, were_found=args.pictures.is_dir() and not args.annotations
-        )
+        were_found = args.pictures.is_dir() and not args.annotations
+        data = _read(pictures, annotations, were_found=were_found)
         used = {"pictures": len(data.files), "split": data.split, "skipped": data.skipped}
         _check_plot(args, [annotations, *data.files.values()])
         if args.max_detections is None:
             most = max(settings.max_detections, evaluate.detections_needed(data))
             settings = replace(settings, max_detections=most)
+        measure = partial(evaluate.against_annotations, data=data)
     else:
         _check_plot(args, [pictures])
         frames = evaluate.some_frames(args.pictures, MOST_FRAMES)
@@ -88,39 +89,59 @@ def run(args: argparse.Namespace) -> int:
                 f"FP32 finds nothing in {args.pictures}, so there is nothing to agree with.\n"
                 "Give pictures of the model's classes, or lower score_threshold."
             )
+        measure = partial(evaluate.against_fp32, frames=frames, reference=reference)
 
-    runs, failures = list[Run](), list[Run]()
-    for device, precision in pairs:
-        own = replace(settings, device=(device,), precision=precision)
-        try:
-            if annotations:
-                runs.append(evaluate.against_annotations(own, data))
-            else:
-                runs.append(evaluate.against_fp32(own, frames, reference))
-        except TrtInferError as error:  # one that fails does not cost the others
-            if len(pairs) == 1:
-                raise
-            log.error("%s in %s: %s", device, precision, error)
-            failures.append({"device": str(device), "precision": precision, "error": str(error)})
-    poor = [each for each in runs if least is not None and each["ap"] < least]
-    costs, passed = list(evaluate.int8_costs(runs)), not (poor or failures)
+    runs, failures = _measure_each(measure, settings, pairs)
+    poor = []
+    if min_ap is not None:
+        poor = [each for each in runs if each["ap"] < min_ap]
+    costs = list(evaluate.int8_costs(runs))
+    passed = not poor and not failures
     if args.json:
         report: dict[str, Any] = {"model": settings.model, "passed": passed, "runs": runs}
-        report["annotations"] = annotations and str(annotations)
+        report["annotations"] = str(annotations) if annotations else None
         print_json(report | used | {"failed": failures, "int8": costs})
     elif runs:
         if annotations:
             _print_data(data, annotations, runs[0])
         else:
             say(f"Compared with FP32 on {counted(len(frames), 'picture')}, without annotations.")
-        _print(runs, costs)
+        _print_runs(runs)
+        _print_remarks(runs, costs)
     for each in poor:
-        log.error("%s has an AP of %.3f, under %g", name_of(each), each["ap"], least)
+        log.error("%s has an AP of %.3f, under %g", name_of(each), each["ap"], min_ap)
     if args.plot and runs:
         points = [(name_of(each), each["latency_ms"], accuracy_of(each)) for each in runs]
-        measure = "AP" if annotations else "agreement with FP32"
-        plot_accuracy(points, measure, Path(settings.model).name, args.plot)
+        metric = "AP" if annotations else "agreement with FP32"
+        plot_accuracy(points, metric, Path(settings.model).name, args.plot)
     return 0 if passed else 1
+
+
+def _measure_each(
+    measure: Callable[[Settings], Run], settings: Settings, pairs: list[tuple[Device, str]]
+) -> tuple[list[Run], list[Run]]:
+    """The runs, and the failures. A device and precision that fails does not stop the others."""
+    runs = []
+    failures: list[Run] = []
+    for device, precision in pairs:
+        own = replace(settings, device=(device,), precision=precision)
+        try:
+            runs.append(measure(own))
+        except TrtInferError as error:
+            if len(pairs) == 1:
+                raise
+            log.error("%s in %s: %s", device, precision, error)
+            failures.append({"device": str(device), "precision": precision, "error": str(error)})
+    return runs, failures
+
+
+def _min_ap(args: argparse.Namespace, annotations: Path | None) -> float | None:
+    if args.min_ap is None:
+        return None
+    min_ap = named("--min-ap", number(0, 1), args.min_ap)
+    if min_ap is not None and not annotations:
+        raise SettingsError("--min-ap needs annotations.\nAdd --annotations.")
+    return min_ap
 
 
 def _inputs(args: argparse.Namespace) -> tuple[Path, Path | None]:
@@ -153,30 +174,44 @@ def _check_plot(args: argparse.Namespace, data: list[Path]) -> None:
 
 
 def _print_data(data: DataSet, annotations: Path, run: Run) -> None:
-    split = f" of the split '{data.split}'" if data.split else ""
     objects = counted(run["objects"], "object")
-    say(f"Scored {objects} in {counted(len(data.files), 'picture')}{split}, by {annotations}.")
+    pictures = counted(len(data.files), "picture")
+    if data.split:
+        pictures += f" of the split '{data.split}'"
+    say(f"Scored {objects} in {pictures}, by {annotations}.")
     if not data.has_names:
         say("The labels have no class names. Their numbers fit the model's, and are read as those.")
 
 
-def _print(runs: list[Run], costs: list[str]) -> None:
-    scores = {key: title for key, title in _SCORES.items() if key in runs[0]}
-    titles = ["device", "precision", *(scores.values() or ["agreement"]), "ms", "inference ms"]
-    rows = []
-    for each in runs:
-        figures = [f"{each.get(key, 0):.3f}" for key in scores] or [f"{accuracy_of(each):.1%}"]
-        times = each["latency_ms"], each["inference_ms"]
-        precision = "int8 (simulated)" if each.get("simulated") else each["precision"]
-        rows.append([each["device"], precision, *figures, *times])
+def _print_runs(runs: list[Run]) -> None:
+    scores = [key for key in _SCORES if key in runs[0]]
     if scores:
-        titles.append("worst classes")
-        for row, each in zip(rows, runs, strict=True):
-            row.append(", ".join(f"{c['name']} {c['ap']:.2f}" for c in each["worst_classes"]))
-    print_table(titles, rows, text=2)
+        titles = [_SCORES[key] for key in scores]
+        columns = ["device", "precision", *titles, "ms", "inference ms", "worst classes"]
+    else:
+        columns = ["device", "precision", "agreement", "ms", "inference ms"]
+    print_table(columns, [_row(each, scores) for each in runs], text=2)
+
+
+def _row(run: Run, scores: list[str]) -> list[Any]:
+    precision = run["precision"]
+    if run.get("simulated"):
+        precision = "int8 (simulated)"
+    times = (run["latency_ms"], run["inference_ms"])
+    if not scores:
+        return [run["device"], precision, f"{accuracy_of(run):.1%}", *times]
+    figures = [f"{run.get(key, 0):.3f}" for key in scores]
+    worst = ", ".join(f"{each['name']} {each['ap']:.2f}" for each in run["worst_classes"])
+    return [run["device"], precision, *figures, *times, worst]
+
+
+def _print_remarks(runs: list[Run], costs: list[str]) -> None:
     for each in runs:
         if best := each.get("best_f1"):
             setting = f"score_threshold:={best['score_threshold']}"
             say(f"{name_of(each)} has its best F1, {best['f1']:.2f}, at {setting}.")
-    for sentence in (*costs, *(f"Note: {v}." for k, v in runs[0].items() if k.endswith("_note"))):
+    for sentence in costs:
         say(sentence)
+    for key, note in runs[0].items():
+        if key.endswith("_note"):
+            say(f"Note: {note}.")

@@ -1,6 +1,7 @@
 """Says what a model is, how it will be read, and what of it will stay on a DLA."""
 
 import argparse
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from trt_infer_ros.settings import OPTIONS, Device, Settings
 from trt_infer_ros.tools.cli.flags import add_json, add_settings, settings_from
 from trt_infer_ros.tools.cli.show import print_json
 
+CLASSES_SHOWN = 6
 _DEVICE_OPTIONS = ("device", "precision", "calibration", "max_batch")
 
 
@@ -39,7 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--nodes", action="store_true", help="list every node's placement")
     add_json(parser)
     add_settings(parser, "model", "results", without=("model",))
-    add_settings(parser, "device", without=[o for o in OPTIONS if o not in _DEVICE_OPTIONS])
+    unused = [name for name in OPTIONS if name not in _DEVICE_OPTIONS]
+    add_settings(parser, "device", without=unused)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -59,36 +62,49 @@ def run(args: argparse.Namespace) -> int:
         )
     proto = load_onnx(path)
     signature = resolved_signature(proto, settings)
+    model: Model | None = None
+    problem = None
     try:
-        model, problem = prove_on_cpu(proto, signature, settings), None
+        model = prove_on_cpu(proto, signature, settings)
     except UnknownNormalisationError as error:
-        model, problem = replace(error.model, doubts=(str(error),)), None
+        model = replace(error.model, doubts=(str(error),))
     except ModelError as error:
         if settings.head:
             raise
-        model, problem = None, str(error)
-    report = {
+        problem = str(error)
+    report: dict[str, Any] = {
         "model": settings.model,
         "inputs": [asdict(tensor) for tensor in signature.inputs],
         "outputs": [asdict(tensor) for tensor in signature.outputs],
-        **(_reading(model, settings) if model else {"head": None, "head_problem": problem}),
     }
-    analysis = _analyse(proto, signature, settings, model) if for_dla and signature.image else None
+    if model:
+        report |= _describe(model, settings)
+    else:
+        report |= {"head": None, "head_problem": problem}
+    analysis = None
+    if for_dla and signature.image:
+        analysis = _analyse(proto, signature, settings, model)
     if analysis and args.picture:
         draw_analysis(analysis, Path(settings.model).name, args.picture)
     if args.json:
-        print_json(report | (analysis.as_dict() if analysis else {}))
+        if analysis:
+            report |= analysis.as_dict()
+        print_json(report)
     else:
         _show(signature, report, analysis, every_node=args.nodes)
     return 0 if model else 2
 
 
-def _reading(model: Model, settings: Settings) -> dict[str, Any]:
+def _describe(model: Model, settings: Settings) -> dict[str, Any]:
     """How the node would read this model."""
     selection = model.selection(settings)
     preprocessing = asdict(model.preprocessing)
     if model.certainty is not Certainty.KNOWN:
         preprocessing |= {"mean": None, "std": None}
+    iou_threshold = None
+    if selection.iou_threshold < 1:  # at 1, nothing is suppressed
+        iou_threshold = selection.iou_threshold
+    warnings = (*model.doubts, model.threshold_warning(settings))
     return {
         "head": name_of(model.head),
         "task": model.head.task,
@@ -96,41 +112,82 @@ def _reading(model: Model, settings: Settings) -> dict[str, Any]:
         "preprocessing": preprocessing,
         "normalised_by": model.normalised_by,
         "score_threshold": selection.score_threshold,
-        "iou_threshold": selection.iou_threshold if selection.iou_threshold < 1 else None,
+        "iou_threshold": iou_threshold,
         "max_detections": selection.max_detections,
         "boxes_in_fractions": model.boxes_in_fractions,
         "most_frames": model.most_frames,
-        "warnings": [*filter(None, (*model.doubts, model.threshold_warning(settings)))],
+        "warnings": [warning for warning in warnings if warning],
     }
 
 
 def _analyse(
     proto: onnx.ModelProto, signature: Signature, settings: Settings, model: Model | None
 ) -> Analysis:
-    image = to_standard_form(proto, model).input if model else image_input(signature)
-    width, height = (
-        model.preprocessing.size if model else input_size(signature, settings, (640, 640))
-    )
+    if model:
+        image = to_standard_form(proto, model).input
+        picture_shape = model.preprocessing.shape
+    else:
+        image = image_input(signature)
+        width, height = input_size(signature, settings, (640, 640))
+        channels = image.planar_shape[1] or 3
+        picture_shape = (channels, height, width)
     batch = image.shape[0] or settings.batch_for(Device("dla"))
-    picture = model.preprocessing.shape if model else (image.planar_shape[1] or 3, height, width)
     if settings.calibration and not settings.calibration.exists():
         raise SettingsError(f"{settings.calibration} does not exist.\nCheck --calibration.")
     has_scales = bool(settings.calibration) or settings.model.lower() in BUILTINS or has_qdq(proto)
-    return analyse(
-        proto,
-        (batch, *picture),
-        int8=settings.precision == "int8" or (settings.precision == "auto" and has_scales),
-        cut_head=model is not None and name_of(model.head) in CUT_HEADS,
-    )
+    int8 = settings.precision == "int8" or (settings.precision == "auto" and has_scales)
+    cut_head = model is not None and name_of(model.head) in CUT_HEADS
+    return analyse(proto, (batch, *picture_shape), int8=int8, cut_head=cut_head)
 
 
-def _normalisation(steps: dict[str, Any], source: str | None) -> str:
-    order = steps["channel_order"].upper()
-    if steps["mean"] is None:
+def _normalisation(preprocessing: dict[str, Any], source: str | None) -> str:
+    order = preprocessing["channel_order"].upper()
+    if preprocessing["mean"] is None:
         return f"{order} / 255; mean and std are unknown"
-    mean, std = (tuple(round(value, 6) for value in steps[key]) for key in ("mean", "std"))
+    mean = tuple(round(value, 6) for value in preprocessing["mean"])
+    std = tuple(round(value, 6) for value in preprocessing["std"])
     text = f"{order} / 255, mean {mean}, std {std}"
-    return f"{text}, according to {source}" if source else text
+    if source:
+        text += f", according to {source}"
+    return text
+
+
+def _classes(names: Sequence[str]) -> str:
+    if not names:
+        return "by index; set labels to name them"
+    text = f"{len(names)}: {', '.join(names[:CLASSES_SHOWN])}"
+    if len(names) > CLASSES_SHOWN:
+        text += ", ..."
+    return text
+
+
+def _thresholds(score: float, iou: float | None) -> str:
+    if iou is None:
+        return f"score {score:g}, no suppression"
+    return f"score {score:g}, IoU {iou:g}"
+
+
+def _model_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The table's rows for a model whose head is recognised."""
+    preprocessing = report["preprocessing"]
+    size = "x".join(map(str, preprocessing["size"]))
+    has_classes = task_named(report["task"]).has_classes
+    yield "head", f"{report['head']} ({report['task']})"
+    if has_classes:
+        yield "classes", _classes(report["classes"])
+    yield "resize", f"{preprocessing['resize']} to {size}"
+    yield "normalise", _normalisation(preprocessing, report["normalised_by"])
+    if has_classes:
+        yield "thresholds", _thresholds(report["score_threshold"], report["iou_threshold"])
+    if report["boxes_in_fractions"]:
+        yield "boxes", "fractions of the input"
+    if report["most_frames"]:
+        yield "batch", f"at most {report['most_frames']}"
+    for warning in report["warnings"]:
+        cause, *fix = warning.splitlines()
+        yield "warning", cause
+        for line in fix:
+            yield "", line
 
 
 def _show(
@@ -139,24 +196,7 @@ def _show(
     rows = [("input", str(tensor)) for tensor in signature.inputs]
     rows += [("output", str(tensor)) for tensor in signature.outputs]
     if report["head"]:
-        names, steps, iou = report["classes"], report["preprocessing"], report["iou_threshold"]
-        size = "x".join(map(str, steps["size"]))
-        suppression = "no suppression" if iou is None else f"IoU {iou:g}"
-        listed = f"{len(names)}: {', '.join(names[:6])}{', ...' if names[6:] else ''}"
-        has_classes = task_named(report["task"]).has_classes
-        rows += [
-            ("head", f"{report['head']} ({report['task']})"),
-            *[("classes", listed if names else "by index; set labels to name them")] * has_classes,
-            ("resize", f"{steps['resize']} to {size}"),
-            ("normalise", _normalisation(steps, report["normalised_by"])),
-            *[("thresholds", f"score {report['score_threshold']:g}, {suppression}")] * has_classes,
-            *[("boxes", "fractions of the input")] * report["boxes_in_fractions"],
-            *(("batch", f"at most {most}") for most in filter(None, [report["most_frames"]])),
-        ]
-        for warning in report["warnings"]:
-            cause, *fix = warning.splitlines()
-            rows.append(("warning", cause))
-            rows += [("", line) for line in fix]
+        rows += _model_rows(report)
     else:
         rows.append(("head", f"not recognised: {report['head_problem']}"))
     console = Console(markup=False, emoji=False, highlight=False)

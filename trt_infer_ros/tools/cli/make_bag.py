@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         args.output,
         hz=args.hz,
         topics=parsers.list_of(parsers.text)(",".join(args.topics)),
-        size=None if args.size is None else _size(args.size),
+        size=_size(args.size),
         encoding=args.encoding or "bgr8",
         compressed=args.compressed,
         frames=args.frames,
@@ -54,7 +54,10 @@ def run(args: argparse.Namespace) -> int:
         log.warning(
             "The video has %.5g fps, so at %g Hz the bag plays at %.3g times its pace.\n"
             "To keep its pace, make the bag with --hz %.5g",
-            *(made.source_hz, args.hz, args.hz / made.source_hz, made.source_hz),
+            made.source_hz,
+            args.hz,
+            args.hz / made.source_hz,
+            made.source_hz,
         )
     if args.json:
         report = {
@@ -75,7 +78,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _size(text: str) -> tuple[int, int]:
+def _size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
     try:
         return parsers.size(text)
     except ValueError as error:

@@ -6,17 +6,11 @@ results in .json. For several recordings it is a folder, and a run that was stop
 
 import argparse
 import logging
-import sys
-import time
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import asdict
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.listing import PICTURE_SUFFIXES
@@ -30,6 +24,7 @@ from trt_infer_ros.tools.cli.flags import (
     between,
     given_settings,
 )
+from trt_infer_ros.tools.cli.progress import show_progress
 from trt_infer_ros.tools.cli.show import print_json, say
 from trt_infer_ros.tools.evaluate.datasets import read_data_set
 from trt_infer_ros.tools.process import many
@@ -41,15 +36,15 @@ from trt_infer_ros.tools.process.run import Request
 
 log = logging.getLogger(__name__)
 
-PLAIN_PROGRESS_S = 10  # between lines, where there is no terminal
-# Not meant as a folder's name.
-_UNWRITTEN = ".avi", ".mkv", ".mov", ".webm", ".csv", ".txt", ".mcap", ".db3", *PICTURE_SUFFIXES
+# An output with one of these is meant as a file, and not as a bag's folder.
+_UNSUPPORTED = ".avi", ".mkv", ".mov", ".webm", ".csv", ".txt", ".mcap", ".db3", *PICTURE_SUFFIXES
 _OFFLINE = "image_topics", "camera_encodings", "bit_depth", "class_id_format", "jpeg_decoder"
 _LIVE_ONLY = [n for n, each in OPTIONS.items() if each.group == "node" and n not in _OFFLINE]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add, formats = parser.add_argument, ["bag", *(suffix[1:] for suffix in FORMATS)]
+    add = parser.add_argument
+    formats = ["bag"] + [suffix.removeprefix(".") for suffix in FORMATS]
     add("sources", nargs="+", type=Path, metavar="SOURCE", help="bags, videos or folders")
     add("--output", type=Path, required=True, metavar="OUT", help="a bag, a file or a folder")
     add("--format", choices=formats, help="makes OUT a folder, with one of these for each source")
@@ -64,44 +59,60 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options, output = given_settings(args), args.output.expanduser()
+    options = given_settings(args)
     for name, value in options.items():
-        OPTIONS[name].read(value)
-    is_many = len(args.sources) > 1 or args.format or args.ray
-    if is_many and output.suffix.lower() in FORMATS:
+        OPTIONS[name].read(value)  # refuses a bad value before any work starts
+    output = args.output.expanduser()
+    is_many = bool(len(args.sources) > 1 or args.format or args.ray)
+    _check_output_name(output, is_many)
+    suffix = _format_suffix(args.format, output, is_many)
+    _check_flags_fit_format(args, suffix)
+    outputs = [output]
+    if is_many:
+        outputs = many.name_outputs(args.sources, output, suffix)
+    protect_inputs(_inputs(args), outputs, "--output")
+    annotations = None
+    if args.annotations:
+        annotations = read_data_set(args.sources[0], args.annotations)
+    extras = Extras(args.copy_source, args.annotated, annotations)
+    requests = []
+    for source, path in zip(args.sources, outputs, strict=True):
+        requests.append(Request(source, path, options, extras, args.hz))
+    if is_many:
+        return _run_many([many.with_absolute_paths(each) for each in requests], args)
+    return _run_one(requests[0], args)
+
+
+def _check_output_name(output: Path, is_many: bool) -> None:
+    suffix = output.suffix.lower()
+    if is_many and suffix in FORMATS:
         raise SetupError(
             "--output must be a folder, which gets one output for each recording.\n"
-            f"Name one, and add --format {output.suffix.lower()[1:]}."
+            f"Name one, and add --format {suffix[1:]}."
         )
-    suffix = "" if is_many else output.suffix.lower()
-    suffix = f".{args.format}".removesuffix(".bag") if args.format else suffix
-    if output.suffix.lower() in _UNWRITTEN:
+    if suffix in _UNSUPPORTED:
         raise SetupError(
             f"{output} cannot be written.\n"
             f"Name a folder for a bag, or end with {', '.join(FORMATS)}."
         )
+
+
+def _format_suffix(given_format: str | None, output: Path, is_many: bool) -> str:
+    """The suffix of each output. Any that is not in `FORMATS` means a bag."""
+    if not is_many:
+        return output.suffix.lower()
+    if given_format in (None, "bag"):
+        return ""
+    return f".{given_format}"
+
+
+def _check_flags_fit_format(args: argparse.Namespace, suffix: str) -> None:
     if suffix in FORMATS and (args.copy_source or args.annotated):
         raise SetupError("--copy-source and --annotated are for a bag.\nLeave them out.")
     if args.annotations and suffix != ".json":
         raise SetupError("--annotations is for COCO results.\nLeave it out, or write .json.")
     if args.annotations and len(args.sources) > 1:
         raise SetupError("--annotations is for one folder of pictures.\nRun each by itself.")
-    outputs = many.name_outputs(args.sources, output, suffix) if is_many else [output]
-    protect_inputs(_inputs(args), outputs, "--output")
-    known = read_data_set(args.sources[0], args.annotations) if args.annotations else None
-    extras = Extras(args.copy_source, args.annotated, known)
-    requests = [
-        Request(*paths, options, extras, args.hz)
-        for paths in zip(args.sources, outputs, strict=True)
-    ]
-    if is_many:
-        return _run_many([many.with_absolute_paths(each) for each in requests], args)
-    with _progress(requests[0]) as progress:
-        outcome = running.process(requests[0], progress, overwrite=args.overwrite)
-    _report(requests[0], outcome, quiet=args.json)
-    if args.json:
-        print_json({"recordings": [_as_json(requests[0], outcome)]})
-    return 0
 
 
 def _inputs(args: argparse.Namespace) -> list[Input]:
@@ -112,15 +123,21 @@ def _inputs(args: argparse.Namespace) -> list[Input]:
     return inputs + inputs_named_by(given_settings(args))
 
 
-def _run_many(requests: Sequence[Request], args: argparse.Namespace) -> int:
-    def here() -> Generator[tuple[Request, Result], None, None]:
-        for request in requests:
-            with _progress(request) as progress:
-                result = resume(request, args.overwrite, progress)
-            yield request, result
+def _run_one(request: Request, args: argparse.Namespace) -> int:
+    with show_progress(request.source) as progress:
+        outcome = running.process(request, progress, overwrite=args.overwrite)
+    _report(request, outcome, quiet=args.json)
+    if args.json:
+        print_json({"recordings": [_as_json(request, outcome)]})
+    return 0
 
+
+def _run_many(requests: Sequence[Request], args: argparse.Namespace) -> int:
+    if args.ray:
+        results = many.on_ray(args.ray, requests, overwrite=args.overwrite)
+    else:
+        results = _on_this_machine(requests, overwrite=args.overwrite)
     reports = {}
-    results = many.on_ray(args.ray, requests, overwrite=args.overwrite) if args.ray else here()
     with closing(results):
         for number, (request, result) in enumerate(results, 1):
             _report(request, result, f"[{number}/{len(requests)}] ", quiet=args.json)
@@ -132,29 +149,41 @@ def _run_many(requests: Sequence[Request], args: argparse.Namespace) -> int:
         say(f"{counted(failed, 'recording')} failed, and replaced nothing.")
     elif failed:
         say(f"{counted(failed, 'recording')} failed. The same command runs only those again.")
-    return int(bool(failed))
+    return 1 if failed else 0
 
 
-def _report(request: Request, result: Result, place: str = "", *, quiet: bool) -> None:
+def _on_this_machine(
+    requests: Sequence[Request], *, overwrite: bool
+) -> Generator[tuple[Request, Result], None, None]:
+    for request in requests:
+        with show_progress(request.source) as progress:
+            result = resume(request, overwrite, progress)
+        yield request, result
+
+
+def _report(request: Request, result: Result, prefix: str = "", *, quiet: bool) -> None:
     """Errors and warnings are logged, also when the summary is left out."""
     if isinstance(result, Exception):
-        log.error("%s%s has failed: %s", place, printable(request.source), result)
+        log.error("%s%s has failed: %s", prefix, printable(request.source), result)
     elif isinstance(result, Outcome):
         for warning in result.warnings:
             log.warning("%s: %s", printable(request.source), warning)
         if not quiet:
-            say(f"{place}{request.output}: {_summary(result)}")
+            say(f"{prefix}{request.output}: {_summary(result)}")
     elif not quiet:
-        say(f"{place}{request.output} is finished already.")
+        say(f"{prefix}{request.output} is finished already.")
 
 
 def _summary(outcome: Outcome) -> str:
-    skipped = f", and {outcome.skipped} skipped" if outcome.skipped else ""
-    rate = f"{outcome.frames / outcome.seconds:.0f} a second"
-    lines = [f"{counted(outcome.frames, 'frame')} at {rate}{skipped}."]
+    rate = outcome.frames / outcome.seconds
+    headline = f"{counted(outcome.frames, 'frame')} at {rate:.0f} a second"
+    if outcome.skipped:
+        headline += f", and {outcome.skipped} skipped"
+    lines = [f"{headline}."]
     for name, counts in (*outcome.cameras.items(), ("secondary", outcome.secondary)):
         if _says_more_than_the_frames(counts):
-            lines.append(f"  {name}: " + ", ".join(f"{key} {n}" for key, n in counts.items()))
+            listed = ", ".join(f"{key} {count}" for key, count in counts.items())
+            lines.append(f"  {name}: {listed}")
     return "\n".join(lines)
 
 
@@ -169,25 +198,3 @@ def _as_json(request: Request, result: Result) -> dict[str, Any]:
     if isinstance(result, Finished):
         return {**paths, "status": "finished_already", **asdict(result.outcome)}
     return {**paths, "status": "failed", "error": str(result)}
-
-
-@contextmanager
-def _progress(request: Request) -> Iterator[running.Progress]:
-    """A bar on a terminal, and otherwise a line now and then."""
-    name, console, times = printable(request.source.name), Console(stderr=True), list[float]()
-
-    def as_line(done: int, total: int) -> None:
-        now = time.monotonic()
-        times[:] = times or (now, now)
-        if now - times[1] > PLAIN_PROGRESS_S:
-            left = timedelta(seconds=round((now - times[0]) * max(total - done, 0) / done))
-            log.info("%s: %d of %d frames, %s left", name, done, total, left)
-            times[1] = now
-
-    if not sys.stderr.isatty():
-        yield as_line
-        return
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task(name.replace("[", "("), total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=max(done, total))

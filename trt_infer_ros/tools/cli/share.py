@@ -21,7 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
+    command = args.command
+    if command and command[0] == "--":
+        command = command[1:]
     if not command or not command[0]:
         raise SettingsError(
             "there is no command to run.\n"
@@ -33,9 +35,12 @@ def run(args: argparse.Namespace) -> int:
             "Put commas between the topics, as in --topics /left,/right."
         )
     topics = parsers.named("topics", parsers.list_of(parsers.text), args.topics or "")
+    group = ""
+    if args.group:
+        group = str(group_id(args.group))
     environment = os.environ | {
         "TRT_INFER_SHARE_TOPICS": ",".join(map(full_topic_name, topics)),
-        "TRT_INFER_SHARE_GROUP": str(group_id(args.group)) if args.group else "",
+        "TRT_INFER_SHARE_GROUP": group,
     }
     cache = OPTIONS["cache_dir"].read(args.cache_dir) or default_cache_dir()
     environment |= preloading(library(cache), environment)

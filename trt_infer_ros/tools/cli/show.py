@@ -16,6 +16,7 @@ from trt_infer_ros.tools.strict_json import strict_json
 
 
 def to_json(document: Any) -> str:
+    """Indented JSON. An object that JSON lacks is written by its `as_dict`."""
     return strict_json(document, indent=2, default=lambda value: value.as_dict())
 
 
@@ -24,6 +25,7 @@ def print_json(document: Any) -> None:
 
 
 def say(text: object) -> None:
+    """Prints text or a table, without any escape code that the text may hold."""
     # Labels, topics and paths are other people's text, so none of it is read as markup.
     width = None if sys.stdout.isatty() else 160
     console = Console(markup=False, highlight=False, emoji=False, width=width)
@@ -39,19 +41,29 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, tex
     for index, column in enumerate(columns):
         table.add_column(printable(column), justify="left" if index < text else "right")
     for row in rows:
-        cells = (f"{cell:.2f}" if isinstance(cell, float) else cell for cell in row)
-        table.add_row(*map(printable_lines, cells))
+        table.add_row(*map(_cell_text, row))
     say(table)
 
 
+def _cell_text(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.2f}"
+    return printable_lines(cell)
+
+
 def print_results(by_picture: Sequence[tuple[str, ResultTable]]) -> None:
-    rows = [
-        (picture if index == 0 else "", *row)
-        for picture, table in by_picture
-        for index, row in enumerate(table.rows or [("nothing",)])
-    ]
-    columns = by_picture[0][1].columns if by_picture else ()
-    print_table(("picture", *columns), rows, text=2)
+    """One table of all the pictures' results."""
+    columns = ["picture"]
+    if by_picture:
+        _, first_table = by_picture[0]
+        columns += first_table.columns
+    rows = []
+    for picture, table in by_picture:
+        label = picture
+        for row in table.rows or [("nothing",)]:
+            rows.append((label, *row))
+            label = ""  # only its first row names the picture
+    print_table(columns, rows, text=2)
 
 
 def print_detections(by_picture: Iterable[tuple[str, Iterable[Detection]]]) -> None:
@@ -59,6 +71,7 @@ def print_detections(by_picture: Iterable[tuple[str, Iterable[Detection]]]) -> N
 
 
 def print_stages(summary: Mapping[str, Mapping[str, float]]) -> None:
+    """A table of each stage's percentiles."""
     columns = ("stage", "p50 ms", "p95 ms", "p99 ms", "max ms")
     print_table(columns, [(stage, *figures.values()) for stage, figures in summary.items()])
 

@@ -23,12 +23,12 @@ def filtered_stderr(source: str) -> Iterator[None]:
     if not passwords_in(source):
         yield
         return
-    real = os.dup(2)
+    original = os.dup(2)
     process = subprocess.Popen(
         [sys.executable, "-m", __name__],
         env=child_environment(),
         stdin=subprocess.PIPE,
-        stdout=real,
+        stdout=original,
         start_new_session=True,  # it must outlive Ctrl-C
     )
     assert process.stdin
@@ -37,8 +37,8 @@ def filtered_stderr(source: str) -> Iterator[None]:
     try:
         yield
     finally:
-        os.dup2(real, 2)
-        os.close(real)
+        os.dup2(original, 2)
+        os.close(original)
         with suppress(subprocess.TimeoutExpired):
             process.wait(DRAIN_TIMEOUT_S)
 
@@ -47,7 +47,8 @@ def _copy_lines() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to all: the camera ends first
     for line in sys.stdin.buffer:
         with suppress(OSError):  # whoever has stopped reading must not block the camera
-            os.write(1, os.fsencode(without_passwords(os.fsdecode(line))))
+            masked = without_passwords(os.fsdecode(line))
+            os.write(1, os.fsencode(masked))
 
 
 if __name__ == "__main__":

@@ -54,7 +54,8 @@ def guarded_stdout() -> Iterator[None]:
             yield
     finally:
         stream.flush()
-        if stream.failure and sys.exc_info()[0] in (None, SystemExit):  # as after --help
+        raised = sys.exc_info()[0]
+        if stream.failure and raised in (None, SystemExit):  # --help ends by SystemExit
             raise SetupError(
                 f"cannot write the standard output: {stream.failure.strerror}.\n"
                 "Make room on that disk, or send the output somewhere else."

@@ -24,6 +24,7 @@ _WORTHWHILE_BATCH_GAIN = 0.10
 # Pinned copies reach about 80% of a link's rate.
 _POOR_LINK_SHARE = 0.5
 _HEAVY_TAKE_SHARE = 0.5
+_FLOAT_BYTES = {"float32": 4, "float64": 8}
 
 _Advice = tuple[str, str]  # what is wrong, and the fix
 
@@ -70,18 +71,25 @@ class Figures:
 
     @property
     def inference_ms(self) -> float | None:
-        if measured := self.stage_ms.get("inference") or self.cost_curve.get(self.batch_size or 1):
+        """As measured, or else the time to enqueue the work and to wait for it."""
+        measured = self.stage_ms.get("inference") or self.cost_curve.get(self.batch_size or 1)
+        if measured:
             return measured
         waited = self.stage_ms.get("sync_wait")
-        return waited + self.stage_ms.get("enqueue", 0.0) if waited else None
+        if not waited:
+            return None
+        return waited + self.stage_ms.get("enqueue", 0.0)
 
     @property
     def times_gpu(self) -> float | None:
         """How many times as long as the GPU this device takes."""
-        return self.inference_ms / self.gpu_ms if self.inference_ms and self.gpu_ms else None
+        if not self.inference_ms or not self.gpu_ms:
+            return None
+        return self.inference_ms / self.gpu_ms
 
 
 def advise(figures: Figures) -> list[Finding]:
+    """A warning, with its fix, for each known cause of slowness that the figures show."""
     rules = {
         "dla_slow": _dla_slow,
         "dla_hidden_wait": _dla_hidden_wait,
@@ -92,8 +100,12 @@ def advise(figures: Figures) -> list[Finding]:
         "slow_take": _slow_take,
         "transport_dominates": _transport_dominates,
     }
-    given = {key: rule(figures) for key, rule in rules.items()}
-    return [Finding(key, Level.WARN, *advice) for key, advice in given.items() if advice]
+    findings = []
+    for key, rule in rules.items():
+        if advice := rule(figures):
+            message, fix = advice
+            findings.append(Finding(key, Level.WARN, message, fix))
+    return findings
 
 
 def _dla_slow(figures: Figures) -> _Advice | None:
@@ -101,8 +113,10 @@ def _dla_slow(figures: Figures) -> _Advice | None:
     fp16_on_orin = figures.precision == "fp16" and not figures.is_xavier
     if ratio is None:
         slow = fp16_on_orin
+    elif fp16_on_orin:
+        slow = ratio >= _SLOW_DLA
     else:
-        slow = ratio >= (_SLOW_DLA if fp16_on_orin else _VERY_SLOW_DLA)
+        slow = ratio >= _VERY_SLOW_DLA
     if not figures.on_dla or not slow:
         return None
     capped = figures.power_capped
@@ -133,13 +147,16 @@ def _dla_slow(figures: Figures) -> _Advice | None:
 
 
 def _dla_hidden_wait(figures: Figures) -> _Advice | None:
-    enqueue, waited = figures.stage_ms.get("enqueue"), figures.stage_ms.get("sync_wait")
+    enqueue = figures.stage_ms.get("enqueue")
+    waited = figures.stage_ms.get("sync_wait")
     if not figures.on_dla or not enqueue or not waited or waited < 3 * enqueue:
         return None
     # All asynchronous work ends in a wait. Report it only when the DLA is slow or split.
     if (figures.times_gpu or 0) < _SLOW_DLA and not _dla_split(figures):
         return None
-    against = f", against {figures.gpu_ms:.1f} ms on the GPU" if figures.gpu_ms else ""
+    against = ""
+    if figures.gpu_ms:
+        against = f", against {figures.gpu_ms:.1f} ms on the GPU"
     return (
         f"The DLA looks fast but is not: handing it the work takes {enqueue:.1f} ms, which is all "
         f"that a profile shows, and {waited:.1f} ms more hide in the synchronise call. "
@@ -150,7 +167,8 @@ def _dla_hidden_wait(figures: Figures) -> _Advice | None:
 
 
 def _dla_split(figures: Figures) -> _Advice | None:
-    subgraphs, layers = figures.dla_subgraphs or 0, figures.gpu_fallback_layers
+    subgraphs = figures.dla_subgraphs or 0
+    layers = figures.gpu_fallback_layers
     if not figures.on_dla or subgraphs < 2:
         return None
     few_layers = 0 < len(layers) <= _FEW_LAYERS
@@ -166,17 +184,22 @@ def _dla_split(figures: Figures) -> _Advice | None:
 
 def _batching_no_gain(figures: Figures) -> _Advice | None:
     curve = {size: ms for size, ms in figures.cost_curve.items() if size > 0 and ms > 0}
-    sizes = sorted(size for size in curve if size <= (figures.batch_size or size))
+    sizes = sorted(curve)
+    if figures.batch_size:
+        sizes = [size for size in sizes if size <= figures.batch_size]
     if len(sizes) < 2:
         return None
     rate = {size: 1000 * size / curve[size] for size in sizes}
     small = sizes[0]
-    large = sizes[-1] if figures.batch_size else max(sizes[1:], key=rate.__getitem__)
+    large = sizes[-1]
+    if not figures.batch_size:
+        large = max(sizes[1:], key=rate.__getitem__)
     gain = rate[large] / rate[small] - 1
     if gain >= _WORTHWHILE_BATCH_GAIN:
         return None
+    direction = "more" if gain >= 0 else "fewer"
     return (
-        f"Batch {large} gives {abs(gain):.0%} {'more' if gain >= 0 else 'fewer'} images a second "
+        f"Batch {large} gives {abs(gain):.0%} {direction} images a second "
         f"than batch {small} ({rate[large]:.0f} against {rate[small]:.0f}) at "
         f"{curve[large] / curve[small]:.1f} times the time a batch ({curve[large]:.1f} against "
         f"{curve[small]:.1f} ms): the device is already full. A tool that counts batches shows "
@@ -189,7 +212,7 @@ def _slow_copies(figures: Figures) -> _Advice | None:
     if figures.device == "cpu":
         return None
     causes = {}
-    if times := {"float32": 4, "float64": 8}.get(figures.frame_dtype or ""):
+    if times := _FLOAT_BYTES.get(figures.frame_dtype or ""):
         causes[f"the frames are {figures.frame_dtype}, {times} times the bytes of uint8"] = (
             "Send uint8 frames: the GPU converts them."
         )
@@ -197,16 +220,20 @@ def _slow_copies(figures: Figures) -> _Advice | None:
         causes["the memory is pageable, so the driver copies each frame twice"] = (
             "Use memory:=auto."
         )
-    rate, link = figures.copy_gbps, figures.link_gbps
+    rate = figures.copy_gbps
+    link = figures.link_gbps
     if rate and link and rate < _POOR_LINK_SHARE * link:
         causes[f"they get {rate:.1f} of the link's {link:.0f} GB/s"] = (
             "Check the link with `trt-infer doctor` while `trt-infer bench transfer` runs."
         )
-    return _explained("Copies to the GPU are slow", causes) if causes else None
+    if not causes:
+        return None
+    return _explained("Copies to the GPU are slow", causes)
 
 
 def _copy_not_synchronised(figures: Figures) -> _Advice | None:
-    rate, link = figures.copy_gbps, figures.link_gbps
+    rate = figures.copy_gbps
+    link = figures.link_gbps
     if not rate or not link or rate <= link or figures.memory == "mapped":
         return None
     return (
@@ -228,11 +255,12 @@ def _slow_take(figures: Figures) -> _Advice | None:
 
 def _transport_dominates(figures: Figures) -> _Advice | None:
     ms = figures.stage_ms
-    way_in, total = ms.get("transport", 0.0) + ms.get("take", 0.0), ms.get("total")
-    if figures.shared_frames or total is None or way_in <= max(NOTABLE_TRANSPORT_MS, total):
+    delivery = ms.get("transport", 0.0) + ms.get("take", 0.0)
+    total = ms.get("total")
+    if figures.shared_frames or total is None or delivery <= max(NOTABLE_TRANSPORT_MS, total):
         return None
     return (
-        f"A frame takes {way_in:.1f} ms to reach the node over DDS, and {total:.1f} ms in it: "
+        f"A frame takes {delivery:.1f} ms to reach the node over DDS, and {total:.1f} ms in it: "
         "a faster model would gain little.",
         f"{USE_SHARE} {_OR_SMALLER}",
     )
@@ -240,5 +268,7 @@ def _transport_dominates(figures: Figures) -> _Advice | None:
 
 def _explained(symptom: str, causes: dict[str, str], fallback: str = "") -> _Advice:
     """`causes` maps each cause to its fix."""
-    message = f"{symptom}: {'; '.join(causes)}." if causes else f"{symptom}."
-    return message, " ".join(causes.values()) or fallback
+    if not causes:
+        return f"{symptom}.", fallback
+    message = f"{symptom}: {'; '.join(causes)}."
+    return message, " ".join(causes.values())

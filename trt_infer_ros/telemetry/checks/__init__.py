@@ -19,24 +19,27 @@ from trt_infer_ros.telemetry.machine.transport import read_transport
 
 
 def check_machine(machine: Machine) -> list[Finding]:
-    return [
-        *(check_jetson(machine.jetson) if machine.jetson else ()),
-        *(finding for gpu in machine.gpus for finding in check_gpu(gpu)),
-        check_own_dds(machine.transport.dds),
-        *check_ros_processes(machine.ros_processes),
-        *check_shared_memory(machine.transport),
-        *check_socket_buffers(machine.transport),
-        check_shared_frames(machine.shared_cameras),
-    ]
+    """The findings of every check that the readings allow, the good ones too."""
+    findings: list[Finding] = []
+    if machine.jetson:
+        findings += check_jetson(machine.jetson)
+    for gpu in machine.gpus:
+        findings += check_gpu(gpu)
+    findings.append(check_own_dds(machine.transport.dds))
+    findings += check_ros_processes(machine.ros_processes)
+    findings += check_shared_memory(machine.transport)
+    findings += check_socket_buffers(machine.transport)
+    findings.append(check_shared_frames(machine.shared_cameras))
+    return findings
 
 
 def runtime_findings(root: Path = Path("/")) -> list[Finding]:
     """Warnings for a running node to poll. It reads no driver, sensor or other process."""
     transport = read_transport(root)
-    findings = [
-        *(check_speed(read_speed(root)) if is_jetson(root) else ()),
-        check_own_dds(transport.dds),
-        *check_shared_memory(transport),
-    ]
+    findings: list[Finding] = []
+    if is_jetson(root):
+        findings += check_speed(read_speed(root))
+    findings.append(check_own_dds(transport.dds))
+    findings += check_shared_memory(transport)
     # The node is running, so none of these is an error.
     return [replace(finding, level=Level.WARN) for finding in findings if finding.level > Level.OK]

@@ -7,6 +7,7 @@ from trt_infer_ros.telemetry.machine.nvml import GpuReading, PcieLink
 
 
 def check_gpu(gpu: GpuReading) -> Iterator[Finding]:
+    """Its PCIe link and its throttling, where NVML reports them."""
     if gpu.link and gpu.max_link:
         yield _check_link(gpu, gpu.link, gpu.max_link)
     key = f"gpu{gpu.index}_throttling"

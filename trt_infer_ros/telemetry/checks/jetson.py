@@ -9,6 +9,7 @@ _FIRST_SUPPORTED_L4T = 36
 
 
 def check_jetson(jetson: Jetson) -> Iterator[Finding]:
+    """Its module, release, speed, CPU cores, temperature and power supply."""
     yield _check_module(jetson)
     if jetson.l4t:
         yield _check_release(jetson, jetson.l4t)
@@ -29,6 +30,7 @@ def check_jetson(jetson: Jetson) -> Iterator[Finding]:
 
 
 def check_speed(speed: SpeedState) -> Iterator[Finding]:
+    """The power mode, the clocks and thermal throttling."""
     yield _check_power_mode(speed)
     yield _check_clocks(speed)
     if speed.throttled_by:
@@ -52,8 +54,11 @@ def _check_module(jetson: Jetson) -> Finding:
 
 
 def _check_release(jetson: Jetson, l4t: str) -> Finding:
-    release = f"JetPack {jetson.jetpack} (L4T {l4t})" if jetson.jetpack else f"L4T {l4t}"
-    if int(l4t.split(".")[0]) >= _FIRST_SUPPORTED_L4T:
+    release = f"L4T {l4t}"
+    if jetson.jetpack:
+        release = f"JetPack {jetson.jetpack} ({release})"
+    major = int(l4t.split(".")[0])
+    if major >= _FIRST_SUPPORTED_L4T:
         return Finding("jetpack", Level.OK, f"{release}.")
     return Finding(
         "jetpack",
@@ -76,8 +81,10 @@ def _check_cores(offline: tuple[int, ...]) -> Finding:
 
 
 def _check_power_mode(speed: SpeedState) -> Finding:
-    mode, fastest = speed.power_mode, speed.fastest_mode
-    level, fix = Level.OK, ""
+    mode = speed.power_mode
+    fastest = speed.fastest_mode
+    level = Level.OK
+    fix = ""
     if not mode:
         message = "Not checked: the power mode cannot be read, as in a container."
         fix = (
@@ -103,11 +110,11 @@ def _check_clocks(speed: SpeedState) -> Finding:
     if speed.clocks_locked:
         rates = ", ".join(f"{clock.name} {clock.max_mhz} MHz" for clock in speed.clocks)
         return Finding("clocks", Level.OK, f"Clocks are locked: {rates}.")
-    ranges = ", ".join(
-        f"{clock.name} {clock.min_mhz} to {clock.max_mhz} MHz"
-        for clock in speed.clocks
-        if clock.min_mhz < clock.max_mhz
-    )
+    unlocked = []
+    for clock in speed.clocks:
+        if clock.min_mhz < clock.max_mhz:
+            unlocked.append(f"{clock.name} {clock.min_mhz} to {clock.max_mhz} MHz")
+    ranges = ", ".join(unlocked)
     return Finding(
         "clocks",
         Level.WARN,

@@ -15,21 +15,25 @@ _DLA_AGAIN = (11, 4, 1)
 
 
 def check_tensorrt(probe: Probe, jetson: Jetson | None) -> Iterator[Finding]:
+    """Whether TensorRT loads, and on a Jetson whether it sees the DLA cores."""
     if probe.problem:
         cause, _, fix = probe.problem.partition("\n")
-        install = "`sudo apt install nvidia-jetpack`" if jetson else "`pip install tensorrt`"
+        if not fix:
+            install = "`sudo apt install nvidia-jetpack`" if jetson else "`pip install tensorrt`"
+            fix = f"Install TensorRT with {install}, or use device:=cpu."
         level = Level.ERROR if probe.gpus else Level.WARN  # without a GPU, it is of no use anyway
-        fix = fix or f"Install TensorRT with {install}, or use device:=cpu."
         yield Finding("tensorrt", level, cause, fix)
     else:
         versions = {"TensorRT": probe.tensorrt, "CUDA": probe.cuda, "NVRTC": probe.nvrtc}
         found = ", ".join(f"{name} {version or 'absent'}" for name, version in versions.items())
-        yield Finding("tensorrt", Level.OK, f"{found}, on {', '.join(probe.gpus) or 'no GPU'}.")
+        gpus = ", ".join(probe.gpus) or "no GPU"
+        yield Finding("tensorrt", Level.OK, f"{found}, on {gpus}.")
     if jetson and jetson.module and probe.tensorrt and probe.dla_cores is not None:
         yield from _check_dla(jetson.module, probe.tensorrt, probe.dla_cores)
 
 
 def check_onnx_runtime() -> Iterator[Finding]:
+    """A warning if ONNX Runtime would abort on this machine."""
     if problem := abort_problem():
         cause, _, fix = problem.partition("\n")
         message = f"The CPU backend and calibration need ONNX Runtime, and {cause}"

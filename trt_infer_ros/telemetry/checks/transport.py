@@ -19,6 +19,7 @@ from trt_infer_ros.telemetry.machine.dds import (
 from trt_infer_ros.telemetry.machine.transport import RosProcess, Transport
 
 MIB = 1 << 20
+GIB = 1 << 30
 # Two 1080p colour frames: the sender overwrites a segment that holds only one.
 _ENOUGH_SEGMENT = 12 * MIB
 _ENOUGH_SOCKET = 4 * MIB
@@ -26,6 +27,7 @@ _ADVISED_SOCKET = 16 * MIB
 
 
 def check_own_dds(dds: DdsConfig) -> Finding:
+    """Whether this process's DDS settings let large frames through."""
     if fault := _dds_fault(dds):
         return Finding(
             "dds",
@@ -38,16 +40,20 @@ def check_own_dds(dds: DdsConfig) -> Finding:
         state = f"has a {_size(dds.segment_bytes)} segment. The camera's process needs it too"
     elif dds.receive_bytes:
         state = f"asks for a {_size(dds.receive_bytes)} receive buffer"
+    elif dds.profile:
+        state = f"uses {dds.profile}, which is not checked"
     else:
-        state = f"uses {dds.profile}, which is not checked" if dds.profile else "is not checked"
+        state = "is not checked"
     return Finding("dds", Level.OK, f"{_name(dds)} {state}.")
 
 
 def check_ros_processes(processes: Sequence[RosProcess]) -> Iterator[Finding]:
+    """Whether the other ROS processes, such as a camera's driver, can send large frames."""
     lacking = [process for process in processes if _dds_fault(process.dds) and not process.shares]
     if lacking:
         names = ", ".join(f"{process.name} (pid {process.pid})" for process in lacking)
-        fixes = " or ".join(dict.fromkeys(_export_command(process.dds) for process in lacking))
+        commands = dict.fromkeys(_export_command(process.dds) for process in lacking)
+        fixes = " or ".join(commands)
         yield Finding(
             "dds_processes",
             Level.WARN,
@@ -61,6 +67,7 @@ def check_ros_processes(processes: Sequence[RosProcess]) -> Iterator[Finding]:
 
 
 def check_shared_frames(cameras: int) -> Finding:
+    """Says how many cameras offer shared frames, or how to make one do so."""
     if cameras:
         message = f"Cameras that offer shared frames: {cameras}. DDS does not limit those."
         return Finding("shared_frames", Level.OK, message)
@@ -74,12 +81,16 @@ def check_shared_frames(cameras: int) -> Finding:
 
 
 def check_shared_memory(transport: Transport) -> Iterator[Finding]:
-    dds, free = transport.dds, transport.shm_free_bytes
+    """Whether /dev/shm has room for Fast DDS's segments."""
+    dds = transport.dds
+    free = transport.shm_free_bytes
     if free is None or dds.rmw != FAST_DDS:
         return
-    segment = own = dds.segment_bytes or 0
-    if own < _ENOUGH_SEGMENT:
-        advised = parse_fast_dds_profile("advised", read_text(_advised_profile(dds)) or "")
+    own_segment = dds.segment_bytes or 0
+    segment = own_segment
+    if own_segment < _ENOUGH_SEGMENT:
+        xml = read_text(_advised_profile(dds)) or ""
+        advised = parse_fast_dds_profile("advised", xml)
         segment = advised.segment_bytes or _ENOUGH_SEGMENT
     # One for the camera, one for the node.
     if free >= 2 * segment:
@@ -87,7 +98,7 @@ def check_shared_memory(transport: Transport) -> Iterator[Finding]:
         return
     yield Finding(
         "shared_memory",
-        Level.ERROR if free < own else Level.WARN,
+        Level.ERROR if free < own_segment else Level.WARN,
         f"/dev/shm has {_size(free)} free, and each process that is set up for large frames "
         f"takes {_size(segment)} of it.",
         "Start containers with `--ipc=host`. On a host, clear what crashed processes left with "
@@ -96,7 +107,9 @@ def check_shared_memory(transport: Transport) -> Iterator[Finding]:
 
 
 def check_socket_buffers(transport: Transport) -> Iterator[Finding]:
-    dds, limit = transport.dds, transport.rmem_max
+    """Whether the kernel allows receive buffers that hold a large frame."""
+    dds = transport.dds
+    limit = transport.rmem_max
     if limit is None:
         return
     required = dds.required_receive_bytes or 0
@@ -133,7 +146,8 @@ def _dds_fault(dds: DdsConfig) -> str | None:
 
 def _export_command(dds: DdsConfig) -> str:
     variable = "CYCLONEDDS_URI" if dds.rmw == CYCLONE else dds.variable
-    return f"`export {variable}={shlex.quote(str(_advised_profile(dds)))}`"
+    path = shlex.quote(str(_advised_profile(dds)))
+    return f"`export {variable}={path}`"
 
 
 def _advised_profile(dds: DdsConfig) -> Path:
@@ -149,6 +163,8 @@ def _name(dds: DdsConfig) -> str:
 
 
 def _size(count: int) -> str:
-    if count >= 1 << 30:
-        return f"{count / (1 << 30):.1f} GiB"
-    return f"{count / MIB:.0f} MiB" if count >= MIB else f"{count / 1024:.0f} KiB"
+    if count >= GIB:
+        return f"{count / GIB:.1f} GiB"
+    if count >= MIB:
+        return f"{count / MIB:.0f} MiB"
+    return f"{count / 1024:.0f} KiB"

@@ -16,6 +16,8 @@ PROFILE_VARIABLES = (PROFILE, "FASTDDS_DEFAULT_PROFILES_FILE")
 
 # Cyclone reads kB and MB as powers of two.
 _CYCLONE_UNITS = {"": 0, "k": 10, "m": 20, "g": 30}
+_RECEIVE_BUFFER = re.compile(r"<SocketReceiveBufferSize\b([^>]*)")
+_SIZE_LIMIT = re.compile(r"""(min|max)\s*=\s*["'](\d+(?:\.\d+)?)\s*([kKMG]?)""")
 # Fast DDS allows "--" inside a comment, which Python's parser does not.
 _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
 
@@ -44,10 +46,11 @@ class DdsConfig:
 
 
 def is_confined(environ: Mapping[str, str]) -> bool:
+    """Whether ROS is told to keep the traffic on this machine."""
+    if environ.get("ROS_LOCALHOST_ONLY") == "1":
+        return True
     has_range = environ.get("ROS_DISTRO") != "humble"
-    return environ.get("ROS_LOCALHOST_ONLY") == "1" or (
-        has_range and environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
-    )
+    return has_range and environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
 
 
 def profile_variable(environ: Mapping[str, str]) -> str:
@@ -62,7 +65,9 @@ def default_profile(environ: Mapping[str, str]) -> str:
 
 def _fast_dds_name(environ: Mapping[str, str]) -> str:
     # Distributions are named in alphabetical order.
-    return "FASTDDS" if environ.get("ROS_DISTRO", "") >= "kilted" else "FASTRTPS"
+    if environ.get("ROS_DISTRO", "") >= "kilted":
+        return "FASTDDS"
+    return "FASTRTPS"
 
 
 def shipped_profile(rmw: str, *, confined: bool = False) -> Path:
@@ -70,7 +75,9 @@ def shipped_profile(rmw: str, *, confined: bool = False) -> Path:
     if rmw == CYCLONE:
         return Path("config/cyclonedds_large_frames.xml")
     # Confined to this machine, ROS adds its own loopback UDP. Ours would undo the confinement.
-    return Path(f"config/fastdds_large_frames{'_localhost' if confined else ''}.xml")
+    if confined:
+        return Path("config/fastdds_large_frames_localhost.xml")
+    return Path("config/fastdds_large_frames.xml")
 
 
 def read_dds(environ: Mapping[str, str], *, cwd: Path, root: Path = Path("/")) -> DdsConfig:
@@ -86,6 +93,7 @@ def read_dds(environ: Mapping[str, str], *, cwd: Path, root: Path = Path("/")) -
 
 
 def parse_fast_dds_profile(name: str, xml: str) -> DdsConfig:
+    """The shared-memory segment that this XML gives the default participant."""
     try:
         document = ElementTree.fromstring(_COMMENT.sub("", xml))
     except ElementTree.ParseError as error:
@@ -94,11 +102,10 @@ def parse_fast_dds_profile(name: str, xml: str) -> DdsConfig:
     if rtps is None:
         return DdsConfig(FAST_DDS, name, segment_bytes=DEFAULT_SEGMENT_BYTES)
     used = {(entry.text or "").strip() for entry in rtps.iterfind("{*}userTransports/*")}
-    sizes = [
-        _text(transport, "segment_size") or str(DEFAULT_SEGMENT_BYTES)
-        for transport in document.iterfind(".//{*}transport_descriptor")
-        if _text(transport, "type") == "SHM" and _text(transport, "transport_id") in used
-    ]
+    sizes = []
+    for transport in document.iterfind(".//{*}transport_descriptor"):
+        if _text(transport, "type") == "SHM" and _text(transport, "transport_id") in used:
+            sizes.append(_text(transport, "segment_size") or str(DEFAULT_SEGMENT_BYTES))
     if not all(size.isdecimal() for size in sizes):
         return DdsConfig(
             FAST_DDS, name, unreadable="has a segment_size that is not a number of bytes"
@@ -113,9 +120,10 @@ def parse_fast_dds_profile(name: str, xml: str) -> DdsConfig:
 
 def _read_fast_dds(environ: Mapping[str, str], cwd: Path, root: Path) -> DdsConfig:
     name = environ.get(profile_variable(environ)) or environ.get(PROFILE)
-    xml = read_text(_locate(name or default_profile(environ), cwd, root))
+    file = name or default_profile(environ)
+    xml = read_text(_locate(file, cwd, root))
     if xml is not None:
-        return parse_fast_dds_profile(name or default_profile(environ), xml)
+        return parse_fast_dds_profile(file, xml)
     if name:
         return DdsConfig(FAST_DDS, name, unreadable="cannot be read")
     if environ.get("FASTDDS_BUILTIN_TRANSPORTS", "").startswith("LARGE_DATA"):
@@ -129,27 +137,36 @@ def _read_cyclone(uri: str, cwd: Path, root: Path) -> DdsConfig:
     names = [name.strip().removeprefix("file://") for name in files.split(",") if name.strip()]
     xml = ""
     for name in names:
-        if (text := read_text(_locate(name, cwd, root))) is None:
+        text = read_text(_locate(name, cwd, root))
+        if text is None:
             return DdsConfig(CYCLONE, name, unreadable="cannot be read")
         xml += text
-    xml = _COMMENT.sub("", xml + bracket + inline)
-    sizes = {
-        limit: int(float(number) * (1 << _CYCLONE_UNITS[unit.lower()]))
-        for attributes in re.findall(r"<SocketReceiveBufferSize\b([^>]*)", xml)
-        for limit, number, unit in re.findall(
-            r"""(min|max)\s*=\s*["'](\d+(?:\.\d+)?)\s*([kKMG]?)""", attributes
-        )
-    }
+    sizes = _receive_buffer_sizes(xml + bracket + inline)
+    profile = None
+    if uri:
+        profile = ", ".join(names) or "CYCLONEDDS_URI"
     return DdsConfig(
         CYCLONE,
-        ", ".join(names) or ("CYCLONEDDS_URI" if uri else None),
+        profile,
         receive_bytes=max(sizes.values(), default=None),
         required_receive_bytes=sizes.get("min"),
     )
 
 
+def _receive_buffer_sizes(xml: str) -> dict[str, int]:
+    """The "min" and the "max" that Cyclone's configuration states, in bytes."""
+    sizes = {}
+    for attributes in _RECEIVE_BUFFER.findall(_COMMENT.sub("", xml)):
+        for limit, number, unit in _SIZE_LIMIT.findall(attributes):
+            unit_bytes = 1 << _CYCLONE_UNITS[unit.lower()]
+            sizes[limit] = int(float(number) * unit_bytes)
+    return sizes
+
+
 def _locate(name: str, cwd: Path, root: Path) -> Path:
-    return root / name.lstrip("/") if name.startswith("/") else cwd / name
+    if name.startswith("/"):
+        return root / name.lstrip("/")
+    return cwd / name
 
 
 def _text(element: ElementTree.Element, child: str) -> str:

@@ -32,6 +32,7 @@ _JETPACKS = {
 _GPU_DEVFREQ = r".*\.(gpu|ga10b|gv11b)|gpu-gpc-\d+"
 # Fans and the hot-surface alert are cooling devices too, and slow nothing down.
 _THROTTLES = re.compile(r"cpufreq-cpu.*|devfreq-.*(gpu|ga10b|gv11b).*|.*-throttle-alert")
+_POWER_MODE = re.compile(r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", re.MULTILINE)
 _OFFLINE_MILLIDEGREES = -256_000
 
 
@@ -44,10 +45,12 @@ class PowerMode:
 
     @property
     def budget_watts(self) -> float | None:
+        """The watts in its name. Infinite for MAXN, and None if the name states none."""
         if "MAXN" in self.name.upper():
             return float("inf")
-        watts = re.search(r"(\d+)W", self.name)
-        return float(watts[1]) if watts else None
+        if watts := re.search(r"(\d+)W", self.name):
+            return float(watts[1])
+        return None
 
 
 @dataclass(frozen=True)
@@ -71,17 +74,23 @@ class SpeedState:
 
     @property
     def power_capped(self) -> bool | None:
+        """Whether the module has a mode with a larger budget. None if that is unknown."""
         if not self.power_mode or not self.fastest_mode:
             return None
-        now, most = self.power_mode.budget_watts, self.fastest_mode.budget_watts
-        return now < most if now and most else None
+        budget = self.power_mode.budget_watts
+        largest_budget = self.fastest_mode.budget_watts
+        if not budget or not largest_budget:
+            return None
+        return budget < largest_budget
 
     @property
     def clocks_locked(self) -> bool | None:
         """jetson_clocks keeps no status: it raises every minimum to the maximum."""
         if any(clock.min_mhz < clock.max_mhz for clock in self.clocks):
             return False
-        return True if any(clock.name == "GPU" for clock in self.clocks) else None
+        if any(clock.name == "GPU" for clock in self.clocks):
+            return True
+        return None
 
 
 @dataclass(frozen=True)
@@ -99,12 +108,27 @@ class Jetson:
 
 
 def read_jetson(root: Path = Path("/")) -> Jetson | None:
-    module, l4t = read_module(root), read_l4t(root)
+    """None on a machine that is not a Jetson."""
+    module = read_module(root)
+    l4t = read_l4t(root)
     if not module and not l4t:
         return None
-    jetpack = next((name for start, name in _JETPACKS.items() if f"{l4t}.".startswith(start)), None)
-    readings = read_speed(root), _read_temperatures(root), _read_overcurrent(root)
-    return Jetson(module, l4t, jetpack, *readings, tuple(offline_cores(root)))
+    return Jetson(
+        module=module,
+        l4t=l4t,
+        jetpack=_jetpack_of(l4t),
+        speed=read_speed(root),
+        celsius=_read_temperatures(root),
+        overcurrent_events=_read_overcurrent(root),
+        offline_cores=tuple(offline_cores(root)),
+    )
+
+
+def _jetpack_of(l4t: str | None) -> str | None:
+    for prefix, jetpack in _JETPACKS.items():
+        if f"{l4t}.".startswith(prefix):
+            return jetpack
+    return None
 
 
 def is_jetson(root: Path = Path("/")) -> bool:
@@ -112,27 +136,34 @@ def is_jetson(root: Path = Path("/")) -> bool:
 
 
 def read_speed(root: Path = Path("/")) -> SpeedState:
-    listed = re.findall(
-        r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)",
-        read_text(root / "etc/nvpmodel.conf") or "",
-        re.MULTILINE,
-    )
-    modes = {int(number): PowerMode(int(number), name) for number, name in listed}
+    """The power mode, the clocks and the thermal throttling."""
+    modes = _read_power_modes(root)
     current = None
     if number := read_match(root / "var/lib/nvpmodel/status", r"pmode:(\d+)"):
-        current = modes.get(int(number), PowerMode(int(number), f"mode {int(number)}"))
+        mode_id = int(number)
+        current = modes.get(mode_id, PowerMode(mode_id, f"mode {mode_id}"))
     fastest = max(modes.values(), key=lambda mode: mode.budget_watts or 0, default=None)
     return SpeedState(current, fastest, _read_clocks(root), _read_throttles(root))
+
+
+def _read_power_modes(root: Path) -> dict[int, PowerMode]:
+    configuration = read_text(root / "etc/nvpmodel.conf") or ""
+    modes = {}
+    for number, name in _POWER_MODE.findall(configuration):
+        modes[int(number)] = PowerMode(int(number), name)
+    return modes
 
 
 def _read_clocks(root: Path) -> tuple[Clock, ...]:
     clocks = []
     for gpu in entries(root / "sys/class/devfreq", _GPU_DEVFREQ):
-        low, high = read_int(gpu / "min_freq"), read_int(gpu / "max_freq")
+        low = read_int(gpu / "min_freq")
+        high = read_int(gpu / "max_freq")
         if low and high:
             clocks.append(Clock("GPU", low // 1_000_000, high // 1_000_000))
     for cpu, online in cpu_cores(root).items():
-        low, high = (read_int(cpu / f"cpufreq/scaling_{end}_freq") for end in ("min", "max"))
+        low = read_int(cpu / "cpufreq/scaling_min_freq")
+        high = read_int(cpu / "cpufreq/scaling_max_freq")
         if online and low and high:
             clocks.append(Clock("CPU", low // 1000, high // 1000))
     return tuple(dict.fromkeys(clocks))
@@ -142,9 +173,14 @@ def _read_throttles(root: Path) -> tuple[str, ...] | None:
     states = {}
     for device in entries(root / "sys/class/thermal", r"cooling_device\d+"):
         kind = read_text(device / "type") or ""
-        if _THROTTLES.fullmatch(kind) and (state := read_int(device / "cur_state")) is not None:
+        if not _THROTTLES.fullmatch(kind):
+            continue
+        state = read_int(device / "cur_state")
+        if state is not None:
             states[kind] = state
-    return tuple(kind for kind, state in states.items() if state > 0) if states else None
+    if not states:
+        return None
+    return tuple(kind for kind, state in states.items() if state > 0)
 
 
 def _read_temperatures(root: Path) -> dict[str, float]:
@@ -152,7 +188,8 @@ def _read_temperatures(root: Path) -> dict[str, float]:
     for zone in entries(root / "sys/class/thermal", r"thermal_zone\d+"):
         millidegrees = read_int(zone / "temp")
         if millidegrees is not None and millidegrees > _OFFLINE_MILLIDEGREES:
-            celsius[read_text(zone / "type") or zone.name] = millidegrees / 1000
+            name = read_text(zone / "type") or zone.name
+            celsius[name] = millidegrees / 1000
     return celsius
 
 

@@ -23,7 +23,8 @@ class PcieLink:
     @property
     def gbps(self) -> float:
         """Gigabytes a second in one direction, before packet overhead."""
-        return _LANE_GBPS[min(self.generation, max(_LANE_GBPS))] * self.width
+        known_generation = min(self.generation, max(_LANE_GBPS))
+        return _LANE_GBPS[known_generation] * self.width
 
     def __str__(self) -> str:
         return f"PCIe {self.generation}.0 x{self.width} ({self.gbps:.0f} GB/s)"
@@ -65,11 +66,16 @@ class Nvml:
             result = getattr(self._library, function)(*arguments)
         except self._library.NVMLError:
             return None
-        return result.decode() if isinstance(result, bytes) else result
+        if isinstance(result, bytes):
+            return result.decode()
+        return result
 
     def watts(self, handle: object) -> float | None:
+        """The power that this GPU draws now."""
         milliwatts = self.call("nvmlDeviceGetPowerUsage", handle)
-        return None if milliwatts is None else milliwatts / 1000
+        if milliwatts is None:
+            return None
+        return milliwatts / 1000
 
     def close(self) -> None:
         self.call("nvmlShutdown")
@@ -77,10 +83,14 @@ class Nvml:
 
 
 def read_gpus() -> tuple[GpuReading, ...]:
+    """A reading of each GPU that NVML can open."""
+    gpus = []
     with closing(Nvml()) as nvml:
         count = nvml.call("nvmlDeviceGetCount") or 0
-        handles = [nvml.call("nvmlDeviceGetHandleByIndex", index) for index in range(count)]
-        return tuple(_read_gpu(nvml, *entry) for entry in enumerate(handles) if entry[1])
+        for index in range(count):
+            if handle := nvml.call("nvmlDeviceGetHandleByIndex", index):
+                gpus.append(_read_gpu(nvml, index, handle))
+    return tuple(gpus)
 
 
 def _read_gpu(nvml: Nvml, index: int, handle: object) -> GpuReading:
@@ -101,7 +111,9 @@ def _read_gpu(nvml: Nvml, index: int, handle: object) -> GpuReading:
 def _read_link(nvml: Nvml, handle: object, which: str) -> PcieLink | None:
     generation = nvml.call(f"nvmlDeviceGet{which}PcieLinkGeneration", handle)
     width = nvml.call(f"nvmlDeviceGet{which}PcieLinkWidth", handle)
-    return PcieLink(generation, width) if generation and width else None
+    if not generation or not width:
+        return None
+    return PcieLink(generation, width)
 
 
 def _read_throttles(nvml: Nvml, handle: object, busy: bool) -> tuple[str, ...] | None:
@@ -110,5 +122,7 @@ def _read_throttles(nvml: Nvml, handle: object, busy: bool) -> tuple[str, ...] |
         bits = nvml.call("nvmlDeviceGetCurrentClocksThrottleReasons", handle)
     if bits is None:
         return None
-    reasons = _HARDWARE_THROTTLES | (_SOFTWARE_THROTTLES if busy else {})
+    reasons = dict(_HARDWARE_THROTTLES)
+    if busy:
+        reasons |= _SOFTWARE_THROTTLES
     return tuple(reason for bit, reason in reasons.items() if bits & bit)

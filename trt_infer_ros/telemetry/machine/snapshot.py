@@ -61,38 +61,52 @@ class Machine:
 
     @property
     def module(self) -> str | None:
-        return self.jetson.module.name if self.jetson and self.jetson.module else None
+        """The Jetson module's name."""
+        if self.jetson and self.jetson.module:
+            return self.jetson.module.name
+        return None
 
     @property
     def power_mode(self) -> str | None:
-        mode = self.jetson.speed.power_mode if self.jetson else None
-        return mode.name if mode else None
+        if self.jetson and self.jetson.speed.power_mode:
+            return self.jetson.speed.power_mode.name
+        return None
 
     @property
     def clocks_locked(self) -> bool | None:
-        return self.jetson.speed.clocks_locked if self.jetson else None
+        if self.jetson:
+            return self.jetson.speed.clocks_locked
+        return None
 
     @property
     def gpu(self) -> str | None:
+        """The discrete GPUs' names, or else the Jetson module's."""
         return ", ".join(gpu.name for gpu in self.gpus if gpu.name) or self.module
 
     def as_dict(self) -> dict[str, Any]:
         """Ready for JSON. Reports get passed around, so other processes are left out."""
         fields = asdict(self)
-        del fields["ros_processes"], fields["shared_cameras"]
-        headline = ("module", "power_mode", "clocks_locked", "gpu")
-        return {name: getattr(self, name) for name in headline} | fields
+        del fields["ros_processes"]
+        del fields["shared_cameras"]
+        return {
+            "module": self.module,
+            "power_mode": self.power_mode,
+            "clocks_locked": self.clocks_locked,
+            "gpu": self.gpu,
+            **fields,
+        }
 
 
 def read_machine(root: Path = Path("/")) -> Machine:
     """Files come from under `root`; Python, its packages and the environment are this process's."""
+    gpus: tuple[GpuReading, ...] = ()
     with PowerMeter(root) as meter:
         watts = meter.watts()
-        gpus = read_gpus() if is_this_machine(root) else ()
-    cpus = len(os.sched_getaffinity(0)) if is_this_machine(root) else sum(cpu_cores(root).values())
+        if is_this_machine(root):
+            gpus = read_gpus()
     return Machine(
         cpu=read_match(root / "proc/cpuinfo", r"^model name\s*:\s*(.+)$"),
-        cpu_count=cpus or None,
+        cpu_count=_count_cpus(root) or None,
         architecture=platform.machine(),
         os=read_match(root / "etc/os-release", r'^PRETTY_NAME="?([^"\n]+)'),
         kernel=read_text(root / "proc/sys/kernel/osrelease"),
@@ -106,6 +120,12 @@ def read_machine(root: Path = Path("/")) -> Machine:
         ros_processes=read_ros_processes(root),
         shared_cameras=count_shared_cameras(root),
     )
+
+
+def _count_cpus(root: Path) -> int:
+    if is_this_machine(root):
+        return len(os.sched_getaffinity(0))
+    return sum(cpu_cores(root).values())
 
 
 def _installed_packages() -> dict[str, str]:

@@ -13,7 +13,10 @@ from trt_infer_ros.transport.shared.library import NAME as LIBRARY
 
 # These load a middleware but publish no frames.
 _TOOLS = re.compile(r"ros2-daemon|(^|[/\0])ros2\0launch\0")
-_INODE = 9  # among the columns of /proc/net/udp
+_SEGMENT_LOCK = re.compile(r"/(dev/shm/fast(?:rtps|dds)_[0-9a-f]+)_el")
+# Columns of /proc/net/udp.
+_INODE = 9
+_DROPS = -1
 
 
 @dataclass(frozen=True)
@@ -37,25 +40,32 @@ class Transport:
 
 
 def read_transport(root: Path = Path("/")) -> Transport:
-    try:
-        shm = os.statvfs(root / "dev/shm")
-        # A tmpfs without a size limit reports no blocks at all.
-        shm_free = shm.f_bavail * shm.f_frsize if shm.f_blocks else None
-    except OSError:
-        shm_free = None
+    """The limits come from under `root`, and the DDS settings from this process."""
     return Transport(
         dds=read_dds(os.environ, cwd=Path()),
-        shm_free_bytes=shm_free,
+        shm_free_bytes=_free_bytes(root / "dev/shm"),
         rmem_max=read_int(root / "proc/sys/net/core/rmem_max"),
         wmem_max=read_int(root / "proc/sys/net/core/wmem_max"),
     )
 
 
+def _free_bytes(folder: Path) -> int | None:
+    try:
+        usage = os.statvfs(folder)
+    except OSError:
+        return None
+    if not usage.f_blocks:  # a tmpfs without a size limit reports no blocks at all
+        return None
+    return usage.f_bavail * usage.f_frsize
+
+
 def count_shared_cameras(root: Path = Path("/")) -> int:
     """The cameras that offer shared frames in this ROS domain. A killed one leaves only a file."""
-    domain = re.escape(os.environ.get("ROS_DOMAIN_ID", "").strip().lstrip("0") or "0")
+    given = os.environ.get("ROS_DOMAIN_ID", "").strip()
+    domain = re.escape(given.lstrip("0") or "0")
     listening = rf" 00010000 .* {FOLDER}/trt_infer_frames\.{domain}\.[0-9a-f]+$"
-    return len(re.findall(listening, read_text(root / "proc/net/unix") or "", re.MULTILINE))
+    sockets = read_text(root / "proc/net/unix") or ""
+    return len(re.findall(listening, sockets, re.MULTILINE))
 
 
 def count_dropped_datagrams() -> int:
@@ -64,33 +74,51 @@ def count_dropped_datagrams() -> int:
     for descriptor in entries(Path("/proc/self/fd"), r"\d+"):
         with suppress(OSError):
             own.add(os.readlink(descriptor))
-    tables = (read_text(Path("/proc/self/net", name)) or "" for name in ("udp", "udp6"))
-    rows = (line.split() for table in tables for line in table.splitlines()[1:])
-    return sum(int(row[-1]) for row in rows if f"socket:[{row[_INODE]}]" in own)
+    dropped = 0
+    for name in ("udp", "udp6"):
+        table = read_text(Path("/proc/self/net", name)) or ""
+        for line in table.splitlines()[1:]:
+            row = line.split()
+            if f"socket:[{row[_INODE]}]" in own:
+                dropped += int(row[_DROPS])
+    return dropped
 
 
 def read_ros_processes(root: Path = Path("/")) -> tuple[RosProcess, ...]:
     """The other processes that have a middleware loaded, among those that this user may read."""
-    folders = [path for path in entries(root / "proc", r"\d+") if int(path.name) != os.getpid()]
-    return tuple(process for folder in folders if (process := _read_process(folder)))
+    processes = []
+    for folder in entries(root / "proc", r"\d+"):
+        if int(folder.name) == os.getpid():
+            continue
+        if process := _read_process(folder):
+            processes.append(process)
+    return tuple(processes)
 
 
 def _read_process(folder: Path) -> RosProcess | None:
     rmw = read_match(folder / "maps", r"/lib(rmw_(?:fastrtps|fastrtps_dynamic|cyclonedds)_cpp)\.so")
     if not rmw:
         return None
-    command, variables = read_text(folder / "cmdline") or "", read_text(folder / "environ")
+    command = read_text(folder / "cmdline") or ""
+    variables = read_text(folder / "environ")
     if variables is None or _TOOLS.search(command):
         return None
-    pairs = (variable.partition("=") for variable in variables.split("\0"))
-    environ = {name: value for name, _, value in pairs}  # only its DDS settings are kept
+    environ = {}  # only its DDS settings are kept
+    for variable in variables.split("\0"):
+        name, _, value = variable.partition("=")
+        environ[name] = value
     # A process in a container sees other files, so they are read through its own root.
     dds = read_dds(environ | {"RMW_IMPLEMENTATION": rmw}, cwd=folder / "cwd", root=folder / "root")
     if dds.rmw == FAST_DDS and not dds.profile and (segment := _segment_in_use(folder)):
         dds = replace(dds, segment_bytes=segment)
-    node = re.search(r"__node:=([^\0]+)", command)
-    name = node[1] if node else read_text(folder / "comm") or "?"
-    return RosProcess(int(folder.name), name, dds, shares=LIBRARY in environ.get("LD_PRELOAD", ""))
+    shares = LIBRARY in environ.get("LD_PRELOAD", "")
+    return RosProcess(int(folder.name), _process_name(folder, command), dds, shares)
+
+
+def _process_name(folder: Path, command: str) -> str:
+    if node := re.search(r"__node:=([^\0]+)", command):
+        return node[1]
+    return read_text(folder / "comm") or "?"
 
 
 def _segment_in_use(folder: Path) -> int:
@@ -99,9 +127,7 @@ def _segment_in_use(folder: Path) -> int:
     for descriptor in entries(folder / "fd", r"\d+"):
         with suppress(OSError):
             # Readers map a segment too, but only its owner holds the lock file.
-            lock = re.fullmatch(
-                r"/(dev/shm/fast(?:rtps|dds)_[0-9a-f]+)_el", os.readlink(descriptor)
-            )
-            if lock:
-                sizes.append((folder / "root" / lock[1]).stat().st_size)
+            if lock := _SEGMENT_LOCK.fullmatch(os.readlink(descriptor)):
+                segment = folder / "root" / lock[1]
+                sizes.append(segment.stat().st_size)
     return max(sizes)

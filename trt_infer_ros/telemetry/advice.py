@@ -183,13 +183,15 @@ def _dla_split(figures: Figures) -> _Advice | None:
 
 
 def _batching_no_gain(figures: Figures) -> _Advice | None:
-    curve = {size: ms for size, ms in figures.cost_curve.items() if size > 0 and ms > 0}
-    sizes = sorted(curve)
-    if figures.batch_size:
-        sizes = [size for size in sizes if size <= figures.batch_size]
+    curve = figures.cost_curve
+    rate = {}  # images a second, by batch size
+    for size, ms in curve.items():
+        is_too_large = figures.batch_size and size > figures.batch_size
+        if size > 0 and ms > 0 and not is_too_large:
+            rate[size] = 1000 * size / ms
+    sizes = sorted(rate)
     if len(sizes) < 2:
         return None
-    rate = {size: 1000 * size / curve[size] for size in sizes}
     small = sizes[0]
     large = sizes[-1]
     if not figures.batch_size:

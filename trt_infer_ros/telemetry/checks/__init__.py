@@ -41,5 +41,8 @@ def runtime_findings(root: Path = Path("/")) -> list[Finding]:
         findings += check_speed(read_speed(root))
     findings.append(check_own_dds(transport.dds))
     findings += check_shared_memory(transport)
-    # The node is running, so none of these is an error.
-    return [replace(finding, level=Level.WARN) for finding in findings if finding.level > Level.OK]
+    warnings = []
+    for finding in findings:
+        if finding.level > Level.OK:  # the node is running, so none of these is an error
+            warnings.append(replace(finding, level=Level.WARN))
+    return warnings

@@ -49,11 +49,15 @@ def check_own_dds(dds: DdsConfig) -> Finding:
 
 def check_ros_processes(processes: Sequence[RosProcess]) -> Iterator[Finding]:
     """Whether the other ROS processes, such as a camera's driver, can send large frames."""
-    lacking = [process for process in processes if _dds_fault(process.dds) and not process.shares]
+    lacking = []
+    commands = []
+    for process in processes:
+        if _dds_fault(process.dds) and not process.shares:
+            lacking.append(f"{process.name} (pid {process.pid})")
+            commands.append(_export_command(process.dds))
     if lacking:
-        names = ", ".join(f"{process.name} (pid {process.pid})" for process in lacking)
-        commands = dict.fromkeys(_export_command(process.dds) for process in lacking)
-        fixes = " or ".join(commands)
+        names = ", ".join(lacking)
+        fixes = " or ".join(dict.fromkeys(commands))
         yield Finding(
             "dds_processes",
             Level.WARN,

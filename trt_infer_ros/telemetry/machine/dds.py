@@ -101,7 +101,10 @@ def parse_fast_dds_profile(name: str, xml: str) -> DdsConfig:
     rtps = document.find(".//{*}participant[@is_default_profile='true']/{*}rtps")
     if rtps is None:
         return DdsConfig(FAST_DDS, name, segment_bytes=DEFAULT_SEGMENT_BYTES)
-    used = {(entry.text or "").strip() for entry in rtps.iterfind("{*}userTransports/*")}
+    used = set()
+    for entry in rtps.iterfind("{*}userTransports/*"):
+        transport_id = entry.text or ""
+        used.add(transport_id.strip())
     sizes = []
     for transport in document.iterfind(".//{*}transport_descriptor"):
         if _text(transport, "type") == "SHM" and _text(transport, "transport_id") in used:
@@ -134,7 +137,10 @@ def _read_fast_dds(environ: Mapping[str, str], cwd: Path, root: Path) -> DdsConf
 def _read_cyclone(uri: str, cwd: Path, root: Path) -> DdsConfig:
     # The variable lists files and XML fragments. Fragments need no closing tags, hence no parser.
     files, bracket, inline = uri.partition("<")
-    names = [name.strip().removeprefix("file://") for name in files.split(",") if name.strip()]
+    names = []
+    for entry in files.split(","):
+        if name := entry.strip():
+            names.append(name.removeprefix("file://"))
     xml = ""
     for name in names:
         text = read_text(_locate(name, cwd, root))

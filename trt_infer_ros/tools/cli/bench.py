@@ -13,7 +13,7 @@ from trt_infer_ros.models.builtin import BUILTINS
 from trt_infer_ros.settings import OPTIONS, Device, Settings, parsers
 from trt_infer_ros.telemetry.advice import Figures, advise
 from trt_infer_ros.telemetry.findings import Finding
-from trt_infer_ros.telemetry.machine.snapshot import read_machine
+from trt_infer_ros.telemetry.machine.snapshot import Machine, read_machine
 from trt_infer_ros.tools.bench.plots import check_can_plot, plot_sweep, plot_transfers
 from trt_infer_ros.tools.bench.sweep import Measurement, Sweep, sweep, together
 from trt_infer_ros.tools.bench.transfer import MEMORIES, Transfer, time_transfers, transfer_verdicts
@@ -130,10 +130,7 @@ def _time_transfers(args: argparse.Namespace) -> int:
     with Gpu(device.index) as gpu:
         transfers = time_transfers(gpu)
     machine = read_machine()
-    links = [each.max_link for each in machine.gpus if each.name == gpu.name and each.max_link]
-    link_gbps = None
-    if links and not gpu.integrated:
-        link_gbps = links[0].gbps
+    link_gbps = _link_gbps(gpu, machine)
     best = max(each.gbps for each in transfers if each.memory == "pinned")
     words = transfer_verdicts(transfers, link_gbps)
     findings = advise(Figures(copy_gbps=best, link_gbps=link_gbps))
@@ -146,6 +143,16 @@ def _time_transfers(args: argparse.Namespace) -> int:
     if args.plot:
         plot_transfers(transfers, link_gbps, f"Host to {gpu.name}", args.plot)
     return 0
+
+
+def _link_gbps(gpu: Gpu, machine: Machine) -> float | None:
+    """The most that the GPU's PCIe link can carry. An integrated GPU has no link."""
+    if gpu.integrated:
+        return None
+    for reading in machine.gpus:
+        if reading.name == gpu.name and reading.max_link:
+            return reading.max_link.gbps
+    return None
 
 
 def _print_transfers(transfers: list[Transfer]) -> None:

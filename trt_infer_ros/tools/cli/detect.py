@@ -16,7 +16,7 @@ from trt_infer_ros.detector import Detector
 from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.images.files import Pictures, exists, write_picture
 from trt_infer_ros.images.listing import list_pictures
-from trt_infer_ros.inputs import identities, inputs_named_by
+from trt_infer_ros.inputs import Identity, identities, inputs_named_by
 from trt_infer_ros.storage import save_result
 from trt_infer_ros.text import printable
 from trt_infer_ros.tools.cli.flags import add_json, add_settings, given_settings, settings_from
@@ -41,11 +41,12 @@ def run(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     bit_depth = settings.for_camera("bit_depth", 0)
     files = []
+    paths: list[Path] = []
     for given in args.images:
         source = Pictures(list_pictures(given), bit_depth)
+        paths += source.files
         for path in source.files:
             files.append((path, source))
-    paths = [path for path, _ in files]
     if not any(map(os.path.exists, paths)) and not exists(paths[0]):
         raise SetupError(
             f"{printable(paths[0])} does not exist.\nGive pictures, or folders of them."
@@ -116,7 +117,7 @@ class _OutputNames:
     """Names that are neither an input's, even through a link, nor another picture's output's."""
 
     def __init__(self, inputs: Iterable[Path]) -> None:
-        self._taken: set[object] = set()
+        self._taken: set[Identity] = set()
         for path in inputs:
             self._taken.update(identities(path))
 

@@ -93,8 +93,9 @@ def run(args: argparse.Namespace) -> int:
 
     runs, failures = _measure_each(measure, settings, pairs)
     poor = []
-    if min_ap is not None:
-        poor = [each for each in runs if each["ap"] < min_ap]
+    for each in runs:
+        if min_ap is not None and each["ap"] < min_ap:
+            poor.append(each)
     costs = list(evaluate.int8_costs(runs))
     passed = not poor and not failures
     if args.json:
@@ -184,9 +185,13 @@ def _print_data(data: DataSet, annotations: Path, run: Run) -> None:
 
 
 def _print_runs(runs: list[Run]) -> None:
-    scores = [key for key in _SCORES if key in runs[0]]
+    scores = []
+    titles = []
+    for key, title in _SCORES.items():
+        if key in runs[0]:
+            scores.append(key)
+            titles.append(title)
     if scores:
-        titles = [_SCORES[key] for key in scores]
         columns = ["device", "precision", *titles, "ms", "inference ms", "worst classes"]
     else:
         columns = ["device", "precision", "agreement", "ms", "inference ms"]

@@ -104,7 +104,10 @@ def _describe(model: Model, settings: Settings) -> dict[str, Any]:
     iou_threshold = None
     if selection.iou_threshold < 1:  # at 1, nothing is suppressed
         iou_threshold = selection.iou_threshold
-    warnings = (*model.doubts, model.threshold_warning(settings))
+    warnings = []
+    for warning in (*model.doubts, model.threshold_warning(settings)):
+        if warning:
+            warnings.append(warning)
     return {
         "head": name_of(model.head),
         "task": model.head.task,
@@ -116,7 +119,7 @@ def _describe(model: Model, settings: Settings) -> dict[str, Any]:
         "max_detections": selection.max_detections,
         "boxes_in_fractions": model.boxes_in_fractions,
         "most_frames": model.most_frames,
-        "warnings": [warning for warning in warnings if warning],
+        "warnings": warnings,
     }
 
 
@@ -144,12 +147,16 @@ def _normalisation(preprocessing: dict[str, Any], source: str | None) -> str:
     order = preprocessing["channel_order"].upper()
     if preprocessing["mean"] is None:
         return f"{order} / 255; mean and std are unknown"
-    mean = tuple(round(value, 6) for value in preprocessing["mean"])
-    std = tuple(round(value, 6) for value in preprocessing["std"])
+    mean = _rounded(preprocessing["mean"])
+    std = _rounded(preprocessing["std"])
     text = f"{order} / 255, mean {mean}, std {std}"
     if source:
         text += f", according to {source}"
     return text
+
+
+def _rounded(values: Sequence[float]) -> tuple[float, ...]:
+    return tuple(round(value, 6) for value in values)
 
 
 def _classes(names: Sequence[str]) -> str:

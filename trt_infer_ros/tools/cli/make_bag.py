@@ -60,9 +60,12 @@ def run(args: argparse.Namespace) -> int:
             made.source_hz,
         )
     if args.json:
+        topics = []
+        for topic in made.topics:
+            topics.append({"name": topic.name, "type": topic.type, "count": topic.count})
         report = {
             "path": str(made.path),
-            "topics": [{"name": t.name, "type": t.type, "count": t.count} for t in made.topics],
+            "topics": topics,
             "frames": made.frames,
             "hz": args.hz,
             "source_hz": made.source_hz,

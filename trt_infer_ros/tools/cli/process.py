@@ -39,7 +39,6 @@ log = logging.getLogger(__name__)
 # An output with one of these is meant as a file, and not as a bag's folder.
 _UNSUPPORTED = ".avi", ".mkv", ".mov", ".webm", ".csv", ".txt", ".mcap", ".db3", *PICTURE_SUFFIXES
 _OFFLINE = "image_topics", "camera_encodings", "bit_depth", "class_id_format", "jpeg_decoder"
-_LIVE_ONLY = [n for n, each in OPTIONS.items() if each.group == "node" and n not in _OFFLINE]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +54,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--hz", type=between(0.001, 1e6), help="the rate of a folder's pictures (default: 30)")
     add("--ray", metavar="ADDRESS", help="spread the recordings over a Ray cluster: auto, local...")
     add_json(parser)
-    add_settings(parser, *NODE_GROUPS, without=_LIVE_ONLY)
+    live_only = []
+    for name, option in OPTIONS.items():
+        if option.group == "node" and name not in _OFFLINE:
+            live_only.append(name)
+    add_settings(parser, *NODE_GROUPS, without=live_only)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -138,11 +141,13 @@ def _run_many(requests: Sequence[Request], args: argparse.Namespace) -> int:
     else:
         results = _on_this_machine(requests, overwrite=args.overwrite)
     reports = {}
+    failed = 0
     with closing(results):
         for number, (request, result) in enumerate(results, 1):
             _report(request, result, f"[{number}/{len(requests)}] ", quiet=args.json)
             reports[request.output] = _as_json(request, result)
-    failed = sum(each["status"] == "failed" for each in reports.values())
+            if isinstance(result, Exception):
+                failed += 1
     if args.json:
         print_json({"recordings": [reports[each.output] for each in requests]})
     elif failed and args.overwrite:
@@ -188,7 +193,8 @@ def _summary(outcome: Outcome) -> str:
 
 
 def _says_more_than_the_frames(counts: Counts) -> bool:
-    return any(n for key, n in counts.items() if key not in ("received", "published"))
+    others = counts.keys() - {"received", "published"}
+    return any(counts[key] for key in others)
 
 
 def _as_json(request: Request, result: Result) -> dict[str, Any]:

@@ -67,13 +67,19 @@ def print_results(by_picture: Sequence[tuple[str, ResultTable]]) -> None:
 
 
 def print_detections(by_picture: Iterable[tuple[str, Iterable[Detection]]]) -> None:
-    print_results([(picture, detections_as_table(found)) for picture, found in by_picture])
+    tables = []
+    for picture, detections in by_picture:
+        tables.append((picture, detections_as_table(detections)))
+    print_results(tables)
 
 
 def print_stages(summary: Mapping[str, Mapping[str, float]]) -> None:
     """A table of each stage's percentiles."""
     columns = ("stage", "p50 ms", "p95 ms", "p99 ms", "max ms")
-    print_table(columns, [(stage, *figures.values()) for stage, figures in summary.items()])
+    rows = []
+    for stage, figures in summary.items():
+        rows.append((stage, *figures.values()))
+    print_table(columns, rows)
 
 
 def detections_as_json(detections: Iterable[Detection]) -> list[dict[str, Any]]:

@@ -133,7 +133,13 @@ def _evaluate(
             "category_id": category_ids[each["category_id"]],
         }
 
+    images = []
+    for image in data.document["images"]:
+        images.append(image | {"id": image_ids[image["id"]]})
     names = {each["id"]: each["name"] for each in data.document["categories"]}
+    named_categories = []
+    for category, rank in category_ids.items():
+        named_categories.append({"id": rank, "name": names.get(category)})
     objects = []
     for each in data.document["annotations"]:
         if each["category_id"] in category_ids:
@@ -146,8 +152,8 @@ def _evaluate(
         truth = pycocotools("coco").COCO()
         truth.dataset = {
             "info": {},
-            "images": [each | {"id": image_ids[each["id"]]} for each in data.document["images"]],
-            "categories": [{"id": n, "name": names.get(id_)} for id_, n in category_ids.items()],
+            "images": images,
+            "categories": named_categories,
             "annotations": objects,
         }
         truth.createIndex()

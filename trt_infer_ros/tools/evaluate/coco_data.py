@@ -27,10 +27,12 @@ def read_coco(path: Path) -> dict[str, Any]:
     document = _load(path)
     if isinstance(document, list):
         raise ValueError("it is a list of results")
-    categories = [{"id": each["id"], "name": str(each["name"])} for each in document["categories"]]
-    category_ids = {plain_id(each["id"]): each["id"] for each in categories}
+    categories = []
+    for each in document["categories"]:
+        categories.append({"id": each["id"], "name": str(each["name"])})
+    category_ids = _ids_by_plain_id(categories)
     images = [_image(each) for each in document["images"]]
-    image_ids = {plain_id(each["id"]): each["id"] for each in images}
+    image_ids = _ids_by_plain_id(images)
     if len(image_ids) < len(images):
         raise ValueError("several pictures have the same id")
     objects: list[dict[str, Any]] = []
@@ -49,6 +51,10 @@ def read_coco(path: Path) -> dict[str, Any]:
     if lost := len(document["annotations"]) - len(objects):
         log.warning("%d objects are of pictures that %s does not list", lost, printable(path))
     return {"info": {}, "images": images, "categories": categories, "annotations": objects}
+
+
+def _ids_by_plain_id(entries: Sequence[dict[str, Any]]) -> dict[Any, Any]:
+    return {plain_id(each["id"]): each["id"] for each in entries}
 
 
 def plain_id(given: Any) -> Any:
@@ -96,9 +102,13 @@ def find_files(images: Sequence[dict[str, Any]], listing: Listing) -> dict[Any, 
 def _nearest_ending_in(given: PurePosixPath, files: Sequence[Path]) -> list[Path]:
     """Of the files whose paths end in `given`, those under the fewest folders."""
     length = len(given.parts)
-    in_place = [file for file in files if file.parts[-length:] == given.parts]
-    depth = min((len(file.parts) for file in in_place), default=0)
-    return [file for file in in_place if len(file.parts) == depth]
+    by_depth: dict[int, list[Path]] = {}
+    for file in files:
+        if file.parts[-length:] == given.parts:
+            by_depth.setdefault(len(file.parts), []).append(file)
+    if not by_depth:
+        return []
+    return by_depth[min(by_depth)]
 
 
 def _load(path: Path) -> Any:
@@ -167,7 +177,11 @@ def _segmentation(given: Any) -> Any:
         return {"size": list(map(round, _numbers(given["size"]))), "counts": counts}
     if not isinstance(given[0], list):  # one polygon, without the list around it
         given = [given]
-    return [_numbers(polygon) for polygon in given if len(polygon) >= 6]
+    polygons = []
+    for polygon in given:
+        if len(polygon) >= 6:  # three corners
+            polygons.append(_numbers(polygon))
+    return polygons
 
 
 def _is_true(given: Any) -> bool:

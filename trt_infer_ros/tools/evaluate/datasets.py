@@ -103,7 +103,10 @@ class DataSet:
                 f"{_quoted(names)}.\nSet labels to a file that names them as the annotations do."
             )
         if missing:
-            spare = [name for name, each in zip(names, found, strict=True) if each is None]
+            spare = []
+            for name, category_id in zip(names, found, strict=True):
+                if category_id is None:
+                    spare.append(name)
             fix = ""
             if spare:
                 fix = f"\nIf they are among its {_quoted(spare)}, rename them with labels."

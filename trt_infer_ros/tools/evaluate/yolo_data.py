@@ -48,7 +48,9 @@ def read_yolo(
         if found := yolo_labels.label_file_of(file):  # a picture without objects needs none
             labels[id_] = found
     _refuse_unmatched_labels(listings, list(labels.values()))
-    lines = {id_: yolo_labels.read_lines(file) for id_, file in labels.items()}
+    lines = {}
+    for id_, label_file in labels.items():
+        lines[id_] = yolo_labels.read_lines(label_file)
     shape = [int(each) for each in settings.get("kpt_shape") or ()]
     if not shape:
         shape = yolo_labels.keypoint_shape(chain(*lines.values()))

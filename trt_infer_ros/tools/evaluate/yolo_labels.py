@@ -152,7 +152,11 @@ def _text_files(folders: Iterable[Path]) -> list[Path]:
 def _picture_stems(folder: Path) -> set[str]:
     if not folder.is_dir():
         return set()
-    return {file.stem for file in folder.iterdir() if file.suffix.lower() in PICTURE_SUFFIXES}
+    stems = set()
+    for file in folder.iterdir():
+        if file.suffix.lower() in PICTURE_SUFFIXES:
+            stems.add(file.stem)
+    return stems
 
 
 def _swapped(path: Path, old: str, new: str) -> Path:

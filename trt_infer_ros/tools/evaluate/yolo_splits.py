@@ -52,7 +52,10 @@ def split_named_in(path: Path, settings: dict[str, Any]) -> Split:
         splits = _roboflow_splits(splits, roots) or splits
     for name, names in splits.items():
         places = [_find(each, roots) for each in names]
-        listings = [_listing(place, roots) for place in places if not _is_empty_folder(place)]
+        listings = []
+        for place in places:
+            if not _is_empty_folder(place):
+                listings.append(_listing(place, roots))
         if any(listing.files for listing in listings):
             if name == "train":
                 log.warning(
@@ -99,8 +102,12 @@ def _listing(place: Path, roots: Sequence[Path]) -> Listing:
         lines = read_text(place).splitlines()
     except ValueError as error:
         raise ValueError(f"{place} {error}") from None
-    names = _as_list([line.strip() for line in lines if line.strip()])
-    return Listing(place, [_find(name, (place.parent, *roots)) for name in names])
+    roots = (place.parent, *roots)
+    files = []
+    for line in _as_list(lines):
+        if name := line.strip():
+            files.append(_find(name, roots))
+    return Listing(place, files)
 
 
 def _find(name: str, roots: Sequence[Path]) -> Path:

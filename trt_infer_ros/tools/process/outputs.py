@@ -281,9 +281,10 @@ class CocoJson(JsonLines):
         self._categories: list[int | None] | None = None
         if annotations := self._extras.annotations:
             self._categories = annotations.categories_of(self._model.names)
-        files = self._source.files
-        numbers = Counter(int(file.stem) for file in files if file.stem.isdecimal())
-        self._unique_numbers = {number for number, uses in numbers.items() if uses == 1}
+        self._number_uses: Counter[int] = Counter()  # of the numbers that name the files
+        for file in self._source.files:
+            if file.stem.isdecimal():
+                self._number_uses[int(file.stem)] += 1
         super()._open()
 
     def _image_id(self, entry: Entry) -> Any:
@@ -292,7 +293,7 @@ class CocoJson(JsonLines):
         file = self._source.files[entry.number]
         if annotations := self._extras.annotations:
             return annotations.id_of(file)
-        if file.stem.isdecimal() and int(file.stem) in self._unique_numbers:
+        if file.stem.isdecimal() and self._number_uses[int(file.stem)] == 1:
             return int(file.stem)
         return entry.file
 

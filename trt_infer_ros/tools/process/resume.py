@@ -185,20 +185,26 @@ def _digest(request: Request) -> str:
 def _source_size(request: Request) -> int:
     """In bytes, to notice a recording that has grown. Outputs in its folder are not counted."""
     source = request.source
-    output_folder = request.output.parent
-    candidates = set(source.rglob("*"))
+    if source.is_file():
+        return source.stat().st_size
+    files = set(source.rglob("*"))
     if source.is_dir() and not is_bag(source):
-        candidates.update(pictures_in(source))  # also those behind links
-    files = [each for each in candidates if _is_recorded(each)]
-    if source in output_folder.parents:
-        files = [each for each in files if output_folder not in each.parents]
-    elif source == output_folder:
-        files = [each for each in files if not _is_in_an_output(each)]
-    return sum(each.stat().st_size for each in (source, *files) if each.is_file())
+        files.update(pictures_in(source))  # also those behind links
+    size = 0
+    for file in files:
+        if _is_recorded(file) and not _is_output(file, request) and file.is_file():
+            size += file.stat().st_size
+    return size
 
 
-def _is_in_an_output(file: Path) -> bool:
-    return file.suffix == ".mcap" and os.path.exists(_note_path(file.parent))
+def _is_output(file: Path, request: Request) -> bool:
+    """Whether a file in the source's folder belongs to an output."""
+    output_folder = request.output.parent
+    if request.source in output_folder.parents:
+        return output_folder in file.parents
+    if request.source == output_folder:
+        return file.suffix == ".mcap" and os.path.exists(_note_path(file.parent))
+    return False
 
 
 def _is_recorded(file: Path) -> bool:

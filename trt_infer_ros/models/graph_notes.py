@@ -14,11 +14,15 @@ _GIVES_WHOLE_NUMBERS |= {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 
 
 def graph_notes(graph: onnx.GraphProto) -> dict[str, str]:
+    """The metadata entries that the graph's last nodes and its own suppression give."""
     graphs = list(_with_subgraphs(graph))
-    writers = {name: node for each in graphs for node in each.node for name in node.output}
+    writers = {}
+    for node in _all_nodes(graphs):
+        writers.update(dict.fromkeys(node.output, node))
     notes = {}
     if len(graph.output) == 1:
-        kind, last = graph.output[0].type.tensor_type, _source(graph.output[0].name, writers)
+        kind = graph.output[0].type.tensor_type
+        last = _source(graph.output[0].name, writers)
         if last is not None and last.op_type in ("Sigmoid", "Softmax") and len(kind.shape.dim) != 3:
             notes[PROBABILITIES] = "True"
         if last is not None and last.op_type in _GIVES_WHOLE_NUMBERS:
@@ -35,8 +39,15 @@ def graph_notes(graph: onnx.GraphProto) -> dict[str, str]:
 def _with_subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """The graph, and the bodies of its If and Loop nodes."""
     yield graph
-    for attribute in (each for node in graph.node for each in node.attribute if each.HasField("g")):
-        yield from _with_subgraphs(attribute.g)
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _with_subgraphs(attribute.g)
+
+
+def _all_nodes(graphs: list[onnx.GraphProto]) -> Iterator[onnx.NodeProto]:
+    for graph in graphs:
+        yield from graph.node
 
 
 def _source(
@@ -54,12 +65,14 @@ def _source(
 def _constants(
     graphs: list[onnx.GraphProto], writers: dict[str, onnx.NodeProto]
 ) -> dict[str, onnx.TensorProto]:
-    constants = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
-    return constants | {
-        name: node.attribute[0].t
-        for name, node in writers.items()
-        if node.op_type == "Constant" and node.attribute[0].name == "value"
-    }
+    constants = {}
+    for graph in graphs:
+        for tensor in graph.initializer:
+            constants[tensor.name] = tensor
+    for name, node in writers.items():
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            constants[name] = node.attribute[0].t
+    return constants
 
 
 def _top_k(graph: onnx.GraphProto, writers: dict[str, onnx.NodeProto]) -> tuple[int, bool] | None:
@@ -69,8 +82,10 @@ def _top_k(graph: onnx.GraphProto, writers: dict[str, onnx.NodeProto]) -> tuple[
     """
     picks = [node for node in graph.node if node.op_type == "TopK" and len(node.input) == 2]
     is_suppressed = any(node.op_type in ("NonMaxSuppression", "NonZero") for node in graph.node)
-    table = _source(graph.output[0].name, writers) if graph.output else None
-    if not picks or is_suppressed or table is None or table.op_type != "Concat":
+    if not picks or is_suppressed or not graph.output:
+        return None
+    table = _source(graph.output[0].name, writers)
+    if table is None or table.op_type != "Concat":
         return None
     name = picks[-1].input[1]
     if source := _source(name, writers, {"Identity", "Cast", "Reshape", "Unsqueeze"}):
@@ -86,15 +101,18 @@ def _built_in_threshold(graphs: list[onnx.GraphProto], writers: dict[str, onnx.N
     constants = _constants(graphs, writers)
 
     def scalars(names: list[str]) -> list[float]:
-        tensors = (constants[name] for name in names if name in constants)
-        arrays = (numpy_helper.to_array(each) for each in tensors if list(each.dims) in ([], [1]))
-        return [float(each.item()) for each in arrays]
+        values = []
+        for name in names:
+            if name in constants and list(constants[name].dims) in ([], [1]):
+                values.append(float(numpy_helper.to_array(constants[name]).item()))
+        return values
 
     found: list[float] = []
-    nodes = [node for graph in graphs for node in graph.node]
-    suppresses = any(node.op_type == "NonMaxSuppression" for node in nodes)
+    nodes = list(_all_nodes(graphs))
+    op_types = {node.op_type for node in nodes}
+    suppresses = "NonMaxSuppression" in op_types
     # Turned boxes are suppressed by a triangle of their overlaps.
-    has_triangle = {"Trilu", "NonZero"} <= {node.op_type for node in nodes}
+    has_triangle = {"Trilu", "NonZero"} <= op_types
     for node in nodes:
         if node.op_type.startswith("EfficientNMS"):
             found += [each.f for each in node.attribute if each.name == "score_threshold"]
@@ -102,8 +120,10 @@ def _built_in_threshold(graphs: list[onnx.GraphProto], writers: dict[str, onnx.N
             found += scalars(node.input[4:])
         elif node.op_type == "NonZero" and suppresses:  # how PyTorch exports scores[scores > x]
             test = _source(node.input[0], writers)
-            found += scalars(test.input[1:]) if test and test.op_type == "Greater" else []
+            if test and test.op_type == "Greater":
+                found += scalars(test.input[1:])
         elif node.op_type == "Greater" and has_triangle:
             best = _source(node.input[0], writers, _KEEPS_VALUES - {"ReduceMax"})
-            found += scalars(node.input[1:]) if best and best.op_type == "ReduceMax" else []
+            if best and best.op_type == "ReduceMax":
+                found += scalars(node.input[1:])
     return max((each for each in found if 0 < each < 1), default=0.0)

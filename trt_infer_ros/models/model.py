@@ -54,9 +54,13 @@ class Model:
         preprocessing = _preprocessing(signature, settings, head, evidence.values)
         batched = head.batched and not signature.lacks_batch_axis
         lowest_score = signature.literal(LOWEST_SCORE)
-        task, names, count = task_named(head.task), tuple[str, ...](), 0
+        task = task_named(head.task)
+        names: tuple[str, ...] = ()
+        count = 0
         if task.has_classes:
-            count = head.num_classes or (count_classes(settings.labels) if settings.labels else 0)
+            count = head.num_classes
+            if not count and settings.labels:
+                count = count_classes(settings.labels)
             names = class_names(signature, settings.labels, count or task.uncounted_classes)
         model = cls(
             input=image,
@@ -90,35 +94,49 @@ class Model:
     def __str__(self) -> str:
         width, height = self.preprocessing.size
         resize = self.preprocessing.resize
-        classes = f"{len(self.names) if self.counted else 'unnamed'} classes, " * bool(self.names)
+        classes = ""
+        if self.names:
+            count = len(self.names) if self.counted else "unnamed"
+            classes = f"{count} classes, "
         return f"{self.head.name} head, {classes}input {width}x{height}, {resize}"
 
     def selection(self, settings: ModelSettings) -> Selection:
-        score, iou = settings.score_threshold, settings.iou_threshold
-        score, by_class = self.head.score_threshold if score is None else score, None
-        if settings.class_thresholds and not self.task.has_candidates:
-            raise SettingsError(
-                "class_thresholds is for objects and classifiers.\nUse score_threshold and classes."
-            )
-        for name, own in settings.class_thresholds:
-            by_class = np.full(len(self.names), score, np.float32) if by_class is None else by_class
-            by_class[wanted_classes([name], self.names, "class_thresholds")] = own
+        """The thresholds and classes of the settings, with the head's own as the defaults."""
+        score = settings.score_threshold
+        if score is None:
+            score = self.head.score_threshold
+        iou = settings.iou_threshold
+        if iou is None or not self.task.has_boxes:
+            iou = self.head.iou_threshold
         return Selection(
             score_threshold=score,
-            by_class=by_class,
-            iou_threshold=self.head.iou_threshold
-            if iou is None or not self.task.has_boxes
-            else iou,
+            by_class=self._class_thresholds(settings, score),
+            iou_threshold=iou,
             max_detections=settings.max_detections,
             wanted=wanted_classes(settings.classes, self.names),
         )
+
+    def _class_thresholds(self, settings: ModelSettings, default: float) -> np.ndarray | None:
+        if not settings.class_thresholds:
+            return None
+        if not self.task.has_candidates:
+            raise SettingsError(
+                "class_thresholds is for objects and classifiers.\nUse score_threshold and classes."
+            )
+        thresholds = np.full(len(self.names), default, np.float32)
+        for name, threshold in settings.class_thresholds:
+            thresholds[wanted_classes([name], self.names, "class_thresholds")] = threshold
+        return thresholds
 
     def topics(self, class_id_format: str = "name") -> Sequence[ResultTopic]:
         """Where its results go, with each class as its name or as its index."""
         return self.task.topics(self, self.class_ids(class_id_format))
 
     def class_ids(self, class_id_format: str) -> Sequence[str]:
-        return self.names if class_id_format == "name" else [*map(str, range(len(self.names)))]
+        """What to publish for each class: its name, or its index."""
+        if class_id_format == "name":
+            return self.names
+        return [str(index) for index in range(len(self.names))]
 
     def threshold_warning(self, settings: ModelSettings) -> str | None:
         """What to tell a user who asks for weaker boxes than the export lets through."""
@@ -138,17 +156,22 @@ class Model:
         """The ONNX graph's inputs, from float32 [frames, planes, height, width]."""
         sizes = {each.name: each.shape[0] or len(batch) for each in signature.other_inputs}
         others = {name: np.stack([each] * sizes[name]) for name, each in self.constants.items()}
-        batch = np.rint(batch) if self.input.dtype == "uint8" else batch
-        batch = batch.transpose(0, 2, 3, 1) if self.input.is_channels_last else batch
-        batch = batch[0] if len(self.input.shape) == 3 else batch
+        if self.input.dtype == "uint8":
+            batch = np.rint(batch)
+        if self.input.is_channels_last:
+            batch = batch.transpose(0, 2, 3, 1)
+        if len(self.input.shape) == 3:
+            batch = batch[0]
         return {self.input.name: np.ascontiguousarray(batch, self.input.dtype)} | others
 
     def frame_outputs(self, outputs: Mapping[str, np.ndarray], index: int) -> dict[str, np.ndarray]:
         """One frame's part of the ONNX graph's outputs."""
-        return {
-            name: np.atleast_1d(values[index] if self.batched else values)
-            for name, values in outputs.items()
-        }
+        frame = {}
+        for name, values in outputs.items():
+            if self.batched:
+                values = values[index]
+            frame[name] = np.atleast_1d(values)
+        return frame
 
     def postprocess(
         self, outputs: Mapping[str, np.ndarray], geometry: Geometry, selection: Selection
@@ -163,6 +186,7 @@ class Model:
 
 
 def image_input(signature: Signature) -> Tensor:
+    """The input that takes the picture. Raises ModelError if there is no usable one."""
     image = signature.image
     if image is None:
         raise ModelError(
@@ -178,15 +202,15 @@ def _preprocessing(
     signature: Signature, settings: ModelSettings, head: Head, told: Normalisation | None
 ) -> Preprocessing:
     image = image_input(signature)
-    stated = {n: getattr(settings, n) for n in ("resize", "channel_order", "mean", "std")}
-    own = head.preprocessing
-    if told:
-        own = replace(own, mean=told.mean, std=told.std)
     wanted = replace(
-        own,
-        size=input_size(signature, settings, head.preprocessing.size),
-        **{name: value for name, value in stated.items() if value is not None},
+        head.preprocessing, size=input_size(signature, settings, head.preprocessing.size)
     )
+    if told:
+        wanted = replace(wanted, mean=told.mean, std=told.std)
+    for name in ("resize", "channel_order", "mean", "std"):
+        stated = getattr(settings, name)
+        if stated is not None:
+            wanted = replace(wanted, **{name: stated})
     if signature.takes_levels:
         if settings.mean or settings.std:
             raise SettingsError(

@@ -21,6 +21,7 @@ class Normalisation(NamedTuple):
     std: tuple[float, float, float]
 
     def as_options(self) -> dict[str, str]:
+        """The values of the options `mean` and `std`."""
         return {"mean": _spelt(self.mean), "std": _spelt(self.std)}
 
     def __str__(self) -> str:
@@ -109,8 +110,9 @@ def ask_for_normalisation(head: Head, finding: str = "") -> str:
     lines = [
         f"nothing tells how this model's input is normalised. {finding}".rstrip(),
         "Set mean and std to those that it was trained with. The usual ones are:",
-        *(f"  {values} ({meaning})" for values, meaning in USUAL.items()),
     ]
+    for values, meaning in USUAL.items():
+        lines.append(f"  {values} ({meaning})")
     if head.name == "classification":
         lines.append("For secondary.model, they are secondary.mean and secondary.std.")
     return "\n".join(lines)

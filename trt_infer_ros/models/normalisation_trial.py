@@ -89,7 +89,9 @@ def _cached_decision(model: Model, settings: ModelSettings, run: RunPhotos) -> N
 
 def _cache_file(model: Model, settings: ModelSettings, photos: Sequence[Outputs]) -> Path | None:
     """A model is known by its outputs for the photos, unless those are the same for both."""
-    contents = [b"".join(each.tobytes() for each in outputs.values()) for outputs in photos]
+    contents = []
+    for outputs in photos:
+        contents.append(b"".join(values.tobytes() for values in outputs.values()))
     if len(set(contents)) == 1:
         return None
     reading = model.head.name, model.preprocessing, model.certainty, settings.channel_order

@@ -39,16 +39,18 @@ def _load_weights(proto: onnx.ModelProto, path: Path) -> None:
         entry = next((each for each in tensor.external_data if each.key == "location"), None)
         if entry is None or Path(entry.value).is_absolute() or ".." in Path(entry.value).parts:
             raise ValueError(f"the weights of '{tensor.name}' are not in the model's folder")
-        beside = (folder / entry.value for folder in (path.parent, path.resolve().parent))
-        file = next((each for each in beside if each.is_file()), None)
-        if file is None:
+        file = path.parent / entry.value
+        if not file.is_file():
+            file = path.resolve().parent / entry.value
+        if not file.is_file():
             raise ValueError(f"its weights, {path.parent / entry.value}, are missing")
         place = external.ExternalDataInfo(tensor)
+        length = -1  # to the file's end
+        if place.length:
+            length = min(place.length, file.stat().st_size)
         with file.open("rb") as weights:
             weights.seek(place.offset or 0)
-            tensor.raw_data = weights.read(
-                min(place.length, file.stat().st_size) if place.length else -1
-            )
+            tensor.raw_data = weights.read(length)
         if len(tensor.raw_data) < (place.length or 0):
             raise ValueError(f"its weights, {file}, are cut short")
         tensor.data_location = onnx.TensorProto.DEFAULT
@@ -56,6 +58,7 @@ def _load_weights(proto: onnx.ModelProto, path: Path) -> None:
 
 
 def read_signature(proto: onnx.ModelProto) -> Signature:
+    """The inputs, outputs and metadata as the file declares them."""
     weights = {tensor.name for tensor in proto.graph.initializer}
     return Signature(
         inputs=tuple(_tensor(info) for info in proto.graph.input if info.name not in weights),
@@ -71,35 +74,50 @@ def resolved_signature(proto: onnx.ModelProto, settings: ModelSettings) -> Signa
     if declared.image:
         notes[CNN_STEM] = str(has_convolutional_stem(proto.graph, declared.image.name))
     declared = replace(declared, metadata={**declared.metadata, **notes})
-    closed = all(output.shape and None not in output.shape[1:] for output in declared.outputs)
+    shapes = [output.shape for output in declared.outputs]
+    are_fixed = all(shape and None not in shape[1:] for shape in shapes)
     # YOLOv8 leaves only its anchors open, which its head does not need.
-    if closed or [each.shape[1:] for each in declared.outputs] == [
-        (4 + declared.named_classes, None)
-    ]:
+    is_yolov8 = len(shapes) == 1 and shapes[0][1:] == (4 + declared.named_classes, None)
+    if are_fixed or is_yolov8:
         return declared
+    fixed = _with_fixed_inputs(proto, declared, settings)
+    inferred = read_signature(onnx.shape_inference.infer_shapes(fixed, data_prop=True))
+    outputs = tuple(map(_with_inferred_sizes, declared.outputs, inferred.outputs))
+    return Signature(declared.inputs, outputs, declared.metadata)
+
+
+def _with_fixed_inputs(
+    proto: onnx.ModelProto, declared: Signature, settings: ModelSettings
+) -> onnx.ModelProto:
+    """A copy for shape inference: its inputs have fixed sizes, and its outputs have none."""
     image = image_input(declared)
     width, height = input_size(declared, settings, (640, 640))
+    batch = image.planar_shape[0] or 1
+    channels = image.planar_shape[1] or 3
+    sizes = (batch, channels, height, width)
+    if image.is_channels_last:
+        sizes = (batch, height, width, channels)
+    open_batches = {each.name for each in declared.other_inputs if each.shape and not each.shape[0]}
+
     fixed = onnx.ModelProto()
     fixed.CopyFrom(proto)
     del fixed.graph.value_info[:]
-    dims = next(i for i in fixed.graph.input if i.name == image.name).type.tensor_type.shape.dim
-    channels = image.planar_shape[1] or 3
-    picture = (height, width, channels) if image.is_channels_last else (channels, height, width)
-    for dim, size in zip(dims, (image.planar_shape[0] or 1, *picture)[-len(dims) :], strict=True):
-        dim.dim_value = size
-    others = {each.name for each in declared.other_inputs if each.shape and not each.shape[0]}
-    for info in (info for info in fixed.graph.input if info.name in others):
-        info.type.tensor_type.shape.dim[0].dim_value = image.planar_shape[0] or 1
+    for info in fixed.graph.input:
+        dims = info.type.tensor_type.shape.dim
+        if info.name == image.name:
+            for dim, size in zip(dims, sizes[-len(dims) :], strict=True):
+                dim.dim_value = size
+        elif info.name in open_batches:
+            dims[0].dim_value = batch
     for output in fixed.graph.output:
         output.type.tensor_type.ClearField("shape")
-    inferred = read_signature(onnx.shape_inference.infer_shapes(fixed, data_prop=True))
-    outputs = tuple(map(_better, declared.outputs, inferred.outputs))
-    return Signature(declared.inputs, outputs, declared.metadata)
+    return fixed
 
 
 def fold_constant_inputs(proto: onnx.ModelProto, model: Model) -> None:
     """Has the graph make its other inputs, so that builds and calibration feed the image alone."""
-    graph, image = proto.graph, model.input
+    graph = proto.graph
+    image = model.input
     nodes = []
 
     def constant(name: str, values: np.ndarray) -> str:
@@ -111,8 +129,11 @@ def fold_constant_inputs(proto: onnx.ModelProto, model: Model) -> None:
         nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
         return name
 
-    for info in [info for info in graph.input if info.name in model.constants]:
-        name, values = info.name, model.constants[info.name]
+    for info in list(graph.input):
+        name = info.name
+        if name not in model.constants:
+            continue
+        values = model.constants[name]
         if batch := _tensor(info).shape[0] or image.planar_shape[0]:
             constant(name, np.stack([values] * batch))
         else:
@@ -127,7 +148,7 @@ def fold_constant_inputs(proto: onnx.ModelProto, model: Model) -> None:
         graph.node.insert(index, each)
 
 
-def _better(declared: Tensor, inferred: Tensor) -> Tensor:
+def _with_inferred_sizes(declared: Tensor, inferred: Tensor) -> Tensor:
     if len(declared.shape) != len(inferred.shape):
         return declared if declared.shape else inferred
     sizes = (a or b for a, b in zip(declared.shape[1:], inferred.shape[1:], strict=True))
@@ -136,13 +157,16 @@ def _better(declared: Tensor, inferred: Tensor) -> Tensor:
 
 def _size(dim: onnx.TensorShapeProto.Dimension) -> int | None:
     # YOLOv7's exporter writes the sizes of EfficientNMS's outputs as names.
-    size = int(dim.dim_param) if dim.dim_param.isdecimal() else dim.dim_value
+    size = dim.dim_value
+    if dim.dim_param.isdecimal():
+        size = int(dim.dim_param)
     return size if size > 0 else None
 
 
 def _tensor(info: onnx.ValueInfoProto) -> Tensor:
     kind = info.type.tensor_type
     shape = tuple(map(_size, kind.shape.dim))
-    known = kind.elem_type in onnx.helper.get_all_tensor_dtypes()
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name if known else "unknown"
+    dtype = "unknown"
+    if kind.elem_type in helper.get_all_tensor_dtypes():
+        dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type).name
     return Tensor(info.name, shape, dtype)

@@ -54,7 +54,9 @@ def abort_problem() -> str | None:
     On Arm, releases from 1.19 index a table of the online cores by the numbers of all cores.
     Whether that aborts depends on the build, so a child process tries it.
     """
-    offline = offline_cores() if platform.machine() == "aarch64" else []
+    if platform.machine() != "aarch64":
+        return None
+    offline = offline_cores()
     if not offline:
         return None
     trial = subprocess.run([sys.executable, "-c", _TRIAL], input=_tiny_model(), capture_output=True)
@@ -68,7 +70,8 @@ def abort_problem() -> str | None:
 
 
 def _tiny_model() -> bytes:
-    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1])
+    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [1])
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "trial", [x], [y])
     opsets = [helper.make_opsetid("", 13)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=7).SerializeToString()

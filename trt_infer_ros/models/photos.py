@@ -19,4 +19,5 @@ def photo_frames() -> tuple[Frame, ...]:
 
 
 def photo_inputs(preprocessing: Preprocessing) -> list[np.ndarray]:
+    """Each photo as a model's input, float32 [channels, height, width]."""
     return [preprocessing.apply(frame) for frame in photo_frames()]

@@ -6,6 +6,7 @@ error. The values decide between such heads, and refuse one that cannot be right
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from trt_infer_ros.models.heads import (
     YoloXDecoded,
     YoloXMaps,
     fitting_heads,
+    head_choices,
     head_for,
     name_of,
 )
@@ -55,15 +57,16 @@ def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Mode
     try:
         head = head_for(signature, settings)
     except AmbiguousHeadError as error:
-        head, ambiguity = None, error
+        head = None
+        ambiguity = error
     shown = [each for each in _heads_with_value_check(signature) if trials.shows(each)]
     if len(shown) == 1 and not settings.head and (head is None or trials.of(head).fault):
         head = shown[0]
     if head is None:
         assert ambiguity
-        reasons = map(trials.yolox_doubt, _heads_with_value_check(signature))
-        if doubt := next(filter(None, reasons), None):
-            raise ModelError(doubt)
+        for candidate in _heads_with_value_check(signature):
+            if doubt := trials.yolox_doubt(candidate):
+                raise ModelError(doubt)
         raise trials.refusal(str(ambiguity).splitlines()[0], ambiguity.fix)
     trial = trials.of(head, must_run=True)
     if trial.fault:
@@ -73,6 +76,18 @@ def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Mode
         model = with_tried_normalisation(model, settings, trials.run_photos)
         trial = try_head(head, model.preprocessing.size, trials.run_photos(model))
 
+    return replace(
+        model,
+        boxes_in_fractions=trial.in_fractions,
+        scale_unknown=trial.scale_unknown,
+        doubts=_doubts(model, settings, head, shown, trial),
+    )
+
+
+def _doubts(
+    model: Model, settings: ModelSettings, head: Head, shown: list[Head], trial: Trial
+) -> tuple[str, ...]:
+    """The warnings about reading the model with `head`. `shown` are those that its values show."""
     doubts = []
     if shown and head not in shown and settings.head:
         doubts.append(
@@ -92,8 +107,7 @@ def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Mode
             "may be one place off.\nUnless the model was trained without one, put 'background' "
             "first in labels."
         )
-    model = replace(model, boxes_in_fractions=trial.in_fractions, scale_unknown=trial.scale_unknown)
-    return replace(model, doubts=tuple(doubts))
+    return tuple(doubts)
 
 
 def _heads_with_value_check(signature: Signature) -> list[Head]:
@@ -119,18 +133,28 @@ def _finite(outputs: Mapping[str, np.ndarray]) -> Outputs:
     return {name: np.nan_to_num(values, posinf=0, neginf=0) for name, values in floats.items()}
 
 
+class _Rank(NamedTuple):
+    """How well a head passes its trial. An earlier field counts for more."""
+
+    has_few_objects: bool
+    is_shown: bool
+    finds_objects: bool
+
+
 class _Trials:
     """Tries heads on one model. Those that preprocess alike share its outputs."""
 
     def __init__(self, signature: Signature, settings: ModelSettings, run: Run) -> None:
         # Heads differ in their number of classes, so the names would fit only one of them.
         metadata = {key: value for key, value in signature.metadata.items() if key != "names"}
-        self._signature, self._unnamed = signature, replace(signature, metadata=metadata)
+        self._signature = signature
+        self._unnamed = replace(signature, metadata=metadata)
         self._settings = replace(settings, labels=None, classes=(), class_thresholds=())
         self._run = run
         self._outputs: dict[Preprocessing, list[Outputs]] = {}
 
     def of(self, head: Head, *, must_run: bool = False) -> Trial:
+        """The trial of one head. With `must_run`, a model that cannot run is an error."""
         try:
             model = Model.describe(self._unnamed, self._settings, head)
         except ModelError as error:  # the model has an input for which this head has no value
@@ -147,6 +171,7 @@ class _Trials:
         return try_head(head, model.preprocessing.size, photos)
 
     def run_photos(self, model: Model) -> list[Outputs]:
+        """The model's outputs for each photo. It runs once for each preprocessing."""
         if model.preprocessing not in self._outputs:
             inputs = photo_inputs(model.preprocessing)
             self._outputs[model.preprocessing] = [_finite(self._run(model, x)) for x in inputs]
@@ -173,7 +198,9 @@ class _Trials:
                 usual = replace(usual, channel_order="rgb")
             in_units = self.run_photos(replace(model, preprocessing=usual))
             if not is_shown:
-                return yolox_doubts.OTHER_INPUT if all(map(head.is_shown_by, in_units)) else None
+                if all(map(head.is_shown_by, in_units)):
+                    return yolox_doubts.OTHER_INPUT
+                return None
             if not yolox_doubts.takes_levels(head, self.photos(head), in_units):
                 return yolox_doubts.OTHER_INPUT
         size = model.preprocessing.size
@@ -189,44 +216,55 @@ class _Trials:
         def peak(each: Head) -> float:
             return max(float(x[head.output][:, 4].max()) for x in self.photos(each))
 
-        # A head that finds nothing counts too, if that channel is high only with its preprocessing.
-        return [
-            each
-            for each in fitting_heads(self._signature).values()
-            if isinstance(each, YoloV5)
-            and not (trial := self.of(each)).fault
-            and (trial.evidence > 0 or (trial.evidence == 0 and peak(each) > 0.5 > 5 * peak(head)))
-        ]
+        rivals: list[Head] = []
+        for other in fitting_heads(self._signature).values():
+            if not isinstance(other, YoloV5):
+                continue
+            trial = self.of(other)
+            if trial.fault or trial.evidence < 0:
+                continue
+            # One that finds nothing counts if that channel is high only with its preprocessing.
+            if trial.evidence > 0 or peak(other) > 0.5 > 5 * peak(head):
+                rivals.append(other)
+        return rivals
+
+    def _best_heads(self, *, allow_many_objects: bool) -> list[str]:
+        """The names of the heads that pass their trials best."""
+        checkable = _heads_with_value_check(self._signature)
+        rivals = []
+        for head in checkable:
+            rivals += self._rivals(head)
+        ranks = {}
+        for name, head in fitting_heads(self._signature).items():
+            trial = self.of(head)
+            if trial.fault or (trial.evidence < 0 and not allow_many_objects):
+                continue
+            if head in checkable and not trial.shown and not isinstance(head, YoloX):
+                continue
+            ranks[name] = _Rank(
+                has_few_objects=trial.evidence >= 0,
+                is_shown=trial.shown or head in rivals,
+                finds_objects=bool(rivals) or trial.evidence > 0,
+            )
+        best = max(ranks.values(), default=None)
+        return [name for name, rank in ranks.items() if rank == best]
 
     def refusal(self, cause: str, advise: Callable[[list[str]], str] | None = None) -> ModelError:
         """The error, with what the outputs look like and the heads that pass."""
-        told = _heads_with_value_check(self._signature)
-        rivals = [rival for head in told for rival in self._rivals(head)]
-        ranks = {
-            name: (
-                trial.evidence >= 0,
-                trial.shown or head in rivals,
-                bool(rivals) or trial.evidence > 0,
-            )
-            for name, head in fitting_heads(self._signature).items()
-            if not (trial := self.of(head)).fault
-            and (trial.shown or head not in told or isinstance(head, YoloX))
-            and (trial.evidence >= 0 or advise)
-        }
-        best = max(ranks.values(), default=())
-        passing = [name for name, rank in ranks.items() if rank == best]
+        passing = self._best_heads(allow_many_objects=advise is not None)
         if len(passing) > 1:
             cause += " Two ordinary photos could not tell the heads apart."
         if photos := next(iter(self._outputs.values()), None):
             cause += f" For a photo, {describe_values(photos[0])}."
-        if not passing:
+        if not passing and Classification.read(self._signature):
+            fix = RAW_ADVICE
+        elif not passing:
             fix = (
                 "No known head reads it. Export it plainly, with only boxes and the scores of "
                 "objects, or add a head as docs/models.md shows."
             )
-            fix = RAW_ADVICE if Classification.read(self._signature) else fix
         elif advise:
             fix = advise(passing)
         else:
-            fix = f"Its values fit {' or '.join(f'head:={name}' for name in passing)}."
+            fix = f"Its values fit {head_choices(passing)}."
         return ModelError(f"{cause}\n{fix}")

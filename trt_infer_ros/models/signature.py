@@ -19,6 +19,9 @@ SIMULATED = "trt_infer/simulated"  # its Q/DQ pairs stand for a DLA's rounding
 CNN_STEM = "trt_infer/cnn_stem"  # the picture goes straight into a convolutional network
 RECOGNISED = "trt_infer/head"  # the head that its values showed before they were rounded
 
+# The number of axes and the channels of a picture's input, the likeliest first.
+_PICTURE_SHAPES = ((4, (3, None)), (4, (1,)), (3, (3,)))
+
 
 @dataclass(frozen=True)
 class Tensor:
@@ -37,7 +40,9 @@ class Tensor:
         """An image input's batch, channels, height and width, in whatever order it has them."""
         if self.is_channels_last:
             return self.shape[0], self.shape[3], *self.shape[1:3]
-        return self.shape if len(self.shape) == 4 else (1, *self.shape)
+        if len(self.shape) == 4:
+            return self.shape
+        return (1, *self.shape)
 
     def __str__(self) -> str:
         sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
@@ -55,13 +60,18 @@ class Signature:
     @property
     def image(self) -> Tensor | None:
         """The input that takes a picture, if there is just one. Colour wins over a grey mask."""
-        for rank, channels in ((4, (3, None)), (4, (1,)), (3, (3,))):
-            found = [
-                i for i in self.inputs if len(i.shape) == rank and i.planar_shape[1] in channels
-            ]
+        for rank, channels in _PICTURE_SHAPES:
+            found = []
+            for tensor in self.inputs:
+                if len(tensor.shape) == rank and tensor.planar_shape[1] in channels:
+                    found.append(tensor)
+            if len(found) > 1:
+                return None
             if found:
-                return found[0] if len(found) == 1 else None
-        return self.inputs[0] if [i.shape for i in self.inputs] == [(None,) * 3] else None
+                return found[0]
+        if len(self.inputs) == 1 and self.inputs[0].shape == (None, None, None):
+            return self.inputs[0]
+        return None
 
     @property
     def takes_levels(self) -> bool:
@@ -83,7 +93,8 @@ class Signature:
     @property
     def lacks_batch_axis(self) -> bool:
         """Whether the outputs surely belong to one picture as they are, as torchvision's do."""
-        image, shapes = self.image, [output.shape for output in self.outputs if output.shape]
+        image = self.image
+        shapes = [output.shape for output in self.outputs if output.shape]
         if image is None or image.planar_shape[0] not in (1, None):
             return False
         is_a_list = sorted(map(len, shapes)) == [1, 1, 2] and all(
@@ -94,6 +105,7 @@ class Signature:
 
     @property
     def other_inputs(self) -> tuple[Tensor, ...]:
+        """The inputs besides the picture."""
         return tuple(each for each in self.inputs if each != self.image)
 
     @property
@@ -111,5 +123,6 @@ class Signature:
             return value
 
     def __str__(self) -> str:
-        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+        inputs = ", ".join(map(str, self.inputs))
+        outputs = ", ".join(map(str, self.outputs))
         return f"{inputs} -> {outputs}"

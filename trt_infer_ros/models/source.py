@@ -13,6 +13,7 @@ PLAN_SUFFIXES = (".engine", ".plan", ".trt")
 
 
 def is_plan(path: Path) -> bool:
+    """Whether the file's suffix is that of a TensorRT engine."""
     return path.suffix.lower() in PLAN_SUFFIXES
 
 

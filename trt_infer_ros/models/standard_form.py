@@ -22,10 +22,12 @@ PADDED_ROWS = 1000
 
 def to_standard_form(proto: onnx.ModelProto, model: Model) -> Model:
     """Changes `proto`, and notes in its metadata what its ends no longer show."""
-    graph, image = proto.graph, model.input
+    graph = proto.graph
+    image = model.input
     if type(model.head) is YoloV8:  # drops YOLOv9's auxiliary outputs
-        for info in [info for info in graph.output if info.name != model.head.output]:
-            graph.output.remove(info)
+        for info in list(graph.output):
+            if info.name != model.head.output:
+                graph.output.remove(info)
     fold_constant_inputs(proto, model)
     if image.dtype == "uint8":
         proto.metadata_props.add(key=LEVELS, value="True")
@@ -73,12 +75,9 @@ def _moves_channels_first(node: onnx.NodeProto) -> bool:
 
 def _add_batch_axis(graph: onnx.GraphProto, output: onnx.ValueInfoProto) -> None:
     """An open number of rows becomes PADDED_ROWS: the model's first ones, then zeros."""
-    name, inner = output.name, f"{output.name}/unbatched"
-    for each in graph.node:
-        each.input[:] = [inner if tensor == name else tensor for tensor in each.input]
-        each.output[:] = [inner if tensor == name else tensor for tensor in each.output]
-    for info in [info for info in graph.value_info if info.name == name]:
-        graph.value_info.remove(info)
+    name = output.name
+    inner = f"{name}/unbatched"
+    _rename_tensor(graph, name, inner)
 
     def node(op: str, *inputs: str, to: str = "", **attributes: Any) -> str:
         to = to or f"{name}/{op}"
@@ -92,13 +91,24 @@ def _add_batch_axis(graph: onnx.GraphProto, output: onnx.ValueInfoProto) -> None
         return
     rows, *rest = (dim.dim_value for dim in kind.shape.dim)
     rest = [size or 4 for size in rest]  # exporters leave even a box's four values open
-    rows = rows if rows > 1 else PADDED_ROWS
+    if rows <= 1:
+        rows = PADDED_ROWS
     zeros = np.zeros((rows, *rest), helper.tensor_dtype_to_np_dtype(kind.elem_type))
     longer = node("Concat", inner, _constant(graph, f"{name}/zeros", zeros), axis=0)
     cut = node("Gather", longer, _constant(graph, f"{name}/rows", np.arange(rows, dtype=np.int64)))
     shape = np.array([1, rows, *rest], np.int64)
     node("Reshape", cut, _constant(graph, f"{name}/shape", shape), to=name)
     output.CopyFrom(helper.make_tensor_value_info(name, kind.elem_type, shape.tolist()))
+
+
+def _rename_tensor(graph: onnx.GraphProto, old: str, new: str) -> None:
+    """In every node. What the graph says of the old name's shape is dropped."""
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [new if name == old else name for name in names]
+    for info in list(graph.value_info):
+        if info.name == old:
+            graph.value_info.remove(info)
 
 
 def _constant(graph: onnx.GraphProto, name: str, values: np.ndarray) -> str:

@@ -27,6 +27,7 @@ LARGEST_BOX = 4  # times the input's longer side
 SMALLEST_SPREAD = 1 / 16  # of that side, over which all the boxes of a model must reach
 MOST_OBJECTS = 20  # that a model can plausibly find in one of the photos
 NEAR_CERTAIN = 0.9
+MOST_SPANS = 6  # runs of channels that a message describes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,14 +43,18 @@ class Trial:
     @property
     def evidence(self) -> int:
         """1 if it finds a plausible number of objects, 0 if none, and -1 if too many."""
-        return -1 if self.objects > MOST_OBJECTS else min(self.objects, 1)
+        if self.objects > MOST_OBJECTS:
+            return -1
+        return min(self.objects, 1)
 
 
 def try_head(head: Head, size: tuple[int, int], photos: Sequence[Outputs]) -> Trial:
     """`size` is the width and height of the input."""
-    if all(faults := [head.fault(outputs) for outputs in photos]):
+    faults = [head.fault(outputs) for outputs in photos]
+    if all(faults):
         return Trial(fault=faults[0])
-    if not (task := task_named(head.task)).has_candidates:
+    task = task_named(head.task)
+    if not task.has_candidates:
         return Trial()
     for outputs in photos:
         if fault := _channel_fault(head, outputs) or _grid_fault(head, size, outputs):
@@ -60,14 +65,17 @@ def try_head(head: Head, size: tuple[int, int], photos: Sequence[Outputs]) -> Tr
         boxes, scores, _ = map(np.concatenate, zip(*decoded, strict=True))
     except (ValueError, LookupError, TypeError) as error:
         return Trial(fault=f"decoding fails with {error!r}")
-    if missing := [name for name in task.columns if not hasattr(decoded[0], name)]:
-        return Trial(fault=f"its task is '{task.name}', and it gives no {missing[0]}")
+    for column in task.columns:
+        if not hasattr(decoded[0], column):
+            return Trial(fault=f"its task is '{task.name}', and it gives no {column}")
     if scores.max(initial=0) > 1 + SLACK:
         return Trial(fault=f"a score is {scores.max():.4g}, and none can be over 1")
     found = boxes[scores > head.score_threshold]
     in_fractions = 0 < float(np.abs(boxes).max(initial=0)) <= LARGEST_FRACTION < min(size)
     # Where there are many weak boxes, they show the scale even if the photos hold no object.
-    judged = (boxes if is_dense(boxes) else found) * (max(size) if in_fractions else 1)
+    judged = boxes if is_dense(boxes) else found
+    if in_fractions:
+        judged = judged * max(size)
     if task.has_boxes and (fault := _box_fault(judged, max(size))):
         return Trial(fault=fault)
     shown = all(map(head.is_shown_by, photos))
@@ -82,10 +90,13 @@ def try_head(head: Head, size: tuple[int, int], photos: Sequence[Outputs]) -> Tr
 
 def _count_objects(candidates: Candidates, threshold: float) -> int:
     """Boxes that mostly overlap count as one. It stops at one over MOST_OBJECTS."""
-    boxes, count = candidates.boxes[candidates.scores > threshold], 0
+    boxes = candidates.boxes[candidates.scores > threshold]
+    count = 0
     while len(boxes) and count <= MOST_OBJECTS:
+        count += 1
+        others = boxes[1:]
         with np.errstate(all="ignore"):
-            boxes, count = boxes[1:][overlap(boxes[0], boxes[1:]) < 0.45], count + 1
+            boxes = others[overlap(boxes[0], others) < 0.45]
     return count
 
 
@@ -104,13 +115,17 @@ def _grid_fault(head: Head, size: tuple[int, int], outputs: Outputs) -> str | No
 def _channel_fault(head: Head, outputs: Outputs) -> str | None:
     """Looks at every anchor, so it needs no object in the photo."""
     for layout in head.layouts():
-        boxes, scores = layout.boxes.of(outputs), layout.scores_of(outputs)
+        boxes = layout.boxes.of(outputs)
+        scores = layout.scores_of(outputs)
         if layout.score_coding == ScoreCoding.SCORE_THEN_CLASS:
             if not are_indices(scores[..., 1]):
                 return "its classes are not whole numbers"
         elif layout.score_coding in (ScoreCoding.PROBABILITY, ScoreCoding.OBJECTNESS):
-            count = head.num_classes + (layout.score_coding == ScoreCoding.OBJECTNESS)
-            if not are_probabilities(scores := scores[..., :count]):
+            count = head.num_classes
+            if layout.score_coding == ScoreCoding.OBJECTNESS:
+                count += 1
+            scores = scores[..., :count]
+            if not are_probabilities(scores):
                 return f"its scores run from {scores.min():.4g} to {scores.max():.4g}, not 0 to 1"
         boxes = boxes[..., :4].reshape(-1, 4)
         is_centred = layout.box_coding == BoxCoding.CENTRE_PIXELS
@@ -141,14 +156,26 @@ def describe_values(outputs: Outputs) -> str:
         elif values.ndim != 2 or min(values.shape) < 5:
             parts.append(f"{name} holds {_span(values)}")
         else:
-            channels = list(enumerate(values if len(values) < values.shape[1] else values.T))
-            runs = [list(run) for _, run in groupby(channels, lambda c: are_probabilities(c[1]))]
-            spans = [
-                f"{run[0][0]}{f'-{run[-1][0]}' * (len(run) > 1)}: {_span([c for _, c in run])}"
-                for run in runs[:6]
-            ]
-            parts.append(f"{name} holds, in channels {'; '.join(spans)}{'; ...' * (len(runs) > 6)}")
+            parts.append(f"{name} holds, in channels {_describe_channels(values)}")
     return ". ".join(parts)
+
+
+def _describe_channels(table: np.ndarray) -> str:
+    """The range of each run of channels that are probabilities, and of each run that are not."""
+    channels = table if len(table) < table.shape[1] else table.T
+    spans = []
+    first = 0
+    for _, group in groupby(channels, are_probabilities):
+        if len(spans) == MOST_SPANS:
+            spans.append("...")
+            break
+        run = list(group)
+        numbers = str(first)
+        if len(run) > 1:
+            numbers += f"-{first + len(run) - 1}"
+        spans.append(f"{numbers}: {_span(run)}")
+        first += len(run)
+    return "; ".join(spans)
 
 
 def _span(values: np.ndarray | list[np.ndarray]) -> str:

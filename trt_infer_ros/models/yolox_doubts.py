@@ -46,12 +46,15 @@ def has_its_grids(head: AnyYoloX, size: tuple[int, int], photos: Sequence[Output
 
 def _change(head: AnyYoloX, photos: Sequence[Outputs]) -> float:
     """How far the boxes' values for the two photos are apart, on average."""
-    first, second = (_table(head, outputs)[:, :4] for outputs in photos)
+    first = _table(head, photos[0])[:, :4]
+    second = _table(head, photos[1])[:, :4]
     return float(np.abs(first - second).mean())
 
 
 def _table(head: AnyYoloX, outputs: Outputs) -> np.ndarray:
-    return outputs[head.output] if isinstance(head, YoloX) else head.as_table(outputs)
+    if isinstance(head, YoloX):
+        return outputs[head.output]
+    return head.as_table(outputs)
 
 
 def _grids(head: AnyYoloX, size: tuple[int, int], outputs: Outputs) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """The model families, and how a model is matched to one."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from trt_infer_ros.errors import ModelError, SettingsError, did_you_mean
@@ -27,16 +28,45 @@ from trt_infer_ros.models.signature import RECOGNISED, Signature
 from trt_infer_ros.settings import ModelSettings
 
 _FAMILIES: tuple[type[Head], ...] = (
-    *(YoloV5, YoloV8, YoloV8Maps, YoloV10, YoloV10Maps, YoloX, YoloXDecoded, YoloXMaps),
-    *(Detr, RtDetr, RtDetrHf, RtDetrUltralytics, RtDetrUltralyticsScores, RfDetr),
-    *(YoloV8Transposed, DeepStream, BoxesAndScores, CentresAndScores),
-    *(EfficientNms, Torchvision, Classification),
-    *(*yolo_extras.FAMILIES, Semantic, MetricDepth, RelativeDepth, Raw),
+    YoloV5,
+    YoloV8,
+    YoloV8Maps,
+    YoloV10,
+    YoloV10Maps,
+    YoloX,
+    YoloXDecoded,
+    YoloXMaps,
+    Detr,
+    RtDetr,
+    RtDetrHf,
+    RtDetrUltralytics,
+    RtDetrUltralyticsScores,
+    RfDetr,
+    YoloV8Transposed,
+    DeepStream,
+    BoxesAndScores,
+    CentresAndScores,
+    EfficientNms,
+    Torchvision,
+    Classification,
+    *yolo_extras.FAMILIES,
+    Semantic,
+    MetricDepth,
+    RelativeDepth,
+    Raw,
 )
 HEADS = {family.name: family for family in _FAMILIES}
-_ALIASES = {"yolov7": "yolov5", "yolov9": "yolov8", "yolo_nas": "boxes_and_scores"}
-_ALIASES |= {"yolo11": "yolov8", "yolo26": "yolov10", "dfine": "rtdetr"}
-_ALIASES |= {f"yolo11_{kind}": f"yolov8_{kind}" for kind in ("seg", "pose", "obb")}
+_ALIASES = {
+    "yolov7": "yolov5",
+    "yolov9": "yolov8",
+    "yolo_nas": "boxes_and_scores",
+    "yolo11": "yolov8",
+    "yolo26": "yolov10",
+    "dfine": "rtdetr",
+    "yolo11_seg": "yolov8_seg",
+    "yolo11_pose": "yolov8_pose",
+    "yolo11_obb": "yolov8_obb",
+}
 # What a head becomes when its model is cut for a DLA.
 CUT_HEADS = {name.removesuffix("_maps"): name for name in HEADS if name.endswith("_maps")}
 CUT_HEADS[YoloXDecoded.name] = YoloXMaps.name
@@ -59,7 +89,8 @@ class AmbiguousHeadError(ModelError):
         return ModelError, (str(self),)
 
     def fix(self, heads: list[str]) -> str:
-        choices = " or ".join(f"head:={name}" for name in heads)
+        """What to set, if the model may be any of these heads."""
+        choices = head_choices(heads)
         if _may_be_yolov7_list(self._signature):
             return f"For a classifier, set {choices}. {_YOLOV7_LIST}"
         if heads == [Classification.name]:
@@ -93,11 +124,22 @@ def name_of(head: Head) -> str:
     return head.name if family in _FAMILIES else f"{family.__module__}:{family.__qualname__}"
 
 
+def head_choices(names: Iterable[str]) -> str:
+    """As in `head:=yolov5 or head:=yolox`."""
+    return " or ".join(f"head:={name}" for name in names)
+
+
 def fitting_heads(signature: Signature) -> dict[str, Head]:
     """Every head that the shapes allow, by name; but for `raw`, which fits any."""
-    families = HEADS | {key: each for key, each in installed_heads().items() if key not in HEADS}
+    families = dict(HEADS)
+    for name, family in installed_heads().items():
+        families.setdefault(name, family)
     del families[Raw.name]
-    return {key: head for key, family in families.items() if (head := family.read(signature))}
+    fitting = {}
+    for name, family in families.items():
+        if head := family.read(signature):
+            fitting[name] = head
+    return fitting
 
 
 def find_head(signature: Signature, name: str | None) -> Head:
@@ -106,17 +148,20 @@ def find_head(signature: Signature, name: str | None) -> Head:
         return named
     fitting = fitting_heads(signature)
     certain = [head for head in fitting.values() if head.is_certain(signature)]
-    choices = " or ".join(f"head:={key}" for key in fitting)
     if name:
-        fix = f"Its shapes fit {choices}." if fitting else _export_advice(signature)
-        if signature.lacks_batch_axis and issubclass(head_named(name), MapHead):
-            fix = "A map needs a batch axis: export it without squeezing that axis away."
         if len(certain) == 1:
             fix = f"Leave head out: it is recognised as head:={name_of(certain[0])}."
+        elif signature.lacks_batch_axis and issubclass(head_named(name), MapHead):
+            fix = "A map needs a batch axis: export it without squeezing that axis away."
+        elif fitting:
+            fix = f"Its shapes fit {head_choices(fitting)}."
+        else:
+            fix = _export_advice(signature)
         raise ModelError(f"the head '{name}' cannot read this model: {signature}.\n{fix}")
     if len(certain) == 1:
         return certain[0]
-    if (task := signature.metadata.get("task")) in ("segment", "pose", "obb"):
+    task = signature.metadata.get("task")
+    if task in ("segment", "pose", "obb"):
         fitting = {key: head for key, head in fitting.items() if head.task == task}
     if not fitting:
         fix = _export_advice(signature)
@@ -126,12 +171,16 @@ def find_head(signature: Signature, name: str | None) -> Head:
 
 def head_for(signature: Signature, settings: ModelSettings) -> Head:
     """`find_head`; but a label file says that a row of many values is not an embedding."""
-    head = Classification.read(signature) if settings.labels and not settings.head else None
+    head = None
+    if settings.labels and not settings.head:
+        head = Classification.read(signature)
     if head and "task" not in signature.metadata and "names" not in signature.metadata:
         names = [str(index) for index in range(head.num_classes)]
         signature = replace(signature, metadata={**signature.metadata, "names": names})
     recognised = signature.metadata.get(RECOGNISED)
-    return find_head(signature, settings.head or (recognised if recognised in HEADS else None))
+    if not settings.head and recognised in HEADS:
+        return find_head(signature, recognised)
+    return find_head(signature, settings.head)
 
 
 def _export_advice(signature: Signature) -> str:
@@ -149,7 +198,8 @@ def _export_advice(signature: Signature) -> str:
 
 
 def _may_be_yolov7_list(signature: Signature) -> bool:
-    return [output.shape[1:] for output in signature.outputs] == [(7,)]
+    outputs = signature.outputs
+    return len(outputs) == 1 and outputs[0].shape[1:] == (7,)
 
 
 def _plain(name: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx
 from onnx import numpy_helper
 
+from trt_infer_ros.models.onnx_graph.view import subgraphs
 from trt_infer_ros.models.signature import DECISION, LOWEST_SCORE, PROBABILITIES, SCALAR, TOP_K
 
 _KEEPS_VALUES = {"Identity", "Cast", "Flatten", "Reshape", "Squeeze", "Unsqueeze", "Transpose"}
@@ -40,9 +41,8 @@ def _with_subgraphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """The graph, and the bodies of its If and Loop nodes."""
     yield graph
     for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _with_subgraphs(attribute.g)
+        for body in subgraphs(node):
+            yield from _with_subgraphs(body)
 
 
 def _all_nodes(graphs: list[onnx.GraphProto]) -> Iterator[onnx.NodeProto]:

@@ -42,7 +42,9 @@ class Builtin:
         return bool(re.match(rf"{self.name}-\d+x\d+-{self.revision[:8]}-v\d", file_name))
 
     def onnx(self, settings: ModelSettings) -> Path:
-        width, height = size = settings.input_size or self.size
+        """Its ONNX file in the cache, which is assembled the first time."""
+        size = settings.input_size or self.size
+        width, height = size
         name = f"{self.name}-{width}x{height}-{self.revision[:8]}-v{GRAPH_VERSION}.onnx"
         return cached(
             settings.cache / "models" / name, lambda: self._assemble(size, settings.cache)
@@ -56,7 +58,8 @@ class Builtin:
         labels = json.loads(fetch("config.json", self.config_sha256).read_bytes())["id2label"]
         weights = safetensors.load_file(fetch("model.safetensors", self.weights_sha256))
         log.info("assembling %s into ONNX", self.name)
-        proto = importlib.import_module(f"{__name__}.{self.module}").assemble(weights, size)
+        module = importlib.import_module(f"{__name__}.{self.module}")
+        proto = module.assemble(weights, size)
         # ImageNet's labels list synonyms after the name.
         names = [labels[str(index)].split(",")[0] for index in range(len(labels))]
         proto.metadata_props.add(key="names", value=repr(names))
@@ -65,31 +68,31 @@ class Builtin:
         return proto.SerializeToString()
 
 
-BUILTINS = {
-    builtin.name: builtin
-    for builtin in (
-        Builtin(
-            name="detr-resnet-50",
-            module="detr",
-            size=(640, 640),
-            repo="facebook/detr-resnet-50",
-            revision="1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
-            weights_sha256="830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
-            config_sha256="e7bcf3992363f27717a863f14b193140ad2e41d4338ee012730e58a92cae17e6",
-            # Rounding the stem, or its output, moves DETR's results more than any other layer.
-            keep_fp16=(
-                "backbone/stem/",
-                *(f"backbone/stage0/block0/{name}" for name in ("Conv_1", "Relu_1", "Conv_4")),
-            ),
+_ALL = (
+    Builtin(
+        name="detr-resnet-50",
+        module="detr",
+        size=(640, 640),
+        repo="facebook/detr-resnet-50",
+        revision="1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+        weights_sha256="830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81",
+        config_sha256="e7bcf3992363f27717a863f14b193140ad2e41d4338ee012730e58a92cae17e6",
+        # Rounding the stem, or its output, moves DETR's results more than any other layer.
+        keep_fp16=(
+            "backbone/stem/",
+            "backbone/stage0/block0/Conv_1",
+            "backbone/stage0/block0/Relu_1",
+            "backbone/stage0/block0/Conv_4",
         ),
-        Builtin(
-            name="resnet-50",
-            module="classifier",
-            size=(224, 224),
-            repo="microsoft/resnet-50",
-            revision="34c2154c194f829b11125337b98c8f5f9965ff19",
-            weights_sha256="9c6061af1f450bb0847e529fd742aa5066017be379c71bbf5546b198e5b13a1e",
-            config_sha256="a1be0f56d516d0b55f9844ce0fbfe5fb359195cba6c6c102d41ae6c202c84d5e",
-        ),
-    )
-}
+    ),
+    Builtin(
+        name="resnet-50",
+        module="classifier",
+        size=(224, 224),
+        repo="microsoft/resnet-50",
+        revision="34c2154c194f829b11125337b98c8f5f9965ff19",
+        weights_sha256="9c6061af1f450bb0847e529fd742aa5066017be379c71bbf5546b198e5b13a1e",
+        config_sha256="a1be0f56d516d0b55f9844ce0fbfe5fb359195cba6c6c102d41ae6c202c84d5e",
+    ),
+)
+BUILTINS = {builtin.name: builtin for builtin in _ALL}

@@ -21,6 +21,7 @@ _LAYER_NAMES = LayerNames(
 
 
 def assemble(weights: Mapping[str, np.ndarray], size: tuple[int, int]) -> onnx.ModelProto:
+    """The model for pictures of `size` (width, height), with the output `logits`."""
     graph = GraphBuilder(weights)
     features = backbone(graph, "images", _LAYER_NAMES)
     graph.scope = "head"

@@ -13,7 +13,9 @@ import onnx
 from trt_infer_ros.models.builtin.resnet import STRIDE, ConvAndNorm, LayerNames, backbone
 from trt_infer_ros.models.onnx_graph.builder import GraphBuilder
 
-WIDTH, HEADS, LAYERS = 256, 8, 6
+WIDTH = 256
+HEADS = 8
+LAYERS = 6
 
 
 def _names(block: str, conv: str, norm: str) -> ConvAndNorm:
@@ -31,36 +33,21 @@ _LAYER_NAMES = LayerNames(
 
 
 def assemble(weights: Mapping[str, np.ndarray], size: tuple[int, int]) -> onnx.ModelProto:
+    """The model for pictures of `size` (width, height), with `logits` and `pred_boxes`."""
     graph = GraphBuilder(weights)
     features = backbone(graph, "images", _LAYER_NAMES)
 
     graph.scope = "projection"
-    columns, rows = (math.ceil(side / STRIDE) for side in size)
+    columns = math.ceil(size[0] / STRIDE)
+    rows = math.ceil(size[1] / STRIDE)
     features = graph.conv(features, *graph.parameters("model.input_projection"))
-    memory = graph.op(
-        "Transpose", graph.reshape(features, 0, WIDTH, rows * columns), perm=[0, 2, 1]
-    )
+    cells = graph.reshape(features, 0, WIDTH, rows * columns)
+    tokens = graph.op("Transpose", cells, perm=[0, 2, 1])
     positions = graph.constant(_position_encoding(rows, columns))
 
-    for index in range(LAYERS):
-        graph.scope, layer = f"encoder/{index}", f"model.encoder.layers.{index}"
-        encoded = graph.op("Add", memory, positions)
-        memory = _attention(graph, f"{layer}.self_attn", memory, encoded, encoded, memory)
-        memory = _feed_forward(graph, layer, memory)
-
-    graph.scope = "decoder"
     embeddings = weights["model.query_position_embeddings.weight"][np.newaxis]
-    queries, x = graph.constant(embeddings), graph.constant(np.zeros_like(embeddings))
-    keys = graph.op("Add", memory, positions)
-    # The queries start out the same for every frame; this gives them the batch axis.
-    pooled = graph.op("ReduceMax", memory, axes=[1])
-    x = graph.op("Mul", pooled, x)
-    for index in range(LAYERS):
-        graph.scope, layer = f"decoder/{index}", f"model.decoder.layers.{index}"
-        encoded = graph.op("Add", x, queries)
-        x = _attention(graph, f"{layer}.self_attn", x, encoded, encoded, x)
-        x = _attention(graph, f"{layer}.encoder_attn", x, graph.op("Add", x, queries), keys, memory)
-        x = _feed_forward(graph, layer, x)
+    memory = _encoder(graph, tokens, positions)
+    x = _decoder(graph, memory, positions, embeddings)
 
     graph.scope = "head"
     x = graph.layer_norm(x, "model.decoder.layernorm")
@@ -68,8 +55,38 @@ def assemble(weights: Mapping[str, np.ndarray], size: tuple[int, int]) -> onnx.M
     for index in range(2):
         x = graph.op("Relu", graph.linear(x, f"bbox_predictor.layers.{index}"))
     graph.op("Sigmoid", graph.linear(x, "bbox_predictor.layers.2"), output="pred_boxes")
-    count, classes = embeddings.shape[1], len(weights["class_labels_classifier.bias"])
-    return graph.model("detr", size, {"logits": (count, classes), "pred_boxes": (count, 4)})
+    queries = embeddings.shape[1]
+    classes = len(weights["class_labels_classifier.bias"])
+    return graph.model("detr", size, {"logits": (queries, classes), "pred_boxes": (queries, 4)})
+
+
+def _encoder(graph: GraphBuilder, x: str, positions: str) -> str:
+    for index in range(LAYERS):
+        graph.scope = f"encoder/{index}"
+        layer = f"model.encoder.layers.{index}"
+        encoded = graph.op("Add", x, positions)
+        x = _attention(graph, f"{layer}.self_attn", x, encoded, encoded, x)
+        x = _feed_forward(graph, layer, x)
+    return x
+
+
+def _decoder(graph: GraphBuilder, memory: str, positions: str, embeddings: np.ndarray) -> str:
+    graph.scope = "decoder"
+    queries = graph.constant(embeddings)
+    zeros = graph.constant(np.zeros_like(embeddings))
+    keys = graph.op("Add", memory, positions)
+    # The queries start out the same for every frame; this gives them the batch axis.
+    pooled = graph.op("ReduceMax", memory, axes=[1])
+    x = graph.op("Mul", pooled, zeros)
+    for index in range(LAYERS):
+        graph.scope = f"decoder/{index}"
+        layer = f"model.decoder.layers.{index}"
+        encoded = graph.op("Add", x, queries)
+        x = _attention(graph, f"{layer}.self_attn", x, encoded, encoded, x)
+        encoded = graph.op("Add", x, queries)
+        x = _attention(graph, f"{layer}.encoder_attn", x, encoded, keys, memory)
+        x = _feed_forward(graph, layer, x)
+    return x
 
 
 def _attention(graph: GraphBuilder, layer: str, x: str, query: str, key: str, value: str) -> str:

@@ -22,6 +22,7 @@ class LayerNames:
 
 
 def backbone(graph: GraphBuilder, x: str, names: LayerNames) -> str:
+    """Adds the backbone's layers after the tensor `x`. Returns the name of its features."""
     graph.scope = "backbone/stem"
     x = graph.op("Relu", _conv(graph, x, names.stem, stride=2))
     x = graph.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -43,4 +44,5 @@ def _conv(graph: GraphBuilder, x: str, names: ConvAndNorm, stride: int = 1) -> s
     gamma, beta = graph.parameters(norm)
     gain = gamma / np.sqrt(graph.weights[f"{norm}.running_var"] + 1e-5)
     weight = graph.weights[f"{conv}.weight"] * gain.reshape(-1, 1, 1, 1)
-    return graph.conv(x, weight, beta - graph.weights[f"{norm}.running_mean"] * gain, stride)
+    bias = beta - graph.weights[f"{norm}.running_mean"] * gain
+    return graph.conv(x, weight, bias, stride)

@@ -10,7 +10,7 @@ import numpy as np
 
 from trt_infer_ros.models.heads.base import BoxCoding, Certainty
 from trt_infer_ros.models.heads.layout_heads import OneOutputHead, TwoOutputHead
-from trt_infer_ros.models.heads.shapes import cell_counts, only_table
+from trt_infer_ros.models.heads.shapes import anchor_counts, cell_counts, only_table
 from trt_infer_ros.models.heads.ultralytics import is_detector, is_end_to_end, is_rtdetr
 from trt_infer_ros.models.heads.values import (
     are_centres,
@@ -21,16 +21,21 @@ from trt_infer_ros.models.heads.values import (
 )
 from trt_infer_ros.models.heads.yolov8 import YoloV8
 from trt_infer_ros.models.heads.yolov10 import YoloV10
-from trt_infer_ros.models.signature import Signature
+from trt_infer_ros.models.signature import Signature, Tensor
 
 MOST_QUERIES = 1000  # a DETR, or a model that suppresses its own boxes, has no more rows than this
+
+
+def _likeness_to_scores(output: Tensor) -> tuple[bool, bool]:
+    return output.shape[2] != 4, "box" not in output.name.lower()
 
 
 def _has_a_row_for_each_anchor(signature: Signature, rows: int | None) -> bool:
     if not is_detector(signature) or is_end_to_end(signature) or is_rtdetr(signature):
         return False
-    counts = [per_cell * cells for cells in cell_counts(signature) for per_cell in (1, 3)]
-    return rows is None or rows > MOST_QUERIES or rows in counts
+    if rows is None or rows > MOST_QUERIES:
+        return True
+    return rows in cell_counts(signature) or rows in anchor_counts(signature)
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,11 @@ class YoloV8Transposed(OneOutputHead):
         if not (output := only_table(signature)):
             return None
         _, rows, channels = output.shape
-        if not channels or channels <= 4 or rows in [3 * each for each in cell_counts(signature)]:
+        if not channels or channels <= 4 or rows in anchor_counts(signature):
             return None
-        fits = _has_a_row_for_each_anchor(signature, rows)
-        return cls(output.name, channels - 4) if fits else None
+        if not _has_a_row_for_each_anchor(signature, rows):
+            return None
+        return cls(output.name, channels - 4)
 
     def is_certain(self, signature: Signature) -> bool:
         return False
@@ -73,8 +79,9 @@ class DeepStream(YoloV10):
         output = only_table(signature)
         if not output or output.shape[2] != 6:
             return None
-        fits = _has_a_row_for_each_anchor(signature, output.shape[1])
-        return cls(output.name, signature.named_classes) if fits else None
+        if not _has_a_row_for_each_anchor(signature, output.shape[1]):
+            return None
+        return cls(output.name, signature.named_classes)
 
     def is_certain(self, signature: Signature) -> bool:
         return False
@@ -100,13 +107,13 @@ class BoxesAndScores(TwoOutputHead):
         if [len(output.shape) for output in signature.outputs] != [3, 3]:
             return None
         # With four classes only a name tells them apart, or else the order: the boxes are first.
-        boxes, scores = sorted(
-            signature.outputs, key=lambda each: (each.shape[2] != 4, "box" not in each.name.lower())
-        )
+        boxes, scores = sorted(signature.outputs, key=_likeness_to_scores)
         _, rows, classes = scores.shape
-        if boxes.shape[1:] != (rows, 4) or not _has_a_row_for_each_anchor(signature, rows):
+        if not classes or boxes.shape[1:] != (rows, 4):
             return None
-        return cls(boxes.name, scores.name, classes) if classes else None
+        if not _has_a_row_for_each_anchor(signature, rows):
+            return None
+        return cls(boxes.name, scores.name, classes)
 
     def is_certain(self, signature: Signature) -> bool:
         return False

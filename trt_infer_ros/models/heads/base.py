@@ -112,10 +112,12 @@ class Layout:
 
     def scores_of(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """One frame's score channels, without any extras that follow them."""
-        after = self.extras.channels if self.extras else None
-        follows = after and after.output == self.scores.output and after.first > self.scores.first
-        end = after.first - self.scores.first if after and follows else None
-        return self.scores.of(outputs)[..., :end]
+        scores = self.scores.of(outputs)
+        if self.extras:
+            extras = self.extras.channels
+            if extras.output == self.scores.output and extras.first > self.scores.first:
+                return scores[..., : extras.first - self.scores.first]
+        return scores
 
 
 class Certainty(Enum):
@@ -190,7 +192,9 @@ class Head(ABC):
 
 
 def corners(centred: np.ndarray) -> np.ndarray:
-    centre, half = centred[:, :2], centred[:, 2:] / 2
+    """Boxes [n, 4] as their corners, from their centres and sizes."""
+    centre = centred[:, :2]
+    half = centred[:, 2:] / 2
     return np.concatenate([centre - half, centre + half], axis=1)
 
 

@@ -23,10 +23,10 @@ def best_pairs(levels: Sequence[np.ndarray], top: TopK, threshold: float) -> lis
     # No item outside the best can hold one of the best pairs.
     highest: np.ndarray = np.concatenate([level.max(axis=1) for level in levels])
     items = _best(sigmoid(highest), top, threshold)
-    parts = [
-        level[items[(items >= start) & (items < end)] - start]
-        for level, (start, end) in zip(levels, bounds, strict=True)
-    ]
+    parts = []
+    for level, (start, end) in zip(levels, bounds, strict=True):
+        own = (items >= start) & (items < end)
+        parts.append(level[items[own] - start])
     logits: np.ndarray = np.concatenate(parts)
     scores = sigmoid(logits)
     if top.every_class:
@@ -49,4 +49,5 @@ def _within(found: Chosen, start: int, end: int) -> Chosen:
 def _best(scores: np.ndarray, top: TopK, threshold: float) -> np.ndarray:
     """The places of the highest scores over the threshold, ascending. Ties go to the first."""
     passed = np.flatnonzero(scores > threshold)
-    return np.sort(passed[np.argsort(-scores[passed], kind="stable")[: top.limit]])
+    best_first = np.argsort(-scores[passed], kind="stable")
+    return np.sort(passed[best_first[: top.limit]])

@@ -16,15 +16,18 @@ def _three_lists(outputs: Sequence[Tensor]) -> tuple[str, str, str] | None:
     """The names of the boxes, scores and classes. Types tell the last two apart, or else names."""
     boxes = [each for each in outputs if may_be(each, None, 4)]
     pair = [each for each in outputs if len(each.shape) == 2]
-    if (len(outputs), len(boxes), len(pair)) != (3, 1, 2) or not may_be(pair[1], pair[0].shape[1]):
+    if len(outputs) != 3 or len(boxes) != 1 or len(pair) != 2:
+        return None
+    if not may_be(pair[1], pair[0].shape[1]):
         return None
 
     def likeness(tensor: Tensor) -> tuple[bool, bool]:
         return tensor.dtype.startswith("float"), "score" in tensor.name.lower()
 
     classes, scores = sorted(pair, key=likeness)
-    told_apart = likeness(scores) > likeness(classes)
-    return (boxes[0].name, scores.name, classes.name) if told_apart else None
+    if likeness(scores) == likeness(classes):
+        return None
+    return boxes[0].name, scores.name, classes.name
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,10 @@ class RtDetr(_BoxList):
     @classmethod
     def read(cls, signature: Signature) -> "RtDetr | None":
         lists = _three_lists(signature.outputs)
+        if not lists:
+            return None
         sizes = next((each.name for each in signature.other_inputs if may_be(each, 2)), None)
-        return cls(*lists, signature.named_classes, sizes) if lists else None
+        return cls(*lists, signature.named_classes, sizes)
 
     def is_certain(self, signature: Signature) -> bool:
         # Many detectors end in boxes, scores and labels; few ask for the sizes.
@@ -69,7 +74,9 @@ class RtDetr(_BoxList):
 
     def constant_inputs(self, size: tuple[int, int]) -> dict[str, np.ndarray]:
         # The network's size, not the camera's: boxes then return to the source like any others.
-        return {self.sizes: np.array(size)} if self.sizes else {}
+        if not self.sizes:
+            return {}
+        return {self.sizes: np.array(size)}
 
 
 @dataclass(frozen=True)
@@ -83,8 +90,11 @@ class Torchvision(_BoxList):
 
     @classmethod
     def read(cls, signature: Signature) -> "Torchvision | None":
-        lists = _three_lists([replace(each, shape=(1, *each.shape)) for each in signature.outputs])
-        return cls(*lists, signature.named_classes) if lists else None
+        batched = [replace(each, shape=(1, *each.shape)) for each in signature.outputs]
+        lists = _three_lists(batched)
+        if not lists:
+            return None
+        return cls(*lists, signature.named_classes)
 
 
 @dataclass(frozen=True)
@@ -107,10 +117,13 @@ class EfficientNms(_BoxList):
         # The classes look the same where their size is open or 1. The plugin puts the count first.
         count = max(counts, key=lambda each: (each.shape[1] == 1, "num" in each.name.lower()))
         lists = _three_lists([each for each in outputs if each != count])
-        return cls(*lists, signature.named_classes, count.name) if lists else None
+        if not lists:
+            return None
+        return cls(*lists, signature.named_classes, count.name)
 
     def decode(
         self, outputs: Mapping[str, np.ndarray], size: tuple[int, int], threshold: float
     ) -> Candidates:
         used = max(int(outputs[self.count][0]), 0)
-        return super().decode({n: values[:used] for n, values in outputs.items()}, size, threshold)
+        in_use = {name: values[:used] for name, values in outputs.items()}
+        return super().decode(in_use, size, threshold)

@@ -33,7 +33,10 @@ class Classification(Head):
     def read(cls, signature: Signature) -> "Classification | None":
         if len(signature.outputs) != 1 or signature.gives_a_decision:
             return None
-        if not (shape := (1,) if signature.gives_a_scalar else signature.outputs[0].shape):
+        shape = signature.outputs[0].shape
+        if signature.gives_a_scalar:
+            shape = (1,)
+        if not shape:
             return None
         if len(shape) == 1:  # one value for each frame, or the classes of the only frame
             shape = (1, *shape) if signature.lacks_batch_axis else (*shape, 1)
@@ -41,8 +44,9 @@ class Classification(Head):
         if not classes or rest not in ([], [1, 1]):
             return None
         head = cls(signature.outputs[0].name, classes, signature.literal(PROBABILITIES) is True)
-        is_ultralytics = signature.metadata.get("task") == "classify"
-        return replace(head, preprocessing=_ULTRALYTICS) if is_ultralytics else head
+        if signature.metadata.get("task") == "classify":
+            return replace(head, preprocessing=_ULTRALYTICS)
+        return head
 
     def is_certain(self, signature: Signature) -> bool:
         # A list of detections, such as YOLOv7's [n, 7], has two axes as well.
@@ -54,18 +58,22 @@ class Classification(Head):
     def fault(self, outputs: Mapping[str, np.ndarray]) -> str | None:
         values = outputs[self.output]
         is_unit = abs(np.linalg.norm(values) - 1) < 0.002 and abs(values.sum() - 1) > 0.1
-        is_embedding = is_unit and values.size >= EMBEDDING_STEP and not self.gives_probabilities
-        return "its output has a length of 1, as an embedding has" if is_embedding else None
+        if is_unit and values.size >= EMBEDDING_STEP and not self.gives_probabilities:
+            return "its output has a length of 1, as an embedding has"
+        return None
 
     def with_names(self, count: int) -> "Classification":
-        return replace(self, num_classes=2) if (self.num_classes, count) == (1, 2) else self
+        if self.num_classes == 1 and count == 2:
+            return replace(self, num_classes=2)
+        return self
 
     def decode(
         self, outputs: Mapping[str, np.ndarray], size: tuple[int, int], threshold: float
     ) -> Candidates:
         scores = outputs[self.output].reshape(-1)
         if len(scores) == 1:
-            scores = scores if self.gives_probabilities else sigmoid(scores)
+            if not self.gives_probabilities:
+                scores = sigmoid(scores)
             scores = np.concatenate([1 - scores, scores])[-self.num_classes :]
         elif not self.gives_probabilities and (scores.min() < 0 or abs(scores.sum() - 1) > 0.01):
             scores = softmax(scores)

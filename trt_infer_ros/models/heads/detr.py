@@ -17,8 +17,9 @@ def _logits_and_boxes(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor] | None
     if [len(output.shape) for output in outputs] != [3, 3]:
         return None
     logits, boxes = sorted(outputs, key=_likeness_to_boxes)
-    fits = boxes.shape[2] == 4 and may_be(logits, boxes.shape[1], None) and logits.shape[2]
-    return (logits, boxes) if fits else None
+    if boxes.shape[2] == 4 and may_be(logits, boxes.shape[1], None) and logits.shape[2]:
+        return logits, boxes
+    return None
 
 
 def _likeness_to_boxes(output: Tensor) -> tuple[bool, bool]:
@@ -57,8 +58,10 @@ class Detr(TwoOutputHead):
             return None
         logits, boxes = pair
         classes = (logits.shape[2] or 0) - 1
+        if classes <= 0:
+            return None
         mask = next((each for each in signature.other_inputs if len(each.shape) == 3), None)
-        return cls(boxes.name, logits.name, classes, mask) if classes > 0 else None
+        return cls(boxes.name, logits.name, classes, mask)
 
     def is_certain(self, signature: Signature) -> bool:
         # RT-DETR and RF-DETR have these shapes, with 300 queries and sigmoid scores.
@@ -86,8 +89,10 @@ class RtDetrHf(TwoOutputHead):
 
     @classmethod
     def read(cls, signature: Signature) -> "RtDetrHf | None":
-        pair = _logits_and_boxes(signature.outputs)
-        return cls(pair[1].name, pair[0].name, pair[0].shape[2] or 0) if pair else None
+        if not (pair := _logits_and_boxes(signature.outputs)):
+            return None
+        logits, boxes = pair
+        return cls(boxes.name, logits.name, logits.shape[2] or 0)
 
     def is_certain(self, signature: Signature) -> bool:
         # Other DETRs there have the same names and shapes, and want a normalised input.

@@ -12,6 +12,7 @@ from trt_infer_ros.models.heads.base import Head
 log = logging.getLogger(__name__)
 
 GROUP = "trt_infer_ros.heads"
+_REQUIRED = ("name", "preprocessing", "score_threshold")
 
 
 def registered() -> dict[str, str]:
@@ -20,6 +21,7 @@ def registered() -> dict[str, str]:
 
 
 def import_head(path: str) -> type[Head]:
+    """The head class at `package.module:Class`. Raises SettingsError if it is none."""
     try:
         found = pkgutil.resolve_name(path)
     except (Exception, SystemExit) as error:  # importing runs the other package's code
@@ -31,8 +33,9 @@ def import_head(path: str) -> type[Head]:
         raise SettingsError(
             f"'{path}' is not a head.\nDerive it from trt_infer_ros.models.heads.Head."
         )
-    missing = [n for n in ("name", "preprocessing", "score_threshold") if not hasattr(found, n)]
-    if missing := missing + sorted(found.__abstractmethods__):
+    missing = [name for name in _REQUIRED if not hasattr(found, name)]
+    missing += sorted(found.__abstractmethods__)
+    if missing:
         raise SettingsError(
             f"the head '{path}' lacks {', '.join(missing)}.\nDefine them as docs/models.md shows."
         )

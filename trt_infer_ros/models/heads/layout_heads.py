@@ -39,10 +39,9 @@ class LayoutHead(Head):
         if top := layouts[0].top:
             choices = best_pairs(tables, top, threshold)
         else:
-            choices = [
-                _best_classes(rows, layout.score_coding, threshold)
-                for rows, layout in zip(tables, layouts, strict=True)
-            ]
+            choices = []
+            for rows, layout in zip(tables, layouts, strict=True):
+                choices.append(_best_classes(rows, layout.score_coding, threshold))
         levels = []
         first = 0
         for layout, rows, chosen in zip(layouts, tables, choices, strict=True):
@@ -104,8 +103,10 @@ def _as_rows(channels: np.ndarray) -> np.ndarray:
 def _best_classes(rows: np.ndarray, coding: ScoreCoding, threshold: float) -> Chosen:
     scores, classes = _scores(rows, coding, threshold)
     passed = np.flatnonzero(scores > threshold)
-    is_index = coding == ScoreCoding.SCORE_THEN_CLASS
-    class_ids = classes[passed, 0] if is_index else classes[passed].argmax(axis=1)
+    if coding == ScoreCoding.SCORE_THEN_CLASS:
+        class_ids = classes[passed, 0]
+    else:
+        class_ids = classes[passed].argmax(axis=1)
     return Chosen(passed, class_ids, scores[passed])
 
 
@@ -116,7 +117,8 @@ def _scores(rows: np.ndarray, coding: ScoreCoding, threshold: float) -> tuple[np
             return rows[:, 0], rows[:, 1:]
         case ScoreCoding.OBJECTNESS:
             # No class is likelier than 1, so most rows fail on their objectness alone.
-            scores, likely = rows[:, 0].copy(), rows[:, 0] > threshold
+            scores = rows[:, 0].copy()
+            likely = scores > threshold
             scores[likely] *= rows[likely, 1:].max(axis=1)
             return scores, rows[:, 1:]
         case ScoreCoding.SIGMOID:
@@ -140,16 +142,27 @@ def decode_items(
         return boxes, extras
     cells, stride = _places(grid, items, size)
     is_yolo26 = layout.box_coding == BoxCoding.SIDE_DISTANCES
-    if kind == ExtraKind.ANGLE:  # the sides are measured along the turned axes
-        angles = extras if is_yolo26 else (sigmoid(extras) - 0.25) * np.float32(np.pi)
-        x, y = np.split((boxes[:, :2] + boxes[:, 2:]) / 2 - (cells + 0.5) * stride, 2, axis=1)
-        cos, sin = np.cos(angles), np.sin(angles)
-        return boxes + np.hstack([x * cos - y * sin - x, x * sin + y * cos - y] * 2), angles
+    if kind == ExtraKind.ANGLE:
+        angles = extras
+        if not is_yolo26:
+            angles = (sigmoid(extras) - 0.25) * np.float32(np.pi)
+        return _turn_about(boxes, (cells + 0.5) * stride, angles), angles
     points = extras.reshape(len(items), length // kind, kind)
     offsets = points[..., :2] + 0.5 if is_yolo26 else 2 * points[..., :2]
     points[..., :2] = (offsets + cells[:, np.newaxis]) * stride
     points[..., 2:] = sigmoid(points[..., 2:])
     return boxes, points.reshape(len(items), length)
+
+
+def _turn_about(boxes: np.ndarray, pivots: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """Turns each box's centre about its pivot, since its sides are measured along turned axes."""
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    x, y = np.split(centres - pivots, 2, axis=1)
+    cos = np.cos(angles)
+    sin = np.sin(angles)
+    shift_x = x * cos - y * sin - x
+    shift_y = x * sin + y * cos - y
+    return boxes + np.hstack([shift_x, shift_y, shift_x, shift_y])
 
 
 def _extra_columns(
@@ -172,8 +185,8 @@ def decode_boxes(
     channels: np.ndarray, items: np.ndarray, coding: BoxCoding, size: tuple[int, int]
 ) -> np.ndarray:
     """The corners of some items, in input pixels. `channels` is as `Channels.of` gives it."""
-    values = _as_rows(channels[..., : 4 * BINS if coding == BoxCoding.SIDE_DISTRIBUTIONS else 4])
-    values = values[items]
+    length = 4 * BINS if coding == BoxCoding.SIDE_DISTRIBUTIONS else 4
+    values = _as_rows(channels[..., :length])[items]
     match coding:
         case BoxCoding.CORNER_PIXELS:
             return values

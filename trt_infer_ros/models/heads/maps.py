@@ -47,14 +47,17 @@ class MapHead(Head):
     def planes(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """One frame's [channels, rows, columns]."""
         values = outputs[self.output]
-        return np.moveaxis(values, self.channel_axis - 1, 0) if self.channel_axis else values[None]
+        if not self.channel_axis:
+            return values[np.newaxis]
+        return np.moveaxis(values, self.channel_axis - 1, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Semantic(MapHead):
     """A plane for each class, one plane for the foreground, or whole numbers that are classes."""
 
-    name = task = "semantic"
+    name = "semantic"
+    task = "semantic"
 
     coding: MapCoding
 
@@ -71,8 +74,11 @@ class Semantic(MapHead):
         head = cls(
             output=output.name, channel_axis=axis, is_stated=is_stated, coding=MapCoding.LOGITS
         )
-        head = replace(head, preprocessing=Preprocessing()) if is_stated else head
-        planes = (output.shape[axis] or 0) if axis else 1
+        if is_stated:
+            head = replace(head, preprocessing=Preprocessing())
+        planes = 1
+        if axis:
+            planes = output.shape[axis] or 0
         if signature.gives_a_decision and planes <= 1:
             return replace(head, coding=MapCoding.LABELS, num_classes=signature.named_classes)
         return head._with_planes(planes)
@@ -93,12 +99,16 @@ class Semantic(MapHead):
         return self._with_planes(planes)
 
     def with_names(self, count: int) -> "Semantic":
-        return replace(self, num_classes=2) if count == 2 else self
+        if count == 2:
+            return replace(self, num_classes=2)
+        return self
 
     def all_names(self, names: tuple[str, ...]) -> tuple[str, ...]:
         if len(names) > 1:
             return names
-        return "background", "foreground" if names == ("0",) else names[0]
+        if names == ("0",):
+            return "background", "foreground"
+        return "background", names[0]
 
     def decode(
         self, outputs: Mapping[str, np.ndarray], size: tuple[int, int], threshold: float
@@ -108,8 +118,10 @@ class Semantic(MapHead):
             return LabelMap(np.rint(planes[0]))
         _, rows, columns = planes.shape
         if (columns, rows) != size:
-            down, across = Axis.spanning(rows, size[1]), Axis.spanning(columns, size[0])
-            planes = interpolate(planes, down.positions(0, size[1]), across.positions(0, size[0]))
+            width, height = size
+            down = Axis.spanning(rows, height).positions(0, height)
+            across = Axis.spanning(columns, width).positions(0, width)
+            planes = interpolate(planes, down, across)
         are_logits = self.coding == MapCoding.LOGITS
         if len(planes) == 1:
             if not are_logits and planes.max() > HIGHEST_SCORE:
@@ -118,15 +130,17 @@ class Semantic(MapHead):
             return LabelMap((scores > threshold).astype(np.int64))
         labels = planes.argmax(axis=0)
         if threshold > 0:
-            scores = (softmax(planes, axis=0) if are_logits else planes).max(axis=0)
-            labels[scores <= threshold] = -1
+            if are_logits:
+                planes = softmax(planes, axis=0)
+            labels[planes.max(axis=0) <= threshold] = -1
         return LabelMap(labels)
 
 
 class MetricDepth(MapHead):
     """One plane of metres."""
 
-    name = task = "depth"
+    name = "depth"
+    task = "depth"
 
     @classmethod
     def read(cls, signature: Signature) -> "MetricDepth | None":
@@ -134,17 +148,21 @@ class MetricDepth(MapHead):
         named = [each for each in outputs if len(outputs) == 1 or "depth" in each.name.lower()]
         if len(named) != 1 or signature.metadata.get("task", "depth") != "depth":
             return None
-        axis = _channel_axis(signature, output := named[0])
+        output = named[0]
+        axis = _channel_axis(signature, output)
         if axis is None or (axis and output.shape[axis] not in (1, None)):
             return None
-        head = cls(output=output.name, channel_axis=axis, is_stated="task" in signature.metadata)
-        return None if signature.gives_a_decision else head
+        if signature.gives_a_decision:
+            return None
+        return cls(output=output.name, channel_axis=axis, is_stated="task" in signature.metadata)
 
     def fault(self, outputs: Mapping[str, np.ndarray]) -> str | None:
-        if len(planes := self.planes(outputs)) > 1:
+        planes = self.planes(outputs)
+        if len(planes) > 1:
             return f"it has {len(planes)} planes, not one"
-        is_negative = self.task == MetricDepth.task and np.median(planes) < 0
-        return "most of its values are negative, so they are not metres" if is_negative else None
+        if self.task == MetricDepth.task and np.median(planes) < 0:
+            return "most of its values are negative, so they are not metres"
+        return None
 
     def decode(
         self, outputs: Mapping[str, np.ndarray], size: tuple[int, int], threshold: float
@@ -155,7 +173,8 @@ class MetricDepth(MapHead):
 class RelativeDepth(MetricDepth):
     """One plane on a scale of the model's own, as MiDaS and Depth Anything give."""
 
-    name = task = "relative_depth"
+    name = "relative_depth"
+    task = "relative_depth"
 
     def is_certain(self, signature: Signature) -> bool:
         return False
@@ -165,7 +184,8 @@ class RelativeDepth(MetricDepth):
 class Raw(Head):
     """Any model's outputs, undecoded. It fits every model, so it must be named."""
 
-    name = task = "raw"
+    name = "raw"
+    task = "raw"
     preprocessing = STRETCHED
     normalisation = Certainty.UNKNOWN
     score_threshold = 0.0
@@ -185,11 +205,12 @@ class Raw(Head):
 
 def _channel_axis(signature: Signature, output: Tensor) -> int | None:
     """The axis beside the two that have the input's proportions. None if it is no map."""
-    if not (image := signature.image) or len(shape := output.shape) not in (3, 4):
+    image = signature.image
+    shape = output.shape
+    if not image or len(shape) not in (3, 4) or signature.lacks_batch_axis:
         return None
-    if signature.lacks_batch_axis:
-        return None
-    (height, width), usual = image.planar_shape[2:], 3 if image.is_channels_last else 1
+    height, width = image.planar_shape[2:]
+    usual = 3 if image.is_channels_last else 1
 
     def distortion(axis: int) -> float:
         rows, columns = (size for place, size in enumerate(shape) if place not in (0, axis))
@@ -199,5 +220,9 @@ def _channel_axis(signature: Signature, output: Tensor) -> int | None:
             return 0.0 if axis == usual else MOST_DISTORTION
         return abs(math.log(rows * width / (columns * height)))
 
-    axis = min((1, 3) if len(shape) == 4 else (0,), key=distortion)
-    return axis if distortion(axis) <= MOST_DISTORTION else None
+    axis = 0
+    if len(shape) == 4:
+        axis = min((1, 3), key=distortion)
+    if distortion(axis) <= MOST_DISTORTION:
+        return axis
+    return None

@@ -13,6 +13,7 @@ def is_detector(signature: Signature) -> bool:
 
 
 def is_rtdetr(signature: Signature) -> bool:
+    """Whether the metadata names RT-DETR's head."""
     return signature.metadata.get("head") == "RTDETRDecoder"
 
 
@@ -24,7 +25,9 @@ def _has_nms(signature: Signature) -> bool:
 def filled_places(signature: Signature) -> int | None:
     """With nms=True, the exported graph fills in only as many pictures as its batch argument."""
     batch = signature.literal("batch")
-    return batch if _has_nms(signature) and isinstance(batch, int) and batch > 0 else None
+    if _has_nms(signature) and isinstance(batch, int) and batch > 0:
+        return batch
+    return None
 
 
 def is_end_to_end(signature: Signature) -> bool:

@@ -8,10 +8,12 @@ BACKGROUND_SCORE = 0.02  # a class's own score is under it at most anchors
 
 
 def are_probabilities(values: np.ndarray) -> bool:
+    """Whether all are from 0 to 1, give or take rounding."""
     return bool(values.min(initial=0) >= -SLACK and values.max(initial=0) <= 1 + SLACK)
 
 
 def are_indices(values: np.ndarray) -> bool:
+    """Whether all are whole numbers, give or take rounding."""
     return bool((np.abs(values - np.rint(values)) < 0.01).all())
 
 
@@ -26,7 +28,9 @@ def are_corners(boxes: np.ndarray) -> bool:
     if not is_dense(used) or (used[:, 2:] >= used[:, :2]).all(axis=1).mean() < 0.95:
         return False
     starts, ends = np.split(used - used.mean(axis=0), 2, axis=1)
-    return bool((starts * ends).sum() > 0.3 * np.sqrt((starts**2).sum() * (ends**2).sum()))
+    covariance = (starts * ends).sum()
+    spread = np.sqrt((starts**2).sum() * (ends**2).sum())
+    return bool(covariance > 0.3 * spread)
 
 
 def are_centres(boxes: np.ndarray) -> bool:
@@ -43,7 +47,8 @@ def are_whole_scores(scores: np.ndarray) -> bool:
     """
     if not are_probabilities(scores) or np.median(scores.max(axis=1)) > BACKGROUND_SCORE:
         return False
-    first, others = scores[:, 0], scores[:, 1:].max(axis=1, initial=0)
+    first = scores[:, 0]
+    others = scores[:, 1:].max(axis=1, initial=0)
     strongest = np.argsort(-first)[:5]
     return not (first.max() > 0.1 and (others[strongest] > first[strongest] / 2).all())
 

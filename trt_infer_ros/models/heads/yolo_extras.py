@@ -49,12 +49,15 @@ class ExtrasHead(LayoutHead):
         if signature.metadata.get("task", cls.task) != cls.task or not signature.outputs:
             return None
         tensors = sorted(signature.outputs, key=lambda each: len(each.shape))
-        names, count, per_point = tuple(each.name for each in tensors), None, None
+        names = tuple(each.name for each in tensors)
+        count = None
+        per_point = None
         match cls.task, signature.literal("kpt_shape"):
             case "segment", _:
                 shape = tensors.pop().shape
-                if len(shape) != 4 or not (count := shape[1]):
+                if len(shape) != 4 or not shape[1]:
                     return None
+                count = shape[1]
             case "obb", _:
                 count = 1
             case "pose", [int(points), 2 | 3 as per_point]:
@@ -63,10 +66,16 @@ class ExtrasHead(LayoutHead):
         if not (split := cls.split(signature, tensors, count)):
             return None
         classes, count = split
-        kind = {"segment": ExtraKind.COEFFICIENTS, "obb": ExtraKind.ANGLE}.get(cls.task)
-        if kind is None:
-            per_point = per_point or (2 if count % 3 and signature.named_classes else 3)
-            kind = ExtraKind.SCORED_POINTS if per_point == 3 else ExtraKind.POINTS
+        if cls.task == "segment":
+            kind = ExtraKind.COEFFICIENTS
+        elif cls.task == "obb":
+            kind = ExtraKind.ANGLE
+        elif per_point == 2 or (per_point is None and count % 3 and signature.named_classes):
+            kind = ExtraKind.POINTS
+            per_point = 2
+        else:
+            kind = ExtraKind.SCORED_POINTS
+            per_point = 3
         if count < 1 or count % (per_point or 1):
             return None
         return cls(names, classes, kind, count, is_stated)
@@ -91,10 +100,11 @@ class ExtrasHead(LayoutHead):
         if self.kind == ExtraKind.SCORED_POINTS and not are_probabilities(values[..., 2::3]):
             return "its keypoints' scores are not from 0 to 1"
         if self.kind == ExtraKind.ANGLE:
-            is_score = are_probabilities(values) and np.median(values) < 0.02
-            return "its angles look like the scores of a class" if is_score else None
-        is_score = are_probabilities(values[..., 0])
-        return "its first keypoint looks like the score of a class" if is_score else None
+            if are_probabilities(values) and np.median(values) < 0.02:
+                return "its angles look like the scores of a class"
+        elif are_probabilities(values[..., 0]):
+            return "its first keypoint looks like the score of a class"
+        return None
 
     def _extras(self, output: str, axis: int, first: int = 0) -> Extras:
         prototypes = self.outputs[-1] if self.kind == ExtraKind.COEFFICIENTS else None
@@ -112,18 +122,22 @@ class _Anchors(ExtrasHead):
     ) -> tuple[int, int] | None:
         if len(tensors) != 1 or len(tensors[0].shape) != 3:
             return None
-        (_, channels, anchors), named = tensors[0].shape, signature.named_classes
+        _, channels, anchors = tensors[0].shape
+        named = signature.named_classes
         if named and count and channels in (None, 4 + named + count):
             return named, count
         if not channels or not (anchors is None or anchors > channels):
             return None
         count = count or channels - 4 - (named or 1)
-        return (channels - 4 - count, count) if channels > 4 + count else None
+        classes = channels - 4 - count
+        if classes <= 0:
+            return None
+        return classes, count
 
     def is_certain(self, signature: Signature) -> bool:
         # No other family has prototypes beside one anchor to a cell.
-        tables = (each.shape[2] for each in signature.outputs if each.name == self.outputs[0])
-        by_shape = self.kind == ExtraKind.COEFFICIENTS and next(tables) in cell_counts(signature)
+        table = next(each for each in signature.outputs if each.name == self.outputs[0])
+        by_shape = self.kind == ExtraKind.COEFFICIENTS and table.shape[2] in cell_counts(signature)
         return (self.is_stated or by_shape) and not is_end_to_end(signature)
 
     def layouts(self) -> tuple[Layout, ...]:
@@ -148,21 +162,21 @@ class _Objects(ExtrasHead):
         if len(tensors) != 1 or len(tensors[0].shape) != 3:
             return None
         length = tensors[0].shape[2]
-        if (
-            count is None
-            and length
-            and length < LONGEST_ROW
-            and length not in cell_counts(signature)
-        ):
+        if count is None:
+            if not length or length >= LONGEST_ROW or length in cell_counts(signature):
+                return None
             count = length - 6
-        fits = count and (length == 6 + count or (not length and is_end_to_end(signature)))
-        return (signature.named_classes, count) if count and fits else None
+        fits = length == 6 + count or (not length and is_end_to_end(signature))
+        if not count or not fits:
+            return None
+        return signature.named_classes, count
 
     def is_certain(self, signature: Signature) -> bool:
         return self.is_stated and is_end_to_end(signature)
 
     def layouts(self) -> tuple[Layout, ...]:
-        table, is_turned = self.outputs[0], self.kind == ExtraKind.ANGLE
+        table = self.outputs[0]
+        is_turned = self.kind == ExtraKind.ANGLE
         layout = Layout(
             boxes=Channels(table, axis=2),
             scores=Channels(table, axis=2, first=4),
@@ -196,15 +210,17 @@ class _Maps(ExtrasHead):
         shapes = [each.shape for each in tensors]
         if not shapes or len(shapes) % 3 or any(len(shape) != 4 for shape in shapes):
             return None
-        classes, count = shapes[1][1], count or shapes[2][1]
-        channels = shapes[0][1], classes, count
-        fits = all(
-            shape[1:] == (channels[place % 3], *shapes[place - place % 3][2:])
-            for place, shape in enumerate(shapes)
-        )
-        return (
-            (classes, count) if fits and classes and count and channels[0] in BOX_CODINGS else None
-        )
+        sides = shapes[0][1]
+        classes = shapes[1][1]
+        count = count or shapes[2][1]
+        if not classes or not count or sides not in BOX_CODINGS:
+            return None
+        for first in range(0, len(shapes), 3):
+            grid = shapes[first][2:]
+            for offset, channels in enumerate((sides, classes, count)):
+                if shapes[first + offset][1:] != (channels, *grid):
+                    return None
+        return classes, count
 
     def is_certain(self, signature: Signature) -> bool:
         has_bins = self.box_coding == BoxCoding.SIDE_DISTRIBUTIONS
@@ -215,13 +231,12 @@ class _Maps(ExtrasHead):
         """Logits may have any value."""
 
     def layouts(self) -> tuple[Layout, ...]:
-        return tuple(
-            replace(
-                level_layout(boxes, scores, self.box_coding, self.top),
-                extras=self._extras(extras, axis=1),
-            )
-            for boxes, scores, extras in zip(*(self.outputs[n::3] for n in range(3)), strict=False)
-        )
+        layouts = []
+        for first in range(0, len(self.outputs) - 2, 3):  # prototypes may be left over
+            boxes, scores, extras = self.outputs[first : first + 3]
+            layout = level_layout(boxes, scores, self.box_coding, self.top)
+            layouts.append(replace(layout, extras=self._extras(extras, axis=1)))
+        return tuple(layouts)
 
 
 class _ObjectMaps(_Maps):
@@ -233,7 +248,9 @@ class _ObjectMaps(_Maps):
     def read(cls, signature: Signature) -> "_Maps | None":
         head = super().read(signature)
         top = top_k(signature.metadata)
-        return replace(head, top=top) if head and top else None
+        if not head or not top:
+            return None
+        return replace(head, top=top)
 
     def is_certain(self, signature: Signature) -> bool:
         return self.is_stated
@@ -242,55 +259,64 @@ class _ObjectMaps(_Maps):
 class YoloV8Seg(_Anchors):
     """YOLOv8's and YOLO11's masks."""
 
-    name, task = "yolov8_seg", "segment"
+    name = "yolov8_seg"
+    task = "segment"
 
 
 class YoloV8Pose(_Anchors):
     """YOLOv8's and YOLO11's poses."""
 
-    name, task = "yolov8_pose", "pose"
+    name = "yolov8_pose"
+    task = "pose"
 
 
 class YoloV8Obb(_Anchors):
     """YOLOv8's and YOLO11's oriented boxes."""
 
-    name, task = "yolov8_obb", "obb"
+    name = "yolov8_obb"
+    task = "obb"
 
 
 class Yolo26Seg(_Objects):
     """Masks from an end-to-end model, or an export with nms=True."""
 
-    name, task = "yolo26_seg", "segment"
+    name = "yolo26_seg"
+    task = "segment"
 
 
 class Yolo26Pose(_Objects):
     """Poses from an end-to-end model, or an export with nms=True."""
 
-    name, task = "yolo26_pose", "pose"
+    name = "yolo26_pose"
+    task = "pose"
 
 
 class Yolo26Obb(_Objects):
     """Oriented boxes from an end-to-end model, or an export with nms=True."""
 
-    name, task = "yolo26_obb", "obb"
+    name = "yolo26_obb"
+    task = "obb"
 
 
 class YoloV8SegMaps(_Maps):
     """`yolov8_seg`, cut for a DLA."""
 
-    name, task = "yolov8_seg_maps", "segment"
+    name = "yolov8_seg_maps"
+    task = "segment"
 
 
 class YoloV8PoseMaps(_Maps):
     """`yolov8_pose`, cut for a DLA."""
 
-    name, task = "yolov8_pose_maps", "pose"
+    name = "yolov8_pose_maps"
+    task = "pose"
 
 
 class YoloV8ObbMaps(_Maps):
     """`yolov8_obb`, cut for a DLA."""
 
-    name, task = "yolov8_obb_maps", "obb"
+    name = "yolov8_obb_maps"
+    task = "obb"
 
 
 class Yolo26SegMaps(_ObjectMaps):
@@ -315,8 +341,16 @@ class Yolo26ObbMaps(_ObjectMaps):
 
 
 FAMILIES = (
-    *(YoloV8Seg, YoloV8Pose, YoloV8Obb),
-    *(Yolo26Seg, Yolo26Pose, Yolo26Obb),
-    *(YoloV8SegMaps, YoloV8PoseMaps, YoloV8ObbMaps),
-    *(Yolo26SegMaps, Yolo26PoseMaps, Yolo26ObbMaps),
+    YoloV8Seg,
+    YoloV8Pose,
+    YoloV8Obb,
+    Yolo26Seg,
+    Yolo26Pose,
+    Yolo26Obb,
+    YoloV8SegMaps,
+    YoloV8PoseMaps,
+    YoloV8ObbMaps,
+    Yolo26SegMaps,
+    Yolo26PoseMaps,
+    Yolo26ObbMaps,
 )

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads.base import ScoreCoding
 from trt_infer_ros.models.heads.layout_heads import OneOutputHead
-from trt_infer_ros.models.heads.shapes import cell_counts
+from trt_infer_ros.models.heads.shapes import anchor_counts
 from trt_infer_ros.models.signature import Signature
-
-ANCHORS_PER_CELL = 3
 
 
 @dataclass(frozen=True)
@@ -30,17 +28,15 @@ class YoloV5(OneOutputHead):
         _, anchors, channels = outputs[0].shape
         if not channels or channels <= 5:
             return None
-        anchors_first = anchors is None or anchors > channels or anchors in _anchors(signature)
-        return cls(outputs[0].name, channels - 5) if anchors_first else None
+        anchors_first = anchors is None or anchors > channels or anchors in anchor_counts(signature)
+        if not anchors_first:
+            return None
+        return cls(outputs[0].name, channels - 5)
 
     def is_certain(self, signature: Signature) -> bool:
         # YOLOX has the same channels, with one anchor to a cell.
         anchors = next(each.shape[1] for each in signature.outputs if each.name == self.output)
+        if anchors in anchor_counts(signature):
+            return True
         own_metadata = signature.metadata.keys() == {"stride", "names"}
-        return anchors in _anchors(signature) or (
-            own_metadata and signature.named_classes == self.num_classes
-        )
-
-
-def _anchors(signature: Signature) -> list[int]:
-    return [ANCHORS_PER_CELL * cells for cells in cell_counts(signature)]
+        return own_metadata and signature.named_classes == self.num_classes

@@ -25,7 +25,8 @@ class YoloV8(OneOutputHead):
         outputs = signature.outputs
         if not 1 <= len(outputs) <= 3 or len({each.shape for each in outputs}) > 1:
             return None
-        if len((output := outputs[-1]).shape) != 3:
+        output = outputs[-1]
+        if len(output.shape) != 3:
             return None
         _, channels, anchors = output.shape
         named = signature.named_classes
@@ -35,7 +36,9 @@ class YoloV8(OneOutputHead):
             return None
         # Other families put the anchors first, and there are usually more of them than classes.
         anchors_last = anchors is None or anchors > channels or anchors in cell_counts(signature)
-        return cls(output.name, channels - 4) if anchors_last or channels == 4 + named else None
+        if anchors_last or channels == 4 + named:
+            return cls(output.name, channels - 4)
+        return None
 
     def is_certain(self, signature: Signature) -> bool:
         return (

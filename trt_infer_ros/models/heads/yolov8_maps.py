@@ -53,7 +53,8 @@ def list_objects(
     parts = []
     for (layout, level), chosen in zip(levels, best_pairs(logits, top, -1), strict=True):
         boxes, more = decode_items(layout, level, chosen.items, size)
-        boxes = _centred(boxes) if kind == ExtraKind.ANGLE else boxes
+        if kind == ExtraKind.ANGLE:
+            boxes = _centred(boxes)
         parts.append(np.column_stack([boxes, chosen.scores, chosen.class_ids, more]))
     rows = np.concatenate(parts)
     return rows[np.argsort(-rows[:, 4], kind="stable")]
@@ -63,9 +64,10 @@ def _levels(
     maps: Sequence[np.ndarray], kind: ExtraKind | None
 ) -> list[tuple[Layout, dict[str, np.ndarray]]]:
     """Each level's layout, and its maps by the names that the layout has for them."""
-    roles = ("boxes", "scores", "extras") if kind else ("boxes", "scores")
+    roles = ["boxes", "scores"]
     layout = level_layout("boxes", "scores", BOX_CODINGS[len(maps[0])])
     if kind:
+        roles.append("extras")
         layout = replace(layout, extras=Extras(kind, Channels("extras", axis=1), len(maps[2])))
     starts = range(0, len(maps), len(roles))
     return [(layout, dict(zip(roles, maps[start:], strict=False))) for start in starts]
@@ -77,6 +79,7 @@ def _centred(boxes: np.ndarray) -> np.ndarray:
 
 
 def level_layout(boxes: str, scores: str, coding: BoxCoding, top: TopK | None = None) -> Layout:
+    """The layout of one level, from the names of its maps of boxes and of scores."""
     return Layout(
         boxes=Channels(boxes, axis=1),
         scores=Channels(scores, axis=1),
@@ -107,11 +110,10 @@ class YoloV8Maps(LayoutHead):
             return None
         sides = shapes[0][1]
         classes = shapes[1][1]
-        paired = all(
-            boxes[1] == sides and scores[1] == classes and boxes[2:] == scores[2:]
-            for boxes, scores in zip(shapes[::2], shapes[1::2], strict=True)
-        )
-        if not paired or not classes or sides not in BOX_CODINGS:
+        for boxes, scores in zip(shapes[::2], shapes[1::2], strict=True):
+            if boxes[1] != sides or scores[1] != classes or boxes[2:] != scores[2:]:
+                return None
+        if not classes or sides not in BOX_CODINGS:
             return None
         names = tuple(output.name for output in signature.outputs)
         return cls(names, classes, BOX_CODINGS[sides])
@@ -139,7 +141,9 @@ class YoloV10Maps(YoloV8Maps):
     def read(cls, signature: Signature) -> "YoloV8Maps | None":
         head = super().read(signature)
         top = top_k(signature.metadata)
-        return replace(head, top=top) if head and top else None
+        if not head or not top:
+            return None
+        return replace(head, top=top)
 
     def is_certain(self, signature: Signature) -> bool:
         return True

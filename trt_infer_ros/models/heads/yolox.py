@@ -87,15 +87,16 @@ class YoloXMaps(LayoutHead):
         return np.concatenate([each.reshape(len(each), -1).T for each in maps])
 
     def layouts(self) -> tuple[Layout, ...]:
-        return tuple(
-            Layout(
+        layouts = []
+        for name in self.outputs:
+            layout = Layout(
                 boxes=Channels(name, axis=1),
                 scores=Channels(name, axis=1, first=4),
                 box_coding=BoxCoding.MAP_OFFSETS,
                 score_coding=ScoreCoding.OBJECTNESS,
             )
-            for name in self.outputs
-        )
+            layouts.append(layout)
+        return tuple(layouts)
 
 
 def _are_undecoded(rows: np.ndarray) -> bool:

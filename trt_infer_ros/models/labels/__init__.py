@@ -23,13 +23,15 @@ def read_labels(path: Path) -> list[str]:
 def count_classes(path: Path) -> int:
     """The number of classes, for a model whose outputs do not show it."""
     labels = _from_file(path)
-    if "" in (names := labels.by_number or labels.names):
+    names = labels.by_number or labels.names
+    if "" in names:
         # COCO's 80 classes are numbered with gaps by some models, and without by others.
+        fix = "Remove the gaps, or give each a name such as 'unused'."
+        if labels.by_number:
+            fix += _NUMBERS_IN_NAMES
         raise ModelError(
             f"{path} has no name for index {names.index('')}, and the model does not say whether "
-            "its classes have that gap.\nRemove the gaps, or give each a name such as 'unused'."
-            + _NUMBERS_IN_NAMES
-            * bool(labels.by_number)
+            f"its classes have that gap.\n{fix}"
         )
     return len(names)
 
@@ -40,12 +42,13 @@ def class_names(signature: Signature, path: Path | None, count: int) -> tuple[st
         labels = _from_file(path)
         if len(labels.by_number) == count:
             labels = Labels(list(labels.by_number), "stated")
-        names = _fitted(labels, str(path), count)
+        names = _fit_to_count(labels, str(path), count)
         if labels.numbering != "stated":
-            _refuse_shift(path, names, _embedded(signature))
+            _refuse_shift(path, names, _from_metadata(signature))
+    elif own := _from_metadata(signature):
+        names = _fit_to_count(Labels(own, "stated"), "its metadata", count)
     else:
-        own = _embedded(signature)
-        names = _fitted(Labels(own, "stated"), "its metadata", count) if own else [""] * count
+        names = [""] * count
     return tuple(name or str(index) for index, name in enumerate(names))
 
 
@@ -56,17 +59,21 @@ def _from_file(path: Path) -> Labels:
         raise ModelError(f"the label file {path} {error}") from None
 
 
-def _embedded(signature: Signature) -> list[str]:
+def _from_metadata(signature: Signature) -> list[str]:
     names = signature.literal("names")
+    if not names:
+        return []
     try:
-        return from_document(names).names if names else []
+        return from_document(names).names
     except ValueError as error:
         log.warning("ignoring the model's metadata, which %s", str(error).partition(".\n")[0])
         return []
 
 
-def _fitted(labels: Labels, source: str, count: int) -> list[str]:
-    names, named = labels.names, [name for name in labels.names if name]
+def _fit_to_count(labels: Labels, source: str, count: int) -> list[str]:
+    """Exactly `count` names, or a ModelError that says how to correct them."""
+    names = labels.names
+    named = [name for name in names if name]
     if len(names) == count:
         return names
     if len(named) == count and labels.numbering in ("line", "category"):
@@ -74,7 +81,8 @@ def _fitted(labels: Labels, source: str, count: int) -> list[str]:
         gaps = "blank lines" if labels.numbering == "line" else "gaps in the category ids"
         log.warning("%s has a name for each of the %d classes: %s are skipped", source, count, gaps)
         return named
-    held, fix = f"{len(names)} names", f"Set labels to a file of {count}, in the order of training."
+    held = f"{len(names)} names"
+    fix = f"Set labels to a file of {count}, in the order of training."
     if len(named) < len(names) and labels.numbering in ("stated", "category"):
         held = f"{len(named)} names with indices up to {len(names) - 1}"
         fix = f"Number them as the model does, from 0 to {count - 1}."
@@ -91,14 +99,17 @@ def _fitted(labels: Labels, source: str, count: int) -> list[str]:
 
 def _refuse_shift(path: Path, names: list[str], own: list[str]) -> None:
     """A count that fits can still hide names that are all one place off."""
-    given, known = ([name.lower() for name in each] for each in (names, own))
+    given = [name.lower() for name in names]
+    known = [name.lower() for name in own]
 
     def shared(first: list[str], second: list[str]) -> int:
         return sum(a == b != "" for a, b in zip(first, second, strict=False))
 
-    late, early = shared(given[1:], known), shared(given, known[1:])
+    late = shared(given[1:], known)
+    early = shared(given, known[1:])
     if max(late, early) > max(shared(given, known), len(given) // 2):
-        cause = f"are one place {'later' if late > early else 'earlier'} than the model's own"
+        direction = "later" if late > early else "earlier"
+        cause = f"are one place {direction} than the model's own"
         fix = "Leave labels out, or correct the first line."
     elif len(given) == 91 and (given[0], given[89]) == ("person", "toothbrush") and not own:
         cause = "start with 'person', which a COCO model of 91 classes has at index 1"

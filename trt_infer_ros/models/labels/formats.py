@@ -38,6 +38,7 @@ class Labels(NamedTuple):
 
 
 def parse_labels(text: str, suffix: str) -> Labels:
+    """The names in a file's text. `suffix` is the file's, in lower case."""
     body = text.strip()
     if suffix == ".json":
         return from_document(load_json(text))
@@ -52,10 +53,8 @@ def parse_labels(text: str, suffix: str) -> Labels:
             document = load_yaml(text)  # which reads a Python literal too
         return from_document(document)
     _check_count(body.count("\n") + 1)
-    # A bare # is a name, among those of a model that reads characters.
-    rows = dict(enumerate(text.rstrip("\n ").split("\n"), start=1))
-    rows = {n: row for n, row in rows.items() if not re.match(r"#+\s|sep=.$", row.strip())}
-    lines = {n: row.strip() for n, row in rows.items()}
+    rows = _without_comments(text)
+    lines = {number: row.strip() for number, row in rows.items()}
     if any(lines.values()) and all(line[:2] in ("- ", "", "--") for line in lines.values()):
         return from_document(load_yaml(text))
     if any(len(line) > 20 * MAX_NAME_LENGTH for line in lines.values()):
@@ -65,11 +64,21 @@ def parse_labels(text: str, suffix: str) -> Labels:
     return _from_indexed_lines(lines) or _from_one_column(lines)
 
 
+def _without_comments(text: str) -> dict[int, str]:
+    """The lines by number. A bare # stays: it is a name to a model that reads characters."""
+    lines = {}
+    for number, line in enumerate(text.rstrip("\n ").split("\n"), start=1):
+        if not re.match(r"#+\s|sep=.$", line.strip()):
+            lines[number] = line
+    return lines
+
+
 def from_document(document: Any) -> Labels:
     """From parsed YAML or JSON, or a model's metadata."""
-    if isinstance(document, dict):
-        key = next((key for key in _KEYS if isinstance(document.get(key), list | dict)), None)
-        if key:
+    if not isinstance(document, dict):
+        return _from_collection(document)
+    for key in _KEYS:
+        if isinstance(document.get(key), list | dict):
             labels = _from_collection(document[key])
             stated = str(document.get("nc", "")).strip()
             if stated.isdecimal() and stated != str(len(labels.names)):
@@ -107,9 +116,9 @@ def _from_one_column(lines: dict[int, str]) -> Labels:
     cells = {number: only_cell(line) for number, line in lines.items()}
     # A lone comma is a name, unless the file has empty cells elsewhere too.
     if any(line[-1:] in (",", ";") and line.strip(",;") for line in lines.values()):
-        cells = {
-            number: cell if lines[number].strip(",;") else "" for number, cell in cells.items()
-        }
+        for number, line in lines.items():
+            if not line.strip(",;"):
+                cells[number] = ""
     return _from_numbers_last(cells) or _from_lines(list(cells.values()))
 
 
@@ -125,21 +134,28 @@ def _from_lines(lines: list[str]) -> Labels:
 
 def _from_numbers_last(lines: dict[int, str]) -> Labels | None:
     """As in `dog 2`. None for names that end in a number, as `gate 1` and `Boeing 737` do."""
-    matches = {number: _NUMBER_LAST.fullmatch(line) for number, line in _filled(lines)}
-    found = {number: match for number, match in matches.items() if match}
-    names, numbers = [m[1] for m in found.values()], [int(m[2]) for m in found.values()]
-    if 2 * len(found) <= len(matches) or (len(set(names)) == 1 and len(names) > 1):
+    filled = _filled(lines)
+    names = []
+    numbers = []
+    unnumbered = []  # the numbers of such lines
+    for line_number, line in filled:
+        if match := _NUMBER_LAST.fullmatch(line):
+            names.append(match[1])
+            numbers.append(int(match[2]))
+        else:
+            unnumbered.append(line_number)
+    if len(names) <= len(unnumbered) or (len(set(names)) == 1 and len(names) > 1):
         return None
-    is_on_all = len(found) == len(matches) > 1 and max(numbers) < MAX_CLASSES
+    is_on_all = not unnumbered and len(numbers) > 1 and max(numbers) < MAX_CLASSES
     is_from_one = min(numbers) == 1 and max(numbers) <= 2 * len(numbers)
     is_shuffled = numbers != sorted(numbers) and len(set(numbers)) == len(numbers)
     if not (min(numbers) == 0 or (is_on_all and (is_from_one or is_shuffled))):
         return None
     repeats = 4 * len(set(names)) <= 3 * len(names)
-    if repeats and sorted(numbers) != list(range(len(matches))):
+    if repeats and sorted(numbers) != list(range(len(filled))):
         return None
-    if repeats or len(found) < len(matches):
-        number = next((n for n in matches if n not in found), next(iter(found)))
+    if repeats or unnumbered:
+        number = unnumbered[0] if unnumbered else filled[0][0]
         raise ValueError(
             "has numbers that may be indices or parts of the names; "
             f"see line {number}: {lines[number][:60]!r}.\n"
@@ -154,26 +170,41 @@ def _from_numbers_last(lines: dict[int, str]) -> Labels | None:
 def _filled(lines: dict[int, str]) -> list[tuple[int, str]]:
     """Without the empty ones, and without a heading."""
     filled = [(number, line) for number, line in lines.items() if line.strip(",;")]
-    first = filled[0][1][:60] if filled else ""
+    if not filled:
+        return []
+    first = filled[0][1][:60]
     words = re.findall(r"\w+", first)
-    has_heading = _HEADING.fullmatch(first) or (len(words) == 2 and all(map(is_heading, words)))
-    return filled[1:] if has_heading else filled
+    if _HEADING.fullmatch(first) or (len(words) == 2 and all(map(is_heading, words))):
+        return filled[1:]
+    return filled
 
 
 def _from_indexed_lines(lines: dict[int, str]) -> Labels | None:
     """None for plain names, which may start with a number too, as `30 km/h` does."""
     filled = _filled(lines)
+    return _from_name_then_index(filled) or _from_index_then_name(filled)
+
+
+def _from_name_then_index(filled: list[tuple[int, str]]) -> Labels | None:
+    """As in `dog,2`."""
     ends = {number: _NAME_FIRST.fullmatch(line.rstrip(",;")) for number, line in filled}
-    turned = [match for match in ends.values() if match]
-    if 2 * len(turned) > len(filled) and not all(_INDEXED.match(m[0]) for m in turned):
-        if len(turned) == len(filled):
-            return _from_rows([(match[3], match[2], match[1]) for match in turned])
-        if any(match[3] in ("0", "1") for match in turned):
-            raise _no_index(next(number for number, match in ends.items() if not match))
+    found = [match for match in ends.values() if match]
+    if 2 * len(found) <= len(filled) or all(_INDEXED.match(match[0]) for match in found):
+        return None
+    if len(found) == len(filled):
+        return _from_rows([(match[3], match[2], match[1]) for match in found])
+    if any(match[3] in ("0", "1") for match in found):
+        raise _no_index(next(number for number, match in ends.items() if not match))
+    return None
+
+
+def _from_index_then_name(filled: list[tuple[int, str]]) -> Labels | None:
+    """As in `2: dog`."""
     matches = {number: _INDEXED.match(line) for number, line in filled}
     named = [match for match in matches.values() if match and (match[2] or match[3])]
-    starts = any(match[1].lstrip("0") in ("", "1") for match in named)
-    if 2 * len(named) <= len(matches) or not (starts or all(match[2] for match in named)):
+    has_first_index = any(match[1].lstrip("0") in ("", "1") for match in named)
+    have_separators = all(match[2] for match in named)
+    if 2 * len(named) <= len(matches) or not (has_first_index or have_separators):
         return None
     rows = []
     for number, match in matches.items():
@@ -192,13 +223,17 @@ def _no_index(line: int) -> ValueError:
 
 def _from_rows(rows: list[tuple[str, str, str]]) -> Labels:
     """Each is an index, a separator and the rest of its line."""
-    cells = [
-        (separator, _without_end(rest.strip().rstrip(separator))) for _, separator, rest in rows
-    ]
-    if all(separator and separator in re.sub(r'"[^"]*"', "", rest) for separator, rest in cells):
+    pairs = []
+    has_more_columns = True
+    for index, separator, rest in rows:
+        name = _without_end(rest.strip().rstrip(separator))
+        outside_quotes = re.sub(r'"[^"]*"', "", name)
+        if not separator or separator not in outside_quotes:
+            has_more_columns = False
+        pairs.append((index, _unquoted(name)))
+    if has_more_columns:
         raise ValueError("has more than two columns.\nKeep only the index and the name.")
-    names = (_unquoted(rest) for _, rest in cells)
-    return Labels(_by_index(zip((row[0] for row in rows), names, strict=True)), "stated")
+    return Labels(_by_index(pairs), "stated")
 
 
 def _without_end(name: str) -> str:
@@ -213,7 +248,8 @@ def _by_index(pairs: Iterable[tuple[Any, Any]]) -> list[str]:
                 f"has {str(key)[:60]!r} for an index.\n"
                 f"Use whole numbers from 0 to {MAX_CLASSES - 1}."
             )
-        index, name = int(key), _name(value)
+        index = int(key)
+        name = _name(value)
         if names.setdefault(index, name) != name:
             raise ValueError(
                 f"gives the index {index} to both {names[index]!r} and {name!r}.\n"
@@ -230,7 +266,10 @@ def _is_index(value: Any) -> bool:
 
 def _unquoted(text: str, quotes: str = "\"'") -> str:
     quoted = re.fullmatch(rf"([{quotes}])(.+)\1,?", text)
-    return quoted[2].replace(quoted[1] * 2, quoted[1]) if quoted else text
+    if not quoted:
+        return text
+    quote = quoted[1]
+    return quoted[2].replace(quote * 2, quote)
 
 
 def _name(value: Any) -> str:

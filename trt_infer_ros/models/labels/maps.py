@@ -17,7 +17,9 @@ def is_label_map(text: str) -> bool:
 
 def read_label_map(text: str) -> list[tuple[str, str]]:
     """Each id, with its `display_name`, or else its `name`. Raises ValueError."""
-    pairs, depth, position = [], 0, 0
+    pairs = []
+    depth = 0
+    position = 0
     item: dict[str, str] = {}
 
     def fault(what: str) -> ValueError:
@@ -28,7 +30,10 @@ def read_label_map(text: str) -> list[tuple[str, str]]:
         token = _TOKEN.match(text, position)
         if not token or (depth == 0 and (token["close"] or token["key"] not in (None, "item"))):
             raise fault("that cannot be read")
-        depth += bool(token["open"]) - bool(token["close"])
+        if token["open"]:
+            depth += 1
+        elif token["close"]:
+            depth -= 1
         if token["close"] and depth == 0:
             name = item.get("display_name") or item.get("name")
             if "id" not in item or name is None:

@@ -78,18 +78,21 @@ def _key(heading: str) -> str:
 
 def _columns(rows: _Rows) -> dict[int, list[str]]:
     """Those that are not empty, by place."""
-    places = {place for row in rows.values() for place, cell in enumerate(row) if cell}
+    places: set[int] = set()
+    for row in rows.values():
+        places.update(place for place, cell in enumerate(row) if cell)
     if len(places) * len(rows) > 1 << 22:
         raise ValueError("has too many columns.\nKeep only the index and the name.")
-    return {
-        place: [row[place] if place < len(row) else "" for row in rows.values()]
-        for place in sorted(places)
-    }
+    columns = {}
+    for place in sorted(places):
+        columns[place] = [row[place] if place < len(row) else "" for row in rows.values()]
+    return columns
 
 
 def _is_numbers(cells: list[str]) -> bool:
     """Mostly is enough: the others are then refused, and not taken for names."""
-    return 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > sum(map(bool, cells))
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    return 2 * numbers > sum(map(bool, cells))
 
 
 def _with_heading(rows: _Rows, delimiter: str) -> Table | None:
@@ -114,31 +117,17 @@ def _under_heading(heading: list[str], rows: _Rows, delimiter: str) -> Table | N
     if len(keys) < 2 or 2 * sum(len(row) > 1 for row in rows.values()) <= len(rows):
         return None
     numbers = [place for place in keys if _is_numbers(columns[place])]
-    ids = [place for place in numbers if _ID.fullmatch(keys[place])]
-    if not ids and len(numbers) < len(keys):  # as in 'class,name'
-        ids = [place for place in numbers if _NAMES[-1].fullmatch(keys[place])]
-    ids += [  # such as 'train_id' beside 'id'; but 'parent_id' repeats itself
-        place
-        for place in numbers
-        if _ANY_ID.fullmatch(keys[place]) and len(set(columns[place])) == len(rows)
-    ]
-    ids = ids or [place for place in numbers[:1] if _ROW_NUMBER.fullmatch(keys[place])]
+    ids = _index_columns(keys, columns, numbers)
     others = [place for place in keys if place not in ids]
-    ranked = ([place for place in others if name.fullmatch(keys[place])] for name in _NAMES)
-    names = next(filter(None, ranked), [])
+    names = _name_columns(keys, others)
     if ids and not names:  # as in 'id,species'
         names = [place for place in others if not _NO_NAME.search(keys[place])]
-        if not names or any(name.fullmatch(_key(cell)) for name in _NAMES[:2] for cell in heading):
+        if not names or any(map(_is_headed_name, heading)):
             raise ValueError("has no column of names.\nFill one in, and head it 'name'.")
     if not names or (not ids and len(keys) == 2 and names == numbers):
         return None
-    for places, what in ((ids, "index"), (names, "name")):
-        if rivals := [place for place in places if columns[place] != columns[places[0]]]:
-            raise ValueError(
-                f"has the columns {heading[places[0]][:60]!r} and {heading[rivals[0]][:60]!r}, "
-                f"and either may be the {what}.\n"
-                "Keep only the model's index and the name, headed 'id' and 'name'."
-            )
+    _refuse_rivals(heading, columns, ids, "index")
+    _refuse_rivals(heading, columns, names, "name")
     for number, row in rows.items():
         if any(row[len(heading) :]):
             if len(heading) == 2 and ids:
@@ -159,6 +148,48 @@ def _under_heading(heading: list[str], rows: _Rows, delimiter: str) -> Table | N
     return Table(columns[names[0]], indices)
 
 
+def _index_columns(
+    keys: dict[int, str], columns: dict[int, list[str]], numbers: list[int]
+) -> list[int]:
+    """The places, among the columns of `numbers`, that are headed as indices."""
+    ids = [place for place in numbers if _ID.fullmatch(keys[place])]
+    if not ids and len(numbers) < len(keys):  # as in 'class,name'
+        ids = [place for place in numbers if _NAMES[-1].fullmatch(keys[place])]
+    for place in numbers:  # such as 'train_id' beside 'id'; but 'parent_id' repeats itself
+        cells = columns[place]
+        if _ANY_ID.fullmatch(keys[place]) and len(set(cells)) == len(cells):
+            ids.append(place)
+    if not ids and numbers and _ROW_NUMBER.fullmatch(keys[numbers[0]]):
+        ids.append(numbers[0])
+    return ids
+
+
+def _name_columns(keys: dict[int, str], places: list[int]) -> list[int]:
+    """Those of `places` that have the likeliest heading for names."""
+    for pattern in _NAMES:
+        names = [place for place in places if pattern.fullmatch(keys[place])]
+        if names:
+            return names
+    return []
+
+
+def _is_headed_name(heading: str) -> bool:
+    return any(pattern.fullmatch(_key(heading)) for pattern in _NAMES[:2])
+
+
+def _refuse_rivals(
+    heading: list[str], columns: dict[int, list[str]], places: list[int], what: str
+) -> None:
+    """Several columns may be headed as the index, or as the name, only if they agree."""
+    for place in places[1:]:
+        if columns[place] != columns[places[0]]:
+            raise ValueError(
+                f"has the columns {heading[places[0]][:60]!r} and {heading[place][:60]!r}, "
+                f"and either may be the {what}.\n"
+                "Keep only the model's index and the name, headed 'id' and 'name'."
+            )
+
+
 def _may_be_indices(cells: list[str], row_numbers: list[str] | None) -> bool:
     """Whether these numbers could give another order than the rows' own do."""
     cells = [cell.removesuffix(".0") for cell in cells]
@@ -176,7 +207,8 @@ def _without_heading(rows: _Rows, delimiter: str, lines: dict[int, str]) -> Tabl
         return None  # the delimiter is part of some names
     columns = _columns(filled)
     numbers = [place for place, cells in columns.items() if _is_numbers(cells)]
-    first, line = next((number, lines[number].strip()) for number in filled)
+    first = next(iter(filled))
+    line = lines[first].strip()
     if len(columns) == 1:
         (place,) = columns
         if place == 0:
@@ -186,7 +218,11 @@ def _without_heading(rows: _Rows, delimiter: str, lines: dict[int, str]) -> Tabl
         return Table([row[place] if any(row) else "" for row in rows.values()])
     if numbers and len(columns) == 2:
         # Where both are numbers, the index is the first.
-        index = next((n for n in numbers if all(map(_NUMBER.fullmatch, columns[n]))), numbers[0])
+        index = numbers[0]
+        for place in numbers:
+            if all(map(_NUMBER.fullmatch, columns[place])):
+                index = place
+                break
         indices = _indices(filled, columns.pop(index))
         return Table(columns.popitem()[1], indices)
     if numbers and len(filled) > 1:

@@ -32,12 +32,14 @@ class GraphBuilder:
         return name
 
     def op(self, kind: str, *inputs: str, output: str | None = None, **attributes: Any) -> str:
+        """Adds a node of type `kind`. Its output is named after it, unless `output` is given."""
         name = self._name(kind)
         output = output or f"{name}_out"
         self._nodes.append(helper.make_node(kind, inputs, [output], name, **attributes))
         return output
 
     def parameters(self, layer: str) -> tuple[np.ndarray, np.ndarray]:
+        """The layer's weight and bias."""
         return self.weights[f"{layer}.weight"], self.weights[f"{layer}.bias"]
 
     def reshape(self, x: str, *shape: int) -> str:
@@ -45,7 +47,7 @@ class GraphBuilder:
 
     def conv(self, x: str, weight: np.ndarray, bias: np.ndarray, stride: int = 1) -> str:
         side = weight.shape[-1]
-        inputs = x, self.constant(weight), self.constant(bias)
+        inputs = (x, self.constant(weight), self.constant(bias))
         return self.op(
             "Conv", *inputs, kernel_shape=[side] * 2, strides=[stride] * 2, pads=[side // 2] * 4
         )

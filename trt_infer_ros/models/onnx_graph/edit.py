@@ -9,7 +9,14 @@ import onnx
 from onnx import helper, numpy_helper, version_converter
 
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.models.onnx_graph.view import Graph, Node, metadata_of, tensors_read, unique
+from trt_infer_ros.models.onnx_graph.view import (
+    Graph,
+    Node,
+    metadata_of,
+    subgraphs,
+    tensors_read,
+    unique,
+)
 
 
 class GraphEdit:
@@ -33,6 +40,7 @@ class GraphEdit:
         return bool(self.replaced or self.aliases) or self.outputs != self.graph.outputs
 
     def constant(self, name: str, values: np.ndarray) -> str:
+        """Adds a constant. Returns its name, which is numbered if `name` is taken."""
         name = unique(name, self._tensors)
         self.constants[name] = numpy_helper.from_array(values, name)
         return name
@@ -45,7 +53,9 @@ class GraphEdit:
 
     def emit(self, old: Node, op: str, inputs: Sequence[str], output: str, **attrs: Any) -> str:
         """Adds a node in the place of `old`. The first such node gets the name of `old`."""
-        name = unique(f"{old.name}/{op}", self._nodes) if old in self.replaced else old.name
+        name = old.name
+        if old in self.replaced:
+            name = unique(f"{old.name}/{op}", self._nodes)
         node = helper.make_node(op, inputs, [output], name, **attrs)
         self.replaced.setdefault(old, []).append(node)
         return output
@@ -65,20 +75,25 @@ class GraphEdit:
             metadata_props=old.metadata_props,
             producer_name=old.producer_name,
         )
-        needed, kept = set(self.outputs), []
+        needed = set(self.outputs)
+        kept = []
         for node in reversed(self.graph.nodes):
-            for proto in map(copy.deepcopy, reversed(self.replaced.get(node, [node.proto]))):
-                if needed.intersection(proto.output):
-                    proto.name = proto.name if node in self.replaced else node.name
-                    _rename_inputs(proto, self.aliases)
-                    needed.update(tensors_read(proto))
-                    kept.append(proto)
+            for original in reversed(self.replaced.get(node, [node.proto])):
+                if needed.isdisjoint(original.output):
+                    continue
+                proto = copy.deepcopy(original)
+                if node not in self.replaced:
+                    proto.name = node.name
+                _rename_inputs(proto, self.aliases)
+                needed.update(tensors_read(proto))
+                kept.append(proto)
         graph = model.graph
         graph.name = old.graph.name or "model"
         graph.node.extend(reversed(kept))
         graph.input.extend(self.inputs)
         declared = {each.name: each for each in old.graph.output}
-        graph.output.extend(declared.get(n, onnx.ValueInfoProto(name=n)) for n in self.outputs)
+        for name in self.outputs:
+            graph.output.append(declared.get(name, onnx.ValueInfoProto(name=name)))
         graph.sparse_initializer.extend(old.graph.sparse_initializer)
         for name, tensor in self.constants.items():
             if name in needed:
@@ -139,7 +154,8 @@ def name_nodes(proto: onnx.ModelProto) -> None:
 
 def _rename_inputs(node: onnx.NodeProto, names: Mapping[str, str]) -> None:
     node.input[:] = [names.get(name, name) for name in node.input]
-    for body in (each.g for each in node.attribute if each.HasField("g")):  # of an If or a Loop
+    for body in subgraphs(node):
         own = {each.name for each in (*body.input, *body.initializer)}
+        outer_names = {old: new for old, new in names.items() if old not in own}
         for inner in body.node:
-            _rename_inputs(inner, {old: new for old, new in names.items() if old not in own})
+            _rename_inputs(inner, outer_names)

@@ -28,10 +28,11 @@ class Node:
         self.name = name  # unique, even where the file's is empty or repeated
         self.proto = proto
         self.op_type = proto.op_type
-        standard = proto.domain in _STANDARD_DOMAINS
-        self.op = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
+        self.op = proto.op_type
+        if proto.domain not in _STANDARD_DOMAINS:
+            self.op = f"{proto.domain}.{proto.op_type}"
         self.reads = tuple(dict.fromkeys(tensors_read(proto)))
-        self.writes = tuple(filter(None, proto.output))
+        self.writes = tuple(name for name in proto.output if name)
         self.activations = activations  # those that it reads; x * x has two
 
     def input(self, index: int = 0) -> str:
@@ -47,6 +48,7 @@ class Node:
         return {each.name: helper.get_attribute_value(each) for each in self.proto.attribute}
 
     def get(self, attribute: str, default: Any = None) -> Any:
+        """An attribute's value, with bytes as text."""
         value = self.attributes.get(attribute, default)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
@@ -60,10 +62,8 @@ class Graph:
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
-        self.opset = max(
-            (each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS),
-            default=0,
-        )
+        versions = [each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS]
+        self.opset = max(versions, default=0)
         self.constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self.inputs = [each for each in model.graph.input if each.name not in self.constants]
         self.outputs = [each.name for each in model.graph.output]
@@ -86,8 +86,10 @@ class Graph:
             self.constants[proto.output[0]] = constant
             return
         name = unique(proto.name or "_".join([proto.op_type, *proto.output[:1]]), self._node_names)
-        activations = [tensor for tensor in tensors_read(proto) if tensor in self.activations]
-        node = Node(name, proto, [] if proto.op_type in SIZE_OPS else activations)
+        activations = []
+        if proto.op_type not in SIZE_OPS:
+            activations = [tensor for tensor in tensors_read(proto) if tensor in self.activations]
+        node = Node(name, proto, activations)
         self.nodes.append(node)
         self.producer.update(dict.fromkeys(node.writes, node))
         for tensor in node.reads:
@@ -96,9 +98,11 @@ class Graph:
             self.activations.update(node.writes)
 
     def value(self, name: str) -> np.ndarray:
+        """The values of a constant."""
         return numpy_helper.to_array(self.constants[name])
 
     def parents(self, node: Node) -> list[Node]:
+        """The nodes whose outputs it reads."""
         return [self.producer[name] for name in node.reads if name in self.producer]
 
     def variable_inputs(self, node: Node) -> list[str]:
@@ -135,6 +139,7 @@ class Graph:
         return None
 
     def is_static(self, name: str) -> bool:
+        """Whether all the tensor's sizes are known."""
         return name in self._shapes
 
     def shape(self, name: str) -> Shape:
@@ -143,20 +148,23 @@ class Graph:
 
     def dtype(self, name: str) -> int:
         """A tensor's type, as a `TensorProto.DataType`."""
-        return self.types[name].tensor_type.elem_type if name in self.types else 0
+        if name not in self.types:
+            return onnx.TensorProto.UNDEFINED
+        return self.types[name].tensor_type.elem_type
 
     def numpy_dtype(self, name: str) -> np.dtype:
         return helper.tensor_dtype_to_np_dtype(self.dtype(name))
 
     @cached_property
     def _shapes(self) -> dict[str, Shape]:
-        return {
-            name: tuple(dim.dim_value for dim in kind.tensor_type.shape.dim)
-            for name, kind in self.types.items()
-            if kind.tensor_type.HasField("shape")
-            and all(dim.HasField("dim_value") for dim in kind.tensor_type.shape.dim)
-            and all(dim.dim_value >= 0 for dim in kind.tensor_type.shape.dim)
-        }
+        shapes = {}
+        for name, kind in self.types.items():
+            if not kind.tensor_type.HasField("shape"):
+                continue
+            dims = kind.tensor_type.shape.dim
+            if all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in dims):
+                shapes[name] = tuple(dim.dim_value for dim in dims)
+        return shapes
 
     @cached_property
     def types(self) -> dict[str, onnx.TypeProto]:
@@ -186,7 +194,8 @@ def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
 
 def unique(wanted: str, taken: set[str]) -> str:
     """`wanted`, numbered if it is in `taken`, to which it is then added."""
-    name, number = wanted, 0
+    name = wanted
+    number = 0
     while name in taken:
         number += 1
         name = f"{wanted}_{number}"
@@ -194,23 +203,35 @@ def unique(wanted: str, taken: set[str]) -> str:
     return name
 
 
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """The bodies of an If or a Loop."""
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
 def tensors_read(node: onnx.NodeProto) -> Iterator[str]:
     """A node's inputs, and the outer tensors that the bodies of an If or a Loop use."""
-    yield from filter(None, node.input)
-    for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+    for name in node.input:
+        if name:  # an optional input that is left out has none
+            yield name
+    for body in subgraphs(node):
         own = {each.name for each in (*body.input, *body.initializer)}
-        own.update(name for inner in body.node for name in inner.output)
-        yield from (name for inner in body.node for name in tensors_read(inner) if name not in own)
+        for inner in body.node:
+            own.update(inner.output)
+        for inner in body.node:
+            for name in tensors_read(inner):
+                if name not in own:
+                    yield name
 
 
 def _in_execution_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """ONNX requires this order, but some graph editors break it, and TensorRT accepts that."""
-    made_by = {name: index for index, node in enumerate(nodes) for name in node.output}
-    needs = {
-        index: [made_by[name] for name in tensors_read(node) if name in made_by]
-        for index, node in enumerate(nodes)
-    }
-    if all(earlier < index for index in needs for earlier in needs[index]):
+    made_by = {}
+    for index, node in enumerate(nodes):
+        made_by.update(dict.fromkeys(node.output, index))
+    needs = {}
+    for index, node in enumerate(nodes):
+        needs[index] = [made_by[name] for name in tensors_read(node) if name in made_by]
+    if all(max(needed, default=-1) < index for index, needed in needs.items()):
         return nodes
     try:
         return [nodes[index] for index in TopologicalSorter(needs).static_order()]

@@ -22,6 +22,7 @@ def register_task(task: Task) -> None:
 
 
 def task_named(name: str) -> Task:
+    """The registered task of that name. Raises ModelError if there is none."""
     if name not in _TASKS:
         raise ModelError(
             f"there is no task '{name}'.\nGive the head one of {', '.join(_TASKS)}, or register it."
@@ -29,8 +30,12 @@ def task_named(name: str) -> Task:
     return _TASKS[name]
 
 
-for _task in (
-    *(Boxes(), OrientedBoxes(), Masks(), Pose(), Classes()),
-    *(Labels(), Depth(), RelativeDepth(), RawTensors()),
-):
-    register_task(_task)
+register_task(Boxes())
+register_task(OrientedBoxes())
+register_task(Masks())
+register_task(Pose())
+register_task(Classes())
+register_task(Labels())
+register_task(Depth())
+register_task(RelativeDepth())
+register_task(RawTensors())

@@ -40,7 +40,10 @@ class ResultTopic(NamedTuple):
         """Images of one channel, on demand. `array` gives a result's, if it was computed."""
 
         def write(header: Header, result: Any) -> bytes | None:
-            return None if (values := array(result)) is None else write_array(header, values)
+            values = array(result)
+            if values is None:
+                return None
+            return write_array(header, values)
 
         return cls(name, IMAGE, write, on_demand=True, array=array)
 
@@ -112,6 +115,7 @@ class Task(ABC, Generic[Result]):
         return 2 * matched >= max(wanted, found)
 
     def is_truncated(self, result: Result) -> bool:
+        """Whether a limit, such as `max_detections`, left something out of the result."""
         return False
 
     def as_json(self, result: Result) -> dict[str, Any]:
@@ -119,6 +123,7 @@ class Task(ABC, Generic[Result]):
         return {self.name: str(result)}
 
     def as_table(self, result: Result) -> ResultTable:
+        """What `trt-infer detect` prints for a picture."""
         return ResultTable((self.name,), [(str(result),)])
 
     def as_arrays(self, result: Result) -> Mapping[str, np.ndarray]:

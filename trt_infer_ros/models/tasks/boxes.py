@@ -41,7 +41,8 @@ class Boxes(Task[Detections]):
     """Object detection. Its GPU decoder is `BoxDecoder`. Tasks with more columns derive from it."""
 
     name = "detect"
-    has_candidates = has_boxes = True
+    has_candidates = True
+    has_boxes = True
     measure = f"reference boxes found at IoU {MIN_OVERLAP}"
 
     def decode(
@@ -78,16 +79,22 @@ class Boxes(Task[Detections]):
     def merge(self, parts: Sequence[tuple[Region, Detections]], selection: Selection) -> Detections:
         """An object that several regions see comes out once; one that they cut, whole."""
         moved = [self.to_frame(found, region) for region, found in parts]
-        together = moved[0] if len(parts) == 1 else Detections.concatenate(moved)
-        if len(parts) == 1 or not len(together):
+        if len(moved) == 1:
+            return moved[0]
+        together = Detections.concatenate(moved)
+        if not len(together):
             return together
         views = np.array([(r.left, r.top, r.left + r.width, r.top + r.height) for r, _ in parts])
         seen_in = np.repeat(np.arange(len(parts)), [len(each) for each in moved])
-        columns = together.extents, together.scores, together.class_ids
-        sightings = match_across(*columns, views, seen_in)
+        sightings = match_across(
+            together.extents, together.scores, together.class_ids, views, seen_in
+        )
         single = [each for each in sightings if len(each.boxes) == 1]
-        objects = [together[np.array([each.boxes[0] for each in single], int)]]
-        objects += [self.join(together[each.boxes]) for each in sightings if len(each.boxes) > 1]
+        single_indices = np.array([each.boxes[0] for each in single], int)
+        objects = [together[single_indices]]
+        for sighting in sightings:
+            if len(sighting.boxes) > 1:
+                objects.append(self.join(together[sighting.boxes]))
         found = Detections.concatenate(objects)
         # A fragment suppresses no whole object, whatever it scores.
         ranks = found.scores.astype(float)
@@ -126,12 +133,13 @@ class Boxes(Task[Detections]):
         return result.truncated
 
     def as_json(self, result: Detections) -> dict[str, Any]:
-        rows = enumerate(map(detection_as_json, result))
-        return {
-            "detections": [
-                row | self.details(result, n) | _step_fields(result, n) for n, row in rows
-            ]
-        }
+        rows = []
+        for index, detection in enumerate(result):
+            row = detection_as_json(detection)
+            row.update(self.details(result, index))
+            row.update(_step_fields(result, index))
+            rows.append(row)
+        return {"detections": rows}
 
     def details(self, result: Detections, index: int) -> dict[str, Any]:
         """One object's further columns, for JSON."""
@@ -143,10 +151,17 @@ class Boxes(Task[Detections]):
         if result.angles is not None:
             more["degrees"] = np.degrees(result.angles).round().astype(int).tolist()
         if result.secondary_ids is not None:
-            seconds = map(result.secondary, range(len(result)))
-            more["secondary"] = ["{} {:.2f}".format(*each) if each else "" for each in seconds]
+            more["secondary"] = [_secondary_text(result, index) for index in range(len(result))]
         rows = [(*row, *rest) for row, *rest in zip(table.rows, *more.values(), strict=True)]
         return ResultTable((*table.columns, *more), rows)
+
+
+def _secondary_text(result: Detections, index: int) -> str:
+    secondary = result.secondary(index)
+    if not secondary:
+        return ""
+    label, score = secondary
+    return f"{label} {score:.2f}"
 
 
 def _step_fields(result: Detections, index: int) -> dict[str, Any]:
@@ -160,9 +175,13 @@ def _step_fields(result: Detections, index: int) -> dict[str, Any]:
 
 
 def detection_as_json(found: Detection) -> dict[str, Any]:
-    index = {"class_id": found.class_id} if found.class_id >= 0 else {}
-    box = [round(value, 2) for value in found.cxcywh]
-    return {"label": found.label, **index, "score": round(found.score, 4), "cxcywh": box}
+    """One object's label, class, score and box, rounded for JSON."""
+    row: dict[str, Any] = {"label": found.label}
+    if found.class_id >= 0:
+        row["class_id"] = found.class_id
+    row["score"] = round(found.score, 4)
+    row["cxcywh"] = [round(value, 2) for value in found.cxcywh]
+    return row
 
 
 def detections_as_table(detections: Iterable[Detection]) -> ResultTable:
@@ -172,18 +191,20 @@ def detections_as_table(detections: Iterable[Detection]) -> ResultTable:
 
 def checked(candidates: Any, model: Any) -> Detections:
     """A head's `Candidates`, if they can be right, in the pixels of the model's input."""
-    size, (boxes, scores, class_ids) = model.preprocessing.size, candidates
+    size = model.preprocessing.size
+    boxes, scores, class_ids = candidates
     _check_columns(candidates, model.task.columns)
-    columns: dict[str, Any] = {
-        name: getattr(candidates, name, None) for name in ("anchors", "angles", "keypoints")
-    }
+    columns: dict[str, Any] = {}
+    for name in ("anchors", "angles", "keypoints"):
+        columns[name] = getattr(candidates, name, None)
     if model.boxes_in_fractions and columns["keypoints"] is not None:
         columns["keypoints"] = columns["keypoints"] * np.array([*size, 1], np.float32)
     if model.boxes_in_fractions or model.scale_unknown:
         small = np.abs(boxes).max(axis=1, keepdims=True) <= LARGEST_FRACTION
         sides = np.array(size * 2, np.float32)
         boxes = np.where(small | model.boxes_in_fractions, boxes * sides, boxes)
-    if not np.isfinite(furthest := np.abs(boxes).max(initial=0)):
+    furthest = np.abs(boxes).max(initial=0)
+    if not np.isfinite(furthest):
         raise InferenceError(NOT_A_NUMBER)
     if furthest > FURTHEST_EDGE * max(size) or scores.max(initial=0) > HIGHEST_SCORE:
         raise InferenceError(IMPOSSIBLE)
@@ -218,28 +239,29 @@ def suppress(
     order = np.argsort(-found.scores, kind="stable")
     order = order[allowed[order]]
     kept: list[int] = []
-    overlaps: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    shapes, overlaps = found.boxes, overlap
+    shapes = found.boxes
+    overlaps: Callable[[np.ndarray, np.ndarray], np.ndarray] = overlap
     if found.angles is not None:
-        shapes, overlaps = gaussians(found.boxes, found.angles), gaussian_overlap
+        shapes = gaussians(found.boxes, found.angles)
+        overlaps = gaussian_overlap
     while len(order) and len(kept) < selection.max_detections:
-        best, order = order[0], order[1:]
+        best = order[0]
+        order = order[1:]
         kept.append(best)
         if selection.iou_threshold < 1:
             covered = overlaps(shapes[best], shapes[order]) > selection.iou_threshold
-            order = order[~(covered & (found.class_ids[order] == found.class_ids[best]))]
+            same_class = found.class_ids[order] == found.class_ids[best]
+            order = order[~(covered & same_class)]
     return np.array(kept, int), len(order) > 0
 
 
 def _has_best_of(wanted: Detections, found: Detections) -> bool:
     """Whether most of the five best boxes have a match. Weak ones may vanish by rounding."""
-    twins = [
-        (
-            (found.class_ids == each.class_id)
-            & (np.abs(found.scores - each.score) < 0.1)
-            & (overlap(np.array(each.box), found.boxes) > MIN_OVERLAP)
-        ).any()
-        for each in wanted.best(5)
-        if each.score > 0.04
-    ]
-    return 2 * sum(twins) >= len(twins)
+    have_match = []
+    for each in wanted.best(5):
+        if each.score > 0.04:
+            same_class = found.class_ids == each.class_id
+            same_score = np.abs(found.scores - each.score) < 0.1
+            same_box = overlap(np.array(each.box), found.boxes) > MIN_OVERLAP
+            have_match.append(bool((same_class & same_score & same_box).any()))
+    return 2 * sum(have_match) >= len(have_match)

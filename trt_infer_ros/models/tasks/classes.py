@@ -51,7 +51,8 @@ class Classes(Boxes):
     def confident(self, result: Detections, selection: Selection) -> Detections:
         """The best class, if the next is too far behind to take its place by rounding."""
         first, second, *_ = (*result.best(2).scores, 0.0, 0.0)
-        return super().confident(result.best(int(first - second > CLEAR_LEAD)), selection)
+        count = 1 if first - second > CLEAR_LEAD else 0
+        return super().confident(result.best(count), selection)
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
         return [ResultTopic("detections", CLASSIFICATION, ClassificationWriter(class_ids))]

@@ -36,7 +36,8 @@ class Depth(Task[DepthMap]):
         grid = run_head(model, outputs, selection).values.astype(np.float32, copy=False)
         down, across = source_axes(grid.shape, model.preprocessing.size, geometry)
         rows = down.positions(0, geometry.source_height)
-        values = interpolate(grid, rows, across.positions(0, geometry.source_width))
+        columns = across.positions(0, geometry.source_width)
+        values = interpolate(grid, rows, columns)
         blank_unseen(values, model.preprocessing.size, geometry, np.nan)
         return DepthMap(values, self.is_metric)
 
@@ -48,12 +49,13 @@ class Depth(Task[DepthMap]):
         return annotate_depth(frame, result)
 
     def compare(self, wanted: DepthMap, found: DepthMap) -> Matches:
-        known = wanted.values[seen := np.isfinite(wanted.values)]
+        seen = np.isfinite(wanted.values)
+        known = wanted.values[seen]
         same = count_close(known, found.values[seen], is_metric=self.is_metric)
         return Matches(known.size, known.size, same)
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
-        return [ResultTopic.of_arrays(self.name, lambda r: r.values if r.values.size else None)]
+        return [ResultTopic.of_arrays(self.name, _values_if_computed)]
 
     def as_json(self, result: DepthMap) -> dict[str, Any]:
         figures = np.nanpercentile(result.values, [0, 50, 100]).astype(float).round(4).tolist()
@@ -76,7 +78,13 @@ class RelativeDepth(Depth):
     measure = f"pixels are within {TOLERANCE:.0%} of the largest value"
 
 
+def _values_if_computed(result: DepthMap) -> np.ndarray | None:
+    return result.values if result.values.size else None
+
+
 def count_close(wanted: np.ndarray, found: np.ndarray, *, is_metric: bool) -> int:
     """A distance is judged against itself, and any other value against the largest."""
-    scale = np.abs(wanted) if is_metric else np.abs(wanted).max(initial=0)
+    scale = np.abs(wanted)
+    if not is_metric:
+        scale = scale.max(initial=0)
     return int((np.abs(found - wanted) <= TOLERANCE * scale).sum())

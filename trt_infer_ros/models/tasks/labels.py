@@ -40,7 +40,8 @@ class Labels(Task[LabelMap]):
         geometry: Geometry,
         selection: Selection,
     ) -> LabelMap:
-        given, count = run_head(model, outputs, selection).labels, len(model.names)
+        given = run_head(model, outputs, selection).labels
+        count = len(model.names)
         if ((given >= count) & (given != MOST_IN_8_BITS)).any():  # 255 is the usual "ignore"
             raise InferenceError(UNKNOWN_CLASS.format(last=count - 1))
         dtype = label_type(count)
@@ -72,17 +73,15 @@ class Labels(Task[LabelMap]):
         return Matches(int(counted.sum()), int(counted.sum()), int(same.sum()))
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
-        return [ResultTopic.of_arrays("labels", lambda r: r.labels if r.labels.size else None)]
+        return [ResultTopic.of_arrays("labels", _labels_if_computed)]
 
     def as_json(self, result: LabelMap) -> dict[str, Any]:
         counts = pixel_counts(result)
-        shares = (np.array([*counts.values()]) / result.labels.size).round(6).tolist()
-        return {
-            "labels": [
-                {"label": result.names[id_], "class_id": id_, "share": share}
-                for id_, share in zip(counts, shares, strict=True)
-            ]
-        }
+        shares = np.array(list(counts.values())) / result.labels.size
+        rows = []
+        for class_id, share in zip(counts, shares.round(6).tolist(), strict=True):
+            rows.append({"label": result.names[class_id], "class_id": class_id, "share": share})
+        return {"labels": rows}
 
     def as_table(self, result: LabelMap) -> ResultTable:
         rows = [(each["label"], 100 * each["share"]) for each in self.as_json(result)["labels"]]
@@ -90,3 +89,7 @@ class Labels(Task[LabelMap]):
 
     def as_arrays(self, result: LabelMap) -> Mapping[str, np.ndarray]:
         return {"labels": result.labels}
+
+
+def _labels_if_computed(result: LabelMap) -> np.ndarray | None:
+    return result.labels if result.labels.size else None

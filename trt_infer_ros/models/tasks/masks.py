@@ -27,7 +27,8 @@ class Masks(Boxes):
     def complete(
         self, found: Detections, candidates: Any, kept: np.ndarray, model: Any, geometry: Geometry
     ) -> Detections:
-        weights, size = candidates.coefficients[kept], model.preprocessing.size
+        weights = candidates.coefficients[kept]
+        size = model.preprocessing.size
         return with_masks(found, weights, candidates.prototypes, size, geometry)
 
     def to_frame(self, found: Detections, region: Region) -> Detections:
@@ -86,12 +87,15 @@ def _as_column(patches: list[MaskPatch]) -> np.ndarray:
     return np.array(patches, object)
 
 
+def _intersection(one: slice, other: slice) -> slice:
+    return slice(max(one.start, other.start), min(one.stop, other.stop))
+
+
 def _mask_overlap(one: MaskPatch, other: MaskPatch) -> float:
-    rows, columns = (
-        slice(max(a.start, b.start), min(a.stop, b.stop))
-        for a, b in ((one.rows, other.rows), (one.columns, other.columns))
-    )
-    first, second = (replace(each, rows=rows, columns=columns).pixels() for each in (one, other))
+    rows = _intersection(one.rows, other.rows)
+    columns = _intersection(one.columns, other.columns)
+    first = replace(one, rows=rows, columns=columns).pixels()
+    second = replace(other, rows=rows, columns=columns).pixels()
     shared = np.count_nonzero(first & second)
     either = np.count_nonzero(one.pixels()) + np.count_nonzero(other.pixels()) - shared
     return shared / either if either else 1.0

@@ -26,7 +26,8 @@ class OrientedBoxes(Boxes):
     def to_frame(self, found: Detections, region: Region) -> Detections:
         assert found.angles is not None
         starts, ends = np.split(found.boxes, 2, axis=1)
-        centres, halves = region.to_frame((starts + ends) / 2), (ends - starts) / 2
+        centres = region.to_frame((starts + ends) / 2)
+        halves = (ends - starts) / 2
         angles = found.angles - np.float32(np.radians(region.rotation))
         angles = np.arctan2(np.sin(angles), np.cos(angles))
         return replace(found, boxes=np.hstack([centres - halves, centres + halves]), angles=angles)
@@ -34,13 +35,17 @@ class OrientedBoxes(Boxes):
     def join(self, pieces: Detections) -> Detections:
         """The box around all their corners, at the angle of the largest."""
         assert pieces.angles is not None and pieces.corners is not None
-        angle = pieces.angles[[np.prod(pieces.boxes[:, 2:] - pieces.boxes[:, :2], axis=1).argmax()]]
-        axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])[..., 0]
+        sizes = pieces.boxes[:, 2:] - pieces.boxes[:, :2]
+        largest = np.prod(sizes, axis=1).argmax()
+        angle = pieces.angles[[largest]]
+        cos = np.cos(angle)[0]
+        sin = np.sin(angle)[0]
+        axes = np.array([[cos, sin], [-sin, cos]])
         along = pieces.corners.reshape(-1, 2) @ axes.T
-        centre, half = (along.max(0) + along.min(0)) / 2 @ axes, np.ptp(along, axis=0) / 2
-        return replace(
-            pieces[[0]], boxes=np.hstack([centre - half, centre + half])[None], angles=angle
-        )
+        centre = (along.max(0) + along.min(0)) / 2 @ axes
+        half = np.ptp(along, axis=0) / 2
+        box = np.hstack([centre - half, centre + half])
+        return replace(pieces[[0]], boxes=box[np.newaxis], angles=angle)
 
     def overlaps(self, wanted: Detections, index: int, found: Detections) -> np.ndarray:
         assert found.corners is not None

@@ -62,7 +62,8 @@ def keypoints_moved(box: np.ndarray, wanted: np.ndarray, found: np.ndarray) -> n
     """Whether the visible keypoints of one object [k, 3] are elsewhere in each of [n, k, 3]."""
     visible = wanted[:, 2] > VISIBLE
     distances = np.linalg.norm(found[:, visible, :2] - wanted[visible, :2], axis=2)
-    return distances.sum(axis=1) > visible.sum() * FURTHEST_MOVE * np.hypot(*box[2:] - box[:2])
+    diagonal = np.hypot(*box[2:] - box[:2])
+    return distances.sum(axis=1) > visible.sum() * FURTHEST_MOVE * diagonal
 
 
 def _write(header: Header, found: Detections) -> bytes:

@@ -38,7 +38,9 @@ class Selection:
 
     @property
     def lowest_threshold(self) -> float:
-        return self.score_threshold if self.by_class is None else float(self.by_class.min())
+        if self.by_class is None:
+            return self.score_threshold
+        return float(self.by_class.min())
 
     @cached_property
     def by_detail(self) -> dict[Detail, "Selection"]:
@@ -47,7 +49,9 @@ class Selection:
 
     def down_to(self, score: float) -> "Selection":
         """A copy in which no class has a threshold above `score`."""
-        by_class = None if self.by_class is None else np.minimum(self.by_class, np.float32(score))
+        by_class = self.by_class
+        if by_class is not None:
+            by_class = np.minimum(by_class, np.float32(score))
         return replace(self, score_threshold=min(self.score_threshold, score), by_class=by_class)
 
 
@@ -55,11 +59,13 @@ def wanted_classes(
     classes: Sequence[str], names: Sequence[str], option: str = "classes"
 ) -> np.ndarray:
     """A mask over `names` from names or indices; no classes means all of them."""
-    if classes and not names:
+    if not classes:
+        return np.ones(len(names), bool)
+    if not names:
         raise SettingsError(f"this model's results have no classes.\nLeave {option} out.")
-    wanted = np.full(len(names), not classes)
+    wanted = np.zeros(len(names), bool)
     by_name: dict[str, list[int]] = {}
-    for index, name in enumerate(names if classes else ()):
+    for index, name in enumerate(names):
         by_name.setdefault(name.lower(), []).append(index)
     for word in classes:
         indices = by_name.get(word.lower())

@@ -24,7 +24,8 @@ class RawTensors(Task[Tensors]):
     """Its heads name their arrays in `outputs`, and give them in a mapping."""
 
     name = "raw"
-    has_classes = takes_floats = False
+    has_classes = False
+    takes_floats = False
     measure = f"values are within {TOLERANCE:.0%} of their output's largest"
 
     def decode(
@@ -46,19 +47,17 @@ class RawTensors(Task[Tensors]):
         return annotate_tensors(frame, result)
 
     def compare(self, wanted: Tensors, found: Tensors) -> Matches:
-        same = sum(
-            count_close(_finite(values), _finite(found[name]), is_metric=False)
-            for name, values in wanted.items()
-            if name in found and found[name].shape == values.shape
-        )
-        sizes = (sum(values.size for values in each.values()) for each in (wanted, found))
-        return Matches(next(sizes), next(sizes), same)
+        same = 0
+        for name, values in wanted.items():
+            if name in found and found[name].shape == values.shape:
+                same += count_close(_finite(values), _finite(found[name]), is_metric=False)
+        return Matches(_count_values(wanted), _count_values(found), same)
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:
-        return [
-            ResultTopic.of_arrays(f"tensors/{topic}", partial(_as_rows, output))
-            for topic, output in topic_names(model.head.outputs).items()
-        ]
+        topics = []
+        for topic, output in topic_names(model.head.outputs).items():
+            topics.append(ResultTopic.of_arrays(f"tensors/{topic}", partial(_as_rows, output)))
+        return topics
 
     def as_json(self, result: Tensors) -> dict[str, Any]:
         described: dict[str, dict[str, Any]] = {}
@@ -70,11 +69,12 @@ class RawTensors(Task[Tensors]):
         return {"tensors": described}
 
     def as_table(self, result: Tensors) -> ResultTable:
-        rows = [
-            (name, f"{each.dtype}{list(each.shape)}")
-            + ((float(each.min()), float(each.max())) if each.size else ())
-            for name, each in result.items()
-        ]
+        rows = []
+        for name, values in result.items():
+            row: tuple[object, ...] = (name, f"{values.dtype}{list(values.shape)}")
+            if values.size:
+                row += (float(values.min()), float(values.max()))
+            rows.append(row)
         return ResultTable(("output", "type", "min", "max"), rows)
 
     def as_arrays(self, result: Tensors) -> Mapping[str, np.ndarray]:
@@ -85,13 +85,20 @@ def topic_names(outputs: Sequence[str]) -> dict[str, str]:
     """Each output under a name that ROS allows: `/head/Conv:0` is `head_Conv_0`."""
     named: dict[str, str] = {}
     for output in outputs:
-        name = "_".join(re.findall("[A-Za-z0-9]+", output))[:100]
-        stem = name = name if name[:1].isalpha() else f"output_{name}".rstrip("_")
-        for number in range(2, len(outputs) + 2):
-            if name in named:
-                name = f"{stem}_{number}"
+        stem = "_".join(re.findall("[A-Za-z0-9]+", output))[:100]
+        if not stem[:1].isalpha():
+            stem = f"output_{stem}".rstrip("_")
+        name = stem
+        number = 1
+        while name in named:
+            number += 1
+            name = f"{stem}_{number}"
         named[name] = output
     return named
+
+
+def _count_values(result: Tensors) -> int:
+    return sum(values.size for values in result.values())
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -13,8 +13,13 @@ def has_convolutional_stem(graph: onnx.GraphProto, image: str) -> bool:
 
     A vision transformer cuts it into patches instead: its stride is its kernel's size.
     """
-    readers = [node for node in _readers(graph, image) if node.op_type not in _READS_ONLY_SIZES]
-    return bool(readers) and all(_has_overlapping_windows(graph, node) for node in readers)
+    has_convolution = False
+    for node in _readers(graph, image):
+        if _has_overlapping_windows(graph, node):
+            has_convolution = True
+        elif node.op_type not in _READS_ONLY_SIZES:
+            return False
+    return has_convolution
 
 
 def _readers(graph: onnx.GraphProto, image: str) -> list[onnx.NodeProto]:

@@ -80,9 +80,13 @@ def _top_k(graph: onnx.GraphProto, writers: dict[str, onnx.NodeProto]) -> tuple[
 
     It picks its best anchors. A second TopK then picks among all the classes of those.
     """
-    picks = [node for node in graph.node if node.op_type == "TopK" and len(node.input) == 2]
-    is_suppressed = any(node.op_type in ("NonMaxSuppression", "NonZero") for node in graph.node)
-    if not picks or is_suppressed or not graph.output:
+    picks = []
+    for node in graph.node:
+        if node.op_type in ("NonMaxSuppression", "NonZero"):
+            return None  # it suppresses its boxes
+        if node.op_type == "TopK" and len(node.input) == 2:
+            picks.append(node)
+    if not picks or not graph.output:
         return None
     table = _source(graph.output[0].name, writers)
     if table is None or table.op_type != "Concat":
@@ -115,7 +119,9 @@ def _built_in_threshold(graphs: list[onnx.GraphProto], writers: dict[str, onnx.N
     has_triangle = {"Trilu", "NonZero"} <= op_types
     for node in nodes:
         if node.op_type.startswith("EfficientNMS"):
-            found += [each.f for each in node.attribute if each.name == "score_threshold"]
+            for attribute in node.attribute:
+                if attribute.name == "score_threshold":
+                    found.append(attribute.f)
         elif node.op_type == "NonMaxSuppression":
             found += scalars(node.input[4:])
         elif node.op_type == "NonZero" and suppresses:  # how PyTorch exports scores[scores > x]

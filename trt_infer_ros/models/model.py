@@ -48,8 +48,7 @@ class Model:
         image = image_input(signature)
         head = head or head_for(signature, settings)
         if head.num_classes == 1:
-            given = read_labels(settings.labels) if settings.labels else None
-            head = head.with_names(len(given) if given else signature.named_classes)
+            head = head.with_names(_count_names(signature, settings))
         evidence = find_normalisation(signature, settings, head)
         preprocessing = _preprocessing(signature, settings, head, evidence.values)
         batched = head.batched and not signature.lacks_batch_axis
@@ -140,11 +139,15 @@ class Model:
 
     def threshold_warning(self, settings: ModelSettings) -> str | None:
         """What to tell a user who asks for weaker boxes than the export lets through."""
-        asked = {f"the threshold of {name}": own for name, own in settings.class_thresholds}
+        asked = {}
+        for name, threshold in settings.class_thresholds:
+            asked[f"the threshold of {name}"] = threshold
         if settings.score_threshold is not None:
             asked["score_threshold"] = settings.score_threshold
-        name = min(asked, key=asked.__getitem__, default="")
-        if not asked or asked[name] >= self.lowest_score:
+        if not asked:
+            return None
+        name = min(asked, key=asked.__getitem__)
+        if asked[name] >= self.lowest_score:
             return None
         return (
             f"{name} is {asked[name]:g}, but the model itself drops boxes "
@@ -154,8 +157,11 @@ class Model:
 
     def feed(self, batch: np.ndarray, signature: Signature) -> dict[str, np.ndarray]:
         """The ONNX graph's inputs, from float32 [frames, planes, height, width]."""
-        sizes = {each.name: each.shape[0] or len(batch) for each in signature.other_inputs}
-        others = {name: np.stack([each] * sizes[name]) for name, each in self.constants.items()}
+        others = {}
+        for tensor in signature.other_inputs:
+            if tensor.name in self.constants:
+                frames = tensor.shape[0] or len(batch)
+                others[tensor.name] = np.stack([self.constants[tensor.name]] * frames)
         if self.input.dtype == "uint8":
             batch = np.rint(batch)
         if self.input.is_channels_last:
@@ -183,6 +189,13 @@ class Model:
             return self.task.decode(self, outputs, geometry, selection)
         except InferenceError as error:
             return error
+
+
+def _count_names(signature: Signature, settings: ModelSettings) -> int:
+    """How many classes the label file names, or else the metadata."""
+    if settings.labels:
+        return len(read_labels(settings.labels))
+    return signature.named_classes
 
 
 def image_input(signature: Signature) -> Tensor:
@@ -227,13 +240,15 @@ def constant_inputs(
 ) -> dict[str, np.ndarray]:
     """One frame's value for each input besides the image, in that input's type."""
     values = head.constant_inputs(size)
+    constants = {}
     for tensor in signature.other_inputs:
         if tensor.name not in values or not may_be(tensor, *values[tensor.name].shape):
             raise ModelError(
                 f"the head '{head.name}' has no value for the model's input {tensor}.\n"
                 "Export it with the image as its only input, or add a head as docs/models.md shows."
             )
-    return {each.name: values[each.name].astype(each.dtype) for each in signature.other_inputs}
+        constants[tensor.name] = values[tensor.name].astype(tensor.dtype)
+    return constants
 
 
 def input_size(

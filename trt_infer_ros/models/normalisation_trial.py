@@ -102,8 +102,14 @@ def _cache_file(model: Model, settings: ModelSettings, photos: Sequence[Outputs]
 def _decide(model: Model, settings: ModelSettings, run: RunPhotos) -> Normalisation:
     own = model.normalisation
     # To a model that takes 0 to 255 the others are black, so it would find nothing with its own.
-    outcomes = {each: _outcome(model, each, run) for each in USUAL if each != LEVELS}
-    rivals = [outcome.score for each, outcome in outcomes.items() if each != own]
+    outcomes = {}
+    rivals = []  # the scores with the others
+    for values in USUAL:
+        if values == LEVELS:
+            continue
+        outcomes[values] = _outcome(model, values, run)
+        if values != own:
+            rivals.append(outcomes[values].score)
     if outcomes[own].score and _is_confirmed(outcomes[own].score, rivals, model.certainty):
         return own
 

@@ -14,7 +14,7 @@ from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.backbone import has_convolutional_stem
 from trt_infer_ros.models.graph_notes import graph_notes
 from trt_infer_ros.models.model import Model, image_input, input_size
-from trt_infer_ros.models.onnx_graph.view import metadata_of
+from trt_infer_ros.models.onnx_graph.view import metadata_of, names_of
 from trt_infer_ros.models.signature import CNN_STEM, Signature, Tensor
 from trt_infer_ros.settings import ModelSettings
 
@@ -36,14 +36,12 @@ def load_onnx(path: Path) -> onnx.ModelProto:
 def _load_weights(proto: onnx.ModelProto, path: Path) -> None:
     """onnx refuses weights behind a link, as colcon and the hub's cache lay them out."""
     for tensor in filter(external.uses_external_data, external._get_all_tensors(proto)):
-        entry = next((each for each in tensor.external_data if each.key == "location"), None)
-        if entry is None or Path(entry.value).is_absolute() or ".." in Path(entry.value).parts:
-            raise ValueError(f"the weights of '{tensor.name}' are not in the model's folder")
-        file = path.parent / entry.value
+        location = _location(tensor)
+        file = path.parent / location
         if not file.is_file():
-            file = path.resolve().parent / entry.value
+            file = path.resolve().parent / location
         if not file.is_file():
-            raise ValueError(f"its weights, {path.parent / entry.value}, are missing")
+            raise ValueError(f"its weights, {path.parent / location}, are missing")
         place = external.ExternalDataInfo(tensor)
         length = -1  # to the file's end
         if place.length:
@@ -57,11 +55,26 @@ def _load_weights(proto: onnx.ModelProto, path: Path) -> None:
         del tensor.external_data[:]
 
 
+def _location(tensor: onnx.TensorProto) -> Path:
+    """The file of a tensor's weights, relative to the model's folder."""
+    for entry in tensor.external_data:
+        if entry.key == "location":
+            location = Path(entry.value)
+            if location.is_absolute() or ".." in location.parts:
+                break
+            return location
+    raise ValueError(f"the weights of '{tensor.name}' are not in the model's folder")
+
+
 def read_signature(proto: onnx.ModelProto) -> Signature:
     """The inputs, outputs and metadata as the file declares them."""
-    weights = {tensor.name for tensor in proto.graph.initializer}
+    weights = set(names_of(proto.graph.initializer))
+    inputs = []
+    for info in proto.graph.input:
+        if info.name not in weights:
+            inputs.append(_tensor(info))
     return Signature(
-        inputs=tuple(_tensor(info) for info in proto.graph.input if info.name not in weights),
+        inputs=tuple(inputs),
         outputs=tuple(map(_tensor, proto.graph.output)),
         metadata=metadata_of(proto),
     )
@@ -74,7 +87,7 @@ def resolved_signature(proto: onnx.ModelProto, settings: ModelSettings) -> Signa
     if declared.image:
         notes[CNN_STEM] = str(has_convolutional_stem(proto.graph, declared.image.name))
     declared = replace(declared, metadata={**declared.metadata, **notes})
-    shapes = [output.shape for output in declared.outputs]
+    shapes = declared.output_shapes
     are_fixed = all(shape and None not in shape[1:] for shape in shapes)
     # YOLOv8 leaves only its anchors open, which its head does not need.
     is_yolov8 = len(shapes) == 1 and shapes[0][1:] == (4 + declared.named_classes, None)
@@ -97,7 +110,10 @@ def _with_fixed_inputs(
     sizes = (batch, channels, height, width)
     if image.is_channels_last:
         sizes = (batch, height, width, channels)
-    open_batches = {each.name for each in declared.other_inputs if each.shape and not each.shape[0]}
+    open_batches = set()
+    for tensor in declared.other_inputs:
+        if tensor.shape and not tensor.shape[0]:
+            open_batches.add(tensor.name)
 
     fixed = onnx.ModelProto()
     fixed.CopyFrom(proto)
@@ -151,8 +167,10 @@ def fold_constant_inputs(proto: onnx.ModelProto, model: Model) -> None:
 def _with_inferred_sizes(declared: Tensor, inferred: Tensor) -> Tensor:
     if len(declared.shape) != len(inferred.shape):
         return declared if declared.shape else inferred
-    sizes = (a or b for a, b in zip(declared.shape[1:], inferred.shape[1:], strict=True))
-    return Tensor(declared.name, (*declared.shape[:1], *sizes), declared.dtype)
+    shape = list(declared.shape)
+    for axis in range(1, len(shape)):
+        shape[axis] = shape[axis] or inferred.shape[axis]
+    return replace(declared, shape=tuple(shape))
 
 
 def _size(dim: onnx.TensorShapeProto.Dimension) -> int | None:

@@ -53,11 +53,11 @@ def needs_values(signature: Signature, settings: ModelSettings) -> bool:
 def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Model:
     """The model, read by a head that its outputs confirm. Its `doubts` are warnings to log."""
     trials = _Trials(signature, settings, run)
+    head: Head | None = None
     ambiguity = None
     try:
         head = head_for(signature, settings)
     except AmbiguousHeadError as error:
-        head = None
         ambiguity = error
     shown = [each for each in _heads_with_value_check(signature) if trials.shows(each)]
     if len(shown) == 1 and not settings.head and (head is None or trials.of(head).fault):
@@ -124,13 +124,16 @@ class _NotANumberError(ModelError):
 
 def _finite(outputs: Mapping[str, np.ndarray]) -> Outputs:
     """A few values that overflow are left to each frame's own check, which knows if they count."""
-    floats = {name: values.astype(np.float32) for name, values in outputs.items()}
-    if any(2 * np.isfinite(values).sum() < values.size for values in floats.values()):
-        raise _NotANumberError(
-            "the model's output for an ordinary photo is not a number.\n"
-            "If it overflows in FP16 or INT8, use precision:=fp32; otherwise export it again."
-        )
-    return {name: np.nan_to_num(values, posinf=0, neginf=0) for name, values in floats.items()}
+    finite = {}
+    for name, values in outputs.items():
+        floats = values.astype(np.float32)
+        if 2 * np.isfinite(floats).sum() < floats.size:
+            raise _NotANumberError(
+                "the model's output for an ordinary photo is not a number.\n"
+                "If it overflows in FP16 or INT8, use precision:=fp32; otherwise export it again."
+            )
+        finite[name] = np.nan_to_num(floats, posinf=0, neginf=0)
+    return finite
 
 
 class _Rank(NamedTuple):
@@ -146,7 +149,8 @@ class _Trials:
 
     def __init__(self, signature: Signature, settings: ModelSettings, run: Run) -> None:
         # Heads differ in their number of classes, so the names would fit only one of them.
-        metadata = {key: value for key, value in signature.metadata.items() if key != "names"}
+        metadata = dict(signature.metadata)
+        metadata.pop("names", None)
         self._signature = signature
         self._unnamed = replace(signature, metadata=metadata)
         self._settings = replace(settings, labels=None, classes=(), class_thresholds=())
@@ -231,7 +235,7 @@ class _Trials:
     def _best_heads(self, *, allow_many_objects: bool) -> list[str]:
         """The names of the heads that pass their trials best."""
         checkable = _heads_with_value_check(self._signature)
-        rivals = []
+        rivals: list[Head] = []
         for head in checkable:
             rivals += self._rivals(head)
         ranks = {}

@@ -1,7 +1,7 @@
 """A model's inputs, outputs and metadata, whether read from ONNX or from an engine."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,11 @@ CNN_STEM = "trt_infer/cnn_stem"  # the picture goes straight into a convolutiona
 RECOGNISED = "trt_infer/head"  # the head that its values showed before they were rounded
 
 # The number of axes and the channels of a picture's input, the likeliest first.
-_PICTURE_SHAPES = ((4, (3, None)), (4, (1,)), (3, (3,)))
+_PICTURE_SHAPES: tuple[tuple[int, tuple[int | None, ...]], ...] = (
+    (4, (3, None)),
+    (4, (1,)),
+    (3, (3,)),
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Tensor:
         return (1, *self.shape)
 
     def __str__(self) -> str:
-        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
+        sizes = ", ".join(map(str, self.shape)).replace("None", "?")
         return f"{self.name} {self.dtype}[{sizes}]"
 
 
@@ -56,6 +60,29 @@ class Signature:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(output.name for output in self.outputs)
+
+    @property
+    def output_shapes(self) -> list[tuple[int | None, ...]]:
+        return [output.shape for output in self.outputs]
+
+    @property
+    def output_ranks(self) -> list[int]:
+        """How many axes each output has."""
+        return list(map(len, self.output_shapes))
+
+    def output_named(self, name: str) -> Tensor:
+        return self.outputs[self.output_names.index(name)]
+
+    def other_input(self, fits: Callable[[Tensor], bool]) -> Tensor | None:
+        """The first input besides the picture that passes the test."""
+        for tensor in self.other_inputs:
+            if fits(tensor):
+                return tensor
+        return None
 
     @property
     def image(self) -> Tensor | None:
@@ -94,14 +121,12 @@ class Signature:
     def lacks_batch_axis(self) -> bool:
         """Whether the outputs surely belong to one picture as they are, as torchvision's do."""
         image = self.image
-        shapes = [output.shape for output in self.outputs if output.shape]
         if image is None or image.planar_shape[0] not in (1, None):
             return False
-        is_a_list = sorted(map(len, shapes)) == [1, 1, 2] and all(
-            shape[0] is None and shape[1:] in ((), (4,), (None,)) for shape in shapes
-        )
-        has_rows = image.planar_shape[0] == 1 and any((shape[0] or 1) > 1 for shape in shapes)
-        return is_a_list or has_rows or self.gives_a_scalar
+        shapes = [shape for shape in self.output_shapes if shape]
+        if _are_lists_of_objects(shapes) or self.gives_a_scalar:
+            return True
+        return image.planar_shape[0] == 1 and any((shape[0] or 1) > 1 for shape in shapes)
 
     @property
     def other_inputs(self) -> tuple[Tensor, ...]:
@@ -126,3 +151,10 @@ class Signature:
         inputs = ", ".join(map(str, self.inputs))
         outputs = ", ".join(map(str, self.outputs))
         return f"{inputs} -> {outputs}"
+
+
+def _are_lists_of_objects(shapes: list[tuple[int | None, ...]]) -> bool:
+    """Whether these are boxes, scores and classes, for any number of objects."""
+    if sorted(map(len, shapes)) != [1, 1, 2]:
+        return False
+    return set(shapes) <= {(None,), (None, 4), (None, None)}

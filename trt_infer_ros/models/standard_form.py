@@ -35,7 +35,7 @@ def to_standard_form(proto: onnx.ModelProto, model: Model) -> Model:
         model = replace(model, input=_make_input_planar(graph, image))
     if not model.batched:
         # It runs one picture at a time, and TensorRT cannot squeeze an axis of open size.
-        planar = next(each for each in graph.input if each.name == model.input.name)
+        planar = _input_named(graph, model.input.name)
         planar.type.tensor_type.shape.dim[0].dim_value = 1
         for key, value in (graph_notes(graph) | {PADDED: "True"}).items():
             proto.metadata_props.add(key=key, value=value)
@@ -44,8 +44,12 @@ def to_standard_form(proto: onnx.ModelProto, model: Model) -> Model:
     return model
 
 
+def _input_named(graph: onnx.GraphProto, name: str) -> onnx.ValueInfoProto:
+    return next(info for info in graph.input if info.name == name)
+
+
 def _make_input_planar(graph: onnx.GraphProto, image: Tensor) -> Tensor:
-    info = next(each for each in graph.input if each.name == image.name)
+    info = _input_named(graph, image.name)
     dtype = "float32" if image.dtype == "uint8" else image.dtype
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     sizes = [size or f"size_{axis}" for axis, size in enumerate(image.planar_shape)]
@@ -70,7 +74,9 @@ def _make_input_planar(graph: onnx.GraphProto, image: Tensor) -> Tensor:
 
 
 def _moves_channels_first(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Transpose" and [list(a.ints) for a in node.attribute] == [[0, 3, 1, 2]]
+    if node.op_type != "Transpose" or len(node.attribute) != 1:
+        return False
+    return list(node.attribute[0].ints) == [0, 3, 1, 2]
 
 
 def _add_batch_axis(graph: onnx.GraphProto, output: onnx.ValueInfoProto) -> None:
@@ -89,8 +95,9 @@ def _add_batch_axis(graph: onnx.GraphProto, output: onnx.ValueInfoProto) -> None
         node("Reshape", inner, _constant(graph, f"{name}/shape", np.ones(2, np.int64)), to=name)
         output.CopyFrom(helper.make_tensor_value_info(name, kind.elem_type, [1, 1]))
         return
-    rows, *rest = (dim.dim_value for dim in kind.shape.dim)
-    rest = [size or 4 for size in rest]  # exporters leave even a box's four values open
+    rows = kind.shape.dim[0].dim_value
+    # Exporters leave even a box's four values open.
+    rest = [dim.dim_value or 4 for dim in kind.shape.dim[1:]]
     if rows <= 1:
         rows = PADDED_ROWS
     zeros = np.zeros((rows, *rest), helper.tensor_dtype_to_np_dtype(kind.elem_type))
@@ -105,7 +112,9 @@ def _rename_tensor(graph: onnx.GraphProto, old: str, new: str) -> None:
     """In every node. What the graph says of the old name's shape is dropped."""
     for node in graph.node:
         for names in (node.input, node.output):
-            names[:] = [new if name == old else name for name in names]
+            for index, name in enumerate(names):
+                if name == old:
+                    names[index] = new
     for info in list(graph.value_info):
         if info.name == old:
             graph.value_info.remove(info)

@@ -79,7 +79,9 @@ def try_head(head: Head, size: tuple[int, int], photos: Sequence[Outputs]) -> Tr
     if task.has_boxes and (fault := _box_fault(judged, max(size))):
         return Trial(fault=fault)
     shown = all(map(head.is_shown_by, photos))
-    certain = max(int((each.scores > NEAR_CERTAIN).sum()) for each in decoded)
+    certain = 0
+    for candidates in decoded:
+        certain = max(certain, int((candidates.scores > NEAR_CERTAIN).sum()))
     if head.iou_threshold < 1 and 2 * certain > _anchors(head, photos[0]) >= ENOUGH_BOXES:
         fault = f"most anchors score over {NEAR_CERTAIN}, as if the background were a class"
         return Trial(fault=fault, shown=shown)

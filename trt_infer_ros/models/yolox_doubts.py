@@ -40,7 +40,8 @@ def has_its_grids(head: AnyYoloX, size: tuple[int, int], photos: Sequence[Output
     """`size` is the width and height of the input."""
     if isinstance(head, YoloX) and len(photos[0][head.output]) not in cells_at(*size):
         return False
-    levels = zip(*(_grids(head, size, outputs) for outputs in photos), strict=True)
+    by_photo = [_grids(head, size, outputs) for outputs in photos]
+    levels = zip(*by_photo, strict=True)
     return all(_offsets_follow_axes(np.stack(level)) for level in levels)
 
 

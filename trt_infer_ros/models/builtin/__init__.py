@@ -60,8 +60,10 @@ class Builtin:
         log.info("assembling %s into ONNX", self.name)
         module = importlib.import_module(f"{__name__}.{self.module}")
         proto = module.assemble(weights, size)
-        # ImageNet's labels list synonyms after the name.
-        names = [labels[str(index)].split(",")[0] for index in range(len(labels))]
+        names = []
+        for index in range(len(labels)):
+            name, _, _ = labels[str(index)].partition(",")  # ImageNet's synonyms follow
+            names.append(name)
         proto.metadata_props.add(key="names", value=repr(names))
         if self.keep_fp16:
             proto.metadata_props.add(key=KEEP_FP16, value=",".join(self.keep_fp16))

@@ -121,7 +121,9 @@ def head_named(name: str) -> type[Head]:
 def name_of(head: Head) -> str:
     """What `head_named` finds this head by."""
     family = type(head)
-    return head.name if family in _FAMILIES else f"{family.__module__}:{family.__qualname__}"
+    if family in _FAMILIES:
+        return head.name
+    return f"{family.__module__}:{family.__qualname__}"
 
 
 def head_choices(names: Iterable[str]) -> str:
@@ -171,7 +173,7 @@ def find_head(signature: Signature, name: str | None) -> Head:
 
 def head_for(signature: Signature, settings: ModelSettings) -> Head:
     """`find_head`; but a label file says that a row of many values is not an embedding."""
-    head = None
+    head: Classification | None = None
     if settings.labels and not settings.head:
         head = Classification.read(signature)
     if head and "task" not in signature.metadata and "names" not in signature.metadata:

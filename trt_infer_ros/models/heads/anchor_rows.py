@@ -104,7 +104,7 @@ class BoxesAndScores(TwoOutputHead):
 
     @classmethod
     def read(cls, signature: Signature) -> "BoxesAndScores | None":
-        if [len(output.shape) for output in signature.outputs] != [3, 3]:
+        if signature.output_ranks != [3, 3]:
             return None
         # With four classes only a name tells them apart, or else the order: the boxes are first.
         boxes, scores = sorted(signature.outputs, key=_likeness_to_scores)

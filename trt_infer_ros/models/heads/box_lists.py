@@ -14,8 +14,13 @@ from trt_infer_ros.models.signature import Signature, Tensor
 
 def _three_lists(outputs: Sequence[Tensor]) -> tuple[str, str, str] | None:
     """The names of the boxes, scores and classes. Types tell the last two apart, or else names."""
-    boxes = [each for each in outputs if may_be(each, None, 4)]
-    pair = [each for each in outputs if len(each.shape) == 2]
+    boxes = []
+    pair = []  # the scores and the classes
+    for output in outputs:
+        if may_be(output, None, 4):
+            boxes.append(output)
+        elif len(output.shape) == 2:
+            pair.append(output)
     if len(outputs) != 3 or len(boxes) != 1 or len(pair) != 2:
         return None
     if not may_be(pair[1], pair[0].shape[1]):
@@ -62,8 +67,8 @@ class RtDetr(_BoxList):
         lists = _three_lists(signature.outputs)
         if not lists:
             return None
-        sizes = next((each.name for each in signature.other_inputs if may_be(each, 2)), None)
-        return cls(*lists, signature.named_classes, sizes)
+        sizes = signature.other_input(lambda tensor: may_be(tensor, 2))
+        return cls(*lists, signature.named_classes, sizes.name if sizes else None)
 
     def is_certain(self, signature: Signature) -> bool:
         # Many detectors end in boxes, scores and labels; few ask for the sizes.
@@ -111,7 +116,10 @@ class EfficientNms(_BoxList):
     @classmethod
     def read(cls, signature: Signature) -> "EfficientNms | None":
         outputs = signature.outputs
-        counts = [each for each in outputs if may_be(each, 1) and each.dtype.startswith("int")]
+        counts = []
+        for output in outputs:
+            if may_be(output, 1) and output.dtype.startswith("int"):
+                counts.append(output)
         if not counts:
             return None
         # The classes look the same where their size is open or 1. The plugin puts the count first.

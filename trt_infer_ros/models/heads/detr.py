@@ -1,6 +1,5 @@
 """DETRs with two outputs: logits for each query, and boxes [batch, queries, 4] as fractions."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,11 +11,11 @@ from trt_infer_ros.models.heads.shapes import may_be
 from trt_infer_ros.models.signature import CNN_STEM, Signature, Tensor
 
 
-def _logits_and_boxes(outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor] | None:
+def _logits_and_boxes(signature: Signature) -> tuple[Tensor, Tensor] | None:
     """A DETR's two outputs. Where nothing tells them apart, the logits are the first."""
-    if [len(output.shape) for output in outputs] != [3, 3]:
+    if signature.output_ranks != [3, 3]:
         return None
-    logits, boxes = sorted(outputs, key=_likeness_to_boxes)
+    logits, boxes = sorted(signature.outputs, key=_likeness_to_boxes)
     if boxes.shape[2] == 4 and may_be(logits, boxes.shape[1], None) and logits.shape[2]:
         return logits, boxes
     return None
@@ -54,13 +53,13 @@ class Detr(TwoOutputHead):
 
     @classmethod
     def read(cls, signature: Signature) -> "Detr | None":
-        if not (pair := _logits_and_boxes(signature.outputs)):
+        if not (pair := _logits_and_boxes(signature)):
             return None
         logits, boxes = pair
         classes = (logits.shape[2] or 0) - 1
         if classes <= 0:
             return None
-        mask = next((each for each in signature.other_inputs if len(each.shape) == 3), None)
+        mask = signature.other_input(lambda tensor: len(tensor.shape) == 3)
         return cls(boxes.name, logits.name, classes, mask)
 
     def is_certain(self, signature: Signature) -> bool:
@@ -89,7 +88,7 @@ class RtDetrHf(TwoOutputHead):
 
     @classmethod
     def read(cls, signature: Signature) -> "RtDetrHf | None":
-        if not (pair := _logits_and_boxes(signature.outputs)):
+        if not (pair := _logits_and_boxes(signature)):
             return None
         logits, boxes = pair
         return cls(boxes.name, logits.name, logits.shape[2] or 0)

@@ -17,7 +17,10 @@ _REQUIRED = ("name", "preprocessing", "score_threshold")
 
 def registered() -> dict[str, str]:
     """The import path of each head that an installed package offers, by name."""
-    return {point.name: f"{point.module}:{point.attr}" for point in entry_points(group=GROUP)}
+    paths = {}
+    for point in entry_points(group=GROUP):
+        paths[point.name] = f"{point.module}:{point.attr}"
+    return paths
 
 
 def import_head(path: str) -> type[Head]:

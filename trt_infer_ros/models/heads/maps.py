@@ -67,7 +67,7 @@ class Semantic(MapHead):
         output = signature.outputs[0]
         axis = _channel_axis(signature, output)
         is_stated = signature.metadata.get("task") == cls.task
-        if axis is None or any(each.shape != output.shape for each in signature.outputs):
+        if axis is None or len(set(signature.output_shapes)) > 1:
             return None
         if "task" in signature.metadata and not is_stated:
             return None
@@ -144,8 +144,9 @@ class MetricDepth(MapHead):
 
     @classmethod
     def read(cls, signature: Signature) -> "MetricDepth | None":
-        outputs = signature.outputs
-        named = [each for each in outputs if len(outputs) == 1 or "depth" in each.name.lower()]
+        named = list(signature.outputs)
+        if len(named) > 1:
+            named = [each for each in named if "depth" in each.name.lower()]
         if len(named) != 1 or signature.metadata.get("task", "depth") != "depth":
             return None
         output = named[0]
@@ -195,7 +196,7 @@ class Raw(Head):
 
     @classmethod
     def read(cls, signature: Signature) -> "Raw":
-        return cls(tuple(each.name for each in signature.outputs))
+        return cls(signature.output_names)
 
     def decode(
         self, outputs: Mapping[str, np.ndarray], size: tuple[int, int], threshold: float

@@ -50,8 +50,8 @@ class ExtrasHead(LayoutHead):
             return None
         tensors = sorted(signature.outputs, key=lambda each: len(each.shape))
         names = tuple(each.name for each in tensors)
-        count = None
-        per_point = None
+        count: int | None = None
+        per_point: int | None = None
         match cls.task, signature.literal("kpt_shape"):
             case "segment", _:
                 shape = tensors.pop().shape
@@ -136,7 +136,7 @@ class _Anchors(ExtrasHead):
 
     def is_certain(self, signature: Signature) -> bool:
         # No other family has prototypes beside one anchor to a cell.
-        table = next(each for each in signature.outputs if each.name == self.outputs[0])
+        table = signature.output_named(self.outputs[0])
         by_shape = self.kind == ExtraKind.COEFFICIENTS and table.shape[2] in cell_counts(signature)
         return (self.is_stated or by_shape) and not is_end_to_end(signature)
 
@@ -208,7 +208,7 @@ class _Maps(ExtrasHead):
         cls, signature: Signature, tensors: Sequence[Tensor], count: int | None
     ) -> tuple[int, int] | None:
         shapes = [each.shape for each in tensors]
-        if not shapes or len(shapes) % 3 or any(len(shape) != 4 for shape in shapes):
+        if set(map(len, shapes)) != {4} or len(shapes) % 3:
             return None
         sides = shapes[0][1]
         classes = shapes[1][1]

@@ -35,7 +35,7 @@ class YoloV5(OneOutputHead):
 
     def is_certain(self, signature: Signature) -> bool:
         # YOLOX has the same channels, with one anchor to a cell.
-        anchors = next(each.shape[1] for each in signature.outputs if each.name == self.output)
+        anchors = signature.output_named(self.output).shape[1]
         if anchors in anchor_counts(signature):
             return True
         own_metadata = signature.metadata.keys() == {"stride", "names"}

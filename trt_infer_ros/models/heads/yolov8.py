@@ -23,7 +23,7 @@ class YoloV8(OneOutputHead):
     def read(cls, signature: Signature) -> "YoloV8 | None":
         # YOLOv9, unless it is converted, puts one or two auxiliary outputs before its main one.
         outputs = signature.outputs
-        if not 1 <= len(outputs) <= 3 or len({each.shape for each in outputs}) > 1:
+        if not 1 <= len(outputs) <= 3 or len(set(signature.output_shapes)) > 1:
             return None
         output = outputs[-1]
         if len(output.shape) != 3:

@@ -38,7 +38,7 @@ def decode_maps(
     """
     levels = []
     for layout, level in _levels(maps, kind):
-        scores = sigmoid(level["scores"].reshape(len(level["scores"]), -1))
+        scores = sigmoid(_by_channel(level["scores"]))
         boxes, more = decode_items(layout, level, np.arange(scores.shape[1]), size)
         levels.append(np.concatenate([_centred(boxes).T, scores, more.T]))
     return np.concatenate(levels, axis=1)
@@ -49,7 +49,7 @@ def list_objects(
 ) -> np.ndarray:
     """The same for an end-to-end model: [objects, 6 + extras], the best first."""
     levels = _levels(maps, kind)
-    logits = [level["scores"].reshape(len(level["scores"]), -1).T for _, level in levels]
+    logits = [_by_channel(level["scores"]).T for _, level in levels]
     parts = []
     for (layout, level), chosen in zip(levels, best_pairs(logits, top, -1), strict=True):
         boxes, more = decode_items(layout, level, chosen.items, size)
@@ -69,8 +69,16 @@ def _levels(
     if kind:
         roles.append("extras")
         layout = replace(layout, extras=Extras(kind, Channels("extras", axis=1), len(maps[2])))
-    starts = range(0, len(maps), len(roles))
-    return [(layout, dict(zip(roles, maps[start:], strict=False))) for start in starts]
+    levels = []
+    for start in range(0, len(maps), len(roles)):
+        level = dict(zip(roles, maps[start:], strict=False))
+        levels.append((layout, level))
+    return levels
+
+
+def _by_channel(planes: np.ndarray) -> np.ndarray:
+    """[channels, rows, columns] as [channels, cells]."""
+    return planes.reshape(len(planes), -1)
 
 
 def _centred(boxes: np.ndarray) -> np.ndarray:
@@ -105,8 +113,8 @@ class YoloV8Maps(LayoutHead):
 
     @classmethod
     def read(cls, signature: Signature) -> "YoloV8Maps | None":
-        shapes = [output.shape for output in signature.outputs]
-        if not shapes or len(shapes) % 2 or any(len(shape) != 4 for shape in shapes):
+        shapes = signature.output_shapes
+        if set(signature.output_ranks) != {4} or len(shapes) % 2:
             return None
         sides = shapes[0][1]
         classes = shapes[1][1]
@@ -115,8 +123,7 @@ class YoloV8Maps(LayoutHead):
                 return None
         if not classes or sides not in BOX_CODINGS:
             return None
-        names = tuple(output.name for output in signature.outputs)
-        return cls(names, classes, BOX_CODINGS[sides])
+        return cls(signature.output_names, classes, BOX_CODINGS[sides])
 
     def is_certain(self, signature: Signature) -> bool:
         if top_k(signature.metadata):
@@ -126,8 +133,10 @@ class YoloV8Maps(LayoutHead):
         return is_stated or self.box_coding == BoxCoding.SIDE_DISTRIBUTIONS
 
     def layouts(self) -> tuple[Layout, ...]:
-        levels = zip(self.outputs[::2], self.outputs[1::2], strict=True)
-        return tuple(level_layout(*level, self.box_coding, self.top) for level in levels)
+        layouts = []
+        for boxes, scores in zip(self.outputs[::2], self.outputs[1::2], strict=True):
+            layouts.append(level_layout(boxes, scores, self.box_coding, self.top))
+        return tuple(layouts)
 
 
 @dataclass(frozen=True)

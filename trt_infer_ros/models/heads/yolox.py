@@ -66,13 +66,13 @@ class YoloXMaps(LayoutHead):
 
     @classmethod
     def read(cls, signature: Signature) -> "YoloXMaps | None":
-        shapes = [output.shape for output in signature.outputs]
-        if len(shapes) < 2 or any(len(shape) != 4 for shape in shapes):
+        shapes = signature.output_shapes
+        if len(shapes) < 2 or set(signature.output_ranks) != {4}:
             return None
         channels = shapes[0][1]
         if not channels or channels <= 5 or any(shape[1] != channels for shape in shapes):
             return None
-        return cls(tuple(output.name for output in signature.outputs), channels - 5)
+        return cls(signature.output_names, channels - 5)
 
     def is_certain(self, signature: Signature) -> bool:
         # Any network that ends in a pyramid of maps has these shapes.
@@ -83,8 +83,11 @@ class YoloXMaps(LayoutHead):
 
     def as_table(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """One frame's maps as the plain export gives them, [cells, 5 + classes]."""
-        maps = (outputs[name] for name in self.outputs)
-        return np.concatenate([each.reshape(len(each), -1).T for each in maps])
+        tables = []
+        for name in self.outputs:
+            planes = outputs[name]
+            tables.append(planes.reshape(len(planes), -1).T)
+        return np.concatenate(tables)
 
     def layouts(self) -> tuple[Layout, ...]:
         layouts = []

@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 
 from trt_infer_ros.errors import ModelError
-from trt_infer_ros.models.labels.formats import Labels, from_document, parse_labels
+from trt_infer_ros.models.labels.formats import from_document, parse_labels
+from trt_infer_ros.models.labels.names import Labels
 from trt_infer_ros.models.labels.tables import is_heading
 from trt_infer_ros.models.signature import Signature
 from trt_infer_ros.settings.documents import read_text
@@ -103,7 +104,11 @@ def _refuse_shift(path: Path, names: list[str], own: list[str]) -> None:
     known = [name.lower() for name in own]
 
     def shared(first: list[str], second: list[str]) -> int:
-        return sum(a == b != "" for a, b in zip(first, second, strict=False))
+        count = 0
+        for one, other in zip(first, second, strict=False):
+            if one and one == other:
+                count += 1
+        return count
 
     late = shared(given[1:], known)
     early = shared(given, known[1:])

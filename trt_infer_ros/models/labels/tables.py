@@ -34,7 +34,9 @@ class Table(NamedTuple):
 
 def read_table(lines: dict[int, str]) -> Table | None:
     """None if the lines are no table. Raises ValueError if it is unclear what the columns are."""
-    tables = {delimiter: _rows(lines, delimiter) for delimiter in _DELIMITERS}
+    tables = {}
+    for delimiter in _DELIMITERS:
+        tables[delimiter] = _rows(lines, delimiter)
     for delimiter, rows in tables.items():
         if table := _with_heading(rows, delimiter):
             return table
@@ -61,9 +63,10 @@ def _cells(line: str, delimiter: str) -> list[str]:
     tight = re.sub(rf'" +(?=[{delimiter}]\s*(?:["0-9]|$)|$)', '"', line)  # as in columns lined up
     try:
         reader = csv.reader([tight], delimiter=delimiter, skipinitialspace=True, strict=True)
-        return [cell.strip() for cell in next(reader)]
+        cells = next(reader)
     except csv.Error:  # a quote that does not enclose its cell is part of the name
-        return [cell.strip() for cell in line.split(delimiter)]
+        cells = line.split(delimiter)
+    return [cell.strip() for cell in cells]
 
 
 def _rows(lines: dict[int, str], delimiter: str) -> _Rows:
@@ -76,16 +79,31 @@ def _key(heading: str) -> str:
     return re.sub(r"[^\w#]|_", "", heading.lower())
 
 
+def _filled(rows: _Rows) -> _Rows:
+    """Without the empty rows."""
+    return {number: row for number, row in rows.items() if any(row)}
+
+
+def _column(rows: _Rows, place: int) -> list[str]:
+    """Each row's cell at that place; an empty one where the row is too short."""
+    cells = []
+    for row in rows.values():
+        cells.append(row[place] if place < len(row) else "")
+    return cells
+
+
 def _columns(rows: _Rows) -> dict[int, list[str]]:
     """Those that are not empty, by place."""
     places: set[int] = set()
     for row in rows.values():
-        places.update(place for place, cell in enumerate(row) if cell)
+        for place, cell in enumerate(row):
+            if cell:
+                places.add(place)
     if len(places) * len(rows) > 1 << 22:
         raise ValueError("has too many columns.\nKeep only the index and the name.")
     columns = {}
     for place in sorted(places):
-        columns[place] = [row[place] if place < len(row) else "" for row in rows.values()]
+        columns[place] = _column(rows, place)
     return columns
 
 
@@ -96,7 +114,7 @@ def _is_numbers(cells: list[str]) -> bool:
 
 
 def _with_heading(rows: _Rows, delimiter: str) -> Table | None:
-    filled = {number: row for number, row in rows.items() if any(row)}
+    filled = _filled(rows)
     for start in list(filled)[: _MAX_TITLE_LINES + 1]:
         heading = filled.pop(start)
         is_pandas = heading == ["", "0"]  # a column that was given no name
@@ -113,15 +131,21 @@ def _under_heading(heading: list[str], rows: _Rows, delimiter: str) -> Table | N
     columns = _columns(rows)
     if not rows and sum(map(is_heading, heading)) > 1:
         raise ValueError("holds no class names, only a heading.\nAdd a row for each class.")
-    keys = {place: _key(heading[place]) for place in columns if place < len(heading)}
-    if len(keys) < 2 or 2 * sum(len(row) > 1 for row in rows.values()) <= len(rows):
+    keys = {}
+    for place in columns:
+        if place < len(heading):
+            keys[place] = _key(heading[place])
+    split_rows = sum(len(row) > 1 for row in rows.values())
+    if len(keys) < 2 or 2 * split_rows <= len(rows):
         return None
     numbers = [place for place in keys if _is_numbers(columns[place])]
     ids = _index_columns(keys, columns, numbers)
     others = [place for place in keys if place not in ids]
     names = _name_columns(keys, others)
     if ids and not names:  # as in 'id,species'
-        names = [place for place in others if not _NO_NAME.search(keys[place])]
+        for place in others:
+            if not _NO_NAME.search(keys[place]):
+                names.append(place)
         if not names or any(map(_is_headed_name, heading)):
             raise ValueError("has no column of names.\nFill one in, and head it 'name'.")
     if not names or (not ids and len(keys) == 2 and names == numbers):
@@ -148,13 +172,18 @@ def _under_heading(heading: list[str], rows: _Rows, delimiter: str) -> Table | N
     return Table(columns[names[0]], indices)
 
 
+def _headed(pattern: re.Pattern[str], keys: dict[int, str], places: list[int]) -> list[int]:
+    """Those of `places` whose heading matches."""
+    return [place for place in places if pattern.fullmatch(keys[place])]
+
+
 def _index_columns(
     keys: dict[int, str], columns: dict[int, list[str]], numbers: list[int]
 ) -> list[int]:
     """The places, among the columns of `numbers`, that are headed as indices."""
-    ids = [place for place in numbers if _ID.fullmatch(keys[place])]
+    ids = _headed(_ID, keys, numbers)
     if not ids and len(numbers) < len(keys):  # as in 'class,name'
-        ids = [place for place in numbers if _NAMES[-1].fullmatch(keys[place])]
+        ids = _headed(_NAMES[-1], keys, numbers)
     for place in numbers:  # such as 'train_id' beside 'id'; but 'parent_id' repeats itself
         cells = columns[place]
         if _ANY_ID.fullmatch(keys[place]) and len(set(cells)) == len(cells):
@@ -167,7 +196,7 @@ def _index_columns(
 def _name_columns(keys: dict[int, str], places: list[int]) -> list[int]:
     """Those of `places` that have the likeliest heading for names."""
     for pattern in _NAMES:
-        names = [place for place in places if pattern.fullmatch(keys[place])]
+        names = _headed(pattern, keys, places)
         if names:
             return names
     return []
@@ -192,17 +221,17 @@ def _refuse_rivals(
 
 def _may_be_indices(cells: list[str], row_numbers: list[str] | None) -> bool:
     """Whether these numbers could give another order than the rows' own do."""
-    cells = [cell.removesuffix(".0") for cell in cells]
+    cells = _as_integers(cells)
     in_order = row_numbers or [str(index) for index in range(len(cells))]
     return cells != in_order and len(set(cells)) == len(cells) and bool({"0", "1"} & set(cells))
 
 
 def _without_heading(rows: _Rows, delimiter: str, lines: dict[int, str]) -> Table | None:
-    filled = {number: row for number, row in rows.items() if any(row)}
+    filled = _filled(rows)
     top = next(iter(filled), 0)
     if len(filled.get(top, ())) == 2 and all(map(is_heading, filled[top])):
         del filled[top]  # a heading that does not fit its columns
-    widths = {len(row) for row in filled.values()}
+    widths = set(map(len, filled.values()))
     if len(widths) != 1 or widths == {1}:
         return None  # the delimiter is part of some names
     columns = _columns(filled)
@@ -215,7 +244,7 @@ def _without_heading(rows: _Rows, delimiter: str, lines: dict[int, str]) -> Tabl
             return None
         if numbers:
             raise ValueError("holds no class names, only numbers.\nWrite a name beside each.")
-        return Table([row[place] if any(row) else "" for row in rows.values()])
+        return Table(_column(rows, place))
     if numbers and len(columns) == 2:
         # Where both are numbers, the index is the first.
         index = numbers[0]
@@ -236,6 +265,11 @@ def _without_heading(rows: _Rows, delimiter: str, lines: dict[int, str]) -> Tabl
     )
 
 
+def _as_integers(cells: list[str]) -> list[str]:
+    """pandas writes the numbers of a column with gaps as 1.0, 2.0 and so on."""
+    return [cell.removesuffix(".0") for cell in cells]
+
+
 def _indices(rows: _Rows, cells: list[str]) -> list[str]:
     for number, cell in zip(rows, cells, strict=True):
         if not _NUMBER.fullmatch(cell):
@@ -243,4 +277,4 @@ def _indices(rows: _Rows, cells: list[str]) -> list[str]:
                 f"has an index on most lines, but none on line {number}.\n"
                 "Add it, or remove the line. A heading must read 'id' and 'name'."
             )
-    return [cell.removesuffix(".0") for cell in cells]
+    return _as_integers(cells)

@@ -13,6 +13,7 @@ from trt_infer_ros.models.onnx_graph.view import (
     Graph,
     Node,
     metadata_of,
+    names_of,
     subgraphs,
     tensors_read,
     unique,
@@ -32,8 +33,8 @@ class GraphEdit:
         self.scale_sources: dict[str, str] = {}  # each new activation, and one of the same range
         # Turns the new model's outputs into the old one's, so that they can be compared.
         self.restore: Callable[[list[np.ndarray]], list[np.ndarray]] = list
-        self._nodes = {node.name for node in graph.nodes}
-        self._tensors = {*graph.producer, *graph.constants, *(each.name for each in graph.inputs)}
+        self._nodes = set(names_of(graph.nodes))
+        self._tensors = {*graph.producer, *graph.constants, *names_of(graph.inputs)}
 
     @property
     def changes_anything(self) -> bool:
@@ -139,7 +140,7 @@ def add_metadata(proto: onnx.ModelProto, key: str, value: str) -> None:
 
 def name_nodes(proto: onnx.ModelProto) -> None:
     """Makes the names of nodes unique, in place. Cache keys depend on the exact result."""
-    taken = {node.name for node in proto.graph.node}
+    taken = set(names_of(proto.graph.node))
     seen = {""}
     for node in proto.graph.node:
         if node.name in seen:
@@ -155,7 +156,7 @@ def name_nodes(proto: onnx.ModelProto) -> None:
 def _rename_inputs(node: onnx.NodeProto, names: Mapping[str, str]) -> None:
     node.input[:] = [names.get(name, name) for name in node.input]
     for body in subgraphs(node):
-        own = {each.name for each in (*body.input, *body.initializer)}
+        own = {*names_of(body.input), *names_of(body.initializer)}
         outer_names = {old: new for old, new in names.items() if old not in own}
         for inner in body.node:
             _rename_inputs(inner, outer_names)

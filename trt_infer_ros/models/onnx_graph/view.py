@@ -62,12 +62,14 @@ class Graph:
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
-        versions = [each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS]
-        self.opset = max(versions, default=0)
+        self.opset = 0
+        for opset in model.opset_import:
+            if opset.domain in _STANDARD_DOMAINS:
+                self.opset = max(self.opset, opset.version)
         self.constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self.inputs = [each for each in model.graph.input if each.name not in self.constants]
-        self.outputs = [each.name for each in model.graph.output]
-        self.activations = {each.name for each in self.inputs}
+        self.outputs = names_of(model.graph.output)
+        self.activations = set(names_of(self.inputs))
         self.nodes: list[Node] = []
         self.producer: dict[str, Node] = {}
         self.consumers: dict[str, list[Node]] = defaultdict(list)
@@ -78,7 +80,7 @@ class Graph:
 
     def _add(self, proto: onnx.NodeProto) -> None:
         constant = None
-        if proto.op_type == "Constant" and [each.name for each in proto.attribute] == ["value"]:
+        if proto.op_type == "Constant" and names_of(proto.attribute) == ["value"]:
             constant = proto.attribute[0].t
         elif proto.op_type == "Identity" and proto.input:
             constant = self.constants.get(proto.input[0])
@@ -188,6 +190,11 @@ class Graph:
         return {each.name: each.type for each in (*inferred.input, *inferred.value_info)}
 
 
+def names_of(parts: Iterable[Any]) -> list[str]:
+    """The names of a graph's nodes, tensors or attributes."""
+    return [part.name for part in parts]
+
+
 def metadata_of(model: onnx.ModelProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in model.metadata_props}
 
@@ -214,7 +221,7 @@ def tensors_read(node: onnx.NodeProto) -> Iterator[str]:
         if name:  # an optional input that is left out has none
             yield name
     for body in subgraphs(node):
-        own = {each.name for each in (*body.input, *body.initializer)}
+        own = {*names_of(body.input), *names_of(body.initializer)}
         for inner in body.node:
             own.update(inner.output)
         for inner in body.node:
@@ -228,10 +235,13 @@ def _in_execution_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
     made_by = {}
     for index, node in enumerate(nodes):
         made_by.update(dict.fromkeys(node.output, index))
-    needs = {}
+    needs: dict[int, list[int]] = {}
+    is_ordered = True
     for index, node in enumerate(nodes):
         needs[index] = [made_by[name] for name in tensors_read(node) if name in made_by]
-    if all(max(needed, default=-1) < index for index, needed in needs.items()):
+        if max(needs[index], default=-1) >= index:
+            is_ordered = False
+    if is_ordered:
         return nodes
     try:
         return [nodes[index] for index in TopologicalSorter(needs).static_order()]

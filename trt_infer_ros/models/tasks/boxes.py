@@ -84,21 +84,25 @@ class Boxes(Task[Detections]):
         together = Detections.concatenate(moved)
         if not len(together):
             return together
-        views = np.array([(r.left, r.top, r.left + r.width, r.top + r.height) for r, _ in parts])
+        views = np.array([_corners_of(region) for region, _ in parts])
         seen_in = np.repeat(np.arange(len(parts)), [len(each) for each in moved])
         sightings = match_across(
             together.extents, together.scores, together.class_ids, views, seen_in
         )
-        single = [each for each in sightings if len(each.boxes) == 1]
-        single_indices = np.array([each.boxes[0] for each in single], int)
-        objects = [together[single_indices]]
+        single = []
+        joined = []
         for sighting in sightings:
-            if len(sighting.boxes) > 1:
-                objects.append(self.join(together[sighting.boxes]))
-        found = Detections.concatenate(objects)
+            if len(sighting.boxes) == 1:
+                single.append(sighting)
+            else:
+                joined.append(self.join(together[sighting.boxes]))
+        single_indices = np.array([each.boxes[0] for each in single], int)
+        found = Detections.concatenate([together[single_indices], *joined])
         # A fragment suppresses no whole object, whatever it scores.
         ranks = found.scores.astype(float)
-        ranks[np.flatnonzero([each.is_cut for each in single])] -= 2
+        for index, sighting in enumerate(single):
+            if sighting.is_cut:
+                ranks[index] -= 2
         unlimited = replace(selection, max_detections=len(found))
         kept, _ = suppress(replace(found, scores=ranks), np.ones(len(found), bool), unlimited)
         return replace(found, truncated=together.truncated)[kept].best(selection.max_detections)
@@ -152,8 +156,14 @@ class Boxes(Task[Detections]):
             more["degrees"] = np.degrees(result.angles).round().astype(int).tolist()
         if result.secondary_ids is not None:
             more["secondary"] = [_secondary_text(result, index) for index in range(len(result))]
-        rows = [(*row, *rest) for row, *rest in zip(table.rows, *more.values(), strict=True)]
+        rows = []
+        for row, *further in zip(table.rows, *more.values(), strict=True):
+            rows.append((*row, *further))
         return ResultTable((*table.columns, *more), rows)
+
+
+def _corners_of(region: Region) -> tuple[int, int, int, int]:
+    return region.left, region.top, region.left + region.width, region.top + region.height
 
 
 def _secondary_text(result: Detections, index: int) -> str:
@@ -185,7 +195,11 @@ def detection_as_json(found: Detection) -> dict[str, Any]:
 
 
 def detections_as_table(detections: Iterable[Detection]) -> ResultTable:
-    rows = [(each.label, each.score, *map(round, each.box)) for each in detections]
+    """Each object's label, score and corners."""
+    rows = []
+    for detection in detections:
+        left, top, right, bottom = map(round, detection.box)
+        rows.append((detection.label, detection.score, left, top, right, bottom))
     return ResultTable(("found", "score", "left", "top", "right", "bottom"), rows)
 
 

@@ -50,8 +50,8 @@ class Classes(Boxes):
 
     def confident(self, result: Detections, selection: Selection) -> Detections:
         """The best class, if the next is too far behind to take its place by rounding."""
-        first, second, *_ = (*result.best(2).scores, 0.0, 0.0)
-        count = 1 if first - second > CLEAR_LEAD else 0
+        scores = [*result.best(2).scores, 0.0, 0.0]  # a missing class scores 0
+        count = 1 if scores[0] - scores[1] > CLEAR_LEAD else 0
         return super().confident(result.best(count), selection)
 
     def topics(self, model: Any, class_ids: Sequence[str]) -> Sequence[ResultTopic]:

@@ -84,7 +84,9 @@ class Labels(Task[LabelMap]):
         return {"labels": rows}
 
     def as_table(self, result: LabelMap) -> ResultTable:
-        rows = [(each["label"], 100 * each["share"]) for each in self.as_json(result)["labels"]]
+        rows = []
+        for entry in self.as_json(result)["labels"]:
+            rows.append((entry["label"], 100 * entry["share"]))
         return ResultTable(("found", "% of the pixels"), rows)
 
     def as_arrays(self, result: LabelMap) -> Mapping[str, np.ndarray]:

@@ -75,10 +75,12 @@ def with_masks(
 ) -> Detections:
     """Each mask is a weighted sum of `prototypes`, which span an input of `size`."""
     axes = source_axes(prototypes.shape[1:], size, at)
-    rows = zip(weights, found.boxes.tolist(), strict=True)
-    patches = [MaskPatch.assemble(each, prototypes, box, axes) for each, box in rows]
-    if not all(np.isfinite(patch.logits).all() for patch in patches):
-        raise InferenceError(NOT_A_NUMBER)
+    patches = []
+    for own_weights, box in zip(weights, found.boxes.tolist(), strict=True):
+        patch = MaskPatch.assemble(own_weights, prototypes, box, axes)
+        if not np.isfinite(patch.logits).all():
+            raise InferenceError(NOT_A_NUMBER)
+        patches.append(patch)
     shape = at.source_height, at.source_width
     return replace(found, mask_patches=_as_column(patches), frame_shape=shape)
 

@@ -52,7 +52,8 @@ def emulated(tmp_path_factory):
         pixels = cv2.imdecode(whole, cv2.IMREAD_ANYCOLOR)
         memory = SimpleNamespace(address=pixels.ctypes.data, pixels=pixels)
         size = jpeg.width, jpeg.height
-        return DeviceFrame(nullcontext(copy), memory, Lease(list), size, encoding)
+        gpu = SimpleNamespace(current=lambda: nullcontext(copy))
+        return DeviceFrame(gpu, memory, Lease(list), size, encoding)
 
     return decode
 

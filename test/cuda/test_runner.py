@@ -1,4 +1,4 @@
-"""A runner's threads, waiting and priority, on a driver that holds it to CUDA's rules."""
+"""A runner's threads, waiting, priority and memory, on a driver that holds it to CUDA's rules."""
 
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +10,11 @@ from support.models import assert_finds, colour_yolo, scene
 from trt_infer_ros.backends import open_runner
 from trt_infer_ros.backends.cuda.bindings import CudaError
 from trt_infer_ros.backends.tensorrt import batch as batches
+from trt_infer_ros.errors import ModelError
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.settings import Device, Settings
+from trt_infer_ros.tools.bench.sweep import measure
+from trt_infer_ros.tools.bench.verdict import verdicts
 
 Result = pytest.importorskip("cuda.bindings.driver").CUresult
 
@@ -132,3 +135,41 @@ def test_the_cpu_blocks_and_is_its_own_device(load):
 def test_urgency_is_the_priority_of_every_stream(driver, load, urgency, priority):
     load(urgency=urgency)[0].close()
     assert set(driver.priorities) == {priority}
+
+
+def test_a_model_counts_its_own_memory_and_bench_shows_it(driver, load):
+    def allocated_mib(*, pinned):
+        sizes = [len(data) for at, data in driver.buffers.items() if driver.is_pinned(at) == pinned]
+        return sum(sizes) / 2**20
+
+    with load(memory="pinned")[0]:
+        host_before, gpu_before = allocated_mib(pinned=True), allocated_mib(pinned=False)
+        runner, selection = load(memory="pinned", max_batch=4)
+        with runner:
+            first = runner.facts["host_memory_mib"]
+            runner.run([encode(scene(2000, 1500, **BOXES), "bgr8")], selection)
+            runner.tidy()
+            host = allocated_mib(pinned=True) - host_before
+            gpu = allocated_mib(pinned=False) - gpu_before + runner.plan.path.stat().st_size / 2**20
+            assert first < 9 < runner.facts["host_memory_mib"] == pytest.approx(host, abs=0.1)
+            assert runner.facts["gpu_memory_mib"] == pytest.approx(gpu, abs=0.1)
+            said = verdicts([measure(runner, Settings(), 1, 1e-3)])[-1]
+    assert f"{host:.1f} MiB of the host's memory and {runner.facts['gpu_memory_mib']} MiB" in said
+
+
+def test_a_model_on_the_cpu_reports_what_the_process_grew_by(load, monkeypatch):
+    readings = iter([100 << 20, 130 << 20])
+    monkeypatch.setattr("trt_infer_ros.backends.resident_bytes", lambda: next(readings))
+    with load("cpu")[0] as runner:
+        assert (runner.facts["host_memory_mib"], runner.facts["gpu_memory_mib"]) == (30, 0)
+
+
+def test_the_plan_is_not_kept_and_is_read_again_if_a_context_needs_it(driver, load):
+    with load()[0] as runner:
+        assert not runner.plan.data
+        weights = runner.engine.weight_bytes
+        runner.engine._load()  # as TensorRT 8 needs for each further context
+        assert runner.engine.weight_bytes == 2 * weights
+        runner.plan.path.write_bytes(b"another plan")
+        with pytest.raises(ModelError, match="has changed since it was loaded"):
+            runner.engine._load()

@@ -3,7 +3,8 @@
 import logging
 
 from trt_infer_ros.backends.batch_check import limit_batch
-from trt_infer_ros.backends.runner import Runner
+from trt_infer_ros.backends.process_memory import resident_bytes, return_free_memory
+from trt_infer_ros.backends.runner import Runner, mebibytes
 from trt_infer_ros.backends.substitute import INSTEAD_OF, WrongEngineError, substitute_for
 from trt_infer_ros.backends.tensorrt.probe import check_device, probe
 from trt_infer_ros.errors import SetupError
@@ -32,27 +33,42 @@ def available_devices() -> list[Device]:
     found = probe()
     if found.problem:
         return resolve_devices(RuntimeSettings())
-    return [Device("gpu"), *(Device("dla", core) for core in range(found.dla_cores or 0))]
+    cores = [Device("dla", core) for core in range(found.dla_cores or 0)]
+    return [Device("gpu"), *cores]
 
 
 def open_runner(settings: RuntimeSettings, device: Device) -> Runner:
     """Loads the model on `device`. Another thread must call `bind_thread` before it uses it."""
-    runner: Runner
     if device.kind == "cpu":
-        from trt_infer_ros.backends.cpu import CpuRunner
+        return _open_cpu(settings, device)
+    return _checked(_open_tensorrt(settings, device), settings, device)
 
-        runner = CpuRunner(settings)
-    else:
-        runner = _open_tensorrt(settings, device)
+
+def _checked(runner: Runner, settings: RuntimeSettings, device: Device) -> Runner:
+    """The runner, with its model's warnings logged and its batches proved right."""
     if source := runner.model.normalised_by:
         log.info("the model's input gets %s, according to %s", runner.model.normalisation, source)
     try:
-        for text in filter(None, (*runner.model.doubts, runner.model.threshold_warning(settings))):
-            runner.warn(text)
+        for text in (*runner.model.doubts, runner.model.threshold_warning(settings)):
+            if text:
+                runner.warn(text)
         limit_batch(runner, settings.batch_for(device))
     except BaseException:
         runner.close()
         raise
+    return_free_memory()
+    return runner
+
+
+def _open_cpu(settings: RuntimeSettings, device: Device) -> Runner:
+    from trt_infer_ros.backends.cpu import CpuRunner, load_cpu_runtime
+
+    load_cpu_runtime()  # all models share the library, so it counts for none
+    return_free_memory()
+    before = resident_bytes()
+    runner = _checked(CpuRunner(settings), settings, device)
+    runner.facts["gpu_memory_mib"] = 0.0
+    runner.facts["host_memory_mib"] = mebibytes(max(resident_bytes() - before, 0))
     return runner
 
 

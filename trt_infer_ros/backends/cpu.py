@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,17 @@ from trt_infer_ros.models.tasks.selection import Selection
 from trt_infer_ros.settings import Device, RuntimeSettings
 
 
+def load_cpu_runtime() -> ModuleType:
+    """Imports ONNX Runtime, or says why the CPU cannot run a model here."""
+    return load_runtime("Running on the CPU")
+
+
 class CpuRunner(Runner):
     """Runs batches in ONNX Runtime, one at a time."""
 
     def __init__(self, settings: RuntimeSettings) -> None:
         super().__init__()
-        self._ort = ort = load_runtime("Running on the CPU")
+        self._ort = ort = load_cpu_runtime()
         path = locate_model(settings)
         if is_plan(path):
             raise ModelError(
@@ -74,7 +80,8 @@ class CpuRunner(Runner):
         # A robot has other work for the cores between frames.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if profile_to:
-            options.enable_profiling, options.profile_file_prefix = True, profile_to
+            options.enable_profiling = True
+            options.profile_file_prefix = profile_to
         if self._simulated:
             round_as_written(options)
         else:
@@ -111,7 +118,8 @@ class CpuRunner(Runner):
 
     def submit(self, regions: Sequence[Region], selection: Selection) -> Batch:
         preprocessing = self.model.preprocessing
-        start, frames = perf_counter(), [region.picture() for region in regions]
+        start = perf_counter()
+        frames = [region.picture() for region in regions]
         batch = self._input[: self._fixed_batch or len(frames)]
         for frame, planes in zip(frames, batch, strict=False):
             preprocessing.apply(frame, planes)
@@ -119,14 +127,10 @@ class CpuRunner(Runner):
         prepared = perf_counter()
         outputs = self._run(self.model, feed, len(batch))
         inferred = perf_counter()
-        results = [
-            self.model.postprocess(
-                self.model.frame_outputs(outputs, index),
-                preprocessing.geometry(frame),
-                selection,
-            )
-            for index, frame in enumerate(frames)
-        ]
+        results = []
+        for index, frame in enumerate(frames):
+            own = self.model.frame_outputs(outputs, index)
+            results.append(self.model.postprocess(own, preprocessing.geometry(frame), selection))
         stage_ms = {
             "preprocess": (prepared - start) * 1e3,
             "inference": (inferred - prepared) * 1e3,

@@ -23,6 +23,11 @@ Results = list[Any]  # for each region of a batch, its task's result or an excep
 Waiting = Literal["blocking", "polling", "sleeping", "spinning"]
 
 
+def mebibytes(size: int) -> float:
+    """A number of bytes, as a runner's facts state it."""
+    return round(size / 2**20, 1)
+
+
 class Timing(NamedTuple):
     """How long a batch took."""
 
@@ -130,6 +135,7 @@ class Runner(ABC):
         return known.view(data, width, height, step)
 
     def run(self, frames: Sequence[Frame], selection: Selection) -> FinishedBatch:
+        """Runs one batch of whole frames, and waits for it."""
         return self.run_all([frames], selection)[0]
 
     def run_all(
@@ -149,6 +155,7 @@ class Runner(ABC):
         return finished
 
     def warn(self, text: str) -> None:
+        """Logs `text`, and keeps it for the model's status."""
         self.warnings.append(text)
         log.warning("%s", text)
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from trt_infer_ros.errors import InferenceError, require
 
+SUCCESS = 0  # the status that leads the result of a call
+
 
 class CudaError(InferenceError):
     """A CUDA call returned an error."""
@@ -31,16 +33,18 @@ def _load(name: str, name_before_12_6_1: str) -> Any:
 
 @cache
 def driver() -> Any:
+    """The module of CUDA's driver API."""
     return _load("cuda.bindings.driver", "cuda.cuda")
 
 
 @cache
 def nvrtc() -> Any:
+    """The module of CUDA's run-time compiler."""
     return _load("cuda.bindings.nvrtc", "cuda.nvrtc")
 
 
 def check(result: tuple[Any, ...]) -> Any:
     """The value that follows the status in a call's result."""
-    if result[0] != 0:
+    if result[0] != SUCCESS:
         raise CudaError(f"CUDA reports {getattr(result[0], 'name', result[0])}")
     return result[1] if len(result) == 2 else result[1:]

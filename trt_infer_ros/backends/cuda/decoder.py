@@ -36,12 +36,13 @@ class Decoder(Protocol):
     runs_on: str  # "gpu" or "cpu"
 
     def prepare(self, frames: Sequence[Size], selection: Selection, /) -> None:
-        """Called before each batch, outside the captured graph."""
+        """Called outside the graph: for other sizes or another selection, and after an error."""
 
     def enqueue(self, stream: Stream, frames: int) -> None:
         """The outputs must be read here or in `download`: the next batch overwrites them."""
 
-    def download(self, stream: Stream, frames: int) -> None: ...
+    def download(self, stream: Stream, frames: int) -> None:
+        """Copies to the host what `read` needs."""
 
     def read(self, frames: Sequence[Size], selection: Selection, /) -> list[Any]:
         """Each frame's result or InferenceError, once the stream has finished."""
@@ -62,6 +63,7 @@ def choose_decoder(
 
 
 def kernels_can_decode(model: Model, outputs: Mapping[str, TensorView]) -> bool:
+    """Whether the task has kernels, and they can read these outputs."""
     kernels = KERNEL_DECODERS.get(model.task.name)
     return kernels is not None and kernels.can_decode(model, outputs)
 
@@ -73,9 +75,10 @@ class HostDecoder:
 
     def __init__(self, gpu: Gpu, *, model: Model, outputs: Mapping[str, TensorView]) -> None:
         self._model = model
-        self._copies = {
-            name: (view, PinnedBuffer(gpu, view.size())) for name, view in outputs.items()
-        }
+        self._copies: dict[str, tuple[TensorView, PinnedBuffer]] = {}
+        for name, view in outputs.items():
+            self._copies[name] = view, PinnedBuffer(gpu, view.size())
+        self._arrays = {name: host.array for name, (_, host) in self._copies.items()}
 
     def prepare(self, frames: Sequence[Size], selection: Selection) -> None:
         """The outputs of any frame take the same room."""
@@ -88,11 +91,11 @@ class HostDecoder:
             stream.copy(host.address, view.address, view.size(frames))
 
     def read(self, frames: Sequence[Size], selection: Selection) -> list[Any]:
-        return [
-            self._model.postprocess(
-                {name: view.read(host.array, index) for name, (view, host) in self._copies.items()},
-                self._model.preprocessing.geometry(frame),
-                selection,
-            )
-            for index, frame in enumerate(frames)
-        ]
+        results = []
+        for index, frame in enumerate(frames):
+            outputs = {}
+            for name, (view, _) in self._copies.items():
+                outputs[name] = view.read(self._arrays[name], index)
+            geometry = self._model.preprocessing.geometry(frame)
+            results.append(self._model.postprocess(outputs, geometry, selection))
+        return results

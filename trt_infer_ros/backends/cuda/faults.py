@@ -4,10 +4,14 @@ from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.models.tasks.base import NOT_A_NUMBER, UNKNOWN_CLASS
 from trt_infer_ros.models.tasks.boxes import IMPOSSIBLE
 
-FAULT_NOT_A_NUMBER, FAULT_UNKNOWN_CLASS, FAULT_IMPOSSIBLE = 1, 2, 4  # as in kernels/common.cuh
+# As in kernels/common.cuh.
+FAULT_NOT_A_NUMBER = 1
+FAULT_UNKNOWN_CLASS = 2
+FAULT_IMPOSSIBLE = 4
 
 
 def error_for(faults: int, *, classes: int) -> InferenceError:
+    """The error for a frame whose kernels set these bits."""
     if faults & FAULT_NOT_A_NUMBER:
         return InferenceError(NOT_A_NUMBER)
     if faults & FAULT_IMPOSSIBLE:

@@ -14,7 +14,10 @@ from trt_infer_ros.images.jpeg_baseline import BaselineJpeg
 from trt_infer_ros.images.jpeg_layout import END
 
 # These mirror kernels/jpeg.cu.
-PIECE_BYTES, GUESSES, END_OF_BLOCK, READING_BYTES = 128, 18, 64, 24
+PIECE_BYTES = 128
+GUESSES = 18
+END_OF_BLOCK = 64
+READING_BYTES = 24
 SCAN = struct.Struct("<2i24s")
 BAD_CODE = 255 << 8 | 16
 COUNTING_BLOCK = (512, 1)
@@ -27,7 +30,10 @@ def code_table(tables: tuple[bytes, ...]) -> np.ndarray:
         counts, symbols = np.split(np.frombuffer(table, np.uint8).astype(np.int64), [16])
         lengths = np.repeat(np.arange(1, len(counts) + 1), counts)[: len(symbols)]
         zeros, size = np.divmod(symbols, 16)
-        covered = np.where((size > 0) | (zeros == 15), zeros + 1, END_OF_BLOCK) if number % 2 else 1
+        covered: np.ndarray | int = 1
+        if number % 2:  # a table of AC coefficients
+            is_run = (size > 0) | (zeros == 15)
+            covered = np.where(is_run, zeros + 1, END_OF_BLOCK)
         entries = (covered << 8 | lengths + size).astype(np.uint16)
         valid = np.repeat(entries, 1 << 16 - lengths)[: 1 << 16]
         codes[number, : len(valid)] = valid
@@ -44,7 +50,9 @@ class UnitCounter:
     """Counts a JPEG's minimum coded units (MCUs) on its own stream. One thread at a time."""
 
     def __init__(self, gpu: Gpu) -> None:
-        self._gpu, self._program, self.stream = gpu, Program(gpu), Stream(gpu)
+        self._gpu = gpu
+        self._program = Program(gpu)
+        self.stream = Stream(gpu)
         self._codes = Staging(gpu, "pinned", 6 * 2 << 16)
         self._total = PinnedBuffer(gpu, 8)
         self._tables: tuple[bytes, ...] = ()

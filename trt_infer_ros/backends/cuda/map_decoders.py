@@ -37,15 +37,18 @@ class MapDecoder(ABC):
 
     def __init__(self, gpu: Gpu, dtype: np.dtype, given: Mapping[str, Any]) -> None:
         self._model: Model = given["model"]
-        head, size = given["model"].head, self._model.preprocessing.size
+        head = given["model"].head
+        size = self._model.preprocessing.size
         view = given["outputs"][head.output]
         self._planes = view.argument(head.channel_axis)
         self._grid = targets.pack_grid(view, head.channel_axis, size)
         self._images = targets.Targets(gpu, max_batch=given["max_batch"], dtype=dtype)
 
     def prepare(self, frames: Sequence[Size], selection: Selection) -> None:
-        is_wanted = selection.detail >= Detail.IMAGES
-        self._images.prepare([(frame.height, frame.width) for frame in frames if is_wanted])
+        shapes = []
+        if selection.detail >= Detail.IMAGES:
+            shapes = [(frame.height, frame.width) for frame in frames]
+        self._images.prepare(shapes)
 
     def enqueue(self, stream: Stream, frames: int) -> None:
         self._images.upload(stream)
@@ -56,12 +59,13 @@ class MapDecoder(ABC):
         self._images.download(stream)
 
     def read(self, frames: Sequence[Size], _: Selection) -> list[Any]:
-        return [
-            error_for(faults, classes=len(self._model.names))
-            if (faults := self._images.faults(index))
-            else self._result(self._images.image(index).copy())
-            for index in range(len(frames))
-        ]
+        results: list[Any] = []
+        for index in range(len(frames)):
+            if faults := self._images.faults(index):
+                results.append(error_for(faults, classes=len(self._model.names)))
+            else:
+                results.append(self._result(self._images.image(index).copy()))
+        return results
 
     @abstractmethod
     def _result(self, image: np.ndarray) -> Any: ...
@@ -73,11 +77,14 @@ class LabelDecoder(MapDecoder):
     family = Semantic
 
     def __init__(self, gpu: Gpu, program: Program, **given: Any) -> None:
-        model, parameters = given["model"], given["parameters"]
+        model = given["model"]
+        parameters = given["parameters"]
         super().__init__(gpu, label_type(len(model.names)), given)
-        (width, height), images = model.preprocessing.size, self._images.pointer
+        width, height = model.preprocessing.size
+        images = self._images.pointer
         labels = pointer(DeviceBuffer(gpu, given["max_batch"] * height * width * 2).address)
-        classes, coding = integer(len(model.names)), integer(model.head.coding)
+        classes = integer(len(model.names))
+        coding = integer(model.head.coding)
         rules = parameters.rules, parameters.thresholds
         choose = images, *rules, labels, self._planes, self._grid, coding, classes
         resize = parameters.frames, images, labels, self._grid, classes

@@ -13,7 +13,8 @@ from trt_infer_ros.backends.cuda.gpu import Gpu
 from trt_infer_ros.backends.cuda.stream import Stream
 from trt_infer_ros.errors import MissingDependencyError, how_to_install
 
-_DEFAULT, _HARDWARE = 0, 3  # backends
+_DEFAULT = 0  # a backend
+_HARDWARE = 3  # the backend that uses the GPU's JPEG engine
 _SMOOTH_CHROMA = 1 << 5  # upsamples as libjpeg does
 _OUTPUTS = {1: 2, 3: 6}  # by channels: Y alone, or interleaved BGR
 _BAD_INPUT = (2, 3, 4, 9, 10)  # the statuses that are about one JPEG, and not about the GPU
@@ -52,7 +53,9 @@ class Nvjpeg:
 
     def __init__(self, gpu: Gpu) -> None:
         self._library = library = _library()
-        self._handle, self._state, self._channels = c_void_p(), c_void_p(), 0
+        self._handle = c_void_p()
+        self._state = c_void_p()
+        self._channels = 0  # that batches are set up for
         for backend, flags in (
             (_HARDWARE, _SMOOTH_CHROMA),
             (_DEFAULT, _SMOOTH_CHROMA),
@@ -69,9 +72,14 @@ class Nvjpeg:
 
     def decode(self, jpeg: bytes, address: int, width: int, channels: int, stream: Stream) -> bool:
         """Starts on `stream`, during which `jpeg` must live. False if nvJPEG refuses the JPEG."""
-        library, owners, output = self._library, (self._handle, self._state), _OUTPUTS[channels]
-        image, size, queue = _Image(), c_size_t(len(jpeg)), c_void_p(int(stream.handle))
-        image.planes[0], image.steps[0] = address, width * channels
+        library = self._library
+        owners = self._handle, self._state
+        output = _OUTPUTS[channels]
+        size = c_size_t(len(jpeg))
+        queue = c_void_p(int(stream.handle))
+        image = _Image()
+        image.planes[0] = address
+        image.steps[0] = width * channels
         if not self.has_engine:
             status = library.nvjpegDecode(*owners, jpeg, size, output, byref(image), queue)
         else:  # before CUDA 13, only batches reach the engine

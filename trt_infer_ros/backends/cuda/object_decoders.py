@@ -28,7 +28,18 @@ from trt_infer_ros.results.detections import Detections
 
 # These mirror the kernels.
 CANDIDATE_BYTES = 32
-SORT_BLOCK, SUPPRESS_BLOCK = (256, 1), (32, 32)
+SUMMARY = struct.Struct("<3i")  # the count, whether it was truncated, and the faults
+BOX_AT = 0  # bytes into a candidate
+SCORE_AT = 16
+CLASS_AT = 20
+ANCHOR_AT = 24
+ANGLE_AT = 28
+SORT_BLOCK = (256, 1)
+SUPPRESS_BLOCK = (32, 32)
+GATHER_BLOCK = (128, 1)
+
+FLOAT = np.dtype(np.float32)
+INTEGER = np.dtype(np.int32)
 
 
 class BoxDecoder:
@@ -40,12 +51,17 @@ class BoxDecoder:
     @classmethod
     def can_decode(cls, model: Model, outputs: Mapping[str, TensorView]) -> bool:
         layouts = model.head.layouts()
-        runs = [run for layout in layouts for run in (layout.boxes, layout.scores)]
-        for extras in filter(None, (layout.extras for layout in layouts)):
-            runs += [extras.channels, Channels(extras.prototypes or runs[0].output, axis=1)]
-        kinds = (layout.extras.kind if layout.extras else None for layout in layouts)
-        fits = all(outputs[run.output].suits_kernels(run.axis) for run in runs)
-        return bool(layouts) and fits and all(kind in cls.kinds for kind in kinds)
+        for layout in layouts:
+            runs = [layout.boxes, layout.scores]
+            kind = None
+            if extras := layout.extras:
+                kind = extras.kind
+                planes = extras.prototypes or layouts[0].boxes.output
+                runs += [extras.channels, Channels(planes, axis=1)]
+            fits = all(outputs[run.output].suits_kernels(run.axis) for run in runs)
+            if kind not in cls.kinds or not fits:
+                return False
+        return bool(layouts)
 
     def __init__(
         self,
@@ -58,40 +74,21 @@ class BoxDecoder:
         max_batch: int,
         capacity: int,
     ) -> None:
-        layouts, self._is_oriented = model.head.layouts(), ExtraKind.ANGLE in self.kinds
-        grids = [outputs[layout.scores.output].grid(layout.scores.axis) for layout in layouts]
-        items = sum(map(math.prod, grids))
-        top = layouts[0].top
-        places = top.limit if top else items  # for a frame's candidates
-        candidates, ranks, in_order = (
-            pointer(DeviceBuffer(gpu, max_batch * places * size).address)
-            for size in (CANDIDATE_BYTES, RANK_BYTES, CANDIDATE_BYTES)
-        )
         self._model = model
+        self._is_oriented = ExtraKind.ANGLE in self.kinds
+        self._levels = self._describe_levels(outputs)
+        top = model.head.layouts()[0].top
+        # How many candidates a frame can have.
+        places = top.limit if top else sum(level.items for level in self._levels)
+        candidates = pointer(DeviceBuffer(gpu, max_batch * places * CANDIDATE_BYTES).address)
+        ranks = pointer(DeviceBuffer(gpu, max_batch * places * RANK_BYTES).address)
+        in_order = pointer(DeviceBuffer(gpu, max_batch * places * CANDIDATE_BYTES).address)
         self._frame_bytes = (1 + capacity) * CANDIDATE_BYTES
         self._results = DeviceBuffer(gpu, max_batch * self._frame_bytes)
         self._host = PinnedBuffer(gpu, self._results.size)
-        self._rows = self._host.array.view(np.int32).reshape(max_batch, 1 + capacity, -1)
+        self._downloaded = self._host.array.data
 
-        self._levels: list[tuple[bytes, bytes]] = []  # each one's extra channels, and its `Level`
-        levels = []
-        first = 0
-        box_units = *model.preprocessing.size, model.boxes_in_fractions, model.scale_unknown
-        for layout, grid in zip(layouts, grids, strict=True):
-            codings = len(model.names), layout.score_coding, layout.box_coding
-            level = struct.pack(
-                "<12i", *grid, first, items, *codings, *box_units, self._is_oriented
-            )
-            more = layout.extras.channels if layout.extras else layout.boxes
-            boxes, scores, extras = (
-                outputs[run.output].argument(run.axis, run.first)
-                for run in (layout.boxes, layout.scores, more)
-            )
-            levels.append(Level(boxes, scores, extras, level, math.prod(grid)))
-            self._levels.append((extras, level))
-            first += math.prod(grid)
-
-        finder = CandidateSteps(program, parameters, levels, candidates, ranks)
+        finder = CandidateSteps(program, parameters, self._levels, candidates, ranks)
         if top:
             self._steps = finder.best_pairs(gpu, top, classes=len(model.names), max_batch=max_batch)
         else:
@@ -104,6 +101,28 @@ class BoxDecoder:
             (program.kernel("sort", SORT_BLOCK, sort), (places, 1)),
             (program.kernel("suppress", SUPPRESS_BLOCK, suppress), SUPPRESS_BLOCK),
         ]
+
+    def _describe_levels(self, outputs: Mapping[str, TensorView]) -> list[Level]:
+        def argument(run: Channels) -> bytes:
+            return outputs[run.output].argument(run.axis, run.first)
+
+        model = self._model
+        layouts = model.head.layouts()
+        grids = [outputs[layout.scores.output].grid(layout.scores.axis) for layout in layouts]
+        all_items = sum(map(math.prod, grids))
+        box_units = *model.preprocessing.size, model.boxes_in_fractions, model.scale_unknown
+        levels = []
+        first = 0
+        for layout, grid in zip(layouts, grids, strict=True):
+            codings = len(model.names), layout.score_coding, layout.box_coding
+            record = struct.pack(
+                "<12i", *grid, first, all_items, *codings, *box_units, self._is_oriented
+            )
+            extras = layout.extras.channels if layout.extras else layout.boxes
+            tensors = argument(layout.boxes), argument(layout.scores), argument(extras)
+            levels.append(Level(*tensors, record, math.prod(grid)))
+            first += math.prod(grid)
+        return levels
 
     def prepare(self, frames: Sequence[Size], selection: Selection) -> None:
         """The boxes of any frame take the same room."""
@@ -125,15 +144,26 @@ class BoxDecoder:
         return results
 
     def _detections(self, index: int, frame: Size) -> Detections:
-        rows, names = self._rows[index], self._model.names
-        count, truncated, faults, *_ = rows[0].tolist()
+        start = index * self._frame_bytes
+        count, truncated, faults = SUMMARY.unpack_from(self._downloaded, start)
         if faults:
-            raise error_for(faults, classes=len(names))
-        found = rows[1 : 1 + count].copy()
-        floats = found.view(np.float32)
-        columns = floats[:, :4], floats[:, 4], found[:, 5]
-        angles = floats[:, 7] if self._is_oriented else None
-        return Detections(*columns, names, bool(truncated), anchors=found[:, 6], angles=angles)
+            raise error_for(faults, classes=len(self._model.names))
+        # One copy, and one kind of NumPy call to view its columns. A view needs a row to start in.
+        start += CANDIDATE_BYTES
+        rows = bytearray(self._downloaded[start : start + max(count, 1) * CANDIDATE_BYTES])
+        step = (CANDIDATE_BYTES,)
+        angles: np.ndarray | None = None
+        if self._is_oriented:
+            angles = np.ndarray(count, FLOAT, rows, ANGLE_AT, step)
+        return Detections(
+            np.ndarray((count, 4), FLOAT, rows, BOX_AT, (CANDIDATE_BYTES, 4)),
+            np.ndarray(count, FLOAT, rows, SCORE_AT, step),
+            np.ndarray(count, INTEGER, rows, CLASS_AT, step),
+            self._model.names,
+            bool(truncated),
+            anchors=np.ndarray(count, INTEGER, rows, ANCHOR_AT, step),
+            angles=angles,
+        )
 
 
 class OrientedDecoder(BoxDecoder):
@@ -157,8 +187,8 @@ class _GatheringDecoder(BoxDecoder):
         buffers = pointer(self._results.address), pointer(self._gathered.address)
         sizes = [integer(each) for each in (extras.kind, length, given["capacity"])]
         for level in self._levels:
-            arguments = given["parameters"].frames, *buffers, *level, *sizes
-            kernel = program.kernel("gather", (128, 1), arguments)
+            arguments = given["parameters"].frames, *buffers, level.extras, level.record, *sizes
+            kernel = program.kernel("gather", GATHER_BLOCK, arguments)
             self._steps.append((kernel, (given["capacity"] * length, 1)))
 
     def download(self, stream: Stream, frames: int) -> None:
@@ -167,7 +197,8 @@ class _GatheringDecoder(BoxDecoder):
         stream.copy(self._gathered_host.address, self._gathered.address, size)
 
     def _values_of(self, index: int, found: Detections) -> np.ndarray:
-        if not np.isfinite(values := self._values[index, : len(found)].copy()).all():
+        values = self._values[index, : len(found)].copy()
+        if not np.isfinite(values).all():
             raise InferenceError(NOT_A_NUMBER)
         return values
 
@@ -178,7 +209,8 @@ class PoseDecoder(_GatheringDecoder):
     kinds = ExtraKind.POINTS, ExtraKind.SCORED_POINTS
 
     def _detections(self, index: int, frame: Size) -> Detections:
-        values = self._values_of(index, found := super()._detections(index, frame))
+        found = super()._detections(index, frame)
+        values = self._values_of(index, found)
         return replace(found, keypoints=values.reshape(len(found), values.shape[1] // 3, 3))
 
 
@@ -191,23 +223,29 @@ class MaskDecoder(_GatheringDecoder):
         super().__init__(gpu, program, **given)
         view: TensorView = given["outputs"][self._extras.prototypes]
         self._shape = view.shape[1:]
-        self._images, self._prototypes = (
-            targets.Targets(gpu, max_batch=given["max_batch"], dtype=np.dtype(dtype))
-            for dtype in (np.uint8, np.float32)
-        )
+        max_batch = given["max_batch"]
+        self._images = targets.Targets(gpu, max_batch=max_batch, dtype=np.dtype(np.uint8))
+        self._prototypes = targets.Targets(gpu, max_batch=max_batch, dtype=FLOAT)
         planes = view.argument(), targets.pack_grid(view, 1, self._model.preprocessing.size)
         objects = pointer(self._results.address), pointer(self._gathered.address)
         where = given["parameters"].frames, self._images.pointer
-        for name, arguments in (
-            ("paint_masks", (*where, *objects, *planes, integer(given["capacity"]))),
-            ("copy_prototypes", (self._prototypes.pointer, *planes)),
-        ):
-            self._steps.append((program.kernel(name, targets.BLOCK, arguments), targets.THREADS))
+        paint = *where, *objects, *planes, integer(given["capacity"])
+        copy = self._prototypes.pointer, *planes
+        self._steps += [
+            (program.kernel("paint_masks", targets.BLOCK, paint), targets.THREADS),
+            (program.kernel("copy_prototypes", targets.BLOCK, copy), targets.THREADS),
+        ]
 
     def prepare(self, frames: Sequence[Size], selection: Selection) -> None:
-        (count, rows, columns), detail = self._shape, selection.detail
-        self._images.prepare([(f.height, f.width) for f in frames if detail == Detail.IMAGES])
-        self._prototypes.prepare([(count * rows, columns) for _ in frames if detail == Detail.ALL])
+        count, rows, columns = self._shape
+        images = []
+        prototypes = []
+        if selection.detail == Detail.IMAGES:
+            images = [(frame.height, frame.width) for frame in frames]
+        elif selection.detail == Detail.ALL:
+            prototypes = [(count * rows, columns)] * len(frames)
+        self._images.prepare(images)
+        self._prototypes.prepare(prototypes)
 
     def enqueue(self, stream: Stream, frames: int) -> None:
         self._images.upload(stream)
@@ -219,11 +257,15 @@ class MaskDecoder(_GatheringDecoder):
         self._images.download(stream)
 
     def _detections(self, index: int, frame: Size) -> Detections:
-        weights = self._values_of(index, found := super()._detections(index, frame))
+        found = super()._detections(index, frame)
+        weights = self._values_of(index, found)
         if faults := self._images.faults(index):
             raise error_for(faults, classes=len(found.names))
-        if (planes := self._prototypes.image(index)).size:
-            how, prototypes = self._model.preprocessing, planes.reshape(self._shape)
-            return with_masks(found, weights, prototypes, how.size, how.geometry(frame))
+        planes = self._prototypes.image(index)
+        if planes.size:
+            preprocessing = self._model.preprocessing
+            geometry = preprocessing.geometry(frame)
+            prototypes = planes.reshape(self._shape)
+            return with_masks(found, weights, prototypes, preprocessing.size, geometry)
         image = self._images.image(index)
         return replace(found, painted=image.copy()) if image.size else found

@@ -17,6 +17,7 @@ from trt_infer_ros.models.tasks.selection import Selection
 # These mirror kernels/common.cuh.
 RULES = struct.Struct("<2fi4x")
 FRAME = struct.Struct("<Qq9if17i20x")
+ADDRESS = struct.Struct("<Q")  # a FRAME starts with that of its pixels
 
 
 class Rows(NamedTuple):
@@ -29,10 +30,12 @@ class Rows(NamedTuple):
 
 
 def pointer(address: int) -> bytes:
-    return struct.pack("<Q", address)
+    """An address as a kernel's argument."""
+    return ADDRESS.pack(address)
 
 
 def integer(value: int) -> bytes:
+    """An integer as a kernel's argument."""
     return struct.pack("<i", value)
 
 
@@ -43,6 +46,8 @@ class Parameters:
         self._classes_at = RULES.size + max_batch * FRAME.size
         self._host = PinnedBuffer(gpu, self._classes_at + 4 * classes)
         self._device = DeviceBuffer(gpu, self._host.size)
+        self._array = self._host.array
+        self.records = self._array.data[RULES.size : self._classes_at]  # the host's copy
         self._selection: Selection | None = None
         self.rules = pointer(self._device.address)
         self.frames = pointer(self._device.address + RULES.size)
@@ -52,8 +57,8 @@ class Parameters:
         if selection is not self._selection:
             self._selection = selection
             rules = selection.lowest_threshold, selection.iou_threshold, selection.max_detections
-            RULES.pack_into(self._host.array.data, 0, *rules)
-            self._host.array[self._classes_at :] = selection.thresholds.view(np.uint8)
+            RULES.pack_into(self._array.data, 0, *rules)
+            self._array[self._classes_at :] = selection.thresholds.view(np.uint8)
 
     def set_frame(
         self,
@@ -70,7 +75,7 @@ class Parameters:
         place = at.source_width, at.source_height, at.width, at.height, at.left, at.top
         view = (0, 0, source.columns, source.rows, 0) if region is None else region[1:]
         record = *pixels, *yuv_factors(encoding.yuv), *place, *view
-        FRAME.pack_into(self._host.array.data, RULES.size + index * FRAME.size, *record)
+        FRAME.pack_into(self.records, index * FRAME.size, *record)
 
     def upload(self, stream: Stream) -> None:
         stream.copy(self._device.address, self._host.address, self._host.size)

@@ -24,6 +24,9 @@ from trt_infer_ros.images.region import Region
 log = logging.getLogger(__name__)
 
 CHANNEL_ORDERS = ("rgb", "bgr", "grey")  # as in kernels/preprocess.cu
+# Most frames come staged or shared. So the staging starts with room for only one large frame.
+LARGE_FRAME_BYTES = 4 << 20
+SMALL_FRAME_BYTES = 1 << 20  # the photos that prove a batch right must fit as they are
 
 
 class Preprocessor(Protocol):
@@ -35,14 +38,17 @@ class Preprocessor(Protocol):
     def outgrown(self) -> bool:
         """Whether frames have had to take a slower way, until `grow` is called."""
 
-    def stage(self, frames: Sequence[Frame | Region]) -> None: ...
+    def stage(self, frames: Sequence[Frame | Region]) -> None:
+        """Does the CPU's share of the work for a batch."""
 
     def upload(self, stream: Stream) -> bool:
         """Whether there was anything to copy to the device."""
 
-    def enqueue(self, stream: Stream, frames: int) -> None: ...
+    def enqueue(self, stream: Stream, frames: int) -> None:
+        """Does the GPU's share, which may be captured as a graph."""
 
-    def grow(self) -> None: ...
+    def grow(self) -> None:
+        """Allocates what frames have lacked. Call it with no batch in flight."""
 
 
 class KernelPreprocessor:
@@ -66,7 +72,8 @@ class KernelPreprocessor:
         width, height = preprocessing.size
         # Each frame is sure of a cell that holds it once it is resized. Larger ones share the rest.
         self._cell = 4 * width * height
-        self._staging = Staging(gpu, memory, target.shape[0] * max(self._cell, 4 << 20))
+        others = (target.shape[0] - 1) * max(self._cell, SMALL_FRAME_BYTES)
+        self._staging = Staging(gpu, memory, max(self._cell, LARGE_FRAME_BYTES) + others)
         self._used = 0  # of the staging's bytes, by this batch
         self._needed = 0  # by this batch, if no frame were shrunk
         self._wanted = 0  # by the largest batch so far
@@ -95,7 +102,7 @@ class KernelPreprocessor:
             at = self._preprocessing.geometry(frame)
             source = source_for(frame, at.height)
             if source.device_address:
-                rows = self.pinned.add(source, at.height, is_staged=source is not frame)
+                rows = self.pinned.add(index, source, at.height, is_staged=source is not frame)
             else:
                 frame = self._fitted(frame, at, later_frames=len(frames) - 1 - index)
                 rows = self._copy(frame.planes_read(at.height))

@@ -1,5 +1,7 @@
 """The kernels, compiled by NVRTC for the GPU at hand."""
 
+import math
+import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -14,8 +16,11 @@ from trt_infer_ros.errors import MissingDependencyError, how_to_install
 KERNELS = Path(__file__).with_name("kernels")
 HEADERS = "common.cuh", "colour.cuh", "image.cuh"
 
+_COMPILING = threading.Lock()  # so that models which load side by side share one compilation
+
 
 def nvrtc_version() -> str:
+    """Raises MissingDependencyError if NVRTC cannot be used."""
     try:
         return "{}.{}".format(*check(nvrtc().nvrtcVersion()))
     except (RuntimeError, OSError) as error:  # the bindings load the library at the first call
@@ -31,6 +36,7 @@ def nvrtc_version() -> str:
 
 
 def kernel_source() -> str:
+    """The headers and all the kernels, as one file."""
     files = [*(KERNELS / name for name in HEADERS), *sorted(KERNELS.glob("*.cu"))]
     return "".join(f'#line 1 "{file.name}"\n{file.read_text()}' for file in files)
 
@@ -60,10 +66,12 @@ class Program:
 
     def __init__(self, gpu: Gpu) -> None:
         cu = driver()
-        code = compile_kernels(gpu.architecture)
+        with _COMPILING:
+            code = compile_kernels(gpu.architecture)
         self._module = gpu.own(check(cu.cuModuleLoadData(code)), cu.cuModuleUnload)
 
     def kernel(self, name: str, block: tuple[int, int], arguments: Sequence[bytes]) -> "Kernel":
+        """`block` is its threads in a block, as (x, y)."""
         function = check(driver().cuModuleGetFunction(self._module, name.encode()))
         return Kernel(function, block, arguments)
 
@@ -74,13 +82,15 @@ class Kernel:
     def __init__(
         self, function: object, block: tuple[int, int], arguments: Sequence[bytes]
     ) -> None:
-        self._function, self._block = function, block
+        self._function = function
+        self._block = block
         self._arguments = [np.frombuffer(argument, np.uint8) for argument in arguments]
         self._pointers = np.array([each.ctypes.data for each in self._arguments], np.uint64)
 
     def launch(self, stream: Stream, threads: tuple[int, int], frames: int) -> None:
         """Runs at least `threads` (x, y) for each frame; blockIdx.z is the frame."""
-        x, y = (-(-count // side) for count, side in zip(threads, self._block, strict=True))
+        x = math.ceil(threads[0] / self._block[0])
+        y = math.ceil(threads[1] / self._block[1])
         shape = x, y, frames, *self._block, 1
         pointers = self._pointers.ctypes.data
         check(driver().cuLaunchKernel(self._function, *shape, 0, stream.handle, pointers, 0))

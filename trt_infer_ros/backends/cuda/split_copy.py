@@ -15,8 +15,10 @@ class SplitCopy:
 
     def __init__(self, planes: Sequence[tuple[np.ndarray, np.ndarray]], lease: Lease) -> None:
         """Each plane is a target and a source, and `lease` is that of the targets' memory."""
-        self._planes, self._lease = planes, lease
-        self._has_first_part, self._lock = False, threading.Lock()
+        self._planes = planes
+        self._lease = lease
+        self._has_first_part = False
+        self._lock = threading.Lock()
         lease.hold()  # or another frame could get the memory, if this one is dropped meanwhile
 
     def begin(self) -> None:
@@ -35,6 +37,7 @@ class SplitCopy:
     def _copy(self, start: float, end: float) -> None:
         for target, source in self._planes:
             if len(source) == 1:  # all its rows are in one group
-                target, source = target[0], source[0]
+                target = target[0]
+                source = source[0]
             part = slice(int(start * len(source)), int(end * len(source)))
             target[part] = source[part]

@@ -17,24 +17,29 @@ class Staging:
 
     def __init__(self, gpu: Gpu, memory: str, size: int) -> None:
         self.size = size
-        self._pinned = None if memory == "pageable" else PinnedBuffer(gpu, size)
+        self._pinned: PinnedBuffer | None = None
         self._device: DeviceBuffer | None = None
-        try:
-            self._device = None if memory == "mapped" else DeviceBuffer(gpu, size)
-        except InferenceError:
-            self.free()
-            raise
-        self.array = self._pinned.array if self._pinned else np.zeros(size, np.uint8)
-        readable = self._device or self._pinned
-        assert readable
-        self.address = readable.address
+        if memory == "pageable":
+            self.array = np.zeros(size, np.uint8)
+        else:
+            self._pinned = PinnedBuffer(gpu, size)
+            self.array = self._pinned.array
+            self.address = self._pinned.address
+        if memory != "mapped":
+            try:
+                self._device = DeviceBuffer(gpu, size)
+            except InferenceError:
+                self.free()
+                raise
+            self.address = self._device.address
         self._host_address = self.array.ctypes.data
 
     def upload(self, stream: Stream, size: int) -> bool:
         """Whether there was anything to copy."""
-        if self._device and size:
-            stream.upload(self.address, self._host_address, size)
-        return bool(self._device and size)
+        if not (self._device and size):
+            return False
+        stream.upload(self.address, self._host_address, size)
+        return True
 
     def free(self) -> None:
         for buffer in (self._pinned, self._device):

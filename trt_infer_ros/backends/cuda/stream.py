@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from trt_infer_ros.backends.cuda.bindings import check, driver
+from trt_infer_ros.backends.cuda.bindings import SUCCESS, check, driver
 from trt_infer_ros.backends.cuda.gpu import Gpu
 
 SHORTEST_NAP_S = 30e-6
@@ -32,9 +32,6 @@ class Event:
 
     def wait(self) -> None:
         check(self._cu.cuEventSynchronize(self.handle))
-
-    def ms_until(self, later: "Event") -> float:
-        return check(self._cu.cuEventElapsedTime(self.handle, later.handle))
 
 
 class PolledEvent(Event):
@@ -65,7 +62,7 @@ class Stream:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._cu = cu = driver()
-        self._capturing = False
+        self._record_flags = 0
         flags = int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
         # CUDA counts down: the lower number goes first.
         least, greatest = check(cu.cuCtxGetStreamPriorityRange())
@@ -74,35 +71,18 @@ class Stream:
         self.handle = gpu.own(handle, cu.cuStreamDestroy)
 
     def record(self, event: Event) -> None:
-        # A plain record inside a capture only orders work, and holds no time.
-        flags = (
-            int(self._cu.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL) if self._capturing else 0
-        )
-        check(self._cu.cuEventRecordWithFlags(event.handle, self.handle, flags))
+        """Makes `event` happen when the work so far is done."""
+        status = self._cu.cuEventRecordWithFlags(event.handle, self.handle, self._record_flags)
+        if status[0] != SUCCESS:  # every frame comes here, so no call is made for nothing
+            check(status)
 
     def follow(self, event: Event) -> None:
         """Holds this stream's later work until `event` has happened."""
         check(self._cu.cuStreamWaitEvent(self.handle, event.handle, 0))
 
     def upload(self, target: int, source: int, size: int) -> None:
+        """Copies from the host's memory to the device's."""
         check(self._cu.cuMemcpyHtoDAsync(target, source, size, self.handle))
-
-    def upload_rows(
-        self, target: int, target_step: int, source: int, source_step: int, length: int, rows: int
-    ) -> None:
-        """`length` bytes of each row, from pinned memory."""
-        if rows == 1:
-            self.upload(target, source, length)
-            return
-        copy, kinds = self._cu.CUDA_MEMCPY2D(), self._cu.CUmemorytype
-        copy.srcMemoryType, copy.dstMemoryType = (
-            kinds.CU_MEMORYTYPE_HOST,
-            kinds.CU_MEMORYTYPE_DEVICE,
-        )
-        copy.srcHost, copy.srcPitch = source, source_step
-        copy.dstDevice, copy.dstPitch = target, target_step
-        copy.WidthInBytes, copy.Height = length, rows
-        check(self._cu.cuMemcpy2DAsync(copy, self.handle))
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Copies between any two buffers that CUDA allocated."""
@@ -117,11 +97,52 @@ class Stream:
         # Thread-local, so that another device's thread may allocate meanwhile.
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         check(cu.cuStreamBeginCapture(self.handle, mode))
-        self._capturing = True
+        # A plain record inside a capture only orders work, and holds no time.
+        self._record_flags = int(cu.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL)
         try:
             work()
         finally:
-            self._capturing = False
+            self._record_flags = 0
             graph = self._gpu.own(check(cu.cuStreamEndCapture(self.handle)), cu.cuGraphDestroy)
         replay = self._gpu.own(check(cu.cuGraphInstantiate(graph, 0)), cu.cuGraphExecDestroy)
         return lambda: check(cu.cuGraphLaunch(replay, self.handle))
+
+
+class RowCopy:
+    """A DMA copy of evenly spaced rows, from pinned memory. Set `source` before each `start`."""
+
+    def __init__(
+        self,
+        *,
+        offset: int,
+        source_step: int,
+        target: int,
+        target_step: int,
+        length: int,
+        rows: int,
+    ) -> None:
+        """It copies `length` bytes of each row, and the first row is `offset` after `source`."""
+        self.source = 0  # the host's address
+        self._cu = cu = driver()
+        self._offset = offset
+        self._target = target
+        self._length = length
+        self._rows = rows
+        self._plan = plan = cu.CUDA_MEMCPY2D()
+        plan.srcMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_HOST
+        plan.srcPitch = source_step
+        plan.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        plan.dstDevice = target
+        plan.dstPitch = target_step
+        plan.WidthInBytes = length
+        plan.Height = rows
+
+    def start(self, stream: Stream) -> None:
+        first = self.source + self._offset
+        if self._rows == 1:  # which may be longer than its step
+            status = self._cu.cuMemcpyHtoDAsync(self._target, first, self._length, stream.handle)
+        else:
+            self._plan.srcHost = first
+            status = self._cu.cuMemcpy2DAsync(self._plan, stream.handle)
+        if status[0] != SUCCESS:
+            check(status)

@@ -1,5 +1,6 @@
 """Pinned memory for results of a frame's own size, which kernels/image.cuh writes into."""
 
+import math
 import struct
 from collections.abc import Sequence
 
@@ -15,13 +16,15 @@ from trt_infer_ros.results.sampling import Axis
 # These mirror the kernels.
 TARGET = np.dtype([("pixels", "<u8"), ("faults", "<i4"), ("unused", "<i4")])
 RUN_BYTES = 16
-BLOCK, THREADS = (128, 1), (1 << 17, 1)  # for a frame: at 1080p, a run of bytes each
+BLOCK = (128, 1)
+THREADS = (1 << 17, 1)  # for a frame: at 1080p, a run of bytes each
 
 
 def pack_grid(view: TensorView, channel_axis: int, size: tuple[int, int]) -> bytes:
     """The kernels' `Grid`, for an output that spans an input of `size` (width, height)."""
     rows, columns = view.grid(channel_axis)
-    down, across = Axis.spanning(rows, size[1]), Axis.spanning(columns, size[0])
+    down = Axis.spanning(rows, size[1])
+    across = Axis.spanning(columns, size[0])
     channels = view.shape[channel_axis] if channel_axis else 1
     return struct.pack("<2fi2fi3i", *down, rows, *across, columns, channels, *size)
 
@@ -30,10 +33,12 @@ class Targets:
     """An image for each frame of a batch. The memory grows when a batch needs more than any did."""
 
     def __init__(self, gpu: Gpu, *, max_batch: int, dtype: np.dtype) -> None:
-        self._gpu, self._dtype = gpu, dtype
+        self._gpu = gpu
+        self._dtype = dtype
         self._host = PinnedBuffer(gpu, max_batch * TARGET.itemsize)
         self._device = DeviceBuffer(gpu, self._host.size)
-        self._records = self._host.array.view(TARGET)
+        self._bytes = self._host.array
+        self._records = self._bytes.view(TARGET)
         self._memory: PinnedBuffer | None = None
         self._images: list[np.ndarray] = []
         self._shapes: Sequence[tuple[int, int]] | None = None
@@ -43,29 +48,40 @@ class Targets:
     def prepare(self, shapes: Sequence[tuple[int, int]]) -> None:
         """Each frame's rows and columns; or no shapes, if nobody wants the images."""
         # The records still hold, unless a kernel has written a fault into them.
-        if shapes == self._shapes and self._host.array.data == self._uploaded:
+        if shapes == self._shapes and self._bytes.data == self._uploaded:
             return
         self._shapes = None  # until all of this has succeeded
         self._lay_out(shapes)
-        self._shapes, self._uploaded = shapes, self._host.array.tobytes()
+        self._shapes = shapes
+        self._uploaded = self._bytes.tobytes()
 
     def _lay_out(self, shapes: Sequence[tuple[int, int]]) -> None:
-        steps = [-(-width * self._dtype.itemsize // RUN_BYTES) * RUN_BYTES for _, width in shapes]
-        sizes = [height * step for (height, _), step in zip(shapes, steps, strict=True)]
-        self._host.array[:] = 0
+        steps = []
+        sizes = []
+        for height, width in shapes:
+            step = math.ceil(width * self._dtype.itemsize / RUN_BYTES) * RUN_BYTES
+            steps.append(step)
+            sizes.append(height * step)
+        self._bytes[:] = 0
         self._images = []
         if not shapes:
             return
-        if not self._memory or self._memory.size < sum(sizes):
-            outgrown, self._memory = self._memory, PinnedBuffer(self._gpu, sum(sizes))
-            if outgrown:
-                outgrown.free()
-        memory, start = self._memory, 0
+        memory = self._memory_for(sum(sizes))
+        start = 0
         for index, (shape, step, size) in enumerate(zip(shapes, steps, sizes, strict=True)):
             strides = step, self._dtype.itemsize
             self._images.append(np.ndarray(shape, self._dtype, memory.array.data, start, strides))
             self._records["pixels"][index] = memory.address + start
             start += size
+
+    def _memory_for(self, size: int) -> PinnedBuffer:
+        if self._memory and self._memory.size >= size:
+            return self._memory
+        larger = PinnedBuffer(self._gpu, size)
+        if self._memory:
+            self._memory.free()
+        self._memory = larger
+        return larger
 
     def upload(self, stream: Stream) -> None:
         stream.copy(self._device.address, self._host.address, self._host.size)
@@ -75,6 +91,7 @@ class Targets:
         stream.copy(self._host.address, self._device.address, self._host.size)
 
     def faults(self, index: int) -> int:
+        """What the kernels found wrong with that frame, as the bits in faults.py."""
         return int(self._records["faults"][index])
 
     def image(self, index: int) -> np.ndarray:

@@ -1,12 +1,18 @@
-"""The buffers, events and graphs of one batch in flight. A runner alternates between two."""
+"""The buffers, events and graphs of one batch in flight. A runner alternates between two.
+
+Submitting, reading and timing happen for every frame, mostly with cold caches, where each call
+costs microseconds. So they call the driver directly, and keep what does not change.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
+from typing import Any
 
-from trt_infer_ros.backends.cuda.bindings import check, driver
+from trt_infer_ros.backends.cuda.bindings import SUCCESS, check, driver
 from trt_infer_ros.backends.cuda.decoder import choose_decoder
 from trt_infer_ros.backends.cuda.gpu import Gpu
+from trt_infer_ros.backends.cuda.known_batch import KnownBatch
 from trt_infer_ros.backends.cuda.parameters import Parameters
 from trt_infer_ros.backends.cuda.preprocessor import (
     HostPreprocessor,
@@ -18,12 +24,14 @@ from trt_infer_ros.backends.cuda.stream import Event, PolledEvent, Stream
 from trt_infer_ros.backends.runner import Results, Timing, Waiting
 from trt_infer_ros.backends.tensorrt.engine import Engine
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.tasks.selection import Selection
 
 ACCESS_TRIALS = 6
 DMA_MUST_WIN_BY = 0.8  # its calls cost more after a pause between frames than in this tight loop
+MOST_KNOWN_BATCHES = 512  # every order of two formats, in batches of up to eight
 
 
 class GpuBatch:
@@ -41,7 +49,11 @@ class GpuBatch:
         waits_by: Waiting,
         max_detections: int,
     ) -> None:
-        self._engine, self._stream = engine, stream
+        self._cu = driver()
+        self._not_ready = self._cu.CUresult.CUDA_ERROR_NOT_READY
+        self._gpu = gpu
+        self._engine = engine
+        self._stream = stream
         self._side_stream = Stream(gpu)  # uploads overlap the other batch's inference
         self._parameters = Parameters(gpu, max_batch=engine.max_batch, classes=len(model.names))
         self.preprocessor: Preprocessor
@@ -60,18 +72,40 @@ class GpuBatch:
             max_batch=engine.max_batch,
             capacity=max_detections,
         )
-        self.is_running = False
-        self._timing: Timing | None = None
-        self._submitted, self._uploaded, self._started = (Event(gpu) for _ in range(3))
-        self._preprocessed, self._inferred, self._decoded = (Event(gpu) for _ in range(3))
-        self._done = (
-            PolledEvent(gpu) if waits_by == "polling" else Event(gpu, sleeps=waits_by == "sleeping")
-        )
-        self._cu = driver()
-        self._status: tuple[int] | None = None
         self.graphs: dict[int, Callable[[], None]] = {}  # by batch size
+        self.is_running = False  # from `submit` until `results`
+        self.outgrown = False  # whether frames have had to take a slower way, until `grow`
+
+        self._submitted = Event(gpu)
+        self._uploaded = Event(gpu)
+        self._started = Event(gpu)
+        self._preprocessed = Event(gpu)
+        self._inferred = Event(gpu)
+        self._decoded = Event(gpu)
+        self._done: Event
+        if waits_by == "polling":
+            self._done = PolledEvent(gpu)
+        else:
+            self._done = Event(gpu, sleeps=waits_by == "sleeping")
+
+        self._known: dict[tuple[object, ...], KnownBatch] = {}
+        self._regions: Sequence[Region] = ()
+        self._sizes: Sequence[Size] = ()
+        self._is_prepared = False  # whether the decoder is ready for those sizes and this selection
+        self._selection: Selection
+        self._status: tuple[Any, ...] | None = None  # CUDA's, once the batch has ended
+        self._results: Results = []
+        self._timing: Timing | None = None
+        self._has_upload = False
+        # By the host's clock.
+        self._submitted_at = 0.0
+        self._staged_at = 0.0
+        self._launched_at = 0.0
+        self._ended_at = 0.0
+        self._read_s = 0.0
 
     def capture(self, frames: int) -> None:
+        """Records the work of a batch of this size as a CUDA graph."""
         self.graphs[frames] = self._stream.capture(partial(self._enqueue, frames))
 
     def _enqueue(self, frames: int) -> None:
@@ -86,94 +120,162 @@ class GpuBatch:
         stream.record(self._decoded)
         self.decoder.download(stream, frames)
 
-    def submit(self, regions: Sequence[Region], selection: Selection) -> None:
-        start, frames = perf_counter(), [region.upright_size for region in regions]
-        self._sizes, self._regions, self._selection = frames, regions, selection
-        self._parameters.set_selection(selection)
-        self.decoder.prepare(frames, selection)
-        self.preprocessor.stage(regions)
-        staged = perf_counter()
-        self._side_stream.record(self._submitted)
-        self._uploads = self.preprocessor.upload(self._side_stream)
-        if self._uploads:
-            self._side_stream.record(self._uploaded)
-        self._stream.follow(self._uploaded if self._uploads else self._submitted)
-        if replay := self.graphs.get(len(frames)):
+    def submit(self, regions: Sequence[Region], selection: Selection, *, is_behind: bool) -> None:
+        """Starts a batch. It `is_behind` if the main stream may still be running another."""
+        self._submitted_at = perf_counter()
+        self._regions = regions
+        key: tuple[object, ...] = ()
+        for region in regions:
+            key += (id(region.frame.format_token), region.frame.staged is None, region[1:])
+        known = self._known.get(key)
+        if known:
+            known.stage(regions)
+            sizes = known.sizes
+        else:
+            self._stage_anew(regions, key)
+            sizes = [region.upright_size for region in regions]
+        if not (self._is_prepared and selection is self._selection and sizes == self._sizes):
+            self._prepare(sizes, selection)
+        self._staged_at = perf_counter()
+
+        stream = self._side_stream if is_behind else self._stream
+        stream.record(self._submitted)
+        if known:
+            for copy in known.copies:
+                copy.start(stream)
+            self._has_upload = bool(known.copies)
+        else:
+            self._has_upload = self.preprocessor.upload(stream)
+        if self._has_upload:
+            stream.record(self._uploaded)
+        if is_behind:
+            self._stream.follow(self._uploaded if self._has_upload else self._submitted)
+
+        if replay := self.graphs.get(len(regions)):
             replay()
         else:
-            self._enqueue(len(frames))
+            self._enqueue(len(regions))
         self._stream.record(self._done)
         self._launched_at = perf_counter()
+        self.is_running = True
         self._status = None
-        self._submit_ms = (staged - start) * 1e3, (self._launched_at - staged) * 1e3
-        self.is_running, self._timing = True, None
+        self._timing = None
 
-    def is_dma_faster(self, frames: Sequence[Frame]) -> bool:
-        """Whether these pinned frames reach the engine's input sooner by DMA than in place."""
-        preprocessor, stream, seconds = self.preprocessor, self._stream, {}
-        assert isinstance(preprocessor, KernelPreprocessor)
-        for dma in (False, True):
-            preprocessor.pinned.dma_from, times = 1 if dma else None, []
-            for _ in range(ACCESS_TRIALS):
-                preprocessor.grow()
-                start = perf_counter()
-                preprocessor.stage(frames)
-                preprocessor.upload(stream)
-                self._parameters.upload(stream)
-                preprocessor.enqueue(stream, len(frames))
-                stream.wait()
-                times.append(perf_counter() - start)
-            seconds[dma] = min(times[1:])  # the first had no memory to copy to
-        preprocessor.pinned.free()
-        return seconds[True] < DMA_MUST_WIN_BY * seconds[False]
+    def _stage_anew(self, regions: Sequence[Region], key: tuple[object, ...]) -> None:
+        """Stages any regions, and keeps the work if their like can use it."""
+        preprocessor = self.preprocessor
+        preprocessor.stage(regions)
+        self.outgrown = preprocessor.outgrown
+        if self.outgrown or not isinstance(preprocessor, KernelPreprocessor):
+            return
+        if not KnownBatch.suits(regions):
+            return
+        if len(self._known) >= MOST_KNOWN_BATCHES:
+            self._known.clear()
+        self._known[key] = KnownBatch(
+            regions,
+            self._parameters,
+            preprocessor.pinned.copies,
+            shares_addresses=self._gpu.shares_addresses,
+        )
+
+    def _prepare(self, sizes: Sequence[Size], selection: Selection) -> None:
+        self._is_prepared = False  # until all of this has succeeded
+        self._parameters.set_selection(selection)
+        self.decoder.prepare(sizes, selection)
+        self._sizes = sizes
+        self._selection = selection
+        self._is_prepared = True
+
+    def grow(self) -> None:
+        """Allocates what frames have lacked. That stalls the GPU, so call it while idle."""
+        self._known.clear()
+        self.preprocessor.grow()
+        self.outgrown = self.preprocessor.outgrown
 
     def is_done(self) -> bool:
         if self._status is None:
             status = self._cu.cuEventQuery(self._done.handle)
-            if status[0] == self._cu.CUresult.CUDA_ERROR_NOT_READY:
+            if status[0] == self._not_ready:
                 return False
             self._status = status
-            self._woken_at = perf_counter()
+            self._ended_at = perf_counter()
         return True
 
     def results(self) -> Results:
-        if self.is_running:
-            self.is_running = False
-            try:
-                if self._status is None:
-                    self._done.wait()
-                    self._status = (0,)
-                    self._woken_at = perf_counter()
+        if not self.is_running:
+            return self._results
+        self.is_running = False
+        self._is_prepared = False
+        try:
+            if self._status is None:
+                self._done.wait()
+                self._status = (SUCCESS,)
+                self._ended_at = perf_counter()
+            elif self._status[0] != SUCCESS:
                 check(self._status)
-            finally:
-                self._regions = ()  # a camera's memory must be able to go
-            start = perf_counter()
-            self._results = self.decoder.read(self._sizes, self._selection)
-            wait_ms = (self._woken_at - self._launched_at) * 1e3
-            self._collect_ms = wait_ms, (perf_counter() - start) * 1e3
+        finally:
+            self._regions = ()  # a camera's memory must be able to go
+        start = perf_counter()
+        self._results = self.decoder.read(self._sizes, self._selection)
+        self._is_prepared = True
+        for result in self._results:
+            if isinstance(result, Exception):  # a kernel's fault stays in the decoder's records
+                self._is_prepared = False
+        self._read_s = perf_counter() - start
         return self._results
 
     def timing(self) -> Timing:
-        self._timing = self._timing or self._measure()
+        if self._timing:
+            return self._timing
+        ready = self._uploaded if self._has_upload else self._submitted
+        spans = [
+            ("preprocess", self._started, self._preprocessed),
+            ("inference", self._preprocessed, self._inferred),
+            ("postprocess", self._inferred, self._decoded),
+            ("download", self._decoded, self._done),
+            ("queue", ready, self._started),  # the launch, and any batch still ahead
+        ]
+        if self._has_upload:
+            spans.append(("upload", self._submitted, ready))
+        ms: dict[str, float] = {}
+        for stage, first, last in spans:
+            answer = self._cu.cuEventElapsedTime(first.handle, last.handle)
+            if answer[0] != SUCCESS:
+                check(answer)
+            ms[stage] = answer[1]
+        device_ms = ms["preprocess"] + ms["inference"] + ms["postprocess"] + ms["download"]
+
+        staging_ms = (self._staged_at - self._submitted_at) * 1e3
+        read_ms = self._read_s * 1e3
+        ms["copy"] = 0.0
+        ms.setdefault("upload", 0.0)
+        ms["enqueue"] = (self._launched_at - self._staged_at) * 1e3
+        ms["sync_wait"] = (self._ended_at - self._launched_at) * 1e3
+        ms[self.preprocessor.host_stage] += staging_ms
+        ms["postprocess"] += read_ms
+        self._timing = Timing(ms, device_ms + staging_ms + ms["enqueue"] + read_ms, device_ms)
         return self._timing
 
-    def _measure(self) -> Timing:
-        (staging_ms, enqueue_ms), (wait_ms, read_ms) = self._submit_ms, self._collect_ms
-        ready = self._uploaded if self._uploads else self._submitted
-        device_ms = {
-            "preprocess": self._started.ms_until(self._preprocessed),
-            "inference": self._preprocessed.ms_until(self._inferred),
-            "postprocess": self._inferred.ms_until(self._decoded),
-            "download": self._decoded.ms_until(self._done),
-        }
-        stage_ms = device_ms | {
-            "queue": ready.ms_until(self._started),  # the launch, and any batch still ahead
-            "copy": 0.0,
-            "upload": self._submitted.ms_until(ready) if self._uploads else 0.0,
-            "enqueue": enqueue_ms,
-            "sync_wait": wait_ms,
-        }
-        stage_ms[self.preprocessor.host_stage] += staging_ms
-        stage_ms["postprocess"] += read_ms
-        alone_ms = sum(device_ms.values())
-        return Timing(stage_ms, alone_ms + staging_ms + enqueue_ms + read_ms, alone_ms)
+    def is_dma_faster(self, frames: Sequence[Frame]) -> bool:
+        """Whether these pinned frames reach the engine's input sooner by DMA than in place."""
+        in_place_s = self._time_access(frames, dma_from=None)
+        dma_s = self._time_access(frames, dma_from=1)
+        return dma_s < DMA_MUST_WIN_BY * in_place_s
+
+    def _time_access(self, frames: Sequence[Frame], *, dma_from: int | None) -> float:
+        preprocessor = self.preprocessor
+        assert isinstance(preprocessor, KernelPreprocessor)
+        preprocessor.pinned.dma_from = dma_from
+        seconds = []
+        for _ in range(ACCESS_TRIALS):
+            self.grow()
+            start = perf_counter()
+            preprocessor.stage(frames)
+            preprocessor.upload(self._stream)
+            self._parameters.upload(self._stream)
+            preprocessor.enqueue(self._stream, len(frames))
+            self._stream.wait()
+            seconds.append(perf_counter() - start)
+        preprocessor.pinned.free()
+        return min(seconds[1:])  # the first had no memory to copy to

@@ -1,5 +1,7 @@
 """A loaded engine: its tensors, their buffers, and a context for each batch size."""
 
+import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trt_infer_ros.backends.cuda.gpu import Gpu
-from trt_infer_ros.backends.cuda.memory import DeviceBuffer, PinnedBuffer
+from trt_infer_ros.backends.cuda.memory import Buffer, DeviceBuffer, PinnedBuffer
 from trt_infer_ros.backends.cuda.stream import Stream
 from trt_infer_ros.backends.cuda.tensor import TensorView
 from trt_infer_ros.building.tensorrt.api import Api
@@ -21,8 +23,6 @@ from trt_infer_ros.settings import Device, RuntimeSettings
 _DTYPES = {"FLOAT": "float32", "HALF": "float16"}  # NumPy names the others as TensorRT does
 _USABLE_DTYPES = ("float32", "float16", "int8", "uint8", "int32", "int64")
 
-Buffer = DeviceBuffer | PinnedBuffer
-
 
 class Engine:
     """A plan loaded on a device. One thread at a time uses it, with its GPU current."""
@@ -30,7 +30,12 @@ class Engine:
     def __init__(
         self, api: Api, gpu: Gpu, plan: Plan, settings: RuntimeSettings, device: Device
     ) -> None:
-        self.api, self._gpu, self.plan, self.device = api, gpu, plan, device
+        self.api = api
+        self._gpu = gpu
+        self.plan = plan
+        self.device = device
+        self._plan_bytes = len(plan.data)
+        self._plan_checksum = zlib.crc32(plan.data)
         self._runtime = api.trt.Runtime(api.logger)
         if device.kind == "dla":
             # TensorRT reads the core at load time; without this the engine runs on core 0.
@@ -59,10 +64,8 @@ class Engine:
         self._work = self._allocate(DeviceBuffer, self.api.activation_bytes(self.handle))
         context = self.context(self.max_batch)
         self._views = {each.name: self._view(context, each) for each in (image, *declared.outputs)}
-        inputs, outputs = (
-            tuple(replace(each, shape=tuple(context.get_tensor_shape(each.name))) for each in side)
-            for side in (declared.inputs, declared.outputs)
-        )
+        inputs = _as_shaped_by(context, declared.inputs)
+        outputs = _as_shaped_by(context, declared.outputs)
         if PADDED in self.plan.metadata:  # its head reads the outputs as the model had them
             outputs = tuple(replace(each, shape=each.shape[1:]) for each in outputs)
         self.signature = Signature(inputs, outputs, self.plan.metadata)
@@ -81,11 +84,23 @@ class Engine:
     def outputs(self) -> dict[str, TensorView]:
         return {name: view for name, view in self._views.items() if name != self._input}
 
+    @property
+    def weight_bytes(self) -> int:
+        """What the loaded engines take on the device. A plan holds little but their weights."""
+        return self._plan_bytes * len(self._engines)
+
+    def forget_plan(self) -> None:
+        """Lets the plan's bytes go, if its file has them. Only a new context can need them."""
+        if self.plan.path:
+            self.plan = replace(self.plan, data=b"")
+
     def bind(self, *, zero_copy: bool) -> None:
         """Allocates the input and the outputs, in mapped host memory or on the device."""
         replaced = list(self._bound)
         for name, view in self._views.items():
-            size = max(view.size(), view.padded_size() if self.device.kind == "dla" else 0)
+            size = view.size()
+            if self.device.kind == "dla":
+                size = max(size, view.padded_size())
             buffer = self._allocate(PinnedBuffer if zero_copy else DeviceBuffer, size)
             self._bound.append(buffer)
             self._views[name] = replace(view, address=buffer.address)
@@ -96,7 +111,7 @@ class Engine:
             self._bound.remove(buffer)
             buffer.free()
 
-    def _allocate(self, kind: type[Buffer], size: int) -> Buffer:
+    def _allocate(self, kind: type[DeviceBuffer | PinnedBuffer], size: int) -> Buffer:
         buffer = kind(self._gpu, size)
         self._buffers.append(buffer)
         # The GPU releases the last thing first, and a context must go before any of its memory.
@@ -113,7 +128,10 @@ class Engine:
             for name, view in self.outputs.items():
                 stream.copy(host[name].address, view.address, view.size(1))
             stream.wait()
-            return {n: view.read(host[n].array, 0).copy() for n, view in self.outputs.items()}
+            outputs = {}
+            for name, view in self.outputs.items():
+                outputs[name] = view.read(host[name].array, 0).copy()
+            return outputs
         finally:
             with suppress(InferenceError):
                 stream.wait()
@@ -160,11 +178,10 @@ class Engine:
             stream = Stream(self._gpu)  # if TensorRT refuses, the first profile runs this too
             context.set_optimization_profile_async(1, int(stream.handle))
             stream.wait()
-        shapes = {self._input: (batch, *self._picture)} | {
-            name: (batch, *best[1:])
-            for name, best in self._others.items()
-            if -1 in tuple(self.handle.get_tensor_shape(name))
-        }
+        shapes = {self._input: (batch, *self._picture)}
+        for name, best in self._others.items():
+            if -1 in tuple(self.handle.get_tensor_shape(name)):
+                shapes[name] = (batch, *best[1:])
         if context is None or not all(context.set_input_shape(*each) for each in shapes.items()):
             raise InferenceError(f"TensorRT cannot prepare a batch: {self.api.last_error}")
         return context
@@ -186,9 +203,11 @@ class Engine:
 
     def _upload_constants(self, settings: RuntimeSettings) -> dict[str, int]:
         """The address of each input besides the image, for a plan that was built elsewhere."""
-        head, (height, width) = find_head(self.signature, settings.head), self.input.shape[2:]
+        head = find_head(self.signature, settings.head)
+        height, width = self.input.shape[2:]
         constants = constant_inputs(self.signature, head, (width, height))
-        stream, addresses = Stream(self._gpu), {}
+        stream = Stream(self._gpu)
+        addresses = {}
         for tensor in self.signature.other_inputs:
             values = np.stack([constants[tensor.name]] * (tensor.shape[0] or 1))
             addresses[tensor.name] = self._allocate(DeviceBuffer, values.nbytes).address
@@ -197,7 +216,10 @@ class Engine:
         return addresses
 
     def _load(self) -> Any:
-        engine = self._runtime.deserialize_cuda_engine(self.plan.data) if self.plan.data else None
+        data = self.plan.data
+        if self._engines and not data:
+            data = self._read_plan_again()
+        engine = self._runtime.deserialize_cuda_engine(data) if data else None
         if engine is None:
             raise ModelError(
                 f"TensorRT {self.api.version} cannot load {self.plan.path}: "
@@ -207,8 +229,17 @@ class Engine:
         self._engines.append(engine)
         return engine
 
+    def _read_plan_again(self) -> bytes | memoryview:
+        assert self.plan.path
+        with suppress(OSError):
+            plan = Plan.read(self.plan.path)
+            if zlib.crc32(plan.data) == self._plan_checksum:
+                return plan.data
+        raise ModelError(f"{self.plan.path} has changed since it was loaded.\nRun this again.")
+
     def _declared(self) -> Signature:
-        engine, is_input = self.handle, self.api.trt.TensorIOMode.INPUT
+        engine = self.handle
+        is_input = self.api.trt.TensorIOMode.INPUT
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         inputs = [name for name in names if engine.get_tensor_mode(name) == is_input]
         outputs = self.plan.record.get("outputs") or [n for n in names if n not in inputs]
@@ -232,7 +263,7 @@ class Engine:
         shapes = self._range(self._input)
         if len(shapes[0]) != 4:
             raise ModelError(f"{self.plan.path} has no batch axis.\nGive the ONNX file instead.")
-        low, best, high = ([shape[axis] for axis in self._axes] for shape in shapes)
+        low, best, high = map(self._planar, shapes)
         width, height = settings.input_size or (best[3], best[2])
         if not (low[3] <= width <= high[3] and low[2] <= height <= high[2]):
             raise SettingsError(
@@ -240,13 +271,21 @@ class Engine:
                 "Leave input_size out, or give the ONNX file instead."
             )
         picture = (best[1], height, width) if self._axes[1] == 1 else (height, width, best[1])
-        return low[0], max(low[0], min(high[0], settings.batch_for(self.device))), picture
+        largest = min(high[0], settings.batch_for(self.device))
+        return low[0], max(low[0], largest), picture
+
+    def _planar(self, values: tuple[int, ...]) -> tuple[int, ...]:
+        """The input's shape or strides, in the order of batch, channels, height and width."""
+        return tuple(values[axis] for axis in self._axes)
 
     def _view(self, context: Any, tensor: Tensor) -> TensorView:
-        name, engine = tensor.name, self.handle
+        name = tensor.name
+        engine = self.handle
         shape = tuple(context.get_tensor_shape(name))
         blocked_axis = engine.get_tensor_vectorized_dim(name)
-        scale = self.plan.record.get("io_scales", {}).get(name) if tensor.dtype == "int8" else 1.0
+        scale = 1.0
+        if tensor.dtype == "int8":
+            scale = self.plan.record.get("io_scales", {}).get(name)
         usable = len(shape) > 0 and min(shape) > 0 and shape[0] == self.max_batch
         if not (usable and scale and blocked_axis in (-1, 1) and tensor.dtype in _USABLE_DTYPES):
             raise ModelError(
@@ -263,9 +302,11 @@ class Engine:
                 "Give the ONNX file, or build the plan with linear inputs and outputs."
             )
         if name == self._input:
-            shape, strides = (tuple(each[a] for a in self._axes) for each in (shape, strides))
+            shape = self._planar(shape)
+            strides = self._planar(strides)
         elif len(shape) == 1:  # one value for each frame
-            shape, strides = (*shape, 1), (*strides, 1)
+            shape = (*shape, 1)
+            strides = (*strides, 1)
         dtype = np.dtype(tensor.dtype)
         return TensorView(dtype=dtype, shape=shape, strides=strides, block=block, scale=scale)
 
@@ -278,3 +319,11 @@ class Engine:
         self._runtime = None
         while self._buffers:
             self._buffers.pop().free()
+
+
+def _as_shaped_by(context: Any, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    shaped = []
+    for tensor in tensors:
+        shape = tuple(context.get_tensor_shape(tensor.name))
+        shaped.append(replace(tensor, shape=shape))
+    return tuple(shaped)

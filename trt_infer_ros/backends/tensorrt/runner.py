@@ -2,19 +2,20 @@
 
 import logging
 import math
-from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from trt_infer_ros.backends.cuda.context import GpuContext, with_device_address
 from trt_infer_ros.backends.cuda.gpu import Gpu
+from trt_infer_ros.backends.cuda.memory import DeviceBuffer, PinnedBuffer
 from trt_infer_ros.backends.cuda.pinned_access import BY_CPU, describe_access
 from trt_infer_ros.backends.cuda.preprocessor import KernelPreprocessor
 from trt_infer_ros.backends.cuda.program import Program
 from trt_infer_ros.backends.cuda.stream import Stream, shorten_timer_slack
-from trt_infer_ros.backends.runner import Batch, Runner, Waiting
+from trt_infer_ros.backends.runner import Batch, Runner, Waiting, mebibytes
 from trt_infer_ros.backends.substitute import INSTEAD_OF
 from trt_infer_ros.backends.tensorrt.batch import GpuBatch
 from trt_infer_ros.backends.tensorrt.loading import LoadedEngine, load_engine
@@ -55,7 +56,8 @@ class TensorRtRunner(Runner):
             raise
 
     def _load(self) -> None:
-        settings, gpu = self._settings, self.gpu
+        settings = self._settings
+        gpu = self.gpu
         self.stream = Stream(gpu)
         memory = settings.memory
         if memory == "auto":
@@ -63,28 +65,33 @@ class TensorRtRunner(Runner):
         loaded = load_engine(
             self._api, gpu, self.stream, settings, self._device, mapped=memory == "mapped"
         )
-        self.plan, self.engine, self.model = loaded.plan, loaded.engine, loaded.model
+        self.engine = loaded.engine
+        self.model = loaded.model
         for text in loaded.warnings:
             self.warn(text)
         self.max_batch = min(self.engine.max_batch, settings.max_batch or self.engine.max_batch)
         program = self._compile() if settings.gpu_stages else None
-        self.batches = deque(
-            GpuBatch(
-                gpu,
-                self.engine,
-                self.model,
-                self.stream,
-                program=program,
-                memory=memory,
-                waits_by=self.waits_by,
-                max_detections=settings.max_detections,
-            )
-            for _ in range(2)
+        new_batch = partial(
+            GpuBatch,
+            gpu,
+            self.engine,
+            self.model,
+            self.stream,
+            program=program,
+            memory=memory,
+            waits_by=self.waits_by,
+            max_detections=settings.max_detections,
         )
+        self.batches = [new_batch(), new_batch()]  # the newest submission comes first
         gpu.callback(self._drain)
         self._warm_up()
         # CUDA graphs cannot hold DLA work.
         graphs = settings.cuda_graph and self._device.kind == "gpu" and self._capture()
+        shared_frames = BY_CPU
+        if program and memory != "pageable":
+            shared_frames = self._choose_access()
+        self.engine.forget_plan()
+        self.plan = self.engine.plan
         self.facts = {
             "device": str(self._device),
             "hardware": gpu.name,
@@ -94,7 +101,7 @@ class TensorRtRunner(Runner):
             "memory": memory,
             "launch": "graph" if graphs else "enqueue",
             "preprocess": "gpu" if program else "cpu",
-            "shared_frames": self._choose_access() if program and memory != "pageable" else BY_CPU,
+            "shared_frames": shared_frames,
             "postprocess": self.batches[0].decoder.runs_on,
             "layers": len(loaded.layers),
         }
@@ -104,6 +111,11 @@ class TensorRtRunner(Runner):
             self._report_placement(loaded)
         elif self.facts["precision"] == "int8":
             self.facts["int8_layers"] = count_int8(loaded.layers)
+        self._report_ignored_settings(loaded)
+        self._count_memory()
+
+    def _report_ignored_settings(self, loaded: LoadedEngine) -> None:
+        settings = self._settings
         head = self.plan.record.get("head") or settings.head
         if settings.head and is_plan(Path(settings.model)) and head != settings.head:
             self.warn(f"head {settings.head} is ignored: this plan was built with the head {head}.")
@@ -119,6 +131,12 @@ class TensorRtRunner(Runner):
             self.warn(
                 f"precision {settings.precision} is ignored: this model's file fixes its own."
             )
+
+    def _count_memory(self) -> None:
+        """What CUDA and TensorRT's libraries take is shared by all models, and is left out."""
+        on_device = self.engine.weight_bytes + self.gpu.allocated_bytes(DeviceBuffer)
+        self.facts["gpu_memory_mib"] = mebibytes(on_device)
+        self.facts["host_memory_mib"] = mebibytes(self.gpu.allocated_bytes(PinnedBuffer))
 
     def _compile(self) -> Program | None:
         try:
@@ -150,21 +168,31 @@ class TensorRtRunner(Runner):
     def _choose_access(self) -> str:
         """How frames in pinned memory are read: as `memory` says, or else the faster way."""
         self.context = GpuContext(self._device.gpu_index)
-        dma_from = 1 if self._settings.memory == "pinned" else None
-        frames: list[Frame] = []
-        for size in (1, 2, 4) if self._settings.memory == "auto" else ():
-            if dma_from or size > self.max_batch:
-                break
-            while len(frames) < size:
-                picture = self.allocate(1920, 1080, "bgr8")
-                frames.append(with_device_address(Frame.from_array(picture)))
-            # A large batch is one of many, whose copy overlaps the batch before it.
-            is_hidden = size == 4 and not self.gpu.integrated
-            dma_from = size if is_hidden or self.batches[0].is_dma_faster(frames) else None
+        dma_from = None
+        if self._settings.memory == "pinned":
+            dma_from = 1
+        elif self._settings.memory == "auto":
+            dma_from = self._smallest_dma_batch()
         for batch in self.batches:
             assert isinstance(batch.preprocessor, KernelPreprocessor)
             batch.preprocessor.pinned.dma_from = dma_from
         return describe_access(dma_from)
+
+    def _smallest_dma_batch(self) -> int | None:
+        """The first size of batch that arrives sooner by DMA than in place."""
+        frames: list[Frame] = []
+        for size in (1, 2, 4):
+            if size > self.max_batch:
+                break
+            # A large batch is one of many, whose copy overlaps the batch before it.
+            if size == 4 and not self.gpu.integrated:
+                return size
+            while len(frames) < size:
+                picture = self.allocate(1920, 1080, "bgr8")
+                frames.append(with_device_address(Frame.from_array(picture)))
+            if self.batches[0].is_dma_faster(frames):
+                return size
+        return None
 
     def _report_placement(self, loaded: LoadedEngine) -> None:
         placement = loaded.placement
@@ -201,15 +229,15 @@ class TensorRtRunner(Runner):
     @property
     def depth(self) -> int:
         # With one batch at a time, the device falls idle and `tidy` gets its turn.
-        return (
-            1 if any(batch.preprocessor.outgrown for batch in self.batches) else len(self.batches)
-        )
+        first, second = self.batches
+        return 1 if first.outgrown or second.outgrown else 2
 
     def submit(self, regions: Sequence[Region], selection: Selection) -> Batch:
-        self.batches.rotate()
-        batch = self.batches[1] if self.batches[0].is_running else self.batches[0]
+        if not self.batches[1].is_running:
+            self.batches.reverse()
+        batch, other = self.batches
         assert not batch.is_running
-        batch.submit(regions, selection)
+        batch.submit(regions, selection, is_behind=other.is_running)
         return batch
 
     def bind_thread(self) -> None:
@@ -218,7 +246,9 @@ class TensorRtRunner(Runner):
 
     def tidy(self) -> None:
         for batch in self.batches:
-            batch.preprocessor.grow()
+            if batch.outgrown:
+                batch.grow()
+                self._count_memory()
 
     def layer_ms(self, frames: int, runs: int) -> dict[str, float]:
         return self.engine.profile(self.stream, frames, runs)

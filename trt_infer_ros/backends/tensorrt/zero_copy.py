@@ -39,7 +39,7 @@ def try_zero_copy(engine: Engine, stream: Stream, inputs: Sequence[np.ndarray]) 
 
 
 def _are_close(found: Outputs, wanted: Outputs) -> bool:
-    return all(
-        np.allclose(values, wanted[name], rtol=1e-2, atol=1e-3, equal_nan=True)
-        for name, values in found.items()
-    )
+    for name, values in found.items():
+        if not np.allclose(values, wanted[name], rtol=1e-2, atol=1e-3, equal_nan=True):
+            return False
+    return True

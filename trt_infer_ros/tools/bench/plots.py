@@ -35,13 +35,15 @@ def plot_accuracy(
     for name, ms, accuracy in points:
         axes.plot(ms, accuracy, "o", label=name)
     axes.margins(0.3)
-    axes.set(xlabel="ms for a frame", ylabel=what, xlim=(0, 1.15 * max(ms for _, ms, _ in points)))
+    slowest = max(ms for _, ms, _ in points)
+    axes.set(xlabel="ms for a frame", ylabel=what, xlim=(0, 1.15 * slowest))
     axes.grid(alpha=0.3)
     axes.legend()
     _save(figure, title, path)
 
 
 def plot_sweep(rows: Sequence[Measurement], title: str, path: Path) -> None:
+    """Each engine's rate and latency, against the batch size."""
     figure = _figure(9, 3.6)
     rate, latency = figure.subplots(1, 2)
     for name, group in by_engine(rows).items():
@@ -61,6 +63,7 @@ def plot_sweep(rows: Sequence[Measurement], title: str, path: Path) -> None:
 def plot_transfers(
     transfers: Sequence[Transfer], link_gbps: float | None, title: str, path: Path
 ) -> None:
+    """Each kind of memory's rate, against the size of a transfer."""
     figure = _figure(7, 3.8)
     axes = figure.subplots()
     for memory in MEMORIES:

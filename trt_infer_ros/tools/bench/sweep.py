@@ -22,7 +22,8 @@ from trt_infer_ros.telemetry.machine.power import PowerMeter
 
 log = logging.getLogger(__name__)
 
-FEWEST_RUNS, PROFILED_RUNS = 3, 10
+FEWEST_RUNS = 3
+PROFILED_RUNS = 10
 POWER_PERIOD_S = 0.05
 
 
@@ -39,6 +40,8 @@ class Measurement:
     enqueue_ms: float | None  # the host's time in handing the work over
     sync_wait_ms: float | None
     watts: float | None
+    gpu_memory_mib: float | None = None  # the model's own, without CUDA's and TensorRT's libraries
+    host_memory_mib: float | None = None
 
     @property
     def images_per_s(self) -> float:
@@ -69,20 +72,34 @@ def sweep(
     layers: bool = False,
 ) -> Sweep:
     """A combination that cannot run is skipped with its reason, unless none can."""
-    result, errors = Sweep(), []
-    for device in dict.fromkeys(devices):
-        for precision in precisions if device.kind != "cpu" else ["auto"]:
-            # A DLA's engine has one batch size; any other serves them all.
-            for sizes in [[size] for size in batches] if device.kind == "dla" else [batches]:
-                one = replace(settings, device=(device,), precision=precision, max_batch=max(sizes))
-                try:
-                    _time_engine(result, one, sizes, seconds, layers)
-                except TrtInferError as error:
-                    errors.append(error)
-                    result.skipped.append(f"{device} {precision}: {str(error).splitlines()[0]}")
+    result = Sweep()
+    errors = []
+    for device, precision, sizes in _engines(devices, precisions, batches):
+        one = replace(settings, device=(device,), precision=precision, max_batch=max(sizes))
+        try:
+            _time_engine(result, one, sizes, seconds, layers)
+        except TrtInferError as error:
+            errors.append(error)
+            result.skipped.append(f"{device} {precision}: {str(error).splitlines()[0]}")
     if not result.rows:
         raise errors[0]
     return result
+
+
+def _engines(
+    devices: Sequence[Device], precisions: Sequence[str], batches: Sequence[int]
+) -> Iterator[tuple[Device, str, Sequence[int]]]:
+    """Each engine's device, its precision, and the batch sizes that it serves."""
+    for device in dict.fromkeys(devices):
+        if device.kind == "cpu":
+            yield device, "auto", batches
+            continue
+        for precision in precisions:
+            if device.kind == "dla":  # its engine has one batch size
+                for size in batches:
+                    yield device, precision, [size]
+            else:
+                yield device, precision, batches
 
 
 def _time_engine(
@@ -93,13 +110,13 @@ def _time_engine(
         name = f"{runner.facts['device']} {runner.facts['precision']}"
         if runner.max_batch < min(sizes):
             raise SetupError(f"the model's largest batch is {runner.max_batch}.\nLower --batch.")
-        result.engines.append(runner.facts | {"gpu_fallback_layers": runner.gpu_fallback_layers})
         for size in sizes:
             if size > runner.max_batch:
                 result.skipped.append(f"{name} batch {size}: the most is {runner.max_batch}.")
                 continue
             log.info("timing %s, batch %d", name, size)
             result.rows.append(measure(runner, settings, size, seconds))
+        result.engines.append(runner.facts | {"gpu_fallback_layers": runner.gpu_fallback_layers})
         if layers:
             result.layers[f"{name} batch {min(sizes)}"] = runner.layer_ms(min(sizes), PROFILED_RUNS)
 
@@ -109,7 +126,8 @@ def together(
 ) -> list[Measurement]:
     """Each device's figures at the smallest batch, on its engine of the sweep, while all run."""
     batch = min(batches)
-    loading, loaded = threading.Lock(), threading.Barrier(len(devices))
+    loading = threading.Lock()
+    loaded = threading.Barrier(len(devices))
 
     def run(device: Device) -> Measurement:
         try:
@@ -127,7 +145,8 @@ def together(
 
     with ThreadPoolExecutor(len(devices)) as threads:
         futures = [threads.submit(run, device) for device in devices]
-    for error in (future.exception() for future in futures):
+    for future in futures:
+        error = future.exception()
         if error and not isinstance(error, threading.BrokenBarrierError):
             raise error
     return [future.result() for future in futures]
@@ -135,18 +154,21 @@ def together(
 
 def measure(runner: Runner, settings: Settings, batch: int, seconds: float) -> Measurement:
     """Spends half of `seconds` on latency, and half on throughput."""
-    size, selection = runner.model.preprocessing.size, runner.model.selection(settings)
+    size = runner.model.preprocessing.size
+    selection = runner.model.selection(settings)
     photos = [Frame.from_array(image).resized(*size) for image in read_source(str(PHOTOS))]
     frames = list(islice(cycle(photos), batch))
 
     def batches(duration: float, fewest: int = FEWEST_RUNS) -> Iterator[list[Frame]]:
-        end, count = perf_counter() + duration, 0
+        end = perf_counter() + duration
+        count = 0
         while count < fewest or perf_counter() < end:
             count += 1
             yield frames
 
     runner.run_all(batches(seconds / 5, fewest=1), selection)  # lets the clocks rise
-    latencies, stages = [], []
+    latencies = []
+    stages = []
     for _ in batches(seconds / 2):
         start = perf_counter()
         stages.append(runner.run(frames, selection).stage_ms)
@@ -155,7 +177,9 @@ def measure(runner: Runner, settings: Settings, batch: int, seconds: float) -> M
         start = perf_counter()
         count = len(runner.run_all(batches(seconds / 2), selection))
         rate = count / (perf_counter() - start)
-    median = {stage: statistics.median(each[stage] for each in stages) for stage in stages[0]}
+    median = {}
+    for stage in stages[0]:
+        median[stage] = statistics.median(each[stage] for each in stages)
     return Measurement(
         device=runner.facts["device"],
         precision=runner.facts["precision"],
@@ -167,6 +191,8 @@ def measure(runner: Runner, settings: Settings, batch: int, seconds: float) -> M
         sync_wait_ms=median.get("sync_wait"),
         # The sensors average over up to a second, so the last readings are the truest.
         watts=statistics.mean(watts[-3:]) if watts else None,
+        gpu_memory_mib=runner.facts.get("gpu_memory_mib"),
+        host_memory_mib=runner.facts.get("host_memory_mib"),
     )
 
 
@@ -180,7 +206,8 @@ def _watts(device: Device) -> Iterator[list[float]]:
 
         def sample() -> None:
             while relevant and not done.wait(POWER_PERIOD_S):
-                if (watts := meter.watts()) is not None:
+                watts = meter.watts()
+                if watts is not None:
                     readings.append(watts)
 
         sampler = threading.Thread(target=sample, name="watts")

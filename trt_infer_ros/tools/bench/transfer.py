@@ -16,15 +16,29 @@ from trt_infer_ros.backends.cuda.staging import Staging
 from trt_infer_ros.backends.cuda.stream import Stream
 
 MEMORIES = ("pageable", "pinned", "mapped")
-SIZES = {f"{1 << k} KB": 1 << (10 + k) for k in range(0, 10, 2)} | {
-    f"{1 << k} MB": 1 << (20 + k) for k in range(0, 7, 2)
+KB = 1 << 10
+MB = 1 << 20
+SIZES = {
+    "1 KB": KB,
+    "4 KB": 4 * KB,
+    "16 KB": 16 * KB,
+    "64 KB": 64 * KB,
+    "256 KB": 256 * KB,
+    "1 MB": MB,
+    "4 MB": 4 * MB,
+    "16 MB": 16 * MB,
+    "64 MB": 64 * MB,
 }
+FRAME_SAMPLES = 1920 * 1080 * 3
 FRAMES = {
-    f"1080p {dtype}": 1920 * 1080 * 3 * size
-    for dtype, size in (("uint8", 1), ("float32", 4), ("float64", 8))
+    "1080p uint8": FRAME_SAMPLES,
+    "1080p float32": 4 * FRAME_SAMPLES,
+    "1080p float64": 8 * FRAME_SAMPLES,
 }
+WARM_UP_RUNS = 3
 RUNS = 30
-WORD_BYTES, MOST_THREADS = 16, 1 << 17
+WORD_BYTES = 16
+MOST_THREADS = 1 << 17
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +61,8 @@ class Transfer:
 
 def time_transfers(gpu: Gpu) -> list[Transfer]:
     """Pageable and pinned memory are copied to the device; mapped is read in place by a kernel."""
-    stream, program = Stream(gpu), Program(gpu)
+    stream = Stream(gpu)
+    program = Program(gpu)
     checksum = DeviceBuffer(gpu, 4)
     transfers = []
     for memory in MEMORIES:
@@ -71,20 +86,27 @@ def time_transfers(gpu: Gpu) -> list[Transfer]:
 
 
 def _time(work: Callable[[], object], stream: Stream) -> tuple[float, float]:
-    calls, totals = [], []
-    for _ in range(3 + RUNS):
+    """The median milliseconds until the call returns, and until the work is done."""
+    calls = []
+    totals = []
+    for _ in range(WARM_UP_RUNS + RUNS):
         start = perf_counter()
         work()
         calls.append(perf_counter() - start)
         stream.wait()
         totals.append(perf_counter() - start)
-    return statistics.median(calls[3:]) * 1e3, statistics.median(totals[3:]) * 1e3
+    call_s = statistics.median(calls[WARM_UP_RUNS:])
+    total_s = statistics.median(totals[WARM_UP_RUNS:])
+    return call_s * 1e3, total_s * 1e3
 
 
 def transfer_verdicts(transfers: list[Transfer], link_gbps: float | None) -> list[str]:
+    """What the times mean, in words."""
     find = {(each.what, each.memory): each for each in transfers}
-    pinned, mapped = find["1080p uint8", "pinned"], find["1080p uint8", "mapped"]
-    pageable, worst = find["1080p uint8", "pageable"], find["1080p float64", "pageable"]
+    pinned = find["1080p uint8", "pinned"]
+    mapped = find["1080p uint8", "mapped"]
+    pageable = find["1080p uint8", "pageable"]
+    worst = find["1080p float64", "pageable"]
     best = max((each for each in transfers if each.memory == "pinned"), key=lambda t: t.gbps)
     link = "no PCIe link was found to compare with"
     if link_gbps:

@@ -13,13 +13,15 @@ WORTHWHILE_GAIN = 0.10
 
 
 def by_engine(rows: Sequence[Measurement]) -> dict[str, list[Measurement]]:
+    """The rows of each device and precision, from the smallest batch up."""
     groups = groupby(rows, key=lambda row: f"{row.device} {row.precision}")
     return {name: sorted(group, key=lambda row: row.batch) for name, group in groups}
 
 
 def batch_verdict(rows: Sequence[Measurement]) -> str:
     """Which batch size one engine should use. `rows` go from the smallest batch up."""
-    first = best = rows[0]
+    first = rows[0]
+    best = first
     for row in rows[1:]:
         if row.images_per_s >= (1 + WORTHWHILE_GAIN) * best.images_per_s:
             best = row
@@ -35,24 +37,36 @@ def batch_verdict(rows: Sequence[Measurement]) -> str:
 
 
 def verdicts(rows: Sequence[Measurement], at_once: Sequence[Measurement] = ()) -> list[str]:
+    """What the figures mean, in words. `at_once` were measured while all devices ran."""
     engines = by_engine(rows)
     lines = [f"{name}: {batch_verdict(group)}." for name, group in engines.items()]
+    for name, group in engines.items():
+        if group[-1].host_memory_mib is not None:
+            lines.append(f"{name}: {_memory_verdict(group[-1])}.")
     if len(engines) > 1:
         ranked = sorted(engines, key=lambda name: engines[name][0].ms_per_batch)
         quickest = engines[ranked[0]][0].ms_per_batch
-        others = (
-            f"{n} {engines[n][0].ms_per_batch / quickest:.1f} times as long" for n in ranked[1:]
-        )
+        others = []
+        for name in ranked[1:]:
+            others.append(f"{name} {engines[name][0].ms_per_batch / quickest:.1f} times as long")
         lines.append(f"{ranked[0]} answers soonest, in {quickest:.2f} ms; {', '.join(others)}.")
     for row in at_once:
-        same = engines.get(f"{row.device} {row.precision}", [])
-        for alone in (each for each in same if each.batch == row.batch):
+        for alone in engines.get(f"{row.device} {row.precision}", []):
+            if alone.batch != row.batch:
+                continue
             lines.append(
                 f"{row.device} {row.precision} beside the others: {row.images_per_s:.0f} images a "
                 f"second against {alone.images_per_s:.0f} alone, in {row.ms_per_batch:.2f} ms "
                 f"against {alone.ms_per_batch:.2f}."
             )
     return lines
+
+
+def _memory_verdict(row: Measurement) -> str:
+    verdict = f"the model takes {row.host_memory_mib:.1f} MiB of the host's memory"
+    if row.gpu_memory_mib:
+        verdict += f" and {row.gpu_memory_mib:.1f} MiB of the GPU's"
+    return verdict
 
 
 def advice(
@@ -88,7 +102,8 @@ def advice(
 
 
 def _comparison(row: Measurement, base: Measurement) -> str:
-    gain, slower = row.images_per_s / base.images_per_s - 1, row.ms_per_batch / base.ms_per_batch
+    gain = row.images_per_s / base.images_per_s - 1
+    slower = row.ms_per_batch / base.ms_per_batch
     return (
         f"batch {row.batch} gives {abs(gain):.0%} {'more' if gain >= 0 else 'fewer'} images a "
         f"second than batch {base.batch} at {slower:.1f} times the latency"

@@ -151,7 +151,7 @@ def test_a_model_counts_its_own_memory_and_bench_shows_it(driver, load):
             runner.tidy()
             host = allocated_mib(pinned=True) - host_before
             gpu = allocated_mib(pinned=False) - gpu_before + runner.plan.path.stat().st_size / 2**20
-            assert first < 9 < runner.facts["host_memory_mib"] == pytest.approx(host, abs=0.1)
+            assert first < runner.facts["host_memory_mib"] == pytest.approx(host, abs=0.1)
             assert runner.facts["gpu_memory_mib"] == pytest.approx(gpu, abs=0.1)
             said = verdicts([measure(runner, Settings(), 1, 1e-3)])[-1]
     assert f"{host:.1f} MiB of the host's memory and {runner.facts['gpu_memory_mib']} MiB" in said

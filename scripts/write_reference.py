@@ -12,7 +12,6 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import trt_infer_ros
 from trt_infer_ros.models import tasks
@@ -21,7 +20,8 @@ from trt_infer_ros.settings.robot import SecondarySettings
 from trt_infer_ros.tools.cli.main import VERBS
 
 DOCS = Path(__file__).parents[1] / "docs"
-START, END = "<!-- written by scripts/write_reference.py -->\n", "<!-- end -->\n"
+START = "<!-- written by scripts/write_reference.py -->\n"
+END = "<!-- end -->\n"
 GROUPS = {
     "model": "The model",
     "results": "The results",
@@ -36,6 +36,7 @@ CLASSES = "Detector", "Detections", "Detection", "LabelMap", "DepthMap", "Tensor
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A Markdown table."""
     lines = [header, ["---"] * len(header), *rows]
     return "".join(f"| {' | '.join(map(_cell, line))} |\n" for line in lines)
 
@@ -47,51 +48,61 @@ def _cell(text: str) -> str:
 def parameters() -> Iterator[str]:
     # The page says in a sentence that the second stage has the model's other options too.
     own = [f"secondary.{name}" for name in vars(SecondarySettings)["__annotations__"]]
-    shown = [each for each in OPTIONS.values() if each.group != "secondary" or each.name in own]
     for group, title in GROUPS.items():
-        rows = ((f"`{o.name}`", o.default, o.help) for o in shown if o.group == group)
+        rows = []
+        for option in OPTIONS.values():
+            if option.group == group and (group != "secondary" or option.name in own):
+                rows.append((f"`{option.name}`", option.default, option.help))
         yield f"## {title}\n"
         yield table(("Parameter", "Default", "Meaning"), rows)
 
 
 def topics() -> Iterator[str]:
     model = SimpleNamespace(head=SimpleNamespace(outputs=["OUTPUT"]))
-    rows = [
-        (
-            f"`{task.name}`" * (place == 0),
-            f"`{topic.name}`",
-            f"`{topic.type.replace('/msg/', '/')}`",
-            "While subscribed" if topic.on_demand else "Always",
-        )
-        for task in tasks._TASKS.values()
-        for place, topic in enumerate(task.topics(model, []))
-    ]
+    rows = []
+    for task in tasks._TASKS.values():
+        task_cell = f"`{task.name}`"
+        for topic in task.topics(model, []):
+            published = "Always"
+            if topic.on_demand:
+                published = "While subscribed"
+            message_type = topic.type.replace("/msg/", "/")
+            rows.append((task_cell, f"`{topic.name}`", f"`{message_type}`", published))
+            task_cell = ""  # only its first row names the task
     yield table(("Task", "Topic", "Type", "Published"), rows)
 
 
 def verbs() -> Iterator[str]:
     for verb in VERBS:
         module = importlib.import_module(f"trt_infer_ros.tools.cli.{verb.replace('-', '_')}")
-        module.configure(parser := argparse.ArgumentParser(add_help=False))
+        parser = argparse.ArgumentParser(add_help=False)
+        module.configure(parser)
         groups = {str(group.title): group._group_actions for group in parser._action_groups}
-        shared = {title: groups.pop(f"{group} options", ()) for group, title in GROUPS.items()}
+        links = []
+        for group, title in GROUPS.items():
+            if groups.pop(f"{group} options", ()):
+                anchor = title.lower().replace(" ", "-")
+                links.append(f"[{title[0].lower()}{title[1:]}](parameters.md#{anchor})")
+        rows: list[tuple[str, str]] = []
+        for actions in groups.values():
+            rows += map(_flag, actions)
         yield f"## {verb}\n"
         yield _paragraphs(module.__doc__)
-        yield table(("Argument", "Meaning"), (_flag(a) for own in groups.values() for a in own))
-        links = [
-            f"[{title[0].lower()}{title[1:]}](parameters.md#{title.lower().replace(' ', '-')})"
-            for title, flags in shared.items()
-            if flags
-        ]
+        yield table(("Argument", "Meaning"), rows)
         if links:
             yield f"It also takes parameters for {', '.join(links)}.\n"
 
 
 def _flag(action: argparse.Action) -> tuple[str, str]:
-    value = "" if action.nargs == 0 else str(action.metavar or action.dest.upper())
-    words = [*action.option_strings[:1], value + "..." * (action.nargs == "+")]
-    choices = f": {', '.join(action.choices)}" if action.choices else ""
-    return f"`{' '.join(words).strip()}`", f"{action.help or ''}{choices}"
+    words = list(action.option_strings[:1])
+    if action.nargs != 0:
+        words.append(str(action.metavar or action.dest.upper()))
+    if action.nargs == "+":
+        words[-1] += "..."
+    meaning = action.help or ""
+    if action.choices:
+        meaning += f": {', '.join(action.choices)}"
+    return f"`{' '.join(words)}`", meaning
 
 
 def python_api() -> Iterator[str]:
@@ -103,12 +114,13 @@ def python_api() -> Iterator[str]:
         yield _paragraphs(kind.__doc__)
         if rows := [*_fields(kind), *_members(kind)]:
             yield table(("Member", "Meaning"), rows)
-    kinds = sorted((getattr(trt_infer_ros, name) for name in errors), key=lambda e: len(e.mro()))
+    kinds = [getattr(trt_infer_ros, name) for name in errors]
+    kinds.sort(key=lambda kind: len(kind.mro()))
+    error_rows = []
+    for kind in kinds:
+        error_rows.append((f"`{kind.__name__}`", f"`{kind.__base__.__name__}`", kind.__doc__))
     yield "## Errors\n"
-    yield table(
-        ("Error", "Is a", "Meaning"),
-        ((f"`{e.__name__}`", f"`{e.__base__.__name__}`", e.__doc__) for e in kinds),
-    )
+    yield table(("Error", "Is a", "Meaning"), error_rows)
 
 
 def _fields(kind: type) -> list[tuple[str, str]]:
@@ -119,17 +131,23 @@ def _fields(kind: type) -> list[tuple[str, str]]:
 
 def _members(kind: type) -> Iterator[tuple[str, str]]:
     for name, member in vars(kind).items():
-        is_special = name in ("__init__", "__getitem__") and member.__doc__
         if isinstance(member, property):
-            yield f"`{name}`", " ".join(str(member.__doc__).split())
-        elif (name[0] != "_" or is_special) and inspect.isfunction(call := _unwrapped(member)):
-            shown = {"__init__": kind.__name__}.get(name, name) + _arguments(call)
-            shown = "[index]" if name == "__getitem__" else shown
-            yield f"`{shown}`", " ".join(str(call.__doc__).split())
+            yield f"`{name}`", _one_line(member.__doc__)
+            continue
+        function = getattr(member, "__func__", member)
+        if not inspect.isfunction(function):
+            continue
+        meaning = _one_line(function.__doc__)
+        if name == "__init__" and function.__doc__:
+            yield f"`{kind.__name__}{_arguments(function)}`", meaning
+        elif name == "__getitem__" and function.__doc__:
+            yield "`[index]`", meaning
+        elif not name.startswith("_"):
+            yield f"`{name}{_arguments(function)}`", meaning
 
 
-def _unwrapped(member: Any) -> Any:
-    return getattr(member, "__func__", member)
+def _one_line(text: str | None) -> str:
+    return " ".join(str(text).split())
 
 
 def _arguments(call: Callable) -> str:
@@ -139,19 +157,21 @@ def _arguments(call: Callable) -> str:
 
 def _paragraphs(docstring: str | None) -> str:
     """Each paragraph on one line. An indented one is an example."""
-    return "\n".join(
-        f"```python\n{textwrap.dedent(part)}\n```\n"
-        if part.startswith(" ")
-        else " ".join(part.split()) + "\n"
-        for part in inspect.cleandoc(docstring or "").split("\n\n")
-    )
+    paragraphs = []
+    for part in inspect.cleandoc(docstring or "").split("\n\n"):
+        if part.startswith(" "):
+            paragraphs.append(f"```python\n{textwrap.dedent(part)}\n```\n")
+        else:
+            paragraphs.append(_one_line(part) + "\n")
+    return "\n".join(paragraphs)
 
 
 def main() -> int:
     stale = []
     for write in (parameters, topics, verbs, python_api):
         page = DOCS / f"{write.__name__.replace('_', '-')}.md"
-        before, _, rest = (old := page.read_text()).partition(START)
+        old = page.read_text()
+        before, _, rest = old.partition(START)
         new = "\n".join([before + START, *write(), END + rest.partition(END)[2]])
         if "--check" not in sys.argv:
             page.write_text(new)

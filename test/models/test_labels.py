@@ -147,7 +147,7 @@ def test_the_model_s_own_names(own, expected):
     [
         ("a.txt", " \n", "holds no class names"),
         ("a.txt", "a\ncafé".encode("cp1252"), "not UTF-8 text at line 2"),
-        ("a.txt", "a\nb".encode("utf-16-le"), "Save it as UTF-8"),
+        ("a.txt", b"cat\ndog\0\0", "Save it as UTF-8"),
         ("a.txt", "a\n\x1b[2J", "no control characters"),
         ("a.txt", "0 a\n1 b\nc", "none on line 3"),
         ("a.csv", "0,a,red\n1,b,blue", "more than two columns"),

@@ -1,15 +1,21 @@
 """Several models as ROS parameters, through the real rcl, up to the settings that are read."""
 
+import runpy
+from types import SimpleNamespace
+
 import pytest
 import rclpy
 from rcl_interfaces.msg import SetParametersResult
 from rclpy.parameter import Parameter
 
+from launch import LaunchContext
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.ros import launch_description
 from trt_infer_ros.ros.node import main as node_main
 from trt_infer_ros.ros.node.parameters import declare_settings, read_settings, set_all, set_each
 from trt_infer_ros.ros.params_file import readable_arguments
 from trt_infer_ros.settings import Device, Settings
+from trt_infer_ros.storage import share_dir
 from trt_infer_ros.tools.cli.main import main
 
 pytestmark = pytest.mark.ros
@@ -86,7 +92,7 @@ def test_flags_and_ros_arguments_win_over_the_file(start, words):
 @pytest.mark.parametrize(
     "words",
     [
-        "--models a my_b --a.model x --my-b.model z",
+        "--models a,my_b --a.model x --my-b.model z",
         "models:=a,my_b a.model:=x my_b.model:=z",
         "--ros-args -p models:=[a,my_b] -p a.model:=x -p my_b.model:=z",
     ],
@@ -188,3 +194,58 @@ def test_each_model_changes_together_with_what_goes_with_it(start):
     changes.clear()
     set_each(node, messages({"people.classes": "c", "model": "z"}))
     assert changes == [["people.classes", "model"]]
+
+
+@pytest.fixture
+def launch(start, tmp_path, monkeypatch):
+    """The settings of the node that a launch file starts, and the launch's warnings."""
+    warnings = []
+    logger = SimpleNamespace(warning=warnings.append, info=lambda _: None)
+    monkeypatch.setattr(launch_description, "get_logger", lambda _: logger)
+    monkeypatch.setattr(launch_description, "Node", SimpleNamespace)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "robot.yaml").write_text(ROBOT)
+
+    def launch(name, words):
+        file = runpy.run_path(str(share_dir() / f"launch/{name}.launch.py"))
+        context = LaunchContext()
+        context.launch_configurations.update(word.split(":=") for word in words.split())
+        (node,) = file["generate_launch_description"]().entities[-1].execute(context)
+        flags = [word for word in node.arguments if word.startswith("--")]
+        files = [word for path in node.parameters for word in ("--params-file", path)]
+        return read_settings(start(*flags, "--ros-args", *files)), warnings
+
+    return launch
+
+
+def test_a_launch_file_s_device_is_only_the_default(launch):
+    words = "models:=a,b_c a.model:=m/a.onnx b_c.device:=gpu b_c.precision:=fp32 dla_core:=1"
+    settings, warnings = launch("orin_dla", words)
+    a, b_c = settings.each_model()
+    assert (a.model, a.device, a.precision) == ("m/a.onnx", (Device("dla", 1),), "auto")
+    assert (b_c.device, b_c.precision, b_c.memory) == ((Device("gpu"),), "fp32", "mapped")
+    assert not warnings
+
+
+def test_a_launch_argument_wins_over_a_model_s_value_in_the_file(launch):
+    words = "params_file:=robot.yaml people.priority:=7 floor.max_rate_hz:=5.0"
+    settings, (warning,) = launch("gpu", words)
+    people, floor = settings.each_model()
+    assert (people.priority, people.device, floor.device) == (7, (Device("gpu"),), (Device("dla"),))
+    assert "people.priority:=7 wins over 'people.priority: 1'" in warning
+
+
+@pytest.mark.parametrize(
+    ("word", "advice"),
+    [
+        ("a.modle", "Did you mean 'a.model'"),
+        ("a.conf", "Did you mean 'a.score_threshold'"),
+        ("a.reliability", "cannot differ between models"),
+        ("b.model", "not in models"),
+        ("a", "Give its file as a.model"),
+    ],
+)
+def test_a_wrong_launch_argument_gets_advice(launch, word, advice):
+    settings, (warning,) = launch("cpu", f"models:=a {word}:=1 lidar.rpm:=600")
+    assert warning.startswith(f"'{word}' is ignored") and advice in warning
+    assert not settings.prefixed

@@ -44,3 +44,21 @@ def test_a_nodes_whole_settings_are_taken(model):
     options = {"model": model, "device": "cpu", "image_topics": "a,b", "max_rate_hz": 5}
     with Detector(settings=Settings.parse(options)) as detector:
         assert_finds(detector.detect(scene(320, 240, **BOXES)), BOXES)
+
+
+@pytest.mark.parametrize(
+    ("name", "needed"), [("track_memory_s", {"tracking": True}), ("tile_overlap", {"tiles": "2x1"})]
+)
+def test_an_option_is_refused_without_the_one_that_it_tunes(model, name, needed):
+    with pytest.raises(SettingsError, match=f"^{name} has no use alone.\nSet {min(needed)} too"):
+        Detector(model, device="cpu", **{name: 0.2})
+    Detector(model, device="cpu", **{name: 0.2}, **needed).close()
+    Detector(model, device="cpu", **{name: 0.2}, settings=Settings.parse(needed)).close()
+
+
+def test_of_several_models_a_detector_takes_one(model):
+    settings = Settings.parse({"models": "a,b", "a.model": model, "device": "cpu"})
+    with pytest.raises(SettingsError, match="a Detector runs one model"):
+        Detector(settings=settings)
+    with Detector(settings=settings.each_model()[0]) as detector:
+        assert_finds(detector.detect(scene(320, 240, **BOXES)), BOXES)

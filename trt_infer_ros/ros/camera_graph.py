@@ -10,7 +10,10 @@ RELIABLE_QUEUE_DEPTH = 16  # frames wait there behind one whose lost parts are b
 
 
 def type_name(*, compressed: bool) -> str:
-    return "CompressedImage" if compressed else "Image"
+    """The message type's name, without its package."""
+    if compressed:
+        return "CompressedImage"
+    return "Image"
 
 
 def camera_qos(*, reliable: bool) -> QoSProfile:
@@ -28,11 +31,11 @@ def published_forms(node: Node, topic: str) -> set[bool]:
 
 def offered_reliability(node: Node, topic: str) -> set[bool]:
     """Whether the topic's publishers are reliable: one answer, both, or none without a camera."""
-    return {
-        each.qos_profile.reliability != ReliabilityPolicy.BEST_EFFORT
-        for each in node.get_publishers_info_by_topic(topic)
-        if each.topic_type in IMAGE_TYPES
-    }
+    offers = set()
+    for publisher in node.get_publishers_info_by_topic(topic):
+        if publisher.topic_type in IMAGE_TYPES:
+            offers.add(publisher.qos_profile.reliability != ReliabilityPolicy.BEST_EFFORT)
+    return offers
 
 
 def explain_unread_type(node: Node, topic: str, *, compressed: bool) -> str | None:

@@ -44,12 +44,15 @@ def choose_local_middleware() -> None:
     """Replaces one that cannot be confined. Call it before rclpy is imported, which loads one."""
     chosen = os.environ.get("RMW_IMPLEMENTATION")
     installed = _installed_middlewares()
-    could_load = {chosen} if chosen else installed
+    could_load = installed
+    if chosen:
+        could_load = {chosen}
     if could_load.issubset(CONFINABLE):
         return
-    local = next((name for name in CONFINABLE if name in installed), None)
-    if local is None:
+    confinable = [name for name in CONFINABLE if name in installed]
+    if not confinable:
         raise _cannot_confine(chosen or min(installed))
+    local = confinable[0]
     if chosen:
         log.info("using %s, because %s cannot be kept on this machine", local, chosen)
     os.environ["RMW_IMPLEMENTATION"] = local
@@ -75,9 +78,11 @@ def leave_the_domain() -> None:
 
 
 def _installed_middlewares() -> set[str]:
-    prefixes = filter(None, os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep))
-    pattern = "share/ament_index/resource_index/rmw_typesupport/*"
-    names = {entry.name for prefix in prefixes for entry in Path(prefix).glob(pattern)}
+    names = set()
+    for prefix in os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep):
+        if prefix:
+            index = Path(prefix, "share/ament_index/resource_index/rmw_typesupport")
+            names |= {entry.name for entry in index.glob("*")}
     return names - {"rmw_implementation"}  # which only loads the others
 
 
@@ -103,8 +108,10 @@ def _drop_fast_dds_network_profiles() -> None:
 
 def _drop_cyclone_network_profile() -> None:
     listed = os.environ.get("CYCLONEDDS_URI", "")  # files and pieces of XML
-    files = [Path(entry.strip().removeprefix("file://")) for entry in listed.split(",")]
-    xml = listed + "".join(read_text(file) or "" for file in files)
+    xml = listed
+    for entry in listed.split(","):
+        file = Path(entry.strip().removeprefix("file://"))
+        xml += read_text(file) or ""
     if _must_drop("CYCLONEDDS_URI", xml):
         del os.environ["CYCLONEDDS_URI"]
 

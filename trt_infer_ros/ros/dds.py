@@ -27,9 +27,11 @@ def localhost_only(environment: Mapping[str, str]) -> dict[str, str]:
 
 def large_frame_profile(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that apply our DDS profiles; none where the user has their own."""
-    variables, fast_dds = {}, profile_variable(environment)
-    own = PROFILE_VARIABLES[0], fast_dds, "FASTDDS_BUILTIN_TRANSPORTS"
-    if not any(map(environment.get, own)) and not Path(default_profile(environment)).exists():
+    variables = {}
+    fast_dds = profile_variable(environment)
+    users_variables = (PROFILE_VARIABLES[0], fast_dds, "FASTDDS_BUILTIN_TRANSPORTS")
+    has_variable = any(map(environment.get, users_variables))
+    if not has_variable and not Path(default_profile(environment)).exists():
         profile = shipped_profile(FAST_DDS, confined=is_confined(environment))
         variables[fast_dds] = str(share_dir() / profile)
     uses_cyclone = "cyclonedds" in environment.get("RMW_IMPLEMENTATION", "")

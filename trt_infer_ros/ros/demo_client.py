@@ -54,7 +54,8 @@ class DemoClient:
 
     def __init__(self, launched: Launched, namespace: str) -> None:
         self._launched = launched
-        self.node = node = rclpy.create_node("camera", namespace=namespace)
+        node = rclpy.create_node("camera", namespace=namespace)
+        self.node = node
         self._results: dict[Header, list[Detection]] = {}
         self._pictures: dict[Header, Frame] = {}
         self._timings: dict[Header, Status] = {}
@@ -66,20 +67,24 @@ class DemoClient:
         self.has_detections = self.wait(lambda: node.count_publishers(results), timeout=2)
         if self.has_detections:
             kind = node.get_publishers_info_by_topic(results)[0].topic_type
-            # The detector's own class comes first, and the second stage's after it.
-            read = (READERS | {DETECTIONS: partial(read_detection_array, first=True)})[kind]
+            read: Callable[[bytes], Any] = READERS[kind]
+            if kind == DETECTIONS:  # the detector's class comes first, then the second stage's
+                read = partial(read_detection_array, first=True)
             subscribe(message_class(kind), results, partial(self._on_result, read))
         self.wait(lambda: False, timeout=0.5)  # for the node to see these subscriptions
 
     def answer(self, header: Header, timeout: float) -> Answer | None:
         """The results for the frame with that header, if they come in time."""
         awaited: list[Container[Header]] = [self._timings]
-        awaited += [self._results] if self.has_detections else []
-        awaited += [self._pictures] if self._annotated else []
+        if self.has_detections:
+            awaited.append(self._results)
+        if self._annotated:
+            awaited.append(self._pictures)
         if not self.wait(lambda: all(header in each for each in awaited), timeout):
             return None
         self._launched.has_answered = True
-        status, picture = self._timings.pop(header), self._pictures.pop(header, None)
+        status = self._timings.pop(header)
+        picture = self._pictures.pop(header, None)
         found = self._results.pop(header, [])
         return Answer(found, picture, status.stage_ms(), status.values["device"])
 
@@ -90,16 +95,19 @@ class DemoClient:
             self._annotated = None
 
     def _on_result(self, read: Callable[[bytes], Any], message: bytes) -> None:
-        self._results.update([read(message)])
+        header, detections = read(message)
+        self._results[header] = detections
 
     def _on_picture(self, message: bytes) -> None:
-        self._pictures.update([read_image(message)])
+        header, picture = read_image(message)
+        self._pictures[header] = picture
 
     def _on_timing(self, message: bytes) -> None:
         header, (status,) = read_diagnostics(message)
         self._timings[header] = status
 
     def wait(self, done: Callable[[], object], timeout: float = float("inf")) -> bool:
+        """Receives messages until `done`, and returns whether that came in time."""
         deadline = time.monotonic() + timeout
         while not done() and time.monotonic() < deadline:
             self._launched.check()

@@ -35,17 +35,24 @@ def camera_flags(given: Mapping[str, str], parameters: Mapping[str, Any], node: 
     """`parameters` are the detector's, wherever each was set, and `node` is its name."""
 
     def setting(name: str) -> Any:
-        return OPTIONS[name].read("" if is_null(parameters.get(name)) else parameters.get(name))
+        value = parameters.get(name)
+        if is_null(value):
+            return OPTIONS[name].unset
+        return OPTIONS[name].read(value)
 
     topic = next(iter(setting("image_topics")), "image")
     if topic.startswith("~"):  # private to the detector, not to the camera
         topic = node + topic[1:]
+    source = given[SOURCE]
+    if camera_environment(given):
+        source = f"env:{SOURCE_VARIABLE}"
     # The detector may build an engine for minutes, in which a video would play to nobody.
-    source = f"env:{SOURCE_VARIABLE}" if camera_environment(given) else given[SOURCE]
     flags = [source, f"--topic={topic}", "--wait-for-reader"]
     if group := setting("shared_frames_group"):
         flags.append(f"--group={group}")
-    for name in (name for name in CAMERA_ARGUMENTS if name in given and name != SOURCE):
+    for name in CAMERA_ARGUMENTS:
+        if name == SOURCE or name not in given:
+            continue
         flag = "--" + _RENAMED.get(name, name).removeprefix("camera_").replace("_", "-")
         if name not in _SWITCHES:
             flags.append(f"{flag}={given[name]}")

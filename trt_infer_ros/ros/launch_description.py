@@ -28,8 +28,15 @@ from trt_infer_ros.ros.launch_camera import (
     camera_environment,
     camera_flags,
 )
-from trt_infer_ros.ros.params_file import NODE_NAME, locate_params_file, read_sections, values_for
+from trt_infer_ros.ros.params_file import (
+    NODE_NAME,
+    listed_models,
+    locate_params_file,
+    read_sections,
+    values_for,
+)
 from trt_infer_ros.settings import OPTIONS, parsers
+from trt_infer_ros.settings.options import options_for
 from trt_infer_ros.storage import installed_executable, share_dir
 
 Arguments = Mapping[str, str]
@@ -67,50 +74,78 @@ def describe(
     `preset` names a YAML file in config/. `derive` turns extra `arguments` into settings.
     `unattended` turns on `respawn` and `camera_retry`, unless they are given.
     """
-    files = [share_dir() / "config" / f"{preset}.yaml"] if preset else []
-    preset_values = yaml.safe_load(files[0].read_text())["/**"]["ros__parameters"] if files else {}
-    defaults = UNATTENDED if unattended else {}
-    declared = [
-        optional_argument(name, description, defaults.get(name, default))
-        for name, (description, default) in (OWN_ARGUMENTS | CAMERA_ARGUMENTS).items()
-    ]
-    declared += [
-        optional_argument(name, option.help, preset_values.get(name, option.default))
-        for name, option in OPTIONS.items()
-    ]
+    preset_values = _read_preset(preset)
+    defaults: Arguments = {}
+    if unattended:
+        defaults = UNATTENDED
+    declared = list(arguments)
+    for name, (description, default) in (OWN_ARGUMENTS | CAMERA_ARGUMENTS).items():
+        declared.append(optional_argument(name, description, defaults.get(name, default)))
+    for name, option in OPTIONS.items():
+        shown = preset_values.get(name, option.default)
+        declared.append(optional_argument(name, option.help, shown))
 
     def start(context: LaunchContext) -> list[Action]:
-        configurations = without_secrets(context.launch_configurations)
-        given = {name: value for name, value in configurations.items() if value}
-        if SOURCE in given:  # the one argument that needs its password
-            given[SOURCE] = context.launch_configurations[SOURCE]
-        log = get_logger("trt_infer")
-        # Without a camera, a parent's camera_name is not a misspelling of camera_rate.
-        unused = set() if SOURCE in given else CAMERA_ARGUMENTS.keys() - {SOURCE}
-        known = [each.name for each in (*arguments, *declared) if each.name not in unused]
-        for warning in ignored([name for name in given if name not in unused], known):
-            log.warning(warning)
+        given = _given_arguments(context)
         values = {**defaults, **derive(given), **given}
         from_file = _from_params_file(given)
-        for name, value in overruled(values, from_file).items():
-            log.warning(
-                f"the launch argument {name}:={values[name]} wins over '{name}: {hide(value)}' "
-                f"in {given['params_file']}.\nIf it is a parent's, or left over from an earlier "
-                "include, put each include in a GroupAction with forwarding=False."
-            )
+        parameters = {**preset_values, **from_file, **values}
+        models = listed_models(parameters.get("models"))
+        _log_ignored(given, declared, models)
+        _log_overruled_file(values, from_file)
         for name, value in overruled(given, preset_values).items():
             if name not in from_file:
-                log.info(
+                get_logger("trt_infer").info(
                     f"{name}:={given[name]} wins over '{name}: {value}' in the {preset} preset"
                 )
-        nodes: list[Action] = [_detector(values, files)]
+        nodes: list[Action] = [_detector(values, preset, models)]
         if SOURCE in given:
             name = given.get("node_name", NODE_NAME)
-            flags = camera_flags(values, {**preset_values, **from_file, **values}, name)
+            flags = camera_flags(values, parameters, name)
             nodes.append(_node("camera", f"{name}_camera", flags, [], values))
         return nodes
 
-    return LaunchDescription([*arguments, *declared, OpaqueFunction(function=start)])
+    return LaunchDescription([*declared, OpaqueFunction(function=start)])
+
+
+def _preset_file(preset: str) -> Path:
+    return share_dir() / "config" / f"{preset}.yaml"
+
+
+def _read_preset(preset: str | None) -> dict[str, Any]:
+    if not preset:
+        return {}
+    return yaml.safe_load(_preset_file(preset).read_text())["/**"]["ros__parameters"]
+
+
+def _given_arguments(context: LaunchContext) -> dict[str, Any]:
+    """Those that have a value, with their passwords hidden."""
+    configurations = without_secrets(context.launch_configurations)
+    given = {name: value for name, value in configurations.items() if value}
+    if SOURCE in given:  # the one argument that needs its password
+        given[SOURCE] = context.launch_configurations[SOURCE]
+    return given
+
+
+def _log_ignored(
+    given: Arguments, declared: Sequence[DeclareLaunchArgument], models: Sequence[str]
+) -> None:
+    unused: set[str] = set()
+    if SOURCE not in given:  # a parent's camera_name is then no misspelling of camera_rate
+        unused = CAMERA_ARGUMENTS.keys() - {SOURCE}
+    known = [each.name for each in declared if each.name not in unused]
+    names = [name for name in given if name not in unused]
+    for warning in ignored(names, known, models):
+        get_logger("trt_infer").warning(warning)
+
+
+def _log_overruled_file(given: Arguments, from_file: Mapping[str, Any]) -> None:
+    for name, value in overruled(given, from_file).items():
+        get_logger("trt_infer").warning(
+            f"the launch argument {name}:={given[name]} wins over '{name}: {hide(value)}' "
+            f"in {given['params_file']}.\nIf it is a parent's, or left over from an earlier "
+            "include, put each include in a GroupAction with forwarding=False."
+        )
 
 
 def _from_params_file(given: Arguments) -> dict[str, Any]:
@@ -126,19 +161,26 @@ def _from_params_file(given: Arguments) -> dict[str, Any]:
     return values_for(f"{parent}/{given.get('node_name', NODE_NAME)}", sections)
 
 
-def _detector(given: Arguments, presets: Sequence[Path]) -> Node:
-    files = [*presets]
+def _detector(given: Arguments, preset: str | None, models: Sequence[str]) -> Node:
+    files = []
+    if preset:
+        files.append(_preset_file(preset))
     if "params_file" in given:
         files.append(locate_params_file(given["params_file"]))
         if not files[-1].is_file():  # launch_ros would skip it, and the node run on defaults
             raise SettingsError(f"params_file {files[-1]} does not exist.\nCheck the path.")
     # As flags, which win over every parameter file and reach the node as they were typed.
-    flags = [f"--{name.replace('_', '-')}={given[name]}" for name in OPTIONS if name in given]
+    flags = []
+    for name in options_for(models):
+        if name in given:
+            flags.append(f"--{name.replace('_', '-')}={given[name]}")
     return _node("node", given.get("node_name", NODE_NAME), flags, files, given)
 
 
 def _node(verb: str, name: str, flags: list[str], files: Sequence[Path], given: Arguments) -> Node:
-    clock = [{"use_sim_time": _flag(given, "use_sim_time")}] if "use_sim_time" in given else []
+    parameters: list[Any] = [str(file) for file in files]
+    if "use_sim_time" in given:
+        parameters.append({"use_sim_time": _flag(given, "use_sim_time")})
     respawn = _flag(given, "respawn")
     environment = dict(large_frame_profile(os.environ))
     if verb == "camera":
@@ -166,7 +208,7 @@ def _node(verb: str, name: str, flags: list[str], files: Sequence[Path], given: 
         **_executable(verb, flags),
         name=name,
         namespace=given.get("namespace", ""),
-        parameters=[*map(str, files), *clock],
+        parameters=parameters,
         additional_env=environment,
         output="screen",
         on_exit=on_exit,
@@ -190,6 +232,8 @@ def dla_cores(given: Arguments) -> Arguments:
     core = given.get("dla_core")
     if core is None:
         return {}
-    if core.lower() not in ("0", "1", "both"):
+    if core.lower() == "both":
+        return {"device": "dla:0,dla:1"}
+    if core not in ("0", "1"):
         raise SettingsError(f"dla_core cannot be '{core}'.\nUse 0, 1 or both.")
-    return {"device": "dla:0,dla:1" if core.lower() == "both" else f"dla:{core}"}
+    return {"device": f"dla:{core}"}

@@ -26,20 +26,23 @@ def main(words: Sequence[str]) -> int | str:
     hide_from_ps()
     path, *arguments = (word for word in words if word != UNTIL_EOF)
     if {"-s", "--show-args"} & set(arguments):
-        for declared in load_description(path).get_launch_arguments():
-            print(f"{declared.name}\n    {declared.description}")
-            if declared.default_value is not None:
-                print(f"    (default: {' + '.join(s.describe() for s in declared.default_value)})")
+        _show_arguments(path)
         return 0
-    if malformed := [word for word in arguments if ":=" not in word]:
-        return f"malformed launch argument '{hide(malformed[0])}': write it as NAME:=VALUE"
-    remaps = [word for word in arguments if word.startswith(REMAP)]
-    arguments = [word for word in arguments if word not in remaps]
-    remappings = [SetRemap(*word.removeprefix(REMAP).split(":=", 1)) for word in remaps]
-    pairs = [tuple(word.split(":=", 1)) for word in arguments]
+    remappings = []
+    pairs = []
+    for word in arguments:
+        name, assigns, value = word.partition(":=")
+        if not assigns:
+            return f"malformed launch argument '{hide(word)}': write it as NAME:=VALUE"
+        if name.startswith(REMAP):
+            remappings.append(SetRemap(name.removeprefix(REMAP), value))
+        else:
+            pairs.append((name, value))
     include = IncludeLaunchDescription(AnyLaunchDescriptionSource(path), launch_arguments=pairs)
     # Without a terminal, a signal reaches this process alone, so launch must pass it on.
-    service = LaunchService(argv=arguments, noninteractive=not sys.stdin or not sys.stdin.isatty())
+    has_terminal = bool(sys.stdin) and sys.stdin.isatty()
+    argv = [word for word in arguments if not word.startswith(REMAP)]
+    service = LaunchService(argv=argv, noninteractive=not has_terminal)
     service.include_launch_description(LaunchDescription([*remappings, include]))
     if UNTIL_EOF in words:
         threading.Thread(target=_stop_at_eof, args=[service], daemon=True).start()
@@ -48,6 +51,14 @@ def main(words: Sequence[str]) -> int | str:
         return service.run()
     finally:  # left to the interpreter's exit, the loop can outlive its sockets, and complain
         asyncio.get_event_loop().close()
+
+
+def _show_arguments(path: str) -> None:
+    for declared in load_description(path).get_launch_arguments():
+        print(f"{declared.name}\n    {declared.description}")
+        if declared.default_value is not None:
+            default = " + ".join(part.describe() for part in declared.default_value)
+            print(f"    (default: {default})")
 
 
 def _stop_at_eof(service: LaunchService) -> None:

@@ -43,11 +43,15 @@ class Launched(contextlib.AbstractContextManager):
 
     def check(self) -> None:
         """Raises if the node has ended."""
-        if self.process.poll() is not None:
-            error = InferenceError if self.has_answered else SetupError
-            raise error("the node has stopped.\nIts reason is in its log, above.")
+        if self.process.poll() is None:
+            return
+        message = "the node has stopped.\nIts reason is in its log, above."
+        if self.has_answered:
+            raise InferenceError(message)
+        raise SetupError(message)
 
     def stop(self) -> int:
+        """Ends the launch, by force if it takes too long, and returns its exit status."""
         assert self.process.stdin
         self.process.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ import yaml
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.settings import OPTIONS, parsers
 from trt_infer_ros.settings.documents import PlainScalar, load_yaml, read_text
+from trt_infer_ros.settings.option import spelling
 from trt_infer_ros.settings.options import model_of, read_models, unprefixed
 
 log = logging.getLogger(__name__)
@@ -46,7 +48,8 @@ def readable_arguments(arguments: Sequence[str]) -> Iterator[list[str]]:
     rewritten = list(arguments)
     given_later: set[str] = set()
     with tempfile.TemporaryDirectory(prefix="trt_infer_") as folder:
-        for index, (flag, given) in reversed(list(enumerate(pairwise(arguments)))):
+        for index in reversed(range(len(arguments) - 1)):
+            flag, given = arguments[index : index + 2]
             replacement = []
             if flag == "--params-file":
                 values = only_models(parameters_for(node, locate_params_file(given)), models)
@@ -77,16 +80,17 @@ def models_in(arguments: Sequence[str]) -> tuple[str, ...]:
             models = values.get("models", models)
         elif flag in _PARAMETER_FLAGS and given.startswith("models:="):
             models = given.removeprefix("models:=")
-    return _listed_models(models)
+    return listed_models(models)
 
 
 def only_models(values: Mapping[str, Any], models: Sequence[str]) -> dict[str, Any]:
     """A file's parameters, without those of its own models that a later `models` leaves out."""
-    left_out = set(_listed_models(values.get("models"))) - set(models)
+    left_out = set(listed_models(values.get("models"))) - set(models)
     return {name: value for name, value in values.items() if model_of(name) not in left_out}
 
 
-def _listed_models(value: Any) -> tuple[str, ...]:
+def listed_models(value: Any) -> tuple[str, ...]:
+    """The names in a value of `models`; none if the value is faulty."""
     if is_null(value):
         return ()
     try:
@@ -105,8 +109,10 @@ def full_name(arguments: Sequence[str]) -> str:
     rules = [rule for flag, rule in pairwise(arguments) if flag in ("-r", "--remap")]
 
     def remapped(what: str, node: str, default: str) -> str:
-        matches = (re.fullmatch(rf"(?:{re.escape(node)}:)?__(?:{what}):=(.*)", r) for r in rules)
-        return next((match[1] for match in matches if match), default)
+        for rule in rules:
+            if match := re.fullmatch(rf"(?:{re.escape(node)}:)?__(?:{what}):=(.*)", rule):
+                return match[1]
+        return default
 
     name = remapped("node|name", NODE_NAME, NODE_NAME)
     return f"{remapped('ns', name, '').rstrip('/')}/{name}"
@@ -114,28 +120,57 @@ def full_name(arguments: Sequence[str]) -> str:
 
 def parameters_for(node: str, path: Path) -> dict[str, Any]:
     """What the file sets for the node of this full name. A more exact key wins."""
-    sections = read_sections(path)
+    return _parameters_in(read_sections(path), node, path)
+
+
+def _parameters_in(sections: Sections, node: str, path: Path) -> dict[str, Any]:
     values = values_for(node, sections)
-    keys = [key for key in sections if _matches(key, node)]
-    if all(key == "/**" for key in keys):
-        _report_unused(path, node, {k: v for k, v in sections.items() if k not in keys}, values)
+    unused = {key: each for key, each in sections.items() if not _matches(key, node)}
+    if sections.keys() - unused.keys() <= {"/**"}:
+        _report_unused(path, node, unused, values)
     return values
+
+
+def parameters_without_node(path: Path, node: str | None = None) -> dict[str, Any]:
+    """For a command that has no node. Without `node`, the file must be for only one of ours."""
+    sections = read_sections(path)
+    if node:
+        return _parameters_in(sections, "/" + node.strip("/"), path)
+    node = f"/{NODE_NAME}"
+    keys = [key for key in _our_keys(sections, node) if key != "/**"]
+    for key in keys:  # one node may also have sections under wildcards
+        if all(_matches(other, key) for other in keys):
+            return _parameters_in(sections, key, path)
+    if keys and not any(_matches(key, node) for key in keys):
+        raise SettingsError(
+            f"the parameter file {path} has parameters for several nodes: {', '.join(keys[:5])}.\n"
+            f"Choose one, as in --params-node {keys[0]}."
+        )
+    return _parameters_in(sections, node, path)
 
 
 def values_for(node: str, sections: Sections) -> dict[str, Any]:
     """As `parameters_for`, but silent about the sections that miss the node."""
-    keys = sorted(
-        (key for key in sections if _matches(key, node)),
-        key=lambda key: ("*" not in key, key != "/**"),
-    )
-    return {name: value for key in keys for name, value in sections[key].items()}
+    values: dict[str, Any] = {}
+    for key in sorted(sections, key=_exactness):
+        if _matches(key, node):
+            values |= sections[key]
+    return values
+
+
+def _exactness(key: str) -> int:
+    if key == "/**":
+        return 0
+    if "*" in key:
+        return 1
+    return 2
 
 
 def read_sections(path: Path) -> Sections:
     """The file's parameters for every node. Nested names are joined with dots."""
     sections: Sections = {}
     try:
-        for key, values in _sections(load_yaml(read_text(path)), ""):
+        for key, values in _sections(load_yaml(_read(path)), ""):
             sections.setdefault(key, {}).update(values)
         if not sections:
             raise ValueError(f"holds no parameters.\n{_LAYOUT}")
@@ -144,8 +179,22 @@ def read_sections(path: Path) -> Sections:
     return sections
 
 
+def _read(path: Path) -> str:
+    with suppress(OSError):  # read_text reports it
+        if path.is_fifo():
+            return _read_once(path)
+    return read_text(path)
+
+
+@cache
+def _read_once(pipe: Path) -> str:
+    return read_text(pipe)
+
+
 def _sections(tree: Any, key: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    for name, value in tree.items() if isinstance(tree, dict) else ():
+    if not isinstance(tree, dict):
+        return
+    for name, value in tree.items():
         if name == ROS_KEY and not key:
             raise ValueError(f"has no node's name above '{ROS_KEY}'.\n{_LAYOUT}")
         if name == ROS_KEY and (isinstance(value, dict) or value == ""):
@@ -236,9 +285,31 @@ class _Dumper(yaml.SafeDumper):
 
 def format_parameters(values: Mapping[str, Any]) -> str:
     """A parameter file for any node, from values as `load_yaml` gives them."""
-    if invalid := [name for name in values if not 0 < len(name) < 1000]:
-        raise SettingsError(f"{invalid[0][:60]!r} cannot be a parameter's name.\nCorrect its line.")
-    return _dump({"/**": {ROS_KEY: {name: _typed(name, value) for name, value in values.items()}}})
+    typed = {}
+    for name, value in values.items():
+        if not 0 < len(name) < 1000:
+            raise SettingsError(f"{name[:60]!r} cannot be a parameter's name.\nCorrect its line.")
+        typed[name] = _typed(name, value)
+    return _dump({"/**": {ROS_KEY: typed}})
+
+
+def as_text(name: str, value: Any) -> str:
+    """An option's value from `load_yaml`, as a flag would give it."""
+    if is_null(value):
+        return ""
+    if isinstance(value, str):
+        return str(value)
+    if not _is_flat_list(value):
+        raise _nested_list(name)
+    return spelling(tuple(value))
+
+
+def _is_flat_list(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
+
+
+def _nested_list(name: str) -> SettingsError:
+    return SettingsError(f"{name} has a list or map inside it.\nWrite a list as [a, b].")
 
 
 def is_null(value: Any) -> bool:
@@ -256,13 +327,16 @@ def _typed(name: str, value: Any) -> Any:
         return parsers.named(name, parsers.boolean, value)
     if isinstance(value, PlainScalar) and value.lower() in ("true", "false"):
         return value.lower() == "true"
+    if is_null(value):
+        return ""
     if isinstance(value, str):
-        return "" if is_null(value) else _common_type([value])(value)
-    if isinstance(value, list) and all(isinstance(each, str) for each in value):
-        # rcl loses an empty list, and the options read this text as one.
-        return list(map(_common_type(value), value)) or "[]"
+        return _common_type([value])(value)
+    if value == []:  # rcl loses an empty list, and the options read this text as one
+        return "[]"
+    if _is_flat_list(value):
+        return list(map(_common_type(value), value))
     if _is_option(name):
-        raise SettingsError(f"{name} has a list or map inside it.\nWrite a list as [a, b].")
+        raise _nested_list(name)
     return str(value)  # another node's, which is only reported as ignored
 
 

@@ -16,6 +16,7 @@ class Device:
 
     @classmethod
     def parse(cls, text: object) -> "Device":
+        """Reads a name such as gpu or dla:1. Raises ValueError for any other text."""
         match = re.fullmatch(
             r"(auto|cpu)|(gpu|cuda|dla)(?:[:_ ]?(\d{1,9}))?", str(text).lower().strip()
         )
@@ -27,7 +28,11 @@ class Device:
     @property
     def gpu_index(self) -> int:
         """A DLA's engine lives in the context of the GPU beside it."""
-        return self.index if self.kind == "gpu" else 0
+        if self.kind == "gpu":
+            return self.index
+        return 0
 
     def __str__(self) -> str:
-        return self.kind if self.kind in ("auto", "cpu") else f"{self.kind}:{self.index}"
+        if self.kind in ("auto", "cpu"):
+            return self.kind
+        return f"{self.kind}:{self.index}"

@@ -12,7 +12,6 @@ import re
 import select
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -59,15 +58,13 @@ def read_text(path: Path) -> str:
             f"is larger than {MAX_FILE_BYTES >> 20} MB.\n"
             "Check that it is the right file, or copy the part that is needed to a smaller one."
         )
-    encoding = json.detect_encoding(data).removesuffix("-sig")
-    if encoding.endswith(("-le", "-be")):  # only a guess from zero bytes, which could misread names
-        raise ValueError("is not UTF-8 text, and has no byte-order mark.\nSave it as UTF-8.")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     # Joined files have a byte-order mark in the middle, and DOS ends a file with Ctrl-Z.
-    text = data.decode(encoding, errors="replace").replace("\ufeff", "").rstrip("\x1a")
+    text = text.replace("\ufeff", "").rstrip("\x1a")
     text = re.sub(r"\r\r?\n|\r", "\n", text)
     if bad := re.search("[\0\ufffd]", text):
         line = text.count("\n", 0, bad.start()) + 1
-        raise ValueError(f"is not {encoding.upper()} text at line {line}.\nSave it as UTF-8.")
+        raise ValueError(f"is not UTF-8 text at line {line}.\nSave it as UTF-8.")
     return text
 
 
@@ -96,25 +93,32 @@ def load_yaml(text: str) -> Any:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
+        place = "it"
+        if mark:
+            place = f"line {mark.line + 1}"
         raise ValueError(
-            f"is not YAML: {problem}.\nCorrect {f'line {mark.line + 1}' if mark else 'it'}. "
+            f"is not YAML: {problem}.\nCorrect {place}. "
             "Indent with spaces, and put quotes around text with punctuation."
         ) from None
+    if not documents:
+        return None
     if len(documents) > 1:
         raise ValueError(f"holds {len(documents)} YAML documents.\nJoin them, without the '---'.")
-    return documents[0] if documents else None
+    return documents[0]
 
 
 class _Loader(_BaseLoader, yaml.composer.Composer):
     """PyYAML's loader of plain text, with limits that hold before anything large exists."""
 
     # libyaml's own composer cannot be given limits, so the one in Python is used.
-    check_node, get_node = yaml.composer.Composer.check_node, yaml.composer.Composer.get_node
+    check_node = yaml.composer.Composer.check_node
+    get_node = yaml.composer.Composer.get_node
 
     def __init__(self, text: str) -> None:
         _BaseLoader.__init__(self, text)
         self._anchored: dict[str, yaml.Node] = {}  # unlike PyYAML's, a name may be used again
-        self._depth = self._aliased = 0
+        self._depth = 0
+        self._aliased = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
@@ -122,9 +126,11 @@ class _Loader(_BaseLoader, yaml.composer.Composer):
         if self._depth > MAX_DEPTH:
             raise ValueError(_TOO_DEEP)
         event = self.peek_event()
-        anchor, event.anchor = event.anchor, None
+        anchor = event.anchor
+        event.anchor = None
         self._depth += 1
-        node = self._anchored[anchor] = super().compose_node(parent, index)
+        node = super().compose_node(parent, index)
+        self._anchored[anchor] = node
         self._depth -= 1
         return node
 
@@ -140,19 +146,26 @@ class _Loader(_BaseLoader, yaml.composer.Composer):
     def _count_repeat(self, node: yaml.Node, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise ValueError(_TOO_DEEP)
-        is_scalar = isinstance(node, yaml.ScalarNode)
-        self._aliased += 1 + (len(node.value) if is_scalar else 0)
+        self._aliased += 1
+        if isinstance(node, yaml.ScalarNode):
+            self._aliased += len(node.value)
         if self._aliased > MAX_ALIASED:
             raise ValueError(
                 f"has aliases that repeat more than {MAX_ALIASED} characters.\n"
                 "Write the values out."
             )
-        if not is_scalar:
-            for child in chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value:
-                self._count_repeat(child, depth + 1)
+        if isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                self._count_repeat(key, depth + 1)
+                self._count_repeat(value, depth + 1)
+        elif isinstance(node, yaml.SequenceNode):
+            for item in node.value:
+                self._count_repeat(item, depth + 1)
 
     def construct_scalar(self, node: yaml.ScalarNode) -> str:
-        return node.value if node.style else PlainScalar(node.value)
+        if node.style:
+            return node.value
+        return PlainScalar(node.value)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[str, Any]:
         return _with_merge_key(_unique_keys(self.construct_pairs(node, deep)))
@@ -171,8 +184,12 @@ def _unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
 def _with_merge_key(mapping: dict[str, Any]) -> dict[str, Any]:
     """Applies YAML's `<<` key."""
     bases = mapping.get("<<")
-    bases = bases if isinstance(bases, list) else [bases]
+    if not isinstance(bases, list):
+        bases = [bases]
     if not all(isinstance(base, dict) for base in bases):
         return mapping
     mapping.pop("<<")
-    return {key: value for each in (*reversed(bases), mapping) for key, value in each.items()}
+    merged: dict[str, Any] = {}
+    for base in reversed(bases):
+        merged |= base
+    return merged | mapping

@@ -70,6 +70,7 @@ class ModelSettings(OptionGroup):
 
     @property
     def cache(self) -> Path:
+        """The cache's folder."""
         return self.cache_dir or default_cache_dir()
 
 
@@ -146,7 +147,9 @@ class RuntimeSettings(BuildSettings):
             return self.max_batch or self.usual_batch
         # A DLA gains nothing from a batch, and would pad every frame up to its static size.
         only_dla = all(each.kind == "dla" for each in self.device)
-        return (only_dla and self.max_batch) or 1
+        if only_dla and self.max_batch:
+            return self.max_batch
+        return 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,5 +239,10 @@ class CameraSettings(OptionGroup):
     def for_camera(self, name: str, camera: int) -> Any:
         """An option that has one value for all cameras, or one for each; None if unset or auto."""
         given = getattr(self, name)
-        value = given[camera if len(given) > 1 else 0] if given else None
-        return None if value == "auto" else value
+        if not given:
+            return None
+        if len(given) == 1:
+            camera = 0
+        if given[camera] == "auto":
+            return None
+        return given[camera]

@@ -1,5 +1,6 @@
 """One option, and what every group of options can do."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
@@ -8,9 +9,8 @@ from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.settings import parsers
 from trt_infer_ros.settings.other_names import advice
 
-Section = Literal[
-    "model", "results", "device", "node", "regions", "robot", "secondary", "several"
-]  # of --help and of the manual
+# The sections of --help and of the manual.
+Section = Literal["model", "results", "device", "node", "regions", "robot", "secondary", "several"]
 Group = TypeVar("Group", bound="OptionGroup")
 
 
@@ -26,10 +26,17 @@ class Option:
     unset: Any = None  # the value that stands for that default
 
     def read(self, value: Any, prefix: str = "") -> Any:
-        word = "" if value is None else str(value).strip().lower()
-        if word == "" or (word == "auto" and self.unset is None):
+        """The typed value. Raises SettingsError, which names the option with its `prefix`."""
+        if is_blank(value):
+            return self.unset
+        if self.unset is None and str(value).strip().lower() == "auto":
             return self.unset
         return parsers.named(prefix + self.name, self.parse, value)
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a value stands for the default."""
+    return value is None or not str(value).strip()
 
 
 def option(section: Section, unset: Any, parse: Callable[[Any], Any], shown: str, text: str) -> Any:
@@ -39,8 +46,12 @@ def option(section: Section, unset: Any, parse: Callable[[Any], Any], shown: str
 
 
 def options_of(group: Any) -> dict[str, Option]:
-    options = (each for each in fields(group) if each.metadata)
-    return {f.name: Option(name=f.name, unset=f.default, **f.metadata) for f in options}
+    """The options among a dataclass's fields, by name."""
+    options = {}
+    for each in fields(group):
+        if each.metadata:
+            options[each.name] = Option(name=each.name, unset=each.default, **each.metadata)
+    return options
 
 
 def unknown_option(name: str, known: Iterable[str], prefix: str = "") -> SettingsError:
@@ -58,6 +69,7 @@ class OptionGroup:
 
     @classmethod
     def parse(cls: type[Group], values: Mapping[str, Any], prefix: str = "") -> Group:
+        """The defaults, with `values` read into them."""
         return cls().updated(values, prefix)
 
     def updated(self: Group, values: Mapping[str, Any], prefix: str = "") -> Group:
@@ -65,13 +77,18 @@ class OptionGroup:
 
         With a `prefix`, such as "secondary.", only the names that start with it are read.
         """
+        return replace(self, **self._read(values, prefix))
+
+    def _read(self, values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         options = {prefix + name: each for name, each in options_of(type(self)).items()}
         changes = {}
-        for name in (name for name in values if name.startswith(prefix)):
+        for name, value in values.items():
+            if not name.startswith(prefix):
+                continue
             if name not in options:
                 raise unknown_option(name, options)
-            changes[options[name].name] = options[name].read(values[name], prefix)
-        return replace(self, **changes)
+            changes[options[name].name] = options[name].read(value, prefix)
+        return changes
 
     def changed(self) -> dict[str, str]:
         """The options that differ from their defaults, spelt so that `parse` reads them back."""
@@ -85,6 +102,11 @@ class OptionGroup:
 
 def spelling(value: Any) -> str:
     """An option's value as people type it."""
-    if isinstance(value, tuple):
-        return ",".join(map(str, value))
-    return "auto" if value is None else str(value)
+    if value is None:
+        return "auto"
+    if not isinstance(value, tuple):
+        return str(value)
+    items = [str(item) for item in value]
+    if not items or any("," in item for item in items):
+        return json.dumps(items, ensure_ascii=False)
+    return ",".join(items)

@@ -7,13 +7,15 @@ from typing import Any
 
 from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.settings import several
+from trt_infer_ros.settings.device import Device
 from trt_infer_ros.settings.groups import RuntimeSettings
 from trt_infer_ros.settings.option import Option as Option
-from trt_infer_ros.settings.option import OptionGroup, options_of, spelling, unknown_option
+from trt_infer_ros.settings.option import is_blank, options_of, spelling, unknown_option
 from trt_infer_ros.settings.robot import RobotSettings, SecondarySettings
 from trt_infer_ros.settings.values import Tiles
 
 SECONDARY = "secondary."
+LARGEST_USUAL_BATCH = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,13 +37,17 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
         if self.models:  # the defaults need to agree only with each model's own options
             several.check_names(self.models, OPTIONS)
             return
-        for pinned in self.camera_devices:
-            if pinned.kind != "auto" and pinned not in self.device:
+        for camera, pinned in enumerate(self.camera_devices):
+            if camera in self.cameras and pinned.kind != "auto" and pinned not in self.device:
                 raise SettingsError(
                     f"camera_devices names {pinned}, which is not among the node's devices.\n"
                     f"Add it, as in device:={pinned}."
                 )
-        if not self.secondary.model and (given := self.secondary.changed()):
+        if not self.secondary.model:
+            self._refuse_secondary_options()
+
+    def _refuse_secondary_options(self) -> None:
+        if given := self.secondary.changed():
             raise SettingsError(
                 f"{SECONDARY}{min(given)} has no use alone.\nSet {SECONDARY}model too."
             )
@@ -53,8 +59,11 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
 
     @property
     def usual_batch(self) -> int:
-        tiles = (self.for_camera("tiles", camera) or Tiles() for camera in self.cameras)
-        return min(sum(each.regions for each in tiles), 8)
+        regions = 0
+        for camera in self.cameras:
+            tiles = self.for_camera("tiles", camera) or Tiles()
+            regions += tiles.regions
+        return min(regions, LARGEST_USUAL_BATCH)
 
     def is_inherited(self, name: str) -> bool:
         """Whether this is one of several models, and has that option only as their default."""
@@ -62,53 +71,75 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
 
     def each_model(self) -> list["Settings"]:
         """The settings of each model, in the order of `models`; without that, just these."""
-        return [self._of_model(name) for name in self.models] or [self]
+        if not self.models:
+            return [self]
+        return [self._of_model(name) for name in self.models]
 
     def _of_model(self, model: str) -> "Settings":
         own = {}
-        for flat_name, value in self.prefixed.items():
-            prefix, _, name = flat_name.partition(".")
-            if prefix == model:
-                own[name] = value
+        for name, value in self.prefixed.items():
+            if model_of(name) == model:
+                own[unprefixed(name)] = value
         wanted = own.pop("image_topics", self.image_topics)
-        cameras = several.find_cameras(model, wanted, self.image_topics)
-        count = len(self.image_topics)
-        first: dict[str, Any] = {"models": (), "name": model, "own_cameras": cameras}
+        cameras = tuple(range(len(self.image_topics)))
+        if wanted != self.image_topics:
+            cameras = several.find_cameras(model, wanted, self.image_topics)
+        changes: dict[str, Any] = {"models": (), "name": model, "own_cameras": cameras}
         priorities = {self.value_of(f"{each}.priority") for each in self.models}
-        first["urgency"] = sorted(priorities).index(self.value_of(f"{model}.priority"))
-        second = {}
+        changes["urgency"] = sorted(priorities).index(self.value_of(f"{model}.priority"))
+        count = len(self.image_topics)
+        secondary = {}
         for name, value in own.items():
             if name.startswith(SECONDARY):
-                second[name.removeprefix(SECONDARY)] = value
+                secondary[name.removeprefix(SECONDARY)] = value
             else:
-                first[name] = several.for_all_cameras(model, name, value, cameras, count)
+                changes[name] = several.for_all_cameras(model, name, value, cameras, count)
+        changes["secondary"] = replace(self.secondary, **secondary)
+        if not secondary and not self.secondary.model:  # the defaults are for the other models
+            changes["secondary"] = SecondarySettings()
         try:
-            return replace(self, secondary=replace(self.secondary, **second), **first)
+            return replace(self, **changes)
         except SettingsError as error:
             raise SettingsError(f"{model}: {error}") from None
 
+    def on_one_device(self, device: Device) -> "Settings":
+        """For a Detector that needs the engine which this model has on `device` in a node."""
+        first_camera = {}
+        for name in ("rotate", "roi", "tiles"):
+            if getattr(self, name):
+                first_camera[name] = (self.for_camera(name, self.cameras[0]),)
+        without_topics: dict[str, Any] = {
+            "camera_devices": (),
+            "depth_topics": (),
+            "camera_info_topics": (),
+            "tracking": False,
+        }
+        changes = without_topics | first_camera
+        return replace(self, device=(device,), max_batch=self.batch_for(device), **changes)
+
     def updated(self, values: Mapping[str, Any], prefix: str = "") -> "Settings":
+        """A copy with `values` read into it, by their flat names. None and "" are the default."""
         models = self.models
+        prefixed = dict(self.prefixed)
         if "models" in values:
             models = read_models(values["models"])
+            prefixed = {name: value for name, value in prefixed.items() if model_of(name) in models}
         known = options_for(models)
-        first = {}
-        second = {}
-        prefixed = {name: value for name, value in self.prefixed.items() if name in known}
+        own = {}
         for name, value in values.items():
             if name not in known:
                 raise refuse_option(name, models)
             if name.startswith(SECONDARY):
-                second[name] = value
-            elif name in OPTIONS:
-                first[name] = value
-            elif value is None or value == "":
+                continue
+            if name in OPTIONS:
+                own[name] = value
+            elif is_blank(value):
                 prefixed.pop(name, None)
             else:
                 prefixed[name] = known[name].read(value)
-        settings = OptionGroup.updated(self, first)
-        secondary = self.secondary.updated(second, SECONDARY)
-        settings = replace(settings, secondary=secondary, prefixed=prefixed)
+        changes = self._read(own)
+        secondary = self.secondary.updated(values, SECONDARY)
+        settings = replace(self, secondary=secondary, prefixed=prefixed, **changes)
         if models:
             settings._check_models()
         return settings
@@ -126,6 +157,9 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
                 "detection_topics would mix the results of all models.\n"
                 f"Give it for one model, as in {models[0].name}.detection_topics."
             )
+        several.check_result_topics({model.name: model.detection_topics for model in models})
+        if not any(model.secondary.model for model in models):
+            self._refuse_secondary_options()
 
     def changed(self) -> dict[str, str]:
         changed = super().changed()
@@ -138,11 +172,12 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
 
     def value_of(self, name: str) -> Any:
         """By its flat name. A model's option that is not given has the value of its default."""
-        if name not in OPTIONS:
-            _, _, unprefixed = name.partition(".")
-            return self.prefixed.get(name, self.value_of(unprefixed))
-        group = self.secondary if name.startswith(SECONDARY) else self
-        return getattr(group, name.removeprefix(SECONDARY))
+        if name in self.prefixed:
+            return self.prefixed[name]
+        name = unprefixed(name)
+        if name.startswith(SECONDARY):
+            return getattr(self.secondary, name.removeprefix(SECONDARY))
+        return getattr(self, name)
 
 
 def read_models(value: Any) -> tuple[str, ...]:
@@ -178,7 +213,9 @@ def model_of(name: str) -> str:
 
 def unprefixed(name: str) -> str:
     """An option's name without its model's."""
-    return name if name in OPTIONS else name.partition(".")[2]
+    if name in OPTIONS:
+        return name
+    return name.partition(".")[2]
 
 
 def refuse_option(name: str, models: Sequence[str]) -> SettingsError:
@@ -203,12 +240,16 @@ def refuse_option(name: str, models: Sequence[str]) -> SettingsError:
     return unknown_option(name, options_for(models))
 
 
-_NOT_FOR_CLASSIFIERS = "iou_threshold", "max_detections", "class_thresholds"
-OPTIONS = options_of(Settings) | {
-    SECONDARY + name: replace(option, name=SECONDARY + name, group="secondary")
-    for name, option in options_of(SecondarySettings).items()
-    if name not in _NOT_FOR_CLASSIFIERS
-}
+def _all_options() -> dict[str, Option]:
+    options = options_of(Settings)
+    not_for_classifiers = ("iou_threshold", "max_detections", "class_thresholds")
+    for name, option in options_of(SecondarySettings).items():
+        if name not in not_for_classifiers:
+            options[SECONDARY + name] = replace(option, name=SECONDARY + name, group="secondary")
+    return options
+
+
+OPTIONS = _all_options()
 # The options that each of several models may have for itself.
 PER_MODEL = tuple(name for name in OPTIONS if name not in several.NODE_ONLY)
 # A running node applies a change of these at once.
@@ -226,5 +267,7 @@ LIVE = (
 # For a change of these, it loads a new model while the old one keeps running.
 RELOADING = (
     *(name for name, option in OPTIONS.items() if option.group == "model"),
-    *("max_detections", "precision", "calibration"),
+    "max_detections",
+    "precision",
+    "calibration",
 )

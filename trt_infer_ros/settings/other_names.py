@@ -94,21 +94,29 @@ _TABLE = {
         "cluster_mode": ("", _ABSENT),
     },
 }
-OTHER_NAMES = {
-    name: OtherName(project, *meaning)
-    for project, rows in _TABLE.items()
-    for names, meaning in rows.items()
-    for name in names.split()
-}
+
+
+def _by_name() -> dict[str, OtherName]:
+    other_names = {}
+    for project, rows in _TABLE.items():
+        for names, (ours, note) in rows.items():
+            for name in names.split():
+                other_names[name] = OtherName(project, ours, note)
+    return other_names
+
+
+OTHER_NAMES = _by_name()
 # Any node may have these, so beside our parameters they are no sure sign of a mistake.
 _COMMON_WORDS = {"enable", "interval", "offsets", "gpu_id", "batch_size", "model_type", "conf"}
 
 
 def other_name(name: str) -> OtherName | None:
+    """What another detector means by this name, if one has it."""
     return OTHER_NAMES.get(_plain(name))
 
 
 def is_common_word(name: str) -> bool:
+    """Whether any node might have a parameter of this name."""
     return _plain(name) in _COMMON_WORDS
 
 
@@ -116,15 +124,18 @@ def meant_by(name: str, known: Iterable[str], *, cutoff: float = 0.8) -> str | N
     """The known name that `name` stands for: by another detector's use of it, else by spelling."""
     known = list(known)
     if other := other_name(name):
-        return other.ours if other.ours in known else None
+        if other.ours in known:
+            return other.ours
+        return None
     close = get_close_matches(_plain(name), [*known, *OTHER_NAMES], n=1, cutoff=cutoff)
     if not close or _differs_by_a_word(_plain(name), close[0], cutoff):
         return None
     if close[0] in known:
         return close[0]
     # A slip in another detector's name, such as treshold, is closer to that name than to ours.
-    nearest_own = get_close_matches(_plain(name), known, n=1, cutoff=cutoff)
-    return meant_by(close[0], known) if nearest_own else None
+    if get_close_matches(_plain(name), known, n=1, cutoff=cutoff):
+        return meant_by(close[0], known)
+    return None
 
 
 def advice(name: str, known: Iterable[str], *, cutoff: float = 0.6, prefix: str = "") -> str:
@@ -142,11 +153,14 @@ def advice(name: str, known: Iterable[str], *, cutoff: float = 0.6, prefix: str 
 
 def _differs_by_a_word(name: str, other: str, cutoff: float) -> bool:
     """camera_name shares most letters with camera_axes, and is no slip of the pen."""
-    words, others = name.split("_"), other.split("_")
-    if len(words) != len(others):
+    words = name.split("_")
+    other_words = other.split("_")
+    if len(words) != len(other_words):
         return False
-    likeness = (SequenceMatcher(a=a, b=b).ratio() for a, b in zip(words, others, strict=True))
-    return min(likeness) < cutoff - 0.25
+    for word, other_word in zip(words, other_words, strict=True):
+        if SequenceMatcher(a=word, b=other_word).ratio() < cutoff - 0.25:
+            return True
+    return False
 
 
 def _plain(name: str) -> str:

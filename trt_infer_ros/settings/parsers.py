@@ -3,6 +3,7 @@
 Each raises ValueError with a sentence that says what would be accepted.
 """
 
+import json
 import math
 import os
 import re
@@ -30,12 +31,16 @@ def named(name: str, parse: Callable[[Any], T], value: Any) -> T:
 
 def fix(error: ValueError) -> str:
     """A reader's complaint as the last line of a message."""
-    return str(error) if str(error).endswith((".", "?")) else f"{error}."
+    if str(error).endswith((".", "?")):
+        return str(error)
+    return f"{error}."
 
 
 def shortened(given: str, most: int = 200) -> str:
     """A value for a message, which must stay readable however long the value is."""
-    return given if len(given) <= most else f"{given[: most // 2]}...{given[-most // 2 :]}"
+    if len(given) <= most:
+        return given
+    return f"{given[: most // 2]}...{given[-most // 2 :]}"
 
 
 def text(value: Any) -> str:
@@ -85,13 +90,18 @@ def boolean(value: Any) -> bool:
 
 
 def _as_float(value: Any) -> float:
+    """NaN for what is no number, since that fails every comparison."""
+    if isinstance(value, bool):
+        return math.nan
     try:
-        return math.nan if isinstance(value, bool) else float(value)
+        return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
 
 
 def number(low: float, high: float) -> Callable[[Any], float]:
+    """A reader of numbers from `low` to `high`, both included."""
+
     def parse(value: Any) -> float:
         if not low <= _as_float(value) <= high:
             raise ValueError(f"Use a number from {low:g} to {high:g}")
@@ -101,6 +111,8 @@ def number(low: float, high: float) -> Callable[[Any], float]:
 
 
 def integer(low: int, high: int) -> Callable[[Any], int]:
+    """A reader of whole numbers, which takes 4.0 for 4."""
+
     def parse(value: Any) -> int:
         read = _as_float(value)
         if not (low <= read <= high and read.is_integer()):
@@ -111,6 +123,8 @@ def integer(low: int, high: int) -> Callable[[Any], int]:
 
 
 def choice(*choices: str) -> Callable[[Any], str]:
+    """A reader of one of those words, in any case, and with - for _."""
+
     def parse(value: Any) -> str:
         word = str(value).strip().lower().replace("-", "_")
         if word not in choices:
@@ -123,7 +137,9 @@ def choice(*choices: str) -> Callable[[Any], str]:
 def auto_or_off(value: Any) -> str:
     """YAML and ROS read a bare `off` as false."""
     with suppress(ValueError):
-        return "auto" if boolean(value) else "off"
+        if boolean(value):
+            return "auto"
+        return "off"
     return choice("auto", "off")(value)
 
 
@@ -137,7 +153,14 @@ def bit_depth(value: Any) -> int | str:
 
 
 def or_auto(parse: Callable[[Any], T]) -> Callable[[Any], T | str]:
-    return lambda value: "auto" if str(value).strip().lower() == "auto" else parse(value)
+    """A reader that also takes the word auto."""
+
+    def parse_or_auto(value: Any) -> T | str:
+        if str(value).strip().lower() == "auto":
+            return "auto"
+        return parse(value)
+
+    return parse_or_auto
 
 
 def list_of(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
@@ -145,8 +168,7 @@ def list_of(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
 
     def parse(value: Any) -> tuple[T, ...]:
         if isinstance(value, str):
-            inner = value.strip().removeprefix("[").removesuffix("]")
-            value = [word.strip().strip("'\"") for word in inner.split(",")]
+            value = _split(value)
         elif isinstance(value, Mapping):
             raise ValueError("Give a list, as in [a, b]")
         elif not hasattr(value, "__iter__"):
@@ -154,6 +176,16 @@ def list_of(item: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
         return tuple(item(each) for each in value if each != "")
 
     return parse
+
+
+def _split(listed: str) -> list[str]:
+    """A comma always parts two items, except in a list like `["tv, monitor", "cup"]`."""
+    with suppress(ValueError, RecursionError):
+        items = json.loads(listed)
+        if isinstance(items, list) and all(isinstance(item, str) for item in items):
+            return items
+    inner = listed.strip().removeprefix("[").removesuffix("]")
+    return [word.strip().strip("'\"") for word in inner.split(",")]
 
 
 def devices(value: Any) -> tuple[Device, ...]:
@@ -174,6 +206,8 @@ def size(value: Any) -> tuple[int, int]:
 
 
 def per_channel(low: float, high: float) -> Callable[[Any], tuple[float, ...]]:
+    """A reader of three numbers, or of one for all three."""
+
     def parse(value: Any) -> tuple[float, ...]:
         values = list_of(number(low, high))(value)
         if len(values) not in (1, 3):

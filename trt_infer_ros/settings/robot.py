@@ -17,7 +17,7 @@ class RobotSettings(CameraSettings):
 
     # fmt: off
     rotate: tuple[int, ...] = option(
-        "regions", (), read.list_of(values.turn), "0",
+        "regions", (), read.list_of(values.rotation), "0",
         "The clockwise turn that makes the picture upright: 0, 90, 180 or 270. One, or one each")
     roi: tuple[Rectangle, ...] = option(
         "regions", (), read.list_of(Rectangle.parse), "the whole picture",
@@ -67,6 +67,7 @@ class RobotSettings(CameraSettings):
 
     @property
     def has_regions(self) -> bool:
+        """Whether any picture is turned, cropped or tiled."""
         return bool(self.rotate or self.roi or self.tiles)
 
 

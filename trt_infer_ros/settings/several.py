@@ -1,7 +1,7 @@
 """The options for several models in one node, and the rules for a model's own options."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,7 @@ _PER_CAMERA = {
     "tiles": Tiles(),
 }
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
-_TAKEN = ("secondary", "qos_overrides", "use_sim_time")
+_TAKEN = ("secondary", "qos_overrides", "use_sim_time", "start_type_description_service")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +72,10 @@ def check_names(names: Sequence[str], options: Collection[str]) -> None:
 
 def find_cameras(model: str, wanted: Sequence[str], image_topics: Sequence[str]) -> tuple[int, ...]:
     """The places in the node's `image_topics` of those that a model names."""
+    if not wanted:
+        raise SettingsError(
+            f"{model}.image_topics is empty.\nName a camera, or leave it out for all of them."
+        )
     for topic in wanted:
         if topic not in image_topics:
             raise SettingsError(
@@ -84,9 +88,22 @@ def find_cameras(model: str, wanted: Sequence[str], image_topics: Sequence[str])
     return tuple(image_topics.index(topic) for topic in wanted)
 
 
+def check_result_topics(topics_by_model: Mapping[str, Sequence[str]]) -> None:
+    """Refuses `detection_topics` that would mix two models' results."""
+    publishers: dict[str, str] = {}
+    for model, topics in topics_by_model.items():
+        for topic in topics:
+            other = publishers.setdefault(topic, model)
+            if topic and other != model:
+                raise SettingsError(
+                    f"{other} and {model} both have {topic} in their detection_topics.\n"
+                    "Give each model topics of its own."
+                )
+
+
 def for_all_cameras(model: str, name: str, given: Any, cameras: Sequence[int], count: int) -> Any:
     """A model's option as a value for all `count` cameras, though it was given for `cameras`."""
-    if name not in _PER_CAMERA:
+    if name not in _PER_CAMERA or not given:
         return given
     may_be_one = name not in ("detection_topics", "camera_devices")
     if may_be_one and len(given) == 1:

@@ -19,7 +19,8 @@ class Rectangle(NamedTuple):
 
     @classmethod
     def parse(cls, value: Any) -> "Rectangle":
-        if (word := str(value).lower().replace(" ", "")) in ("none", "auto"):
+        word = _without_spaces(value)
+        if word in ("none", "auto"):
             return cls()
         match = re.fullmatch(r"([1-9]\d{0,4})x([1-9]\d{0,4})\+(\d{1,5})\+(\d{1,5})", word)
         if not match:
@@ -27,7 +28,9 @@ class Rectangle(NamedTuple):
         return cls(*map(int, match.groups()))
 
     def __str__(self) -> str:
-        return f"{self.width}x{self.height}+{self.left}+{self.top}" if self.width else "none"
+        if not self.width:
+            return "none"
+        return f"{self.width}x{self.height}+{self.left}+{self.top}"
 
 
 class Tiles(NamedTuple):
@@ -38,7 +41,8 @@ class Tiles(NamedTuple):
 
     @classmethod
     def parse(cls, value: Any) -> "Tiles":
-        if (word := str(value).lower().replace(" ", "")) in ("none", "auto"):
+        word = _without_spaces(value)
+        if word in ("none", "auto"):
             return cls()
         match = re.fullmatch(r"([1-9]\d?)x([1-9]\d?)", word)
         if not match or int(match[1]) * int(match[2]) > MOST_TILES:
@@ -48,7 +52,9 @@ class Tiles(NamedTuple):
     @property
     def regions(self) -> int:
         """With the whole picture, which is run too."""
-        return self.columns * self.rows + (self != (1, 1))
+        if self == (1, 1):
+            return 1
+        return self.columns * self.rows + 1
 
     def __str__(self) -> str:
         return f"{self.columns}x{self.rows}"
@@ -65,15 +71,24 @@ class ClassThreshold(NamedTuple):
 
 
 def class_thresholds(value: Any) -> tuple[ClassThreshold, ...]:
+    """From `person=0.3,cup=0.6`, a list of such pairs, or a dictionary."""
     if isinstance(value, Mapping):
         value = [f"{name}={score}" for name, score in value.items()]
-    pairs = [word.rpartition("=") for word in parsers.list_of(str)(value)]
-    if not all(name.strip() for name, _, _ in pairs):
-        raise ValueError("Write CLASS=SCORE for each, as in person=0.3,cup=0.6")
-    return tuple(ClassThreshold(name.strip(), parsers.number(0, 1)(n)) for name, _, n in pairs)
+    thresholds = []
+    for pair in parsers.list_of(str)(value):
+        name, _, score = pair.rpartition("=")
+        if not name.strip():
+            raise ValueError("Write CLASS=SCORE for each, as in person=0.3,cup=0.6")
+        thresholds.append(ClassThreshold(name.strip(), parsers.number(0, 1)(score)))
+    return tuple(thresholds)
 
 
-def turn(value: Any) -> int:
+def rotation(value: Any) -> int:
+    """Degrees clockwise, in steps of 90."""
     if str(value).strip().removesuffix(".0") not in ("0", "90", "180", "270"):
         raise ValueError("Use 0, 90, 180 or 270: the clockwise turn that makes the picture upright")
     return int(float(value))
+
+
+def _without_spaces(value: Any) -> str:
+    return str(value).lower().replace(" ", "")

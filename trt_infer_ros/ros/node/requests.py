@@ -64,13 +64,16 @@ def _why_invalid(node: LifecycleNode, wanted: Transition) -> str | None:
     machine = node._state_machine
     state = machine.current_state[1]
     allowed = {number: label for number, label, *_ in machine.available_transitions}
-    # As in rclpy, a label wins over an id.
-    if wanted.label in allowed.values() if wanted.label else wanted.id in allowed:
+    if wanted.label in allowed.values():
+        return None
+    if not wanted.label and wanted.id in allowed:  # as in rclpy, a label wins over an id
         return None
     labels = {number: label for number, label, *_ in machine.transition_graph}
     name = wanted.label[:60] or labels.get(wanted.id, wanted.id)
-    choices = " or ".join(f"{label} (id {number})" for number, label in allowed.items())
-    fix = f"Ask for {choices}." if allowed else "Start the node again."
+    fix = "Start the node again."
+    if allowed:
+        choices = " or ".join(f"{label} (id {number})" for number, label in allowed.items())
+        fix = f"Ask for {choices}."
     if name == "configure" and state == "active":
         fix += " Under a lifecycle manager, start the node with autostart:=false."
     return f"the node cannot take the transition {name!r} while it is {state}.\n{fix}"

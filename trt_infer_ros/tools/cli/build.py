@@ -2,6 +2,8 @@
 
 Give the options that the node will have: max_batch is part of an engine, and defaults to the number
 of image topics. It fails if INT8 keeps less than min_agreement of FP32's confident results.
+
+With several models, it builds each one's engines, and goes on after one that fails.
 """
 
 import argparse
@@ -12,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trt_infer_ros.backends import resolve_devices
+from trt_infer_ros.backends import available_devices, resolve_devices
 from trt_infer_ros.backends.substitute import refuse_substitute
 from trt_infer_ros.backends.tensorrt.runner import NOT_CACHED
 from trt_infer_ros.building.precision.frames import CalibrationFrames
@@ -26,7 +28,7 @@ from trt_infer_ros.building.standard_model import StandardModel
 from trt_infer_ros.building.tensorrt.recipe import Recipe
 from trt_infer_ros.building.tensorrt.rejections import note_rejection
 from trt_infer_ros.detector import Detector
-from trt_infer_ros.errors import ModelError, SettingsError, SetupError
+from trt_infer_ros.errors import ModelError, SettingsError, SetupError, TrtInferError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.inputs import Input, inputs_named_by, protect_inputs
@@ -34,7 +36,13 @@ from trt_infer_ros.models.onnx_file import load_onnx
 from trt_infer_ros.models.source import is_plan, locate_model
 from trt_infer_ros.settings import Device, Settings
 from trt_infer_ros.storage import require_writable, save_result
-from trt_infer_ros.tools.cli.flags import add_json, add_settings, given_settings, settings_from
+from trt_infer_ros.tools.cli.flags import (
+    add_json,
+    add_params_file,
+    add_settings,
+    chosen_models,
+    given_settings,
+)
 from trt_infer_ros.tools.cli.show import print_json, say
 from trt_infer_ros.tools.evaluate.agreement import measure, open_reference
 from trt_infer_ros.tools.evaluate.floor_check import tally_against
@@ -60,40 +68,125 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="write the model as a DLA would run it in INT8, with Q/DQ pairs where it rounds",
     )
     add_json(parser)
-    add_settings(parser, "model", "results", "device", "regions", "secondary")
+    add_params_file(parser)
+    add_settings(parser, "model", "results", "device", "regions", "secondary", "several")
 
 
 def run(args: argparse.Namespace) -> int:
     args.model = args.file or args.model
-    settings = settings_from(args)
-    devices = dict.fromkeys(resolve_devices(settings))
-    only_cpu = all(device.kind == "cpu" for device in devices)
+    node, models = chosen_models(args)
+    if args.save_onnx and len(models) > 1:
+        raise SettingsError(
+            f"--save-onnx writes one model, and there are {len(models)}.\n"
+            f"Choose one, as in --models {models[0].name}."
+        )
+    if node.models and not args.save_onnx:
+        return _run_several(models, args, may_place=len(node.models) > 1)
+    return _run_one(models[0], args)
+
+
+def _run_one(settings: Settings, args: argparse.Namespace) -> int:
+    devices = list(dict.fromkeys(resolve_devices(settings)))
     simulation = None
     if args.save_onnx:
-        inputs = inputs_named_by(given_settings(args))
-        if args.check_on:
-            inputs.append(Input("the frames of --check-on", args.check_on))
-        simulation = _simulation_for(args.save_onnx, settings, inputs)
-    if only_cpu and (settings.calibration or args.save_onnx):
-        # The CPU has no use for scales, but can make them for a robot, and judge them.
-        settings = replace(settings, precision="int8")
+        simulation = _simulation_for(args.save_onnx, settings, _inputs(args))
+    if settings.calibration or args.save_onnx:
+        settings = _simulating_on_cpu(settings, devices)
     reports = [_build(settings, device, args.check_on) for device in devices]
-    for report in reports:
-        if report["precision"] == "int8":
-            report |= _describe_calibration(settings)
     if simulation:  # last, so that a build that fails keeps an earlier one
         save_result(args.save_onnx, [simulation])
     if args.json:
         print_json({"model": str(locate_model(settings)), "engines": reports})
     else:
         _print(reports, settings, args.save_onnx)
-    return 0 if all(report["passed"] for report in reports) else 1
+    if all(report["passed"] for report in reports):
+        return 0
+    return 1
+
+
+def _inputs(args: argparse.Namespace) -> list[Input]:
+    inputs = inputs_named_by(given_settings(args))
+    if args.check_on:
+        inputs.append(Input("the frames of --check-on", args.check_on))
+    if args.params_file:
+        inputs.append(Input("the params file", args.params_file))
+    return inputs
+
+
+def _simulating_on_cpu(settings: Settings, devices: list[Device]) -> Settings:
+    """The CPU has no use for scales, but can make them for a robot, and judge them."""
+    if all(device.kind == "cpu" for device in devices):
+        return replace(settings, precision="int8")
+    return settings
+
+
+def _run_several(models: list[Settings], args: argparse.Namespace, *, may_place: bool) -> int:
+    """`may_place` is whether the node chooses between the GPU and the DLA for a model."""
+    parts = []
+    for settings in models:
+        part = _build_model(settings, args.check_on, may_place=may_place)
+        parts.append(part)
+        if not args.json:
+            _print_model(part)
+    failed = [part["name"] for part in parts if not part["passed"]]
+    if args.json:
+        print_json({"passed": not failed, "models": parts})
+    elif failed:
+        say(f"FAILED: {', '.join(failed)}")
+    else:
+        say(f"Ready: {', '.join(part['name'] for part in parts)}")
+    if failed:
+        return 1
+    return 0
+
+
+def _build_model(settings: Settings, check_on: Path | None, *, may_place: bool) -> Report:
+    """One model's part of the report. A failure is noted there, and not raised."""
+    part: Report = {"name": settings.name, "model": settings.model}
+    try:
+        devices = list(dict.fromkeys(resolve_devices(settings)))
+        part["model"] = str(locate_model(settings))
+    except TrtInferError as error:
+        log.error("%s: %s", settings.name, error)
+        return part | {"passed": False, "error": str(error), "engines": []}
+    if settings.calibration:
+        settings = _simulating_on_cpu(settings, devices)
+    engines = [_try_to_build(settings, device, check_on, logging.ERROR) for device in devices]
+    part["passed"] = all(engine["passed"] for engine in engines)
+    is_auto = settings.device == (Device("auto"),)
+    core = Device("dla")
+    if may_place and is_auto and devices == [Device("gpu")] and core in available_devices():
+        on_dla = replace(settings, device=(core,), camera_devices=())
+        engines.append(_try_to_build(on_dla, core, check_on, logging.INFO) | {"optional": True})
+    return part | {"engines": engines}
+
+
+def _try_to_build(settings: Settings, device: Device, check_on: Path | None, level: int) -> Report:
+    """A failure is logged at that `level`."""
+    try:
+        return _build(settings, device, check_on)
+    except TrtInferError as error:
+        log.log(level, "%s on %s: %s", settings.name, device, error)
+        return {"device": str(device), "passed": False, "error": str(error)}
+
+
+def _print_model(part: Report) -> None:
+    _print_fields({key: value for key, value in part.items() if key != "engines"})
+    for engine in part["engines"]:
+        _print_fields(engine)
+
+
+def _print_fields(report: Report) -> None:
+    text = ""
+    for key, value in report.items():
+        if value is not None:
+            text += f"{key + ':':15}{value}\n"
+    say(text)
 
 
 def _print(reports: list[Report], settings: Settings, saved: Path | None) -> None:
     for report in reports:
-        known = {key: value for key, value in report.items() if value is not None}
-        say("".join(f"{key + ':':15}{value}\n" for key, value in known.items()))
+        _print_fields(report)
     if saved:
         say(f"The simulated model is {saved}")
     if any(report["device"] != "cpu" or not report["passed"] for report in reports):
@@ -127,7 +220,9 @@ def _holds_a_simulation(file: Path) -> bool:
 
 def _build(settings: Settings, device: Device, check_on: Path | None) -> Report:
     start = time.monotonic()
-    alone = replace(settings, device=(device,), max_batch=settings.batch_for(device))
+    alone = settings.on_one_device(device)
+    if not check_on and not _calibrates_on_frames(settings):
+        alone = replace(alone, roi=())  # a camera's region may lie outside the sample photos
     with Detector(settings=alone) as detector:
         refuse_substitute(detector.facts)
         if detector.facts.get("engine") == NOT_CACHED:
@@ -139,6 +234,8 @@ def _build(settings: Settings, device: Device, check_on: Path | None) -> Report:
     report["passed"] = tally is None or tally.holds(settings.min_agreement)
     if tally and not report["passed"]:
         _reject(alone, report, tally)
+    if report["precision"] == "int8":
+        report |= _describe_calibration(settings)
     return report
 
 
@@ -172,6 +269,10 @@ def _compare_with_fp32(detector: Detector, check_on: Path | None) -> Report:
     return {"agreement": agreement, "confident": tally}
 
 
+def _calibrates_on_frames(settings: Settings) -> bool:
+    return bool(settings.calibration and holds_frames(settings.calibration))
+
+
 def _unseen_frames(settings: Settings, check_on: Path | None) -> Callable[[], Iterable[Frame]]:
     """Frames that set none of the scales."""
     source = settings.calibration
@@ -187,13 +288,15 @@ def _reject(settings: Settings, report: Report, tally: Tally) -> None:
     log.error(
         "%s on %s keeps %s, and min_agreement is %g.\nCalibrate on more frames, from the cameras "
         "and scenes that it will see, or use more bits.",
-        *(report["precision"], device, tally, settings.min_agreement),
+        report["precision"],
+        device,
+        tally,
+        settings.min_agreement,
     )
-    if device.kind != "cpu":
-        recipe = Recipe.of(locate_model(settings), settings, device)
-        (built, *_) = (
-            each
-            for each in (recipe, *recipe.fallbacks())
-            if each.options.precision == report["precision"]
-        )
-        note_rejection(built.rejection_note(settings.cache), tally)
+    if device.kind == "cpu":
+        return
+    best = Recipe.of(locate_model(settings), settings, device)
+    for recipe in (best, *best.fallbacks()):
+        if recipe.options.precision == report["precision"]:
+            note_rejection(recipe.rejection_note(settings.cache), tally)
+            return

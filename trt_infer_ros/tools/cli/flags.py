@@ -3,11 +3,14 @@
 import argparse
 import re
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any
 
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.ros import params_file
 from trt_infer_ros.settings import OPTIONS, Option, Settings, parsers
-from trt_infer_ros.settings.options import model_of, unprefixed
+from trt_infer_ros.settings.options import model_of, options_for, read_models, unprefixed
+from trt_infer_ros.settings.unknown_names import check_unknown_names
 
 NODE_GROUPS = "model", "results", "device", "node", "regions", "robot", "secondary", "several"
 _ROS_WORDS = ("--remap", "--ros-args")  # the := of their values is ROS's own
@@ -31,16 +34,38 @@ def add_settings(
             )
 
 
+def add_params_file(parser: argparse.ArgumentParser) -> None:
+    """Adds --params-file, whose values `given_settings` then includes."""
+    parser.add_argument(
+        "--params-file",
+        type=_location,
+        metavar="FILE",
+        help="the node's YAML file of parameters; the flags win over it",
+    )
+    parser.add_argument(
+        "--params-node", metavar="NAME", help="whose parameters, if that file is for several nodes"
+    )
+    parser.set_defaults(from_params_file=None)
+
+
+def _location(text: str) -> Path:
+    try:
+        return parsers.path(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(parsers.fix(error)) from None
+
+
 def _shape(option: Option) -> dict[str, Any]:
     """How many words the option's flag takes."""
     if isinstance(option.unset, bool):
         return {"nargs": "?", "const": "true"}
-    if option.group in ("node", "robot", "several") and isinstance(option.unset, tuple):
+    if option.group in ("node", "robot") and isinstance(option.unset, tuple):
         return {"nargs": "+"}
     return {}
 
 
 def flag_for(name: str) -> str:
+    """An option's flag: --max-batch for max_batch."""
     return "--" + name.replace("_", "-")
 
 
@@ -96,14 +121,52 @@ def given_flags(args: argparse.Namespace) -> dict[str, str]:
 
 
 def given_settings(args: argparse.Namespace) -> dict[str, str]:
-    return given_flags(args)
+    """The text of each given setting: the flags, over the file of `add_params_file`."""
+    flags = given_flags(args)
+    from_file = _from_params_file(args)
+    if "models" in flags:
+        from_file = params_file.only_models(from_file, read_models(flags["models"]))
+    return from_file | flags
+
+
+def _from_params_file(args: argparse.Namespace) -> dict[str, str]:
+    """The file is read once, and kept in `args`."""
+    if not hasattr(args, "from_params_file") or not args.params_file:
+        return {}
+    if args.from_params_file is None:
+        values = params_file.parameters_without_node(args.params_file, args.params_node)
+        models = read_models(params_file.as_text("models", values.get("models", "")))
+        models += read_models(given_flags(args).get("models"))
+        check_unknown_names(values, models)
+        known = options_for(models)
+        texts = {}
+        for name, value in values.items():
+            if name in known:
+                texts[name] = params_file.as_text(name, value)
+        args.from_params_file = texts
+    return args.from_params_file
 
 
 def settings_from(args: argparse.Namespace) -> Settings:
+    """The given settings, read and checked."""
     return Settings.parse(given_settings(args))
 
 
+def chosen_models(args: argparse.Namespace) -> tuple[Settings, list[Settings]]:
+    """The node's settings, and each model's. --models may choose some of the file's models."""
+    flags = given_flags(args)
+    from_file = _from_params_file(args)
+    chosen = read_models(flags.get("models"))
+    if not chosen or not set(chosen) < set(read_models(from_file.get("models"))):
+        node = settings_from(args)
+        return node, node.each_model()
+    del flags["models"]
+    node = Settings.parse(from_file | flags)
+    return node, [model for model in node.each_model() if model.name in chosen]
+
+
 def add_json(parser: argparse.ArgumentParser) -> None:
+    """Adds --json."""
     parser.add_argument("--json", action="store_true", help="print one JSON document instead")
 
 

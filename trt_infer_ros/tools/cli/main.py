@@ -24,7 +24,7 @@ from trt_infer_ros.settings.other_names import meant_by
 from trt_infer_ros.signals import interruptible
 from trt_infer_ros.storage import fix_for
 from trt_infer_ros.text import printable, printable_lines
-from trt_infer_ros.tools.cli.flags import add_prefixed_flags, as_flags
+from trt_infer_ros.tools.cli.flags import add_prefixed_flags, as_flags, flag_for
 from trt_infer_ros.tools.cli.imports import lasting_imports
 from trt_infer_ros.tools.cli.terminal import guarded_stderr, guarded_stdout
 
@@ -52,15 +52,20 @@ PIP_NAMES = {"cv2": "opencv-python-headless", "yaml": "PyYAML"}
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """Without the usage, whose thirty lines would bury the message."""
-        fix = "Write NAME:=VALUE as --name VALUE. " if re.match("unrecognized.*:=", message) else ""
-        if unknown := re.match(r"unrecognized arguments: --([\w-]+)", message):
-            meant = meant_by(unknown[1], OPTIONS)
-            fix += f"Did you mean --{meant.replace('_', '-')}? " if meant else ""
+        fix = ""
+        if re.match("unrecognized.*:=", message):
+            fix += "Write NAME:=VALUE as --name VALUE. "
+        unknown = re.match(r"unrecognized arguments: --([\w-]+)", message)
+        if unknown and (meant := meant_by(unknown[1], OPTIONS)):
+            fix += f"Did you mean {flag_for(meant)}? "
         self.exit(2, f"{self.prog}: {printable(message)}\n{fix}See '{self.prog} --help'.\n")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    """Runs `trt-infer`, and returns its exit status."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+    words = list(arguments)
     hide_from_ps()
     if words[:1] != ["share"]:  # which passes a driver's words on
         words = [hide(word) for word in words]
@@ -79,22 +84,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def node_main() -> int:
+    """The executable inference_node."""
     return main(["node", *sys.argv[1:]])
 
 
 def camera_main() -> int:
+    """The executable camera_node."""
     return main(["camera", *sys.argv[1:]])
 
 
 def _run(words: list[str]) -> int:
-    verb = words[0] if words else "--help"
+    if not words:
+        _print_verbs()
+        return 2
+    verb = words[0]
     if verb == "--version":
         print(f"trt-infer {__version__}")
         return 0
     if verb in ("-h", "--help"):
-        lines = "".join(f"\n  {name:12}{job}" for name, job in VERBS.items())
-        print(f"usage: trt-infer VERB [--help | OPTION...]\n\nverbs:{lines}")
-        return 0 if words else 2
+        _print_verbs()
+        return 0
     if verb not in VERBS:
         raise SetupError(
             f"there is no verb '{verb}'.{did_you_mean(verb, VERBS)}\nUse one of {', '.join(VERBS)}."
@@ -115,14 +124,24 @@ def _run(words: list[str]) -> int:
         raise _missing(verb, (error.name or "").partition(".")[0]) from error
 
 
+def _print_verbs() -> None:
+    print("usage: trt-infer VERB [--help | OPTION...]\n\nverbs:")
+    for name, job in VERBS.items():
+        print(f"  {name:12}{job}")
+
+
 def _report(error: TrtInferError) -> int:
     print(f"trt-infer: {printable_lines(error)}", file=sys.stderr)
-    return 2 if isinstance(error, SetupError) else 1
+    if isinstance(error, SetupError):
+        return 2
+    return 1
 
 
 def _explained(error: OSError) -> SetupError:
     """For a refusal of the system that no verb has put into its own words."""
-    subject = f"cannot use {printable(error.filename)}" if error.filename else "the system refused"
+    subject = "the system refused"
+    if error.filename:
+        subject = f"cannot use {printable(error.filename)}"
     return SetupError(f"{subject}: {error.strerror or error}.\n{fix_for(error)}")
 
 

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from trt_infer_ros.bags import Bag, Message
 from trt_infer_ros.replay.source import STAMP, BagCamera, RecordedDepth, stamp_of
 from trt_infer_ros.replay.transforms import MovingTransforms
+from trt_infer_ros.steps.spatial.depth_pairing import KEPT_FRAMES, Moment, find_nearest
 from trt_infer_ros.steps.spatial.locator import WAIT_S
-
-MOST_DEPTHS = 90  # that are kept while their pictures are still to come
 
 
 class Scene(NamedTuple):
@@ -29,8 +28,7 @@ class _Stamped(NamedTuple):
     """A message with its recorded stamp, which playing overwrites."""
 
     message: Message
-    stamp_ns: int
-    is_repeat: bool  # of the stamp before it
+    moment: Moment
 
 
 class Picture(NamedTuple):
@@ -62,7 +60,7 @@ class Scenes:
         self._infos = {info.first.topic: deque([info.first]) for info in recorded.infos}
         self._messages = bag.messages([recorded.topic.name, *self._infos, *recorded.tf])
         self._next = next(self._messages, None)
-        self._depths = deque[_Stamped](maxlen=MOST_DEPTHS)
+        self._depths = deque[_Stamped](maxlen=KEPT_FRAMES)
         self._transforms: MovingTransforms | None = None
         if recorded.tf:
             self._transforms = MovingTransforms()
@@ -71,8 +69,8 @@ class Scenes:
 
     def scene_of(self, picture: Message) -> Scene:
         """Call it for each picture in turn."""
-        stamped = self._stamped(picture)
-        stamp_ns = stamped.stamp_ns
+        moment = self._stamped(picture).moment
+        stamp_ns = moment.stamp_ns
         ahead_ns = int(WAIT_S * 1e9) if stamp_ns else self._tolerance_ns
         self._read_until(picture.time_ns + ahead_ns)
         for infos in self._infos.values():
@@ -84,8 +82,10 @@ class Scenes:
         scene = Scene([infos[0].data for infos in self._infos.values()], transforms)
         if not self._depths:
             return scene
-        depth = self._nearest(stamped)
-        offset_ns = _offset_ns(depth, stamped)
+        index, offset_ns = find_nearest([each.moment for each in self._depths], moment)
+        for _ in range(index):
+            self._depths.popleft()
+        depth = self._depths[0]
         has_depth = abs(offset_ns) <= self._tolerance_ns
         # One that is too far off is still sent once, so that the node can say how far.
         if not has_depth and depth is self._last_sent:
@@ -97,7 +97,7 @@ class Scenes:
         stamp_ns = stamp_of(message.data)
         is_repeat = stamp_ns == self._last_stamps.get(message.topic)
         self._last_stamps[message.topic] = stamp_ns
-        return _Stamped(message, stamp_ns, is_repeat)
+        return _Stamped(message, Moment(stamp_ns, message.time_ns, is_repeat))
 
     def _read_until(self, time_ns: int) -> None:
         while (message := self._next) and message.time_ns <= time_ns:
@@ -110,21 +110,3 @@ class Scenes:
                 self._infos[message.topic].append(message)
             elif self._transforms:
                 self._transforms.add(message.data)
-
-    def _nearest(self, picture: _Stamped) -> _Stamped:
-        def distance(depth: _Stamped) -> tuple[int, int]:
-            by_arrival = depth.message.time_ns - picture.message.time_ns
-            return abs(_offset_ns(depth, picture)), abs(by_arrival)
-
-        nearest = min(self._depths, key=distance)
-        while self._depths[0] is not nearest:
-            self._depths.popleft()
-        return nearest
-
-
-def _offset_ns(depth: _Stamped, picture: _Stamped) -> int:
-    """By their stamps, or by their arrival where one of them has none or both are stuck."""
-    are_stuck = depth.is_repeat and picture.is_repeat
-    if depth.stamp_ns and picture.stamp_ns and not are_stuck:
-        return depth.stamp_ns - picture.stamp_ns
-    return depth.message.time_ns - picture.message.time_ns

@@ -48,7 +48,9 @@ def share_dir() -> Path:
 def include_dir() -> Path:
     """The folder that holds trt_infer_ros/frame_publisher.hpp."""
     share = share_dir()
-    return share / "include" if (share / "include").is_dir() else share.parents[1] / "include"
+    if (share / "include").is_dir():  # a checkout
+        return share / "include"
+    return share.parents[1] / "include"
 
 
 def sourced_prefixes() -> list[Path]:
@@ -58,14 +60,19 @@ def sourced_prefixes() -> list[Path]:
 
 def installed_executable(name: str) -> Path | None:
     """One of the package's executables in a sourced prefix. It knows its own interpreter."""
-    paths = (prefix / "lib/trt_infer_ros" / name for prefix in sourced_prefixes())
-    return next((path for path in paths if path.exists()), None)
+    for prefix in sourced_prefixes():
+        path = prefix / "lib/trt_infer_ros" / name
+        if path.exists():
+            return path
+    return None
 
 
 def child_environment() -> dict[str, str]:
     """Lets a child process import this very package, even one that is run from its checkout."""
-    path = [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, path))}
+    search_path = str(Path(__file__).parents[1])
+    if inherited := os.environ.get("PYTHONPATH"):
+        search_path = inherited + os.pathsep + search_path
+    return os.environ | {"PYTHONPATH": search_path}
 
 
 def file_sha256(path: Path) -> str:
@@ -76,20 +83,29 @@ def file_sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replaces `path` in one step. Two writers of one path must hold a lock."""
-    partial = path.with_name(path.name + ".partial")
+def write_atomically(
+    path: Path, content: bytes | Iterable[bytes], *, partial: Path | None = None
+) -> None:
+    """Writes the file `partial`, and then replaces `path` with it in one step.
+
+    Two writers of one path must hold a lock, or each name a `partial` of its own.
+    """
+    if isinstance(content, bytes):
+        content = [content]
+    mode = "xb"
+    if partial is None:
+        partial = path.with_name(path.name + ".partial")
+        mode = "wb"  # over what a killed writer has left
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        with partial.open(mode) as file:
+            file.writelines(content)
+        move_over(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
 
 def fix_for(error: OSError) -> str:
+    """The second line of a message about a failed write."""
     return _FIXES.get(error.errno or 0, "Check the path, its permissions and the disk's free room.")
 
 
@@ -112,7 +128,10 @@ def is_stream(path: Path) -> bool:
 
 
 def _own_descriptor(path: Path) -> int | None:
-    return next((number for number in (1, 2) if same_file(path, Path(f"/dev/fd/{number}"))), None)
+    for descriptor in (1, 2):
+        if same_file(path, Path(f"/dev/fd/{descriptor}")):
+            return descriptor
+    return None
 
 
 def require_writable(path: Path) -> None:
@@ -147,8 +166,9 @@ def save_result(path: Path, pieces: Iterable[bytes]) -> None:
     """Writes a file that the user has named. If that fails, the earlier file stays as it was."""
     try:
         if descriptor := _own_descriptor(path):  # opened again, it would be printed over
-            for printed in filter(None, (sys.stdout, sys.stderr)):
-                printed.flush()
+            for printed in (sys.stdout, sys.stderr):
+                if printed:
+                    printed.flush()
             with open(descriptor, "wb", closefd=False) as output:
                 output.writelines(pieces)
         elif is_stream(path):
@@ -168,12 +188,7 @@ def _replace(path: Path, pieces: Iterable[bytes]) -> None:
         path.write_bytes(b"".join(pieces))
         return
     partial = path.with_name(f".trt-infer-{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.writelines(pieces)
-        move_over(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically(path, pieces, partial=partial)
 
 
 def move_over(new: Path, path: Path) -> None:

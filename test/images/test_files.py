@@ -12,7 +12,7 @@ from trt_infer_ros.images.file_header import claimed_size
 from trt_infer_ros.images.files import PHOTOS, read_picture, read_source
 
 PHOTO = cv2.imread(str(PHOTOS / "coffee.jpg"))[:70, :90]
-SUFFIXES = ".jpg .png .tiff .bmp .webp .ppm .pam .pfm .gif .jp2 .avif .hdr .ras"
+SUFFIXES = ".jpg .png .tiff .bmp .webp .ppm .pfm .gif .jp2 .avif"
 
 
 def packed(suffix, image=PHOTO, *options):
@@ -31,6 +31,34 @@ def test_a_file_is_read_as_opencv_reads_it_unless_it_is_cut(suffix, tmp_path):
         file.write_bytes(data[:length])
         with pytest.raises(SetupError, match="is damaged"):
             read_picture(file)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "name"), [(".pam", "PAM"), (".hdr", "Radiance"), (".ras", "Sun raster")]
+)
+def test_an_unsupported_format_is_refused_with_the_fix_whatever_its_name(suffix, name, tmp_path):
+    message = f"{name} pictures are not supported.\nConvert it to PNG"
+    for file in (tmp_path / f"a{suffix}", tmp_path / "a.png", tmp_path / "a.mjpeg"):
+        file.write_bytes(packed(suffix))
+        with pytest.raises(SetupError, match=message):
+            read_picture(file)
+        with pytest.raises(SetupError, match=message):
+            next(read_source(str(file)))
+    with pytest.raises(FrameError, match=message):
+        decode_compressed(memoryview(packed(suffix)))
+
+
+def test_a_video_that_is_cut_short_says_so(tmp_path, caplog):
+    file = tmp_path / "a.avi"
+    writer = cv2.VideoWriter(str(file), cv2.VideoWriter_fourcc(*"MJPG"), 10, (90, 70))
+    for _ in range(20):
+        writer.write(PHOTO)
+    writer.release()
+    assert len(list(read_source(str(file)))) == 20
+    assert not caplog.text
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    count = len(list(read_source(str(file))))
+    assert f"cut short: only {count} frames can be read" in caplog.text
 
 
 def test_bmp_and_each_kind_of_webp_are_read_from_a_topic():

@@ -8,6 +8,7 @@ from contextlib import suppress
 import cv2
 import numpy as np
 import pytest
+import simplejpeg
 from support.jpegs import DAMAGED, END, KINDS, PHOTO, PLAIN, WHOLE, packed, segment
 
 from trt_infer_ros.errors import FrameError, SetupError
@@ -123,6 +124,54 @@ def test_a_webcam_s_padding_before_restart_markers_hides_no_loss(capfd):
     assert "missing" in refusal(padded[:9000] + padded[12000:])
     assert "missing" in refusal(padded[:9000] + END)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("interval", [1, 7, 38, 76])
+@pytest.mark.parametrize("padding", [1, 2, 4, 9, 40])
+def test_padding_before_restart_markers_is_read_at_any_interval(interval, padding):
+    data = packed(PHOTO, cv2.IMWRITE_JPEG_RST_INTERVAL, interval)
+    padded = re.sub(rb"(?=\xff[\xd0-\xd7])", b"\1" * padding, data)
+    assert np.array_equal(decoded(padded), by_opencv(data))
+
+
+def test_a_loss_or_a_repeat_within_one_restart_interval_is_refused():
+    data = packed(PHOTO, cv2.IMWRITE_JPEG_RST_INTERVAL, 76)
+    for marker in re.finditer(rb"\xff[\xd0-\xd7]", data):
+        place = marker.start() - 100
+        assert "missing" in refusal(data[: place - 500] + data[place:])
+        assert "missing" in refusal(data[:place] + data[place - 500 :])
+
+
+def test_the_decoder_s_wording_decides_nothing(monkeypatch):
+    def in_other_words(*arguments, **options):
+        try:
+            return original(*arguments, **options)
+        except ValueError:
+            raise ValueError("no") from None
+
+    original = simplejpeg.decode_jpeg
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", in_other_words)
+    for data in KINDS.values():
+        assert np.array_equal(decoded(WHOLE["bytes before the end"](data)), by_opencv(data))
+        assert "missing" in refusal(data[:-300] + END)
+
+
+def test_a_bad_code_is_not_excused_by_padding():
+    data = PLAIN[:-400] + b"\xff\0" * 4 + PLAIN[-392:]
+    assert "missing" in refusal(WHOLE["bytes before the end"](data))
+
+
+def test_a_grey_bottom_is_not_taken_for_data_that_ran_out():
+    image = PHOTO.copy()
+    image[200:] = 128
+    data = packed(image)
+    assert np.array_equal(decoded(WHOLE["bytes before the end"](data)), by_opencv(data))
+
+
+def test_a_cmyk_jpeg_may_be_padded_and_may_not_be_cut():
+    data = simplejpeg.encode_jpeg(np.dstack([PHOTO, PHOTO[..., 0]]), colorspace="CMYK")
+    assert np.array_equal(decoded(WHOLE["bytes before the end"](data)), decoded(data))
+    assert "missing" in refusal(data[:-300] + END)
 
 
 def test_a_phone_s_empty_scan_parameters_are_no_damage():

@@ -11,11 +11,11 @@ from trt_infer_ros import Detections, Detector
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.geometry import fit
+from trt_infer_ros.images.tiling import cut
 from trt_infer_ros.models.tasks import task_named
 from trt_infer_ros.models.tasks.masks import with_masks
 from trt_infer_ros.models.tasks.selection import Selection
 from trt_infer_ros.results.detections import overlap
-from trt_infer_ros.results.tiling import cut
 from trt_infer_ros.settings.values import Rectangle, Tiles
 
 # The whole picture; the left tile, which ends at x = 1000; and the right, which starts at 800.

@@ -7,6 +7,7 @@ from trt_infer_ros.images.file_header import (
     claimed_size,
     exif_orientation,
     picture_format,
+    refuse_unsupported_format,
     safe_for_opencv,
 )
 from trt_infer_ros.images.frame import check_size
@@ -28,18 +29,24 @@ _UPRIGHT = {
 def decode_picture(data: bytes | memoryview, flags: int) -> np.ndarray:
     """As `cv2.imdecode`, with the flags COLOR or ANYCOLOR, ANYDEPTH and IGNORE_ORIENTATION.
 
-    Raises FrameError for a size beyond the limits, before anything is decoded; and ValueError,
-    with the reason, for what is not a whole picture.
+    Raises FrameError for an unsupported format or a size beyond the limits, before anything is
+    decoded; and ValueError, with the reason, for what is not a whole picture.
     """
-    name, size = picture_format(data), claimed_size(data)
+    name = picture_format(data)
+    if not name:
+        refuse_unsupported_format(data)
+        raise ValueError("its format is unknown")
+    size = claimed_size(data)
     if not size:
-        raise ValueError(f"its {name} header is damaged" if name else "its format is unknown")
+        raise ValueError(f"its {name} header is damaged")
     check_size(*size)
     try:
         if name == "JPEG":
             return _read_jpeg(data, flags)
         whole = np.frombuffer(safe_for_opencv(data), np.uint8)
-        image = cv2.imdecode(whole, flags) if len(whole) else None
+        image = None
+        if len(whole):
+            image = cv2.imdecode(whole, flags)
     except cv2.error:
         image = None
     if image is None:
@@ -57,4 +64,6 @@ def _read_jpeg(data: bytes | memoryview, flags: int) -> np.ndarray:
     if flags & cv2.IMREAD_IGNORE_ORIENTATION:
         return image
     swap, down, across = _UPRIGHT.get(exif_orientation(layout.exif), (False, 1, 1))
-    return np.ascontiguousarray((image.swapaxes(0, 1) if swap else image)[::down, ::across])
+    if swap:
+        image = image.swapaxes(0, 1)
+    return np.ascontiguousarray(image[::down, ::across])

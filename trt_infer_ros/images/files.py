@@ -1,5 +1,7 @@
 """Pictures on disk, videos and cameras, as BGR arrays."""
 
+import logging
+import math
 import os
 import re
 import shlex
@@ -15,12 +17,20 @@ import numpy as np
 from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.decoding import decode_picture
-from trt_infer_ros.images.file_header import HEAD_BYTES, claimed_size, picture_format
+from trt_infer_ros.images.file_header import (
+    HEAD_BYTES,
+    claimed_size,
+    picture_format,
+    refuse_unsupported_format,
+)
 from trt_infer_ros.images.frame import Frame, check_size
 from trt_infer_ros.images.listing import PICTURE_SUFFIXES, list_pictures
+from trt_infer_ros.images.video import MOST_FAILED_READS, VideoReader, retrieve_array
 from trt_infer_ros.settings.documents import open_document
 from trt_infer_ros.storage import save_result
 from trt_infer_ros.text import printable
+
+log = logging.getLogger(__name__)
 
 PHOTOS = Path(__file__).with_name("photos")  # freely licensed, for the demo
 
@@ -73,7 +83,8 @@ class Pictures:
     def _bit_depth(self) -> BitDepth:
         depth = BitDepth(self._given)
         if not self._given and len(self.files) > 1:
-            for file in self.files[:: -(-len(self.files) // _JUDGED_PICTURES)]:
+            step = math.ceil(len(self.files) / _JUDGED_PICTURES)
+            for file in self.files[::step]:
                 with suppress(SetupError):  # it is reported in its own turn
                     depth.apply(Frame.from_array(_read_samples(file)))
         return depth
@@ -113,16 +124,19 @@ def read_source(source: str) -> Iterator[np.ndarray]:
     if is_pictures(path):
         yield from Pictures(list_pictures(path))
         return
+    is_file = not source.isdecimal() and os.path.isfile(path)
+    most_failed_reads = MOST_FAILED_READS if is_file else 1  # a lost camera's reads each wait
     with _opened(source) as capture:
-        ok, image = capture.read()
-        if not ok:
-            raise SetupError(
-                f"no frame can be read from {printable(source)}.\n"
-                "Give a video that OpenCV can play, or a camera that is plugged in and free."
-            )
-        while ok:
+        reader = VideoReader(capture, retrieve_array, most_failed_reads=most_failed_reads)
+        for _, image in reader:
             yield image
-            ok, image = capture.read()
+    if not reader.count:
+        raise SetupError(
+            f"no frame can be read from {printable(source)}.\n"
+            "Give a video that OpenCV can play, or a camera that is plugged in and free."
+        )
+    if damage := reader.damage():
+        log.warning("%s %s.\nIf it should have more, copy it again.", printable(source), damage)
 
 
 def video_rate(source: str) -> float | None:
@@ -153,7 +167,8 @@ def _opened(source: str) -> Iterator[cv2.VideoCapture]:
         _check_first_picture(path)
         capture = cv2.VideoCapture(str(path))
     try:
-        width, height = map(capture.get, (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT))
+        width = capture.get(cv2.CAP_PROP_FRAME_WIDTH)
+        height = capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
         with _decoding(path):
             check_size(max(int(width), 1), max(int(height), 1))  # 0 where it is not yet known
         yield capture
@@ -166,9 +181,12 @@ def _check_first_picture(path: Path) -> None:
     if not path.is_file():
         return
     with _reading(path), path.open("rb") as file:
-        name = picture_format(data := file.read(HEAD_BYTES))
-        data += file.read(_FIRST_PICTURE_BYTES if name else 0)
+        data = file.read(HEAD_BYTES)
+        name = picture_format(data)
+        if name:
+            data += file.read(_FIRST_PICTURE_BYTES)
     with _decoding(path):
+        refuse_unsupported_format(data)
         if name == "JPEG":
             decode_picture(data, cv2.IMREAD_ANYCOLOR)
         elif size := claimed_size(data):
@@ -190,7 +208,10 @@ def _decoding(path: Path) -> Iterator[None]:
     try:
         yield
     except (FrameError, ValueError) as error:
-        if getattr(error, "reason", "") == "too_large":
+        reason = getattr(error, "reason", "")
+        if reason == "unsupported_encoding":
+            raise SetupError(f"cannot read {printable(path)}: {error}") from error
+        if reason == "too_large":
             raise SetupError(f"{printable(path)} is too large: {error}") from error
         cause = str(error).partition(".\n")[0]
         raise SetupError(

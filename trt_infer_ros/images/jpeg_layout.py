@@ -8,16 +8,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-START, END = b"\xff\xd8", b"\xff\xd9"
+START = b"\xff\xd8"
+END = b"\xff\xd9"
+RESTART_MARKER = re.compile(rb"\xff([\xd0-\xd7])")
 MAX_SCANS = 32  # encoders write about ten, and each costs a pass over the whole picture
 MAX_SEGMENTS = 4096
 LOST = "part of the picture is missing"
 
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")  # restart markers belong to their scan
-_HUFFMAN, _START, _END, _SCAN, _RESTARTS = 0xC4, 0xD8, 0xD9, 0xDA, 0xDD
-_JFIF, _EXIF, _ADOBE = 0xE0, 0xE1, 0xEE
+_HUFFMAN = 0xC4
+_START = 0xD8
+_END = 0xD9
+_SCAN = 0xDA
+_RESTARTS = 0xDD
+_JFIF = 0xE0
+_EXIF = 0xE1
+_ADOBE = 0xEE
 _FRAMES = set(range(0xC0, 0xD0)) - {_HUFFMAN, 0xC8, 0xCC}
-_SEQUENTIAL, _PROGRESSIVE = (0xC0, 0xC1, 0xC9), (0xC2, 0xCA)
+_SEQUENTIAL = (0xC0, 0xC1, 0xC9)
+_PROGRESSIVE = (0xC2, 0xCA)
 _ARITHMETIC = 0xC9  # and the frame markers above it
 _PIECE = 1 << 18
 _PLAIN_JFIF = b"JFIF\0\1\1\0\0\1\0\1\0\0"
@@ -30,6 +39,7 @@ class Scan(NamedTuple):
     data: bytes
     restarts: int  # how many restart markers the data must hold
     zeros_can_be_picture: bool  # as they are in an even area, under some Huffman tables
+    interval: int = 0  # the units between restart markers; 0 if there are none
 
 
 @dataclass
@@ -37,6 +47,7 @@ class JpegLayout:
     """A JPEG without the padding and the metadata that libjpeg would warn of."""
 
     process: int = 0  # the frame's marker, which says how the picture is coded
+    precision: int = 8  # the bits of a sample
     width: int = 0
     height: int = 0
     sampling: dict[int, tuple[int, int]] = field(default_factory=dict)  # for each component
@@ -45,9 +56,16 @@ class JpegLayout:
     data_start: int = 0  # where the last scan's data begins in the file
 
     @property
-    def is_one_pass(self) -> bool:
-        """Whether decoding needs no second step, for several scans or for CMYK."""
-        return self.process in _SEQUENTIAL and len(self.scans) == 1 and len(self.sampling) < 4
+    def is_lossless(self) -> bool:
+        return self.process not in _SEQUENTIAL + _PROGRESSIVE
+
+    @property
+    def unit_size(self) -> tuple[int, int]:
+        """The width and height in pixels of a minimum coded unit, in a scan of all components."""
+        if len(self.sampling) == 1:
+            return 8, 8
+        across, down = map(max, zip(*self.sampling.values(), strict=True))
+        return 8 * across, 8 * down
 
 
 class _Segment(NamedTuple):
@@ -76,16 +94,14 @@ def read_layout(data: bytes | memoryview) -> JpegLayout:
 
 
 def _read_layout(data: bytes | memoryview) -> JpegLayout:
-    layout, header, interval = JpegLayout(), [START], 0
+    layout = JpegLayout()
+    header = [START]
+    interval = 0
     zero_codes: dict[int, bytes] = {}
     unsent: dict[int, set[int]] = {}  # each component's coefficients whose last bit is to come
     for marker, body, following, end in _segments(data):
         if marker in _FRAMES:
-            if layout.process:
-                raise ValueError("it has two headers")
-            layout.process = marker
-            layout.height, layout.width = struct.unpack_from(">HH", body, 1)
-            layout.sampling = {body[n]: divmod(body[n + 1], 16) for n in range(6, len(body), 3)}
+            _read_frame_header(layout, marker, body)
             unsent = {component: set(range(64)) for component in layout.sampling}
         elif marker == _HUFFMAN:
             zero_codes.update(_zero_codes(body))
@@ -103,20 +119,15 @@ def _read_layout(data: bytes | memoryview) -> JpegLayout:
         header.append(struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body)
         if marker != _SCAN:
             continue
-        components, tables, (first, last, bits) = body[1:-3:2], body[2:-3:2], body[-3:]
-        for component in components:
-            if layout.process not in _PROGRESSIVE:
-                unsent[component].clear()
-            elif not bits & 15:
-                unsent[component] -= set(range(first, last + 1))
-        units = count_units(layout, components)
-        if first == 0 and layout.process < _ARITHMETIC and 8 * len(following) < units:
-            raise ValueError(LOST)  # each takes at least a bit, so a tiny file costs no memory
-        restarts = (units - 1) // interval if interval else 0
+        _mark_sent(unsent, body, is_progressive=layout.process in _PROGRESSIVE)
+        restarts = _count_restarts(layout, body, following, interval)
+        tables = body[2:-3:2]
         is_even = all(zero_codes.get(0x10 | table & 15) == b"\0" for table in tables)
         zeros_can_be_picture = is_even or layout.process not in (0xC0, 0xC1)
-        layout.scans.append(Scan(b"".join(header), following, restarts, zeros_can_be_picture))
-        header, layout.data_start = [], end
+        scan = Scan(b"".join(header), following, restarts, zeros_can_be_picture, interval)
+        layout.scans.append(scan)
+        layout.data_start = end
+        header = []
         if len(layout.scans) > MAX_SCANS:
             raise ValueError(f"it has more than {MAX_SCANS} scans, which take too long to decode")
         if layout.process in _SEQUENTIAL and not any(unsent.values()):
@@ -128,16 +139,52 @@ def _read_layout(data: bytes | memoryview) -> JpegLayout:
     return layout
 
 
+def _read_frame_header(layout: JpegLayout, marker: int, body: bytes) -> None:
+    if layout.process:
+        raise ValueError("it has two headers")
+    layout.process = marker
+    layout.precision, layout.height, layout.width = struct.unpack_from(">BHH", body)
+    for position in range(6, len(body), 3):
+        layout.sampling[body[position]] = divmod(body[position + 1], 16)
+
+
+def _mark_sent(unsent: dict[int, set[int]], scan_header: bytes, *, is_progressive: bool) -> None:
+    """Takes out the coefficients whose last bit is in this scan."""
+    first, last, bits = scan_header[-3:]
+    for component in scan_header[1:-3:2]:
+        if not is_progressive:
+            unsent[component].clear()
+        elif not bits & 15:
+            unsent[component] -= set(range(first, last + 1))
+
+
+def _count_restarts(layout: JpegLayout, scan_header: bytes, data: bytes, interval: int) -> int:
+    """The restart markers that a scan needs. Raises ValueError if its data is far too short."""
+    units = count_units(layout, scan_header[1:-3:2])
+    first_coefficient = scan_header[-3]
+    if first_coefficient == 0 and layout.process < _ARITHMETIC and 8 * len(data) < units:
+        raise ValueError(LOST)  # each takes at least a bit, so a tiny file costs no memory
+    if not interval:
+        return 0
+    return (units - 1) // interval
+
+
 def _segments(data: bytes | memoryview) -> Iterator[_Segment]:
     found = _MARKER.search(data, len(START))
     for _ in range(MAX_SEGMENTS):
-        if not found or (marker := data[found.end() - 1]) in (_START, _END):
+        if not found:
+            return
+        marker = data[found.end() - 1]
+        if marker in (_START, _END):
             return
         start = found.end() + 2
         end = found.end() + int.from_bytes(data[found.end() : start], "big")
         if not start <= end <= len(data):
             return
-        found = _MARKER.search(data, skip_scan(data, end) if marker == _SCAN else end)
+        search_from = end
+        if marker == _SCAN:
+            search_from = skip_scan(data, end)
+        found = _MARKER.search(data, search_from)
         following = bytes(data[end : found.start() if found else None])
         yield _Segment(marker, bytes(data[start:end]), following.rstrip(b"\xff"), end)
     raise ValueError(f"it has more than {MAX_SEGMENTS} segments")
@@ -149,7 +196,8 @@ def skip_scan(data: bytes | memoryview, position: int) -> int:
     while len(piece := every[position : position + _PIECE + 1]) > 1:
         places = np.flatnonzero(piece[:-1] == 0xFF)
         codes = piece[1:][places]
-        if len(markers := places[(codes > 1) & (codes & 0xF8 != 0xD0)]):
+        markers = places[(codes > 1) & (codes & 0xF8 != 0xD0)]
+        if len(markers):
             return position + int(markers[0])
         position += len(piece) - 1
     return position
@@ -167,7 +215,10 @@ def _zero_codes(tables: bytes) -> Iterator[tuple[int, bytes]]:
 def count_units(layout: JpegLayout, components: bytes) -> int:
     """The minimum coded units in a scan, which is what a restart interval counts."""
     across, down = map(max, zip(*layout.sampling.values(), strict=True))
-    own_across, own_down = layout.sampling[components[0]] if len(components) == 1 else (1, 1)
-    side = 8 if layout.process in _SEQUENTIAL + _PROGRESSIVE else 1
+    own_across = own_down = 1
+    if len(components) == 1:
+        own_across, own_down = layout.sampling[components[0]]
+    side = 1 if layout.is_lossless else 8
     columns = -(-layout.width * own_across // (side * across))
-    return columns * -(-layout.height * own_down // (side * down))
+    rows = -(-layout.height * own_down // (side * down))
+    return columns * rows

@@ -1,14 +1,10 @@
-"""Cutting a frame into regions, and telling which of their boxes are one object."""
+"""Merging tiles' results: which of the boxes from a frame's regions are one object."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from trt_infer_ros.errors import FrameError
-from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.images.region import Region
 from trt_infer_ros.results.detections import overlap as box_overlap
-from trt_infer_ros.settings.values import Rectangle, Tiles
 
 SEAM_MARGIN = 0.01  # of a tile's longer side: a box that ends this near a seam may be cut by it
 MIN_IOU = 0.5  # of two boxes of one object, within the area that both regions see
@@ -25,32 +21,6 @@ class Sighting(NamedTuple):
 
     boxes: list[int]
     is_cut: bool
-
-
-def cut(frame: Frame, roi: Rectangle, tiles: Tiles, overlap: float, turn: int) -> list[Region]:
-    """The region of interest, and then its tiles."""
-    width = min(roi.width or frame.width, frame.width - roi.left)
-    height = min(roi.height or frame.height, frame.height - roi.top)
-    if min(width, height) <= 0:
-        raise FrameError(
-            "outside_roi",
-            f"roi is {roi}, which lies outside this {frame.width}x{frame.height} picture.\n"
-            "Give it in the pixels of the picture as it arrives, before any rotate.",
-        )
-    regions = [Region(frame, roi.left, roi.top, width, height, turn)]
-    if tiles.regions > 1:
-        columns, rows = tiles[::-1] if turn % 180 else tiles
-        regions += [
-            Region(frame, roi.left + left, roi.top + top, across, down, turn)
-            for top, down in _spans(height, rows, overlap)
-            for left, across in _spans(width, columns, overlap)
-        ]
-    return regions
-
-
-def _spans(length: int, count: int, overlap: float) -> list[tuple[int, int]]:
-    size = min(int(np.ceil(length / (count - (count - 1) * overlap))), length)
-    return [(round(n * (length - size) / max(count - 1, 1)), size) for n in range(count)]
 
 
 def match_across(
@@ -106,7 +76,11 @@ def match_across(
         others = whole[is_alike & is_elsewhere]
         return bool((_share_within(boxes[piece], boxes[others]) > MIN_COVERED).any())
 
-    return [each for each in sightings if not (each.is_cut and all(map(is_redundant, each.boxes)))]
+    kept = []
+    for sighting in sightings:
+        if not (sighting.is_cut and all(map(is_redundant, sighting.boxes))):
+            kept.append(sighting)
+    return kept
 
 
 def _compare_past_seams(
@@ -163,10 +137,8 @@ def _area(boxes: np.ndarray) -> np.ndarray:
 
 
 def _intersection(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    starts, ends = (
-        np.maximum(one[..., :2], other[..., :2]),
-        np.minimum(one[..., 2:], other[..., 2:]),
-    )
+    starts = np.maximum(one[..., :2], other[..., :2])
+    ends = np.minimum(one[..., 2:], other[..., 2:])
     return np.concatenate([starts, ends], axis=-1)
 
 
@@ -179,7 +151,8 @@ def _pairwise_iou(boxes: np.ndarray, views: np.ndarray) -> np.ndarray:
     ious = np.zeros((len(boxes), len(boxes)), np.float32)
     meets = (boxes[:, None, 0] < boxes[:, 2]) & (boxes[:, None, 1] < boxes[:, 3])
     one, other = np.nonzero(meets & meets.T)
-    first, second = _intersection(boxes[one], views[other]), _intersection(boxes[other], views[one])
+    first = _intersection(boxes[one], views[other])
+    second = _intersection(boxes[other], views[one])
     shared = _area(_intersection(first, second))
     union: np.ndarray = _area(first) + _area(second) - shared
     ious[one, other] = shared / np.maximum(union, 1e-9)
@@ -193,11 +166,13 @@ def _group_matches(
 
     A box that a seam cuts also takes the matches of its matches: an object can span many tiles.
     """
-    free, groups = np.ones(len(seen), bool), []
+    free = np.ones(len(seen), bool)
+    groups = []
     for first in np.lexsort((-scores, is_cut)).tolist():
         if not free[first]:
             continue
-        members, free[first] = [first], False
+        members = [first]
+        free[first] = False
         candidates = ious[first] * free
         while candidates[best := int(candidates.argmax())] > MIN_IOU:
             members.append(best)

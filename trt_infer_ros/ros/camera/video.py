@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,71 +14,56 @@ import numpy as np
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.files import video_rate
 from trt_infer_ros.images.frame import check_size
+from trt_infer_ros.images.video import VideoReader
 from trt_infer_ros.ros.camera.pictures import DEFAULT_RATE, copy_resized
 from trt_infer_ros.ros.camera.source import CameraError, Capture, Captures, SourceOptions
 from trt_infer_ros.transport.shared.publisher import FramePublisher
 
 log = logging.getLogger(__name__)
 
-MOST_FAILED_READS = 1000  # in a row; OpenCV reports a damaged frame as it reports the end
-WHOLE_SHARE = 0.9  # of the frames that a video states, which is often only an estimate
-
 _SERVER = r"(?:localhost|\[[\w:.%]+\]|[\w-]+(?:\.[\w-]+)+)(?::\d+)?(?:[/?]|$)"
 _PASSWORD = re.compile(rf"(\w+://(?!{_SERVER})[^:/]*:)((?:(?!\?\w+=).)*?)(?=@{_SERVER})")
 
 
 def read_video(path: Path, options: SourceOptions, frames: FramePublisher) -> Captures:
+    """A video file's frames, each with the time since the one before."""
     # video_rate also refuses the files that OpenCV must not be given.
     usual_s = 1 / (video_rate(str(path.absolute())) or DEFAULT_RATE)
     has_warned = False
+    retrieve = partial(_retrieve, options=options, frames=frames)
     while True:
-        video, count, last_s = cv2.VideoCapture(str(path.absolute())), 0, 0.0
-        stated, failed, has_gap = video.get(cv2.CAP_PROP_FRAME_COUNT), 0, False
-        try:
-            while failed < MOST_FAILED_READS:
-                if not (video.grab() and (capture := _retrieve(video, options, frames))):
-                    failed += 1
-                    continue
-                has_gap, failed = has_gap or failed > 0, 0
-                at_s = video.get(cv2.CAP_PROP_POS_MSEC) / 1000  # a phone's frames come unevenly
-                gap_s = at_s - last_s if count and at_s > last_s else usual_s
-                duration_s = 1 / options.rate if options.rate else gap_s
-                yield replace(capture, duration_s=duration_s, name=f"frame-{count:05}")
-                count, last_s = count + 1, at_s
-        finally:
-            video.release()
-        if not count:
+        reader = VideoReader(cv2.VideoCapture(str(path.absolute())), retrieve)
+        last_s = 0.0
+        for place, capture in reader:
+            time_s = place.time_ms / 1000
+            if options.rate:
+                duration_s = 1 / options.rate
+            elif place.number and time_s > last_s:  # a phone's frames come unevenly
+                duration_s = time_s - last_s
+            else:
+                duration_s = usual_s
+            yield replace(capture, duration_s=duration_s, name=f"frame-{place.number:05}")
+            last_s = time_s
+        if not reader.count:
             raise SetupError(
                 f"no frame can be read from {path}.\nGive a video that OpenCV can play."
             )
-        if (has_gap or count < WHOLE_SHARE * stated) and not has_warned:
-            log.warning(
-                "%s may be damaged or cut short: only %d frames can be read.\n"
-                "If it should have more, copy it again.",
-                path,
-                count,
-            )
+        damage = reader.damage()
+        if damage and not has_warned:
+            log.warning("%s %s.\nIf it should have more, copy it again.", path, damage)
             has_warned = True
         if not options.loop:
             return
 
 
 def read_stream(address: str, options: SourceOptions, frames: FramePublisher) -> Captures:
+    """An RTSP stream's frames, each stamped as it arrives."""
     if not cv2.videoio_registry.hasBackend(cv2.CAP_FFMPEG):
         raise SetupError(
             "this OpenCV was built without FFmpeg, and cannot read RTSP.\n"
             "Use 'gst:uridecodebin uri=ADDRESS ! videoconvert'."
         )
-    names = "CAP_PROP_OPEN_TIMEOUT_MSEC", "CAP_PROP_READ_TIMEOUT_MSEC"  # from OpenCV 4.5.3 on
-    limits = {
-        getattr(cv2, name): int(1000 * options.timeout_s) for name in names if hasattr(cv2, name)
-    }
-    if hasattr(cv2, "CAP_PROP_N_THREADS"):  # each further thread of a decoder holds a frame back
-        limits[cv2.CAP_PROP_N_THREADS] = 1
-    parameters = [number for pair in limits.items() for number in pair]
-    stream = cv2.VideoCapture(
-        escape_password(address), cv2.CAP_FFMPEG, *([parameters] if limits else [])
-    )
+    stream = _open_stream(escape_password(address), options.timeout_s)
     try:
         if not stream.isOpened():
             raise CameraError(
@@ -87,10 +73,24 @@ def read_stream(address: str, options: SourceOptions, frames: FramePublisher) ->
         while stream.grab():
             arrived_ns = time.monotonic_ns()
             capture = _retrieve(stream, options, frames)
-            yield capture and replace(capture, captured_ns=arrived_ns)
+            if capture:
+                capture = replace(capture, captured_ns=arrived_ns)
+            yield capture
         raise CameraError("the RTSP stream has stopped.\nCheck the camera and its network.")
     finally:
         stream.release()
+
+
+def _open_stream(address: str, timeout_s: float) -> cv2.VideoCapture:
+    parameters: list[int] = []
+    for name in ("CAP_PROP_OPEN_TIMEOUT_MSEC", "CAP_PROP_READ_TIMEOUT_MSEC"):
+        if hasattr(cv2, name):  # from OpenCV 4.5.3 on
+            parameters += [getattr(cv2, name), int(1000 * timeout_s)]
+    if hasattr(cv2, "CAP_PROP_N_THREADS"):  # each further thread of a decoder holds a frame back
+        parameters += [cv2.CAP_PROP_N_THREADS, 1]
+    if not parameters:
+        return cv2.VideoCapture(address, cv2.CAP_FFMPEG)
+    return cv2.VideoCapture(address, cv2.CAP_FFMPEG, parameters)
 
 
 def escape_password(address: str) -> str:

@@ -16,17 +16,17 @@ from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.files import Pictures, exists, is_pictures, video_rate
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.listing import list_pictures
+from trt_infer_ros.images.video import VideoReader, retrieve_array
 from trt_infer_ros.text import printable, some
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
 
 log = logging.getLogger(__name__)
 
-TOPIC, FRAME_ID = "/image", b"camera"  # of a video or a folder
+TOPIC = "/image"  # of a video or a folder
+FRAME_ID = b"camera"
 USUAL_HZ = 30.0
 START_NS = 10**9  # a stamp of zero means "none" in ROS
-MOST_FAILED_READS = 1000  # in a row; OpenCV reports a damaged frame as it reports the end
-WHOLE_SHARE = 0.9  # of the frames that a video states, which is often only an estimate
 _COUNTED = ".avi", ".mp4", ".mov"  # whose index has an entry for each frame
 
 Content = ImageFields | CompressedFields | tuple[Header, Frame]
@@ -53,7 +53,8 @@ class Recording:
     hz: float
 
     def __init__(self, path: Path) -> None:
-        self.path, self.warnings = path, list[str]()
+        self.path = path
+        self.warnings: list[str] = []
 
     def __iter__(self) -> Iterator[Entry]:
         raise NotImplementedError
@@ -74,14 +75,17 @@ def open_recording(
         raise SetupError(f"{printable(path)} does not exist.\nGive a bag, a video or a folder.")
     if is_bag(path):
         return _BagRecording(path, topics)
-    return _Folder(path, hz or USUAL_HZ, bit_depth) if is_pictures(path) else _Video(path)
+    if is_pictures(path):
+        return _Folder(path, hz or USUAL_HZ, bit_depth)
+    return _Video(path)
 
 
 class _Folder(Recording):
     def __init__(self, path: Path, hz: float, bit_depth: int | None) -> None:
         super().__init__(path)
         self.files = list_pictures(path)
-        self.count, self.hz = len(self.files), hz
+        self.count = len(self.files)
+        self.hz = hz
         self._pictures = Pictures(self.files, bit_depth)
 
     def __iter__(self) -> Iterator[Entry]:
@@ -100,7 +104,8 @@ class _Video(Recording):
         self._name = str(path.absolute())
         self.hz = video_rate(self._name) or USUAL_HZ  # it refuses what OpenCV must not be given
         video = cv2.VideoCapture(self._name)
-        self.count, has_frame = max(int(video.get(cv2.CAP_PROP_FRAME_COUNT)), 0), video.grab()
+        self.count = max(int(video.get(cv2.CAP_PROP_FRAME_COUNT)), 0)
+        has_frame = video.grab()
         video.release()
         if not has_frame:
             raise SetupError(
@@ -109,33 +114,30 @@ class _Video(Recording):
             )
 
     def __iter__(self) -> Iterator[Entry]:
-        video, number, failed, skipped, time_ns = cv2.VideoCapture(self._name), 0, 0, 0, 0
-        try:
-            while failed < MOST_FAILED_READS:
-                is_read, image = video.read()
-                if not is_read:
-                    failed += 1
-                    continue
-                stated_ns = START_NS + round(video.get(cv2.CAP_PROP_POS_MSEC) * 1e6)
-                time_ns = stated_ns if stated_ns > time_ns else time_ns + round(1e9 / self.hz)
-                content = Header.at(time_ns, FRAME_ID), Frame.from_array(image)
-                yield Entry(0, number, time_ns, partial(tuple, content))  # type: ignore[arg-type]
-                number, skipped, failed = number + 1, skipped + failed, 0
-        finally:
-            video.release()
-        if skipped or number < WHOLE_SHARE * self.count:
+        reader = VideoReader(cv2.VideoCapture(self._name), retrieve_array)
+        time_ns = 0
+        for place, image in reader:
+            stated_ns = START_NS + round(place.time_ms * 1e6)
+            if stated_ns > time_ns:
+                time_ns = stated_ns
+            else:
+                time_ns += round(1e9 / self.hz)
+            content = Header.at(time_ns, FRAME_ID), Frame.from_array(image)
+            yield Entry(0, place.number, time_ns, partial(tuple, content))  # type: ignore[arg-type]
+        if damage := reader.damage():
+            self.warnings.append(f"it {damage}")
+        elif reader.count < self.count and self.path.suffix.lower() in _COUNTED:
             self.warnings.append(
-                f"it may be damaged or cut short: only {number} frames can be read"
+                f"it states {self.count} frames, and only {reader.count} can be read"
             )
-        elif number < self.count and self.path.suffix.lower() in _COUNTED:
-            self.warnings.append(f"it states {self.count} frames, and only {number} can be read")
 
 
 class _BagRecording(Recording):
     bag: Bag
 
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
-        self.path, self.bag = path, Bag(path)
+        self.path = path
+        self.bag = Bag(path)
         self.warnings = self.bag.warnings
         try:
             self._topics = self.bag.image_topics(wanted) if wanted else camera_topics(self.bag)
@@ -145,16 +147,26 @@ class _BagRecording(Recording):
         others = [printable(t.name) for t in self.bag.image_topics() if t not in self._topics]
         if others and not wanted:
             log.info("Depth and results in %s are not cameras: %s.", printable(path), some(others))
-        self.topics, self.count = [t.name for t in self._topics], sum(t.count for t in self._topics)
-        times = [each.time_ns for each in islice(self.bag.messages(self.topics[:1]), 30)]
-        gaps = [later - earlier for earlier, later in pairwise(times) if later > earlier]
-        self.hz = 1e9 / statistics.median(gaps) if gaps else USUAL_HZ
+        self.topics = [topic.name for topic in self._topics]
+        self.count = sum(topic.count for topic in self._topics)
+        self.hz = self._first_topic_rate()
+
+    def _first_topic_rate(self) -> float:
+        gaps = []
+        for earlier, later in pairwise(islice(self.bag.messages(self.topics[:1]), 30)):
+            if later.time_ns > earlier.time_ns:
+                gaps.append(later.time_ns - earlier.time_ns)
+        if not gaps:
+            return USUAL_HZ
+        return 1e9 / statistics.median(gaps)
 
     def __iter__(self) -> Iterator[Entry]:
-        cameras, numbers = {name: n for n, name in enumerate(self.topics)}, [0] * len(self.topics)
+        cameras = {name: index for index, name in enumerate(self.topics)}
+        numbers = [0] * len(self.topics)
         for message in self.bag.messages(self.topics):
             camera = cameras[message.topic]
             is_compressed = self._topics[camera].compressed
-            read = partial((CompressedFields if is_compressed else ImageFields).read, message.data)
+            fields = CompressedFields if is_compressed else ImageFields
+            read = partial(fields.read, message.data)
             yield Entry(camera, numbers[camera], message.time_ns, read, is_compressed)
             numbers[camera] += 1

@@ -8,6 +8,7 @@ _LARGEST_FILE = 16 << 20
 
 
 def read_text(path: Path) -> str | None:
+    """A file's stripped text; None if it cannot be read at once."""
     # An unpowered thermal zone answers EAGAIN, which Python's text files turn into a TypeError.
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -38,9 +39,10 @@ def read_match(path: Path, pattern: str) -> str | None:
 def entries(folder: Path, pattern: str) -> list[Path]:
     """What the folder holds whose whole name matches the regular expression."""
     try:
-        return [folder / name for name in sorted(os.listdir(folder)) if re.fullmatch(pattern, name)]
+        names = sorted(os.listdir(folder))
     except OSError:
         return []
+    return [folder / name for name in names if re.fullmatch(pattern, name)]
 
 
 def is_this_machine(root: Path) -> bool:
@@ -52,7 +54,9 @@ def read_l4t(root: Path = Path("/")) -> str | None:
     """The release of Jetson Linux, such as 36.4.3; None on another computer."""
     release = read_text(root / "etc/nv_tegra_release") or ""
     match = re.search(r"R(\d+) .*?REVISION: (\d+(?:\.\d+)*)", release)
-    return f"{match[1]}.{match[2]}" if match else None
+    if not match:
+        return None
+    return f"{match[1]}.{match[2]}"
 
 
 def cpu_cores(root: Path = Path("/")) -> dict[Path, bool]:

@@ -49,7 +49,9 @@ def run_in_child(work: Callable[[], Value], what: str) -> Value:
         status = child.wait()
         with suppress(BrokenPipeError):
             child.stdin.close()
-    how = f"was ended by {signal.Signals(-status).name}" if status < 0 else f"exited with {status}"
+    how = f"exited with {status}"
+    if status < 0:
+        how = f"was ended by {signal.Signals(-status).name}"
     raise DeviceError(
         f"the process for {what} {how}.\nSIGKILL usually means a lack of memory: free some, or "
         "lower max_batch. Otherwise try another precision, optimization_level or export."
@@ -60,7 +62,8 @@ class _Replies:
     """The pipe to the parent, as a queue that any thread may put records in."""
 
     def __init__(self, pipe: BinaryIO) -> None:
-        self._pipe, self._lock = pipe, threading.Lock()
+        self._pipe = pipe
+        self._lock = threading.Lock()
 
     def put_nowait(self, reply: Any) -> None:
         with self._lock:
@@ -69,6 +72,7 @@ class _Replies:
 
 
 def main() -> None:
+    """The child's side: it reads the work from its input, and replies on the given descriptor."""
     replies: Any = _Replies(open(int(sys.argv[1]), "wb"))  # noqa: SIM115 - until the process ends
     level, work = pickle.load(sys.stdin.buffer)
     logging.getLogger("trt_infer_ros").setLevel(level)

@@ -55,7 +55,9 @@ class FrameError(TrtInferError):
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the closest choice, with a leading space; or nothing."""
     close = get_close_matches(word, list(choices), n=1)
-    return f" Did you mean '{close[0]}'?" if close else ""
+    if not close:
+        return ""
+    return f" Did you mean '{close[0]}'?"
 
 
 def how_to_install(package: str, note: str = "") -> str:

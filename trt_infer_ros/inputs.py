@@ -48,17 +48,30 @@ def protect_inputs(inputs: Iterable[Input], outputs: Sequence[Path], flag: str) 
     """
     written = _by_identity(outputs, flag)
     replaces_something = any(map(os.path.lexists, outputs))
-    around = {folder: output for output in outputs for folder in real_path(output).parents}
+    around: dict[Path, Path] = {}  # an output below each folder
+    for output in outputs:
+        around |= dict.fromkeys(real_path(output).parents, output)
     for role, path in inputs:
         real = real_path(Path(os.path.expanduser(path)))
-        read = [each for place in (real, *real.parents) for each in identities(place)]
-        if replaces_something:
-            read += filter(None, map(_inode, parts_of(real)))
-        spoilers = [written.get(each) for each in read]
-        if bag := _bag_folder(real):
-            spoilers.append(around.get(bag))
-        if output := next(filter(None, spoilers), None):
-            raise SetupError(f"{output} would spoil {role}, {path}.\nChoose another {flag}.")
+        read = _identities_read(real, with_parts=replaces_something)
+        spoilers = [written[each] for each in read if each in written]
+        bag = _bag_folder(real)
+        if bag and bag in around:
+            spoilers.append(around[bag])
+        if spoilers:
+            raise SetupError(f"{spoilers[0]} would spoil {role}, {path}.\nChoose another {flag}.")
+
+
+def _identities_read(path: Path, *, with_parts: bool) -> list[Identity]:
+    """Those of an input and of the folders above it, and if asked, of the files within it."""
+    read: list[Identity] = []
+    for place in (path, *path.parents):
+        read += identities(place)
+    if with_parts:
+        for part in parts_of(path):
+            if inode := _inode(part):
+                read.append(inode)
+    return read
 
 
 def _by_identity(outputs: Sequence[Path], flag: str) -> dict[Identity, Path]:
@@ -66,7 +79,8 @@ def _by_identity(outputs: Sequence[Path], flag: str) -> dict[Identity, Path]:
     for output in outputs:
         for place in (output, *_files_in(output)):
             for identity in identities(place):
-                if (other := written.setdefault(identity, output)) is not output:
+                other = written.setdefault(identity, output)
+                if other is not output:
                     raise SetupError(
                         f"{other} and {output} are one file.\n"
                         f"Remove the link between them, or choose another {flag}."
@@ -76,8 +90,9 @@ def _by_identity(outputs: Sequence[Path], flag: str) -> dict[Identity, Path]:
 
 def identities(path: Path) -> list[Identity]:
     """The path sees through symbolic links, and the inode through hard links and mounts too."""
-    inode = _inode(path)
-    return [real_path(path), inode] if inode else [real_path(path)]
+    if inode := _inode(path):
+        return [real_path(path), inode]
+    return [real_path(path)]
 
 
 def _inode(path: Path) -> tuple[int, int] | None:
@@ -85,23 +100,36 @@ def _inode(path: Path) -> tuple[int, int] | None:
         status = path.stat()
     except OSError:
         return None
-    return (status.st_dev, status.st_ino) if status.st_ino else None  # network disks may have none
+    if not status.st_ino:  # network disks may have none
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _named_folder(path: Path) -> Path:
+    """A bag is also named by its metadata file."""
+    return path.parent if path.name == FILE_NAME else path
 
 
 def _bag_folder(path: Path) -> Path | None:
-    """A bag is also named by its metadata file."""
-    folder = path.parent if path.name == FILE_NAME else path
-    return folder if os.path.exists(folder / FILE_NAME) and is_bag(folder) else None
+    folder = _named_folder(path)
+    if os.path.exists(folder / FILE_NAME) and is_bag(folder):
+        return folder
+    return None
 
 
 def parts_of(path: Path) -> list[Path]:
     """The files that are read with a bag, or with a folder of pictures."""
-    folder = path.parent if path.name == FILE_NAME else path
+    folder = _named_folder(path)
     if not is_bag(folder):
         return pictures_in(path)
     files = [each for each in (*_files_in(folder), path) if is_bag(each)]
-    logs = [Path(f"{file}{ending}") for file in files for ending in SQLITE_ENDINGS]
-    return [*files, *logs, (folder if folder.is_dir() else path.parent) / FILE_NAME]
+    logs = []
+    for file in files:
+        for ending in SQLITE_ENDINGS:
+            logs.append(Path(f"{file}{ending}"))
+    if not folder.is_dir():
+        folder = path.parent
+    return [*files, *logs, folder / FILE_NAME]
 
 
 def pictures_in(path: Path) -> list[Path]:

@@ -75,7 +75,8 @@ def without_passwords(text: str) -> str:
         return text
     secrets = [*_found(_LOGINS + _IN_TEXT, text)]
     for address in _ADDRESS.finditer(text):
-        secrets += [each.span(1) for each in _QUERY_IN_TEXT.finditer(text, *address.span())]
+        for query in _QUERY_IN_TEXT.finditer(text, *address.span()):
+            secrets.append(query.span(1))
     return _masked(text, secrets)
 
 
@@ -92,8 +93,9 @@ def hide_from_ps() -> None:
 def _starred(word: bytes) -> bytes:
     text = os.fsdecode(word)
     starred = bytearray(word)
-    for span in _secrets_of_word(text):
-        start, end = (len(os.fsencode(text[:index])) for index in span)
+    for first_letter, end_letter in _secrets_of_word(text):
+        start = len(os.fsencode(text[:first_letter]))
+        end = len(os.fsencode(text[:end_letter]))
         starred[start:end] = b"*" * (end - start)
     return bytes(starred)
 

@@ -25,7 +25,8 @@ class PrintableRecord(logging.LogRecord):
 
     def getMessage(self) -> str:
         # ROS's launch prints `msg` itself, after this has been called.
-        self.msg, self.args = printable_lines(super().getMessage()), ()
+        self.msg = printable_lines(super().getMessage())
+        self.args = ()
         return self.msg
 
 
@@ -35,10 +36,15 @@ def one_line(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    """Such as `1 frame` or `2 frames`."""
+    if count == 1:
+        return f"{count} {noun}"
+    return f"{count} {noun}s"
 
 
 def some(names: Sequence[str], shown: int = 3) -> str:
     """The first few names, and how many more there are."""
-    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + rest
+    text = ", ".join(names[:shown])
+    if len(names) > shown:
+        text += f" and {len(names) - shown} more"
+    return text

@@ -91,7 +91,9 @@ def _depth_of(levels: np.ndarray, known: int | None) -> int | None:
     if known or bits == 16:
         return bits
     some = levels[::ROW_STEP]
-    return None if _is_widened(some, peak) or _is_blank(some, bits) else bits
+    if _is_widened(some, peak) or _is_blank(some, bits):
+        return None
+    return bits
 
 
 def _clips_at(levels: np.ndarray, peak: int) -> bool:

@@ -15,6 +15,7 @@ def samples(pixels: np.ndarray, encoding: Encoding) -> np.ndarray:
 
 
 def to_rgb(pixels: np.ndarray, chroma: np.ndarray | None, encoding: Encoding) -> np.ndarray:
+    """uint8 [height, width, 3]. `chroma` is the second plane, if the encoding has one."""
     if encoding.yuv != ROS_YUV:  # OpenCV knows no other
         luma, u, v = _full_planes(pixels, chroma, encoding)
         planes = cv2.merge([np.maximum(luma, encoding.yuv.black), u, v])
@@ -26,7 +27,9 @@ def to_rgb(pixels: np.ndarray, chroma: np.ndarray | None, encoding: Encoding) ->
         if encoding.packing == Packing.YUV444_PLANES:
             return _from_yuv444(pixels, chroma)
         pixels = np.concatenate([pixels.reshape(height, width), chroma.reshape(-1, width)])
-    return pixels if encoding.to_rgb is None else cv2.cvtColor(pixels, encoding.to_rgb)
+    if encoding.to_rgb is None:
+        return pixels
+    return cv2.cvtColor(pixels, encoding.to_rgb)
 
 
 def to_ros_yuv(
@@ -36,7 +39,8 @@ def to_ros_yuv(
     matrix = np.linalg.inv(yuv_to_rgb(ROS_YUV)) @ yuv_to_rgb(encoding.yuv)
     converted = cv2.transform(cv2.merge(_full_planes(pixels, chroma, encoding)), matrix[:3])
     pixels = np.empty(pixels.shape, np.uint8)
-    chroma = None if chroma is None else np.empty(chroma.shape, np.uint8)
+    if chroma is not None:
+        chroma = np.empty(chroma.shape, np.uint8)
     for index, plane in enumerate(_planes(pixels, chroma, encoding)):
         down = len(converted) // plane.shape[0]
         across = converted.shape[1] // plane.shape[1]

@@ -22,7 +22,10 @@ def decode_compressed(
     image = _decode(data, format)
     if encoding:
         return Frame.from_array(image, encoding)
-    original, _, rest = format.partition(";") if ";" in format else ("", "", format)
+    original = ""
+    rest = format
+    if ";" in format:
+        original, _, rest = format.partition(";")
     original = original.strip()
     refuse_depth_and_video(original)
     # The first word only records what the camera gave, unless the last one is missing.
@@ -36,7 +39,9 @@ def decode_compressed(
         name = "mono"
     frame = Frame.from_array(image, f"{name}{bits}")
     had_colour = original in ENCODINGS and ENCODINGS[original].to_rgb != cv2.COLOR_GRAY2RGB
-    return _without_colour(frame, original) if name == "mono" and had_colour else frame
+    if name == "mono" and had_colour:
+        return _without_colour(frame, original)
+    return frame
 
 
 def _decode(data: bytes | memoryview, format: str) -> np.ndarray:

@@ -70,9 +70,10 @@ class DepthImage(NamedTuple):
             ) from None
         if "32FC1" not in format:
             return cls(values)
-        a, b = _QUANTISING.unpack_from(data)
+        scale, offset = _QUANTISING.unpack_from(data)
         with np.errstate(all="ignore"):
-            return cls(np.where(values, a / (values.astype(np.float32) - b), 0).astype(np.float32))
+            metres = scale / (values.astype(np.float32) - offset)
+            return cls(np.where(values, metres, 0).astype(np.float32))
 
     @property
     def is_float(self) -> bool:

@@ -72,13 +72,17 @@ class Encoding:
 
     def rows(self, height: int) -> int:
         """The rows of a frame's buffer, with those of its second plane."""
-        return height + 2 * height // self.chroma_step**2 if self.chroma_step else height
+        if not self.chroma_step:
+            return height
+        return height + 2 * height // self.chroma_step**2
 
     def view(self, data: np.ndarray, width: int, height: int, step: int) -> np.ndarray:
         """A frame's bytes as OpenCV shapes them: no axis for one channel, planes as more rows."""
         axes = 3 if self.channels > 1 else 2
         # A row of NV24's second plane spans two of the first's, so their padding is shown too.
-        shape = self.rows(height), step if self.chroma_step == 1 else width, self.channels
+        if self.chroma_step == 1:
+            width = step
+        shape = self.rows(height), width, self.channels
         strides = step, self.pixel_bytes, self.sample_bytes
         return np.ndarray(shape[:axes], _SAMPLES[self.sample_bytes], data, 0, strides[:axes])
 
@@ -117,14 +121,13 @@ def _assumed(name: str, like: Encoding) -> Encoding:
 
 ENCODINGS = {encoding.name: encoding for encoding in _encodings()}
 _COLOUR_NAMES = ", ".join(ENCODINGS)
-ENCODINGS |= {
-    name: _assumed(name, ENCODINGS[like])
-    for name, like in {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8"}.items()
-}
+ENCODINGS["8UC1"] = _assumed("8UC1", ENCODINGS["mono8"])
+ENCODINGS["8UC3"] = _assumed("8UC3", ENCODINGS["bgr8"])
+ENCODINGS["8UC4"] = _assumed("8UC4", ENCODINGS["bgra8"])
 # A camera may share these too, though no model reads them.
 DEPTH_ENCODINGS = {
-    name: replace(ENCODINGS["mono16"], name=name, sample_bytes=size)
-    for name, size in (("16UC1", 2), ("32FC1", 4))
+    "16UC1": replace(ENCODINGS["mono16"], name="16UC1", sample_bytes=2),
+    "32FC1": replace(ENCODINGS["mono16"], name="32FC1", sample_bytes=4),
 }
 _BY_LOWER_NAME = {name.lower(): encoding for name, encoding in ENCODINGS.items()}
 
@@ -150,6 +153,7 @@ def find_encoding(
 
 
 def refuse_depth_and_video(name: str) -> None:
+    """Raises FrameError if this encoding or format names depth or a video stream."""
     name = name[:60]
     if _DEPTH.fullmatch(name):
         raise FrameError(

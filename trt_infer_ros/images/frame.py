@@ -21,6 +21,7 @@ PAGE = 4096
 
 
 def check_size(width: int, height: int) -> None:
+    """Raises FrameError for a size that is empty or beyond the limits."""
     if width <= 0 or height <= 0:
         raise FrameError("malformed", f"the frame is {width}x{height}.\nCheck the camera driver.")
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
@@ -35,7 +36,9 @@ class Lease:
     """Gives a frame's memory back to its owner when its last holder, on any thread, lets go."""
 
     def __init__(self, give_back: Callable[[], None]) -> None:
-        self._give_back, self._holders, self._lock = give_back, 1, threading.Lock()
+        self._give_back = give_back
+        self._holders = 1
+        self._lock = threading.Lock()
 
     def hold(self) -> None:
         with self._lock:
@@ -79,13 +82,15 @@ class Frame:
         """Views the fields of a sensor_msgs/Image, without copying."""
         known = find_encoding(encoding, big_endian=big_endian, bit_depth=bit_depth, yuv=yuv)
         _check_shape(width, height, known)
-        row, shared = width * known.pixel_bytes, known.chroma_step
+        row = width * known.pixel_bytes
+        chroma_step = known.chroma_step
         rows = known.rows(height)
-        if shared and len(data) == step * height == row * rows:
+        if chroma_step and len(data) == step * height == row * rows:
             step = row  # the driver divided its whole buffer by the height
         # Drivers round buffers up to a page; but an equal excess for each row is a wrong step.
         excess = len(data) - step * rows
-        if step < row or not (excess == 0 or (0 < excess < PAGE and excess % rows)):
+        is_rounded_up = 0 < excess < PAGE and excess % rows != 0
+        if step < row or (excess and not is_rounded_up):
             raise FrameError(
                 "malformed",
                 f"a {width}x{height} {encoding} frame has step {step} and {len(data)} bytes.\n"
@@ -93,9 +98,10 @@ class Frame:
             )
         size = known.pixel_bytes
         pixels = np.ndarray((height, width, size), np.uint8, data, 0, (step, size, 1))
-        if not shared:
+        if not chroma_step:
             return cls(pixels, known)
-        shape, strides = (height // shared, width // shared, 2), (2 * step // shared, 2, 1)
+        shape = height // chroma_step, width // chroma_step, 2
+        strides = 2 * step // chroma_step, 2, 1
         return cls(pixels, known, np.ndarray(shape, np.uint8, data, step * height, strides))
 
     @classmethod
@@ -115,8 +121,11 @@ class Frame:
                 f"an image must be a uint8 or uint16 array of height x width [x channels], not "
                 f"{found}.\nPass the picture as it is: it is scaled and normalised on the device.",
             )
-        pixels = image if image.ndim == 3 else image[..., np.newaxis]
-        (rows, width, channels), bits = pixels.shape, 8 * pixels.itemsize
+        pixels = image
+        if image.ndim == 2:
+            pixels = image[..., np.newaxis]
+        rows, width, channels = pixels.shape
+        bits = 8 * pixels.itemsize
         usual = {1: "mono", 4: "bgra"}.get(channels, "bgr") + str(bits)
         known = find_encoding(encoding or usual, bit_depth=bit_depth)
         if (channels, bits) != (known.channels, 8 * known.sample_bytes):
@@ -126,8 +135,9 @@ class Frame:
                 f"this picture {channels} of {bits}.\n"
                 "Put the channels last, and name the encoding that they are in.",
             )
-        if shared := known.chroma_step:
-            height = rows * shared**2 // (shared**2 + 2)
+        if known.chroma_step:
+            pixels_per_pair = known.chroma_step**2
+            height = rows * pixels_per_pair // (pixels_per_pair + 2)
             data = np.ascontiguousarray(pixels).reshape(-1).data
             return cls.from_buffer(
                 data, width=width, height=height, step=width, encoding=known.name
@@ -161,7 +171,9 @@ class Frame:
 
     def resized(self, width: int, height: int) -> "Frame":
         """Always in a plain encoding: its own, or else rgb8."""
-        plain = self if self.encoding.is_plain else Frame(self.rgb(), ENCODINGS["rgb8"])
+        plain = self
+        if not self.encoding.is_plain:
+            plain = Frame(self.rgb(), ENCODINGS["rgb8"])
         if (width, height) == (self.width, self.height):
             return plain
         pixels = cv2.resize(plain.pixels, (width, height), interpolation=cv2.INTER_LINEAR)

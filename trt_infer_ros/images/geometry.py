@@ -40,20 +40,29 @@ def fit(source: tuple[int, int], target: tuple[int, int], resize: str) -> Geomet
     """Fits a (width, height) into another. Letterboxing rounds as Ultralytics does."""
     if resize == "stretch":
         return Geometry(*source, *target, left=0, top=0)
+    source_width, source_height = source
+    target_width, target_height = target
+    gains = target_width / source_width, target_height / source_height
     if resize == "crop":  # fills the input and keeps the middle, as torchvision does
-        gain = max(target[0] / source[0], target[1] / source[1])
-        width, height = (
-            min(max(int(side * gain), wanted), LONGEST_CROPPED * wanted)
-            for side, wanted in zip(source, target, strict=True)
-        )
-        left, top = -round((width - target[0]) / 2), -round((height - target[1]) / 2)
+        width = _cropped_side(source_width * max(gains), target_width)
+        height = _cropped_side(source_height * max(gains), target_height)
+        left = -round((width - target_width) / 2)
+        top = -round((height - target_height) / 2)
         return Geometry(*source, width, height, left, top)
-    gain = min(target[0] / source[0], target[1] / source[1])
+    gain = min(gains)
     if resize == "corner":  # YOLOX rounds down
-        width, height = (max(1, int(side * gain)) for side in source)
+        width = max(1, int(source_width * gain))
+        height = max(1, int(source_height * gain))
         return Geometry(*source, width, height, left=0, top=0)
-    width, height = (max(1, round(side * gain)) for side in source)
-    return Geometry(*source, width, height, (target[0] - width) // 2, (target[1] - height) // 2)
+    width = max(1, round(source_width * gain))
+    height = max(1, round(source_height * gain))
+    left = (target_width - width) // 2
+    top = (target_height - height) // 2
+    return Geometry(*source, width, height, left, top)
+
+
+def _cropped_side(scaled: float, wanted: int) -> int:
+    return min(max(int(scaled), wanted), LONGEST_CROPPED * wanted)
 
 
 def row_groups(rows: int, height: int) -> tuple[int, int, int]:

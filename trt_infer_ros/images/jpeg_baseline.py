@@ -10,7 +10,8 @@ import simplejpeg
 from trt_infer_ros.images.jpeg import check_restarts, without_zeros
 from trt_infer_ros.images.jpeg_layout import END, START, Scan, count_units, read_layout, skip_scan
 
-_BASELINE, _HUFFMAN = 0xC0, 0xC4
+_BASELINE = 0xC0
+_HUFFMAN = 0xC4
 _MOST_BLOCKS = 10  # in a unit, by the standard
 
 
@@ -32,22 +33,31 @@ class BaselineJpeg(NamedTuple):
     def read(cls, file: bytes | memoryview) -> "BaselineJpeg | None":
         """None for any other kind of JPEG. Raises ValueError if a part of it is missing."""
         layout = read_layout(file)
-        scan, sampling = layout.scans[0], layout.sampling
+        scan = layout.scans[0]
+        sampling = layout.sampling
         if layout.process != _BASELINE or len(layout.scans) > 1 or len(sampling) not in (1, 3):
             return None
-        header, segments = scan.header, list(_segments(scan.header))
-        components, numbers = segments[-1][1][1:-3:2], segments[-1][1][2:-3:2]
-        wanted = [table for each in numbers for table in (each >> 4, 0x10 | each & 15)]
+        header = scan.header
+        segments = list(_segments(header))
+        _, scan_header = segments[-1]
+        components = scan_header[1:-3:2]
+        wanted = []
+        for selector in scan_header[2:-3:2]:  # a component's DC table, and its AC table
+            wanted += [selector >> 4, 0x10 | selector & 15]
         tables = dict(_tables(segments))
         if not tables:
             header = START + _standard_tables() + header[len(START) :]
             tables = dict(_tables(list(_segments(header))))
-        sizes = [across * down for across, down in sampling.values()] if len(sampling) > 1 else [1]
+        sizes = [1]
+        if len(sampling) > 1:
+            sizes = [across * down for across, down in sampling.values()]
         if list(components) != list(sampling) or set(wanted) - set(tables):
             return None
         if not all(sizes) or sum(sizes) > _MOST_BLOCKS:
             return None
-        blocks = bytes(component for component, size in enumerate(sizes) for _ in range(size))
+        blocks = b""
+        for component, size in enumerate(sizes):
+            blocks += bytes([component]) * size
         return cls(
             width=layout.width,
             height=layout.height,
@@ -63,10 +73,12 @@ class BaselineJpeg(NamedTuple):
 
     def read_alike(self, file: bytes | memoryview) -> "BaselineJpeg | None":
         """A quicker `read`, for a file that has this one's header and ends where its scan does."""
-        start, end = len(self.file_start), len(file) - len(END)
+        start = len(self.file_start)
+        end = len(file) - len(END)
         if bytes(file[:start]) != self.file_start or skip_scan(file, start) != end:
             return None
-        return self._replace(data=_checked_data(self.scan._replace(data=bytes(file[start:end]))))
+        scan = self.scan._replace(data=bytes(file[start:end]))
+        return self._replace(data=_checked_data(scan))
 
     @property
     def channels(self) -> int:
@@ -100,5 +112,8 @@ def _tables(segments: list[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
 def _standard_tables() -> bytes:
     """The segments that motion JPEG implies, as libjpeg writes them."""
     header = read_layout(simplejpeg.encode_jpeg(np.zeros((8, 8, 3), np.uint8))).scans[0].header
-    tables = (body for marker, body in _segments(header) if marker == _HUFFMAN)
-    return b"".join(b"\xff\xc4" + (len(body) + 2).to_bytes(2, "big") + body for body in tables)
+    segments = b""
+    for marker, body in _segments(header):
+        if marker == _HUFFMAN:
+            segments += b"\xff\xc4" + (len(body) + 2).to_bytes(2, "big") + body
+    return segments

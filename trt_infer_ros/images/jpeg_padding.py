@@ -16,6 +16,7 @@ from trt_infer_ros.images.jpeg_layout import RESTART_MARKER, JpegLayout, count_u
 _FEW_SPARE = 64  # bytes that are taken for padding whatever they hold
 _MAX_SPARE = 4096  # bytes of padding other than zeros; more are picture that was not reached
 _READ_AHEAD = 24  # bytes of padding that the decoder may take in without complaint
+_USUAL_SPARE = (2, 5, 1, 8, 4, 7)  # cameras align to 8 bytes; a guess may be a little too low
 _FILLER = re.compile(rb"(.{1,8}?)\1{7,}|", re.DOTALL)
 _MOST_INTERVALS = 2048  # that are decoded one by one
 _TALLEST = 65_000  # pixels
@@ -53,7 +54,7 @@ def is_only_padded(layout: JpegLayout, data: bytes, *, ends_in_zeros: bool) -> b
 def _count_spare(decoder: Decoder, data: bytes, most: int) -> int | None:
     """The bytes to take off the end for the decoder to accept `data`; None if no number will do."""
     most = min(most + 4, len(data) - 1)
-    for guess in (_filler_length(data), 3):  # most often, one of these is right
+    for guess in (_filler_length(data), *_USUAL_SPARE):
         if 0 < guess <= most and decoder.accepts(data[:-guess]):
             return guess
     expected = decoder.decode_leniently(data)
@@ -61,8 +62,10 @@ def _count_spare(decoder: Decoder, data: bytes, most: int) -> int | None:
     def is_spare(count: int) -> bool:
         return np.array_equal(decoder.decode_leniently(data[:-count] + OTHER_ENDING), expected)
 
+    if not is_spare(1):
+        return None  # the data ends too early
     # The count doubles until the picture changes. Then the gap is halved.
-    spare = 0
+    spare = 1
     too_many = 8
     while too_many < most and is_spare(too_many):
         spare = too_many

@@ -127,7 +127,9 @@ def _add_file(path: Path, suffixes: tuple[str, ...], listing: Listing) -> None:
 
 def _sort(files: list[Path]) -> None:
     """frame9 comes before frame10, and the time 1.25 before 1.5. The text decides a tie."""
-    tails = [tail for file in files for tail in _AFTER_POINT.findall(file.stem)]
+    tails: list[str] = []
+    for file in files:
+        tails += _AFTER_POINT.findall(file.stem)
     # A fraction is printed without a last zero. A count may have one, as in clip1.10.
     are_counts = any(tail.endswith("0") and tail != "0" for tail in tails)
     width = 0 if are_counts else max(map(len, tails), default=0)

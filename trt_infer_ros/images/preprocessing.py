@@ -36,7 +36,9 @@ class Preprocessing:
         return (-self._per_plane(self.mean) / self._per_plane(self.std)).astype(np.float32)
 
     def _per_plane(self, values: tuple[float, float, float]) -> np.ndarray:
-        return np.array([np.mean(values)] if self.channel_order == "grey" else values)
+        if self.channel_order == "grey":
+            return np.array([np.mean(values)])
+        return np.array(values)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -47,7 +49,8 @@ class Preprocessing:
 
     def apply(self, frame: Frame, out: np.ndarray | None = None) -> np.ndarray:
         """The network's input for one frame, as float32 [planes, height, width]."""
-        out = np.empty(self.shape, np.float32) if out is None else out
+        if out is None:
+            out = np.empty(self.shape, np.float32)
         at = self.geometry(frame)
         if at.width < self.size[0] or at.height < self.size[1]:
             out[:] = (self.pad_level * self.gain + self.bias).reshape(-1, 1, 1)
@@ -59,7 +62,9 @@ class Preprocessing:
         planes = [channels[offset] for offset in plain.encoding.offsets]
         if self.channel_order == "grey":
             planes = [cv2.cvtColor(cv2.merge(planes), cv2.COLOR_RGB2GRAY)]
-        for index, plane in enumerate(planes[:: -1 if self.channel_order == "bgr" else 1]):
+        elif self.channel_order == "bgr":
+            planes.reverse()
+        for index, plane in enumerate(planes):
             np.multiply(plane, self.gain[index], out=picture[index], dtype=np.float32)
             picture[index] += self.bias[index]
         return out

@@ -28,16 +28,15 @@ class Region(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        return not self.rotation and (self.width, self.height) == (
-            self.frame.width,
-            self.frame.height,
-        )
+        if self.rotation:
+            return False
+        return self.width == self.frame.width and self.height == self.frame.height
 
     @property
     def upright_size(self) -> Size:
-        return (
-            Size(self.height, self.width) if self.rotation % 180 else Size(self.width, self.height)
-        )
+        if self.rotation % 180:
+            return Size(self.height, self.width)
+        return Size(self.width, self.height)
 
     def picture(self) -> Frame:
         """The upright pixels. Only a whole frame costs no copy."""
@@ -45,13 +44,13 @@ class Region(NamedTuple):
             return self.frame
         plain = self.frame.resized(self.frame.width, self.frame.height)
         part = plain.pixels[self.top : self.top + self.height, self.left : self.left + self.width]
-        return Frame(
-            np.atleast_3d(np.ascontiguousarray(_rotated(part, self.rotation))), plain.encoding
-        )
+        upright = np.ascontiguousarray(_rotated(part, self.rotation))
+        return Frame(np.atleast_3d(upright), plain.encoding)
 
     def to_frame(self, points: np.ndarray) -> np.ndarray:
         """Points [..., 2] of the upright picture, in the frame's own pixels."""
-        x, y = points[..., 0], points[..., 1]
+        x = points[..., 0]
+        y = points[..., 1]
         across, down = {
             0: (x, y),
             90: (y, self.height - x),
@@ -63,12 +62,15 @@ class Region(NamedTuple):
     @staticmethod
     def paste(parts: Sequence[tuple["Region", np.ndarray]], blank: float) -> np.ndarray:
         """Maps of some regions' upright pictures as one map of their frame, the last on top."""
-        frame, dtype = parts[0][0].frame, parts[0][1].dtype
-        whole = np.full((frame.height, frame.width), blank, dtype)
+        first_region, first_values = parts[0]
+        frame = first_region.frame
+        whole = np.full((frame.height, frame.width), blank, first_values.dtype)
         for (_, left, top, width, height, rotation), values in parts:
             whole[top : top + height, left : left + width] = _rotated(values, -rotation % 360)
         return whole
 
 
 def _rotated(image: np.ndarray, degrees: int) -> np.ndarray:
-    return cv2.rotate(image, _CLOCKWISE[degrees]) if degrees else image
+    if not degrees:
+        return image
+    return cv2.rotate(image, _CLOCKWISE[degrees])

@@ -11,8 +11,17 @@ from trt_infer_ros.results.oriented import corner_points
 
 # The fields that have a value for each object.
 _COLUMNS = (
-    *("boxes", "scores", "class_ids", "anchors", "angles", "keypoints", "mask_patches"),
-    *("track_ids", "secondary_ids", "secondary_scores", "positions"),
+    "boxes",
+    "scores",
+    "class_ids",
+    "anchors",
+    "angles",
+    "keypoints",
+    "mask_patches",
+    "track_ids",
+    "secondary_ids",
+    "secondary_scores",
+    "positions",
 )
 
 
@@ -69,22 +78,28 @@ class Detections:
             )
         columns = [part._columns() for part in parts]
         shared = set(columns[0]).intersection(*columns)
-        joined: dict[str, Any] = {n: np.concatenate([each[n] for each in columns]) for n in shared}
+        joined: dict[str, Any] = {"names": names}
+        for name in shared:
+            joined[name] = np.concatenate([each[name] for each in columns])
         heights, widths = zip(*(part.frame_shape for part in parts), strict=True)
-        joined |= {"frame_shape": (max(heights), max(widths)), "names": names}
+        joined["frame_shape"] = max(heights), max(widths)
         joined["secondary_names"] = parts[0].secondary_names
         return cls(truncated=any(part.truncated for part in parts), **joined)
 
     @property
     def corners(self) -> np.ndarray | None:
         """float32 [n, 4, 2], for oriented boxes: clockwise from each box's own top left."""
-        return None if self.angles is None else corner_points(self.boxes, self.angles)
+        if self.angles is None:
+            return None
+        return corner_points(self.boxes, self.angles)
 
     @property
     def extents(self) -> np.ndarray:
         """float32 [n, 4]: the upright box around each: `boxes`, unless they are turned."""
         corners = self.corners
-        return self.boxes if corners is None else np.hstack([corners.min(1), corners.max(1)])
+        if corners is None:
+            return self.boxes
+        return np.hstack([corners.min(1), corners.max(1)])
 
     @property
     def masks(self) -> np.ndarray | None:
@@ -105,7 +120,8 @@ class Detections:
 
     def secondary(self, index: int) -> tuple[str, float] | None:
         """The second stage's class for one object, and its score; None if it gave none."""
-        ids, scores = self.secondary_ids, self.secondary_scores
+        ids = self.secondary_ids
+        scores = self.secondary_scores
         if ids is None or scores is None or ids[index] < 0:
             return None
         return self.secondary_names[ids[index]], float(scores[index])
@@ -116,15 +132,17 @@ class Detections:
     def __getitem__(self, index: Any) -> Any:
         """A number gives a `Detection`, a slice a list, and an array or a list `Detections`."""
         if isinstance(index, int | np.integer):
-            id_, box = int(self.class_ids[index]), tuple(self.boxes[index].tolist())
-            return Detection(self.names[id_], id_, float(self.scores[index]), box)
+            class_id = int(self.class_ids[index])
+            box = tuple(self.boxes[index].tolist())
+            return Detection(self.names[class_id], class_id, float(self.scores[index]), box)
         if isinstance(index, slice):
             return list(self)[index]
         chosen: dict[str, Any] = {name: each[index] for name, each in self._columns().items()}
         if chosen["scores"].ndim != 1:
             raise IndexError("an index must be a number, a slice, or an array of one dimension")
-        order = None if self.painted is None else np.arange(len(self))[index]
-        return replace(self, painted=renumber(self.painted, order), **chosen)
+        if self.painted is not None:
+            chosen["painted"] = renumber(self.painted, np.arange(len(self))[index])
+        return replace(self, **chosen)
 
     def best(self, count: int) -> "Detections":
         """Those with the highest scores, the best first."""
@@ -132,12 +150,17 @@ class Detections:
         return replace(first, truncated=self.truncated or len(self) > count)
 
     def _columns(self) -> dict[str, np.ndarray]:
-        values = {name: getattr(self, name) for name in _COLUMNS}
-        return {name: each for name, each in values.items() if isinstance(each, np.ndarray)}
+        columns = {}
+        for name in _COLUMNS:
+            values = getattr(self, name)
+            if isinstance(values, np.ndarray):
+                columns[name] = values
+        return columns
 
     def __iter__(self) -> Iterator[Detection]:
         rows = zip(self.class_ids.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)
-        return (Detection(self.names[id_], id_, score, tuple(box)) for id_, score, box in rows)
+        for class_id, score, box in rows:
+            yield Detection(self.names[class_id], class_id, score, tuple(box))
 
 
 def _differ(names: Sequence[Sequence[str]]) -> bool:
@@ -169,8 +192,10 @@ def count_matches(
 
     `overlaps_of(wanted, index, found)` takes the place of the overlap of their boxes.
     """
+    if not len(found):
+        return 0
     free = np.ones(len(found), bool)
-    for index, class_id in enumerate(wanted.class_ids if len(found) else ()):
+    for index, class_id in enumerate(wanted.class_ids):
         if overlaps_of:
             overlaps = overlaps_of(wanted, index, found)
         else:

@@ -14,7 +14,10 @@ from trt_infer_ros.results.masks import MOST_PAINTED
 Colour = tuple[int, ...]
 VISIBLE = 0.5  # the score from which a keypoint counts as seen
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
-_LEFT, _RIGHT, _MIDDLE = (90, 230, 120), (60, 160, 255), (255, 200, 110)
+_BLACK = (0, 0, 0)
+_LEFT = (90, 230, 120)
+_RIGHT = (60, 160, 255)
+_MIDDLE = (255, 200, 110)
 # COCO's 17 keypoints: the nose, then left and right eye, ear, shoulder, elbow, wrist, hip, knee
 # and ankle.
 _SKELETON = {
@@ -31,19 +34,21 @@ class Canvas:
     def __init__(self, frame: Frame) -> None:
         self.image = cv2.cvtColor(frame.rgb(), cv2.COLOR_RGB2BGR)
         self._scale = max(0.45, max(frame.width, frame.height) / 1300)
-        self.line, self._weight = max(2, round(3 * self._scale)), max(1, round(1.5 * self._scale))
+        self.line = max(2, round(3 * self._scale))
+        self._weight = max(1, round(1.5 * self._scale))
         (_, self._above), self._below = cv2.getTextSize("Ag", _FONT, self._scale, self._weight)
 
     def caption(self, text: str, colour: Colour, left: float, bottom: float) -> None:
         """It is moved as far as it must be to lie inside the picture."""
         (width, _), _ = cv2.getTextSize(text, _FONT, self._scale, self._weight)
-        height, below = self._above, self._below
+        height = self._above
+        below = self._below
         left = max(0, min(round(left), self.image.shape[1] - width - 4))
         bottom = max(round(bottom), height + below + 2)
         corner = (left + width + 4, bottom - height - below - 2)
         cv2.rectangle(self.image, (left, bottom), corner, colour, cv2.FILLED)
-        origin, black = (left + 2, bottom - below), (0, 0, 0)
-        cv2.putText(self.image, text, origin, _FONT, self._scale, black, self._weight, cv2.LINE_AA)
+        origin = left + 2, bottom - below
+        cv2.putText(self.image, text, origin, _FONT, self._scale, _BLACK, self._weight, cv2.LINE_AA)
 
     def legend(self, entries: Iterable[tuple[str, Colour]]) -> None:
         """Captions down the left edge."""
@@ -55,8 +60,10 @@ class Canvas:
         palette = np.zeros((np.iinfo(labels.dtype).max + 1, 3), np.uint8)
         has_colour = np.zeros(len(palette), np.uint8)
         for label, colour in colours.items():
-            palette[label], has_colour[label] = colour, 1
-        layer, inside = palette.take(labels, axis=0), has_colour.take(labels)
+            palette[label] = colour
+            has_colour[label] = 1
+        layer = palette.take(labels, axis=0)
+        inside = has_colour.take(labels)
         cv2.copyTo(cv2.addWeighted(self.image, 0.55, layer, 0.45, 0), inside, self.image)
         around = np.ones((2 * self._weight + 1,) * 2, np.uint8)
         edges = cv2.morphologyEx(labels, cv2.MORPH_GRADIENT, around) > 0
@@ -65,7 +72,8 @@ class Canvas:
 
 def annotate(frame: Frame, detections: Iterable[Detection]) -> np.ndarray:
     """A BGR copy of the frame with the detections drawn on it, the best on top."""
-    canvas, listed = Canvas(frame), list(detections)
+    canvas = Canvas(frame)
+    listed = list(detections)
     columns = detections if isinstance(detections, Detections) else None
     colours = [colour_of(found.label) for found in listed]
     order = sorted(range(len(listed)), key=lambda index: listed[index].score)
@@ -89,31 +97,41 @@ def annotate(frame: Frame, detections: Iterable[Detection]) -> np.ndarray:
         return canvas.image
     for index in order:
         found = listed[index]
-        suffix = _caption_suffix(columns, index) if columns else ""
-        text = f"{found.label} {found.score:.2f}{suffix}"
+        text = f"{found.label} {found.score:.2f}"
+        if columns:
+            text += _caption_suffix(columns, index)
         canvas.caption(text, colours[index], *found.box[:2])
     return canvas.image
 
 
 def _caption_suffix(found: Detections, index: int) -> str:
     """An object's track, its second class and its distance, where it has them."""
-    track = -1 if found.track_ids is None else found.track_ids[index]
-    metres = np.nan if found.positions is None else np.linalg.norm(found.positions[index])
-    second = found.secondary(index)
-    return (
-        f" #{track}" * bool(track >= 0)
-        + (f" {second[0]}" if second else "")
-        + f" {metres:.1f} m" * bool(metres > 0)
-    )
+    suffix = ""
+    if found.track_ids is not None and found.track_ids[index] >= 0:
+        suffix += f" #{found.track_ids[index]}"
+    if second := found.secondary(index):
+        suffix += f" {second[0]}"
+    if found.positions is not None:
+        metres = np.linalg.norm(found.positions[index])
+        if metres > 0:
+            suffix += f" {metres:.1f} m"
+    return suffix
+
+
+def _draw_skeleton(canvas: Canvas, seen: dict[int, tuple[int, int]]) -> None:
+    for colour, limbs in _SKELETON.items():
+        for start, end in limbs:
+            if start in seen and end in seen:
+                cv2.line(canvas.image, seen[start], seen[end], colour, canvas.line, cv2.LINE_AA)
 
 
 def _draw_keypoints(canvas: Canvas, keypoints: np.ndarray, colour: Colour) -> None:
-    rows = enumerate(keypoints.tolist())
-    seen = {number: (round(x), round(y)) for number, (x, y, score) in rows if score > VISIBLE}
-    for side, limbs in _SKELETON.items() if len(keypoints) == _COCO_POINTS else ():
-        for start, end in limbs:
-            if start in seen and end in seen:
-                cv2.line(canvas.image, seen[start], seen[end], side, canvas.line, cv2.LINE_AA)
+    seen: dict[int, tuple[int, int]] = {}
+    for number, (x, y, score) in enumerate(keypoints.tolist()):
+        if score > VISIBLE:
+            seen[number] = round(x), round(y)
+    if len(keypoints) == _COCO_POINTS:
+        _draw_skeleton(canvas, seen)
     for point in seen.values():
         for radius, fill in ((canvas.line + 2, (255, 255, 255)), (canvas.line, colour)):
             cv2.circle(canvas.image, point, radius, fill, cv2.FILLED, cv2.LINE_AA)
@@ -121,7 +139,11 @@ def _draw_keypoints(canvas: Canvas, keypoints: np.ndarray, colour: Colour) -> No
 
 def limbs_of(points: int) -> list[tuple[int, int]]:
     """The pairs of keypoints to join, for a model with that many."""
-    return [limb for side in _SKELETON.values() for limb in side] if points == _COCO_POINTS else []
+    limbs: list[tuple[int, int]] = []
+    if points == _COCO_POINTS:
+        for side in _SKELETON.values():
+            limbs += side
+    return limbs
 
 
 def colour_of(label: str) -> Colour:

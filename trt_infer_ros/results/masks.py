@@ -29,63 +29,74 @@ class MaskPatch:
     ) -> "MaskPatch":
         """The weighted sum of `prototypes`, under a box in the frame's pixels."""
         left, top, right, bottom = map(math.ceil, box)
-        rows, columns = slice(top, bottom), slice(left, right)
-        cells, moved = [], []
-        for axis, pixels, count in zip(axes, (rows, columns), prototypes.shape[1:], strict=True):
-            first, last = (
-                int(each * axis.scale + axis.shift) for each in (pixels.start, pixels.stop)
-            )
-            first = min(max(first, 0), count - 1)
-            cells.append(slice(first, max(last, 0) + 2))
-            moved.append(Axis(axis.scale, axis.shift - first))
-        logits = np.einsum("p,prc->rc", weights, prototypes[:, cells[0], cells[1]])
-        return cls(logits, moved[0], moved[1], rows, columns)
+        rows = slice(top, bottom)
+        columns = slice(left, right)
+        cell_rows, down = _cells_under(rows, axes[0], prototypes.shape[1])
+        cell_columns, across = _cells_under(columns, axes[1], prototypes.shape[2])
+        logits = np.einsum("p,prc->rc", weights, prototypes[:, cell_rows, cell_columns])
+        return cls(logits, down, across, rows, columns)
 
     @classmethod
     def union(cls, patches: Sequence["MaskPatch"]) -> "MaskPatch":
         """One object's pieces. It has a logit for each pixel."""
-        top, left = min(p.rows.start for p in patches), min(p.columns.start for p in patches)
-        bottom, right = max(p.rows.stop for p in patches), max(p.columns.stop for p in patches)
+        top = min(patch.rows.start for patch in patches)
+        left = min(patch.columns.start for patch in patches)
+        bottom = max(patch.rows.stop for patch in patches)
+        right = max(patch.columns.stop for patch in patches)
         logits = np.full((max(bottom - top, 1), max(right - left, 1)), -1, np.float32)
         for patch in patches:
-            height, width = (inside := patch.pixels()).shape
-            row, column = patch.rows.start - top, patch.columns.start - left
+            inside = patch.pixels()
+            height, width = inside.shape
+            row = patch.rows.start - top
+            column = patch.columns.start - left
             logits[row : row + height, column : column + width][inside] = 1
         axes = Axis(1, -0.5 - top), Axis(1, -0.5 - left)
         return cls(logits, *axes, slice(top, bottom), slice(left, right))
 
     def holds(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """bool [rows, columns], for only those rows and columns of the frame."""
-        down, across = (
-            (pixels.astype(np.float32) + 0.5) * axis.scale + axis.shift
-            for pixels, axis in ((rows, self.down), (columns, self.across))
-        )
+        down = (rows.astype(np.float32) + 0.5) * self.down.scale + self.down.shift
+        across = (columns.astype(np.float32) + 0.5) * self.across.scale + self.across.shift
         return interpolate(self.logits, down, across) > 0
 
     def pixels(self) -> np.ndarray:
         """bool, for the frame's `rows` and `columns`."""
-        rows, columns = (np.arange(each.start, each.stop) for each in (self.rows, self.columns))
+        rows = np.arange(self.rows.start, self.rows.stop)
+        columns = np.arange(self.columns.start, self.columns.stop)
         return self.holds(rows, columns)
 
     def to_frame(self, region: Region) -> "MaskPatch":
         """This patch of a region's upright picture, in the pixels of the region's frame."""
         corners = [[self.columns.start, self.rows.start], [self.columns.stop, self.rows.stop]]
         (left, top), (right, bottom) = np.sort(region.to_frame(np.array(corners)), axis=0).tolist()
-        # Each axis turns too: the cell under the new first edge, and cells for each pixel.
-        edges = [
-            (pixels.start * axis.scale + axis.shift, axis.scale, pixels.stop - pixels.start)
-            for axis, pixels in ((self.down, self.rows), (self.across, self.columns))
-        ]
+        # Each axis turns too. It is described from the patch's own first edge meanwhile.
+        down = _from_edge(self.down, self.rows.start)
+        across = _from_edge(self.across, self.columns.start)
+        lengths = [self.rows.stop - self.rows.start, self.columns.stop - self.columns.start]
         logits = self.logits
         for _ in range(region.rotation // 90):
-            start, scale, length = edges[1]
-            edges = [(logits.shape[1] - 1 - start - scale * length, scale, length), edges[0]]
+            far_edge = logits.shape[1] - 1 - across.shift - across.scale * lengths[1]
+            reversed_across = Axis(across.scale, far_edge)
+            across = down
+            down = reversed_across
+            lengths.reverse()
             logits = np.rot90(logits)
-        down, across = (
-            Axis(scale, start - scale * first)
-            for (start, scale, _), first in zip(edges, (top, left), strict=True)
-        )
+        down = _from_edge(down, -top)
+        across = _from_edge(across, -left)
         return MaskPatch(logits, down, across, slice(top, bottom), slice(left, right))
+
+
+def _cells_under(pixels: slice, axis: Axis, count: int) -> tuple[slice, Axis]:
+    """Which of `count` cells those pixels read, and the axis for only those cells."""
+    first = int(pixels.start * axis.scale + axis.shift)
+    last = int(pixels.stop * axis.scale + axis.shift)
+    first = min(max(first, 0), count - 1)
+    return slice(first, max(last, 0) + 2), Axis(axis.scale, axis.shift - first)
+
+
+def _from_edge(axis: Axis, pixel: int) -> Axis:
+    """The same axis, with its pixels counted from `pixel`."""
+    return Axis(axis.scale, pixel * axis.scale + axis.shift)
 
 
 def paint(patches: Sequence[MaskPatch], shape: tuple[int, int]) -> np.ndarray:

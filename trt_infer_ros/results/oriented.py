@@ -10,8 +10,10 @@ TINY = 1e-7  # mirrors kernels/suppress.cu
 
 def corner_points(boxes: np.ndarray, angles: np.ndarray) -> np.ndarray:
     """float32 [n, 4, 2]: the top left, top right, bottom right and bottom left, once turned."""
-    centres, halves = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
-    cos, sin = np.cos(angles), np.sin(angles)
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    halves = (boxes[:, 2:] - boxes[:, :2]) / 2
+    cos = np.cos(angles)
+    sin = np.sin(angles)
     across = np.stack([cos, sin], axis=1) * halves[:, :1]
     down = np.stack([-sin, cos], axis=1) * halves[:, 1:]
     offsets = np.stack([-across - down, across - down, across + down, down - across], axis=1)
@@ -22,7 +24,8 @@ def to_source(boxes: np.ndarray, angles: np.ndarray, at: Geometry) -> tuple[np.n
     """From the input's pixels, unclipped. Undoing a stretch keeps the width's line and the area."""
     scale = np.array([at.source_width / at.width, at.source_height / at.height], np.float32)
     centres = ((boxes[:, :2] + boxes[:, 2:]) / 2 - np.array([at.left, at.top], np.float32)) * scale
-    x, y = np.cos(angles) * scale[0], np.sin(angles) * scale[1]
+    x = np.cos(angles) * scale[0]
+    y = np.sin(angles) * scale[1]
     longer = np.hypot(x, y)
     halves = (boxes[:, 2:] - boxes[:, :2]) / 2 * np.stack([longer, scale.prod() / longer], axis=1)
     return np.hstack([centres - halves, centres + halves]), np.arctan2(y, x)
@@ -31,7 +34,8 @@ def to_source(boxes: np.ndarray, angles: np.ndarray, at: Geometry) -> tuple[np.n
 def gaussians(boxes: np.ndarray, angles: np.ndarray) -> np.ndarray:
     """[n, 5]: the centre of each box, then the variances across and down, and the covariance."""
     long, short = ((boxes[:, 2:] - boxes[:, :2]) ** 2 / 12).T
-    cos, sin = np.cos(angles), np.sin(angles)
+    cos = np.cos(angles)
+    sin = np.sin(angles)
     spread = long * cos**2 + short * sin**2, long * sin**2 + short * cos**2
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
     return np.column_stack([centres, *spread, (long - short) * cos * sin])
@@ -42,12 +46,19 @@ def gaussian_overlap(one: np.ndarray, others: np.ndarray) -> np.ndarray:
 
     It is 1 less the Hellinger distance between two Gaussians.
     """
-    (x, y), (xx, yy, xy) = (others[:, :2] - one[:2]).T, ((others[:, 2:] + one[2:]) / 2).T
+    x, y = (others[:, :2] - one[:2]).T
+    xx, yy, xy = ((others[:, 2:] + one[2:]) / 2).T
     spread = np.maximum(xx * yy - xy**2, TINY)
-    own, theirs = (np.maximum(g[..., 2] * g[..., 3] - g[..., 4] ** 2, TINY) for g in (one, others))
+    own = _determinant(one)
+    theirs = _determinant(others)
     distance = (yy * x**2 - 2 * xy * x * y + xx * y**2) / (8 * spread)
     distance += np.log(spread / (np.sqrt(own) * np.sqrt(theirs))) / 2
     return 1 - np.sqrt(1 - np.exp(-np.maximum(distance, 0)))
+
+
+def _determinant(gaussian: np.ndarray) -> np.ndarray:
+    variances: np.ndarray = gaussian[..., 2] * gaussian[..., 3]
+    return np.maximum(variances - gaussian[..., 4] ** 2, TINY)
 
 
 def polygon_overlaps(one: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -47,7 +47,9 @@ def interpolate(grid: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.n
         share, before = np.modf(positions.clip(0, last))
         cells = before.astype(np.intp)
         steps = np.diff(grid, axis=axis, append=grid.take([last], axis)).take(cells, axis)
-        steps *= share if axis == -1 else share[:, np.newaxis]
+        if axis == -2:
+            share = share[:, np.newaxis]
+        steps *= share
         grid = np.add(grid.take(cells, axis), steps, out=steps)
     return grid
 
@@ -59,7 +61,8 @@ def nearest(count: int, length: int) -> np.ndarray:
 
 def input_pixels(at: Geometry) -> tuple[np.ndarray, np.ndarray]:
     """The input's row for each row of the source, and its column for each column."""
-    rows, columns = nearest(at.source_height, at.height), nearest(at.source_width, at.width)
+    rows = nearest(at.source_height, at.height)
+    columns = nearest(at.source_width, at.width)
     return at.top + rows, at.left + columns
 
 

@@ -14,6 +14,7 @@ DEFAULT_RATE = 10.0
 
 
 def read_pictures(path: Path, options: SourceOptions, frames: FramePublisher) -> Captures:
+    """A folder's pictures in order, each copied into a slot."""
     pictures = Pictures(list_pictures(path))
     duration_s = 1 / (options.rate or DEFAULT_RATE)
     while True:
@@ -29,6 +30,7 @@ def read_pictures(path: Path, options: SourceOptions, frames: FramePublisher) ->
 
 
 def copy_resized(image: np.ndarray, target: np.ndarray) -> None:
+    """Fills `target` with the picture, resized if their sizes differ."""
     if image.shape == target.shape:
         target[:] = image
     else:

@@ -19,7 +19,8 @@ from trt_infer_ros.tools.process.outputs import FORMATS
 
 log = logging.getLogger(__name__)
 
-SPARE_BYTES, LARGEST_WRITE = 1 << 20, 32 << 20
+SPARE_BYTES = 1 << 20
+LARGEST_WRITE = 32 << 20
 INDEX_SHARE = 0.005  # of what is written: the index with which a bag or a video ends
 
 
@@ -53,14 +54,17 @@ class Destination:
         return f"{real_path(self.path).name}_0.mcap", FILE_NAME
 
     def _is_taken(self) -> bool:
-        return bool(contents_of(self.path)) if self.path.is_dir() else os.path.lexists(self.path)
+        if self.path.is_dir():
+            return bool(contents_of(self.path))
+        return os.path.lexists(self.path)
 
     @contextmanager
     def writing(self, outcome: Outcome) -> Iterator[Path]:
         """Gives the path to write to. The block closes what it has written, and fills `outcome`."""
         self.check()  # again, since loading a model can take minutes
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self._replacing() if self._is_taken() else self._in_place(outcome) as path:
+        place = self._replacing() if self._is_taken() else self._in_place(outcome)
+        with place as path:
             yield path
         self.on_finished(outcome)
 
@@ -183,6 +187,8 @@ class DiskWatch:
         """Call it before each write."""
         free = shutil.disk_usage(self._folder).free
         last_write = min(max(self._free - free, 0), LARGEST_WRITE)
-        self._free, self._most_free = free, max(self._most_free, free)
-        if free < SPARE_BYTES + 2 * last_write + INDEX_SHARE * (self._most_free - free):
+        self._free = free
+        self._most_free = max(self._most_free, free)
+        index_bytes = INDEX_SHARE * (self._most_free - free)
+        if free < SPARE_BYTES + 2 * last_write + index_bytes:
             raise SetupError(f"the disk of {self._output} is full.\nMake room on it.")

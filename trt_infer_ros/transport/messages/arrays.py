@@ -8,10 +8,12 @@ from trt_infer_ros.errors import FrameError
 from trt_infer_ros.transport.messages.cdr import Header, Reader, Writer
 from trt_infer_ros.transport.messages.image import ImageFields
 
-IMAGE, POINT_CLOUD = "sensor_msgs/msg/Image", "sensor_msgs/msg/PointCloud2"
+IMAGE = "sensor_msgs/msg/Image"
+POINT_CLOUD = "sensor_msgs/msg/PointCloud2"
 _TYPES = {"mono8": "uint8", "16UC1": "uint16", "32FC1": "float32"}
 _ENCODINGS = {np.dtype(dtype): name for name, dtype in _TYPES.items()}
-_AXES, _FLOAT32 = (b"x", b"y", b"z"), 7
+_AXES = (b"x", b"y", b"z")
+_FLOAT32 = 7  # PointField's code
 
 
 def as_image(header: Header, array: np.ndarray) -> ImageFields:
@@ -30,8 +32,9 @@ def write_array(header: Header, array: np.ndarray) -> bytes:
 def read_array(message: bytes) -> np.ndarray:
     """A view on an Image such as `write_array` makes."""
     image = ImageFields.read(message)
-    dtype = np.dtype(_TYPES[image.encoding]) if image.encoding in _TYPES else None
-    if dtype is None or len(image.data) != image.height * image.width * dtype.itemsize:
+    dtype = _TYPES.get(image.encoding)
+    pixels = image.height * image.width
+    if dtype is None or len(image.data) != pixels * np.dtype(dtype).itemsize:
         raise FrameError("malformed", "the image is not a result.\nCheck its publisher.")
     return np.frombuffer(image.data, dtype).reshape(image.height, image.width)
 
@@ -48,9 +51,18 @@ def write_keypoints(header: Header, keypoints: np.ndarray) -> bytes:
 
 
 def read_keypoints(message: bytes) -> np.ndarray:
+    """The array that `write_keypoints` was given."""
     reader = Reader(message)
-    _, objects, points = reader.header(), reader.uint32(), reader.uint32()
-    for _field in range(count := reader.uint32()):
-        reader.string(), reader.uint32(), reader.uint8(), reader.uint32()
-    reader.uint8(), reader.uint32(), reader.uint32()
+    reader.header()
+    objects = reader.uint32()
+    points = reader.uint32()
+    count = reader.uint32()
+    for _ in range(count):
+        reader.string()  # the field's name
+        reader.uint32()  # offset
+        reader.uint8()  # datatype
+        reader.uint32()  # count
+    reader.uint8()  # is_bigendian
+    reader.uint32()  # point_step
+    reader.uint32()  # row_step
     return np.frombuffer(reader.octets(), "<f4").reshape(objects, points, count)

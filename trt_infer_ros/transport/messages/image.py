@@ -26,8 +26,13 @@ class ImageFields(NamedTuple):
     @classmethod
     def read(cls, message: bytes | memoryview) -> "ImageFields":
         reader = Reader(message)
-        start = reader.header(), reader.uint32(), reader.uint32(), reader.text()
-        return cls(*start, bool(reader.uint8()), reader.uint32(), reader.octets())
+        header = reader.header()
+        height = reader.uint32()
+        width = reader.uint32()
+        encoding = reader.text()
+        big_endian = bool(reader.uint8())
+        step = reader.uint32()
+        return cls(header, height, width, encoding, big_endian, step, reader.octets())
 
     def write(self, *more_data: memoryview) -> bytes:
         """The message. `more_data` are further planes, which follow `data`."""
@@ -78,11 +83,12 @@ def write_image(header: Header, frame: Frame) -> bytes:
     planes = frame.pixels, frame.chroma
     if encoding.yuv != ROS_YUV:  # which an Image cannot say
         planes = to_ros_yuv(*planes, encoding)
-    first, *others = (
-        np.ascontiguousarray(plane).reshape(-1).data for plane in planes if plane is not None
-    )
+    data = []
+    for plane in planes:
+        if plane is not None:
+            data.append(np.ascontiguousarray(plane).reshape(-1).data)
     layout = encoding.name, encoding.big_endian, frame.width * encoding.pixel_bytes
-    return ImageFields(header, frame.height, frame.width, *layout, first).write(*others)
+    return ImageFields(header, frame.height, frame.width, *layout, data[0]).write(*data[1:])
 
 
 def write_compressed_image(header: Header, data: bytes, format: str) -> bytes:

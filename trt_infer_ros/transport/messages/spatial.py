@@ -38,7 +38,9 @@ class CameraInfo(NamedTuple):
         model = reader.text()
         count = reader.uint32()
         d = reader.doubles(count) if count else ()
-        k, r, p = (reader.doubles(size) for size in (9, 9, 12))
+        k = reader.doubles(9)
+        r = reader.doubles(9)
+        p = reader.doubles(12)
         across, down, left, top, rows, columns = (reader.uint32() for _ in range(6))
         roi = left, top, columns, rows
         return cls(frame, width, height, model, d, k, r, p, (across, down), roi)
@@ -94,13 +96,19 @@ class Boxes3D(NamedTuple):
         return 0.0, 0.0, math.sin(self.yaw / 2), math.cos(self.yaw / 2)
 
     def as_json(self) -> list[dict[str, Any]]:
-        shared = {"frame_id": frame_of(self.header), "yaw": round(self.yaw, 4)}
-        return [
-            {"label": found.label, "id": track_name(self.objects, index), **shared}
-            | {"centre": self.centres[index].astype(float).round(4).tolist()}
-            | {"size": self.sizes[index].astype(float).round(4).tolist()}
-            for index, found in enumerate(self.objects)
-        ]
+        """One entry for each object, as `process` writes it."""
+        entries = []
+        for index, found in enumerate(self.objects):
+            entry = {
+                "label": found.label,
+                "id": track_name(self.objects, index),
+                "frame_id": frame_of(self.header),
+                "yaw": round(self.yaw, 4),
+                "centre": self.centres[index].astype(float).round(4).tolist(),
+                "size": self.sizes[index].astype(float).round(4).tolist(),
+            }
+            entries.append(entry)
+        return entries
 
 
 def frame_of(header: Header) -> str:
@@ -139,10 +147,10 @@ def as_matrix(pose: Sequence[float] | np.ndarray) -> np.ndarray:
 
 
 def write_boxes(boxes: Boxes3D, class_ids: Sequence[str]) -> bytes:
+    """A Detection3DArray. `class_ids` are the texts for the model's classes."""
     writer = Writer().header(boxes.header).uint32(len(boxes.objects))
-    for index, (centre, size) in enumerate(
-        zip(boxes.centres.tolist(), boxes.sizes.tolist(), strict=True)
-    ):
+    rows = zip(boxes.centres.tolist(), boxes.sizes.tolist(), strict=True)
+    for index, (centre, size) in enumerate(rows):
         write_hypotheses(writer.header(boxes.header), class_ids, boxes.objects, index, centre)
         writer.doubles(*centre, *boxes.orientation, *size)
         writer.string(track_name(boxes.objects, index).encode())

@@ -37,8 +37,9 @@ def socket_path(topic: str, domain: int | None = None) -> Path:
 def group_id(group: str | int) -> int:
     """Of a Unix group, given by its name or its number."""
     try:
-        is_number = str(group).isdecimal() and int(group) < (1 << 32) - 1
-        return int(group) if is_number else grp.getgrnam(str(group)).gr_gid
+        if str(group).isdecimal() and int(group) < (1 << 32) - 1:
+            return int(group)
+        return grp.getgrnam(str(group)).gr_gid
     except (KeyError, ValueError):
         raise SettingsError(
             f"this machine has no group '{group}'.\nName one that 'id' lists for both users."

@@ -50,10 +50,14 @@ def find_compiler() -> list[str]:
         given = shlex.split(os.environ.get("CXX", ""))
     except ValueError as error:
         raise SetupError(f"CXX is not a command: {error}.\nCorrect it, or unset it.") from None
-    for command in [given] if given else [["g++"], ["c++"], ["clang++"]]:
+    commands = [["g++"], ["c++"], ["clang++"]]
+    where = "none is on the PATH"
+    if given:
+        commands = [given]
+        where = f"CXX names {given[0]}, which does not exist"
+    for command in commands:
         if shutil.which(command[0]):
             return command
-    where = f"CXX names {given[0]}, which does not exist" if given else "none is on the PATH"
     raise MissingDependencyError(f"this needs a C++ compiler, and {where}.\n{_INSTALL}")
 
 

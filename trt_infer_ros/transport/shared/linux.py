@@ -6,9 +6,13 @@ import os
 import socket
 import struct
 
-_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
-_ADD_SEALS, _GET_SEALS = 1033, 1034
-_SEAL_SEALS, _SEAL_SHRINK, _SEAL_GROW = 1, 2, 4
+_MFD_CLOEXEC = 1
+_MFD_ALLOW_SEALING = 2
+_ADD_SEALS = 1033
+_GET_SEALS = 1034
+_SEAL_SEALS = 1
+_SEAL_SHRINK = 2
+_SEAL_GROW = 4
 _CREDENTIALS = struct.Struct("iII")  # process, user, group
 
 
@@ -36,5 +40,6 @@ def is_sealed(descriptor: int) -> bool:
 
 
 def peer_user(connection: socket.socket) -> int:
+    """The id of the user at the socket's other end."""
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return _CREDENTIALS.unpack(credentials)[1]

@@ -43,13 +43,18 @@ class FramePublisher:
 
     def __init__(self, topic: str, *, node: Any = None, group: str | int | None = None) -> None:
         self._coding = Coding()
-        self._node, self._images, domain = node, None, None
+        self._node = node
+        self._images: Any = None
+        domain = None
         if node is not None:
-            self.topic, domain = node.resolve_topic_name(topic), node.context.get_domain_id()
+            self.topic = node.resolve_topic_name(topic)
+            domain = node.context.get_domain_id()
         else:
             self.topic = full_topic_name(topic)
         path = socket_path(self.topic, domain)
-        self._server = Server(path, self.topic, None if group is None else group_id(group))
+        if group is not None:
+            group = group_id(group)
+        self._server = Server(path, self.topic, group)
         self._close = weakref.finalize(self, self._server.close)
         self._lock = threading.Lock()
         self._ring: SlotRing | None = None
@@ -104,11 +109,13 @@ class FramePublisher:
         known = _encoding(_checked_text("encoding", encoding))
         width, height, step = _checked_integers(width=width, height=height, step=step or 0)
         check_size(width, height)
-        if (step := step or width * known.pixel_bytes) < width * known.pixel_bytes:
+        row_bytes = width * known.pixel_bytes
+        step = step or row_bytes
+        if step < row_bytes:
             raise FrameError(
                 "malformed",
                 f"step is {step}, and a row of {width} {encoding} pixels has "
-                f"{width * known.pixel_bytes} bytes.\nGive step in bytes, or leave it out.",
+                f"{row_bytes} bytes.\nGive step in bytes, or leave it out.",
             )
         slot = self.reserve(step * known.rows(height))
         pixels = known.view(slot.data, width, height, step)
@@ -144,7 +151,8 @@ class FramePublisher:
             slot.data[:] = data
             self.send(slot, encoding=JPEG, stamp_ns=stamp_ns, frame_id=frame_id)
             return
-        encoding = None if encoding is None else _checked_text("encoding", encoding)
+        if encoding is not None:
+            _checked_text("encoding", encoding)
         frame = _array_as_frame(image, encoding)
         shape: dict[str, Any] = {"width": frame.width, "height": frame.height}
         name = frame.encoding.name
@@ -192,9 +200,12 @@ class FramePublisher:
         """Publishes the first `size` bytes of a reserved slot, which must not be written again."""
         try:
             given = encoding, width, height, step, size, big_endian, len(slot.data)
-            if given != (checked := self._checked)[0]:  # a camera's frames are mostly alike
-                checked = self._checked = given, _checked_picture(slot, *given[:-1])
-            (size, *picture), header = checked[1], self._header(stamp_ns, frame_id)
+            last_given, checked = self._checked
+            if given != last_given:  # a camera's frames are mostly alike
+                checked = _checked_picture(slot, *given[:-1])
+                self._checked = given, checked
+            size, *picture = checked
+            header = self._header(stamp_ns, frame_id)
             coding = self._coding
             with self._lock:
                 self._require_open()
@@ -205,7 +216,8 @@ class FramePublisher:
                 place = self._sequence, slot.offset, size, header.stamp_ns, time.time_ns()
                 descriptor = Descriptor._make((*place, *picture, header.frame_id, coding))
                 self._server.offer(slot, self._sequence, descriptor.pack())
-            if (images := self._images) and images.get_subscription_count():
+            images = self._images
+            if images and images.get_subscription_count():
                 frame = _frame(slot.data[:size].data, *picture, yuv=coding.yuv)
                 images.publish(write_image(header, frame))
         finally:
@@ -219,8 +231,10 @@ class FramePublisher:
                 slot.release()
 
     def _header(self, stamp_ns: int | None, frame_id: str) -> Header:
-        if stamp_ns is None:
-            stamp_ns = self._node.get_clock().now().nanoseconds if self._node else time.time_ns()
+        if stamp_ns is None and self._node:
+            stamp_ns = self._node.get_clock().now().nanoseconds
+        elif stamp_ns is None:
+            stamp_ns = time.time_ns()
         if not isinstance(stamp_ns, int | np.integer) or not 0 <= stamp_ns < 10**9 << 31:
             raise FrameError(
                 "malformed",
@@ -243,7 +257,9 @@ class FramePublisher:
         """Readers finish the frames that they have, and go back to DDS."""
         with self._lock:
             self._close()
-            self._ring, images, self._images = None, self._images, None
+            images = self._images
+            self._images = None
+            self._ring = None
         if images:
             self._node.destroy_publisher(images)
 
@@ -264,7 +280,8 @@ def _checked_picture(
     big_endian: bool,
 ) -> tuple[int, int, int, int, bool, str]:
     """The size, then the picture's fields in a descriptor's order."""
-    size = len(slot.data) if size is None else size
+    if size is None:
+        size = len(slot.data)
     width, height, step, size = _checked_integers(
         width=width, height=height, step=step or 0, size=size
     )
@@ -310,9 +327,9 @@ def _frame(
     if encoding in DEPTH_ENCODINGS:
         depth = DepthImage.from_buffer(data, width, height, step, encoding, big_endian).values
         known = replace(DEPTH_ENCODINGS[encoding], big_endian=big_endian)
-        return Frame(
-            np.ndarray((*depth.shape, depth.itemsize), "u1", data, 0, (*depth.strides, 1)), known
-        )
+        shape = *depth.shape, depth.itemsize
+        strides = *depth.strides, 1
+        return Frame(np.ndarray(shape, np.uint8, data, 0, strides), known)
     return Frame.from_buffer(
         data,
         width=width,
@@ -342,7 +359,8 @@ def _checked_text(name: str, value: object) -> str:
 def _close_in_child() -> None:
     """A child would lend its parent's slots twice, and its sockets would hide the parent's end."""
     for publisher in list(_publishers):
-        publisher._lock, publisher._images = threading.Lock(), None
+        publisher._lock = threading.Lock()
+        publisher._images = None
         publisher.close()
 
 

@@ -66,7 +66,8 @@ class _Reader:
                     self.held.popitem()[1].release()
                 return False
             with suppress(FrameError, KeyError):
-                if isinstance(release := parse(message), Release):
+                release = parse(message)
+                if isinstance(release, Release):
                     self.held.pop(release.sequence).release()
         return True
 
@@ -75,7 +76,9 @@ class Server:
     """Lets in its own user's readers, or with `group` those of that group's members too."""
 
     def __init__(self, path: Path, topic: str, group: int | None) -> None:
-        self._path, self._topic, self._group = path, topic, group
+        self._path = path
+        self._topic = topic
+        self._group = group
         self.readers: dict[int, _Reader] = {}  # by file descriptor
         self._refused_users: set[int] = set()
         self._pid = os.getpid()
@@ -134,7 +137,8 @@ class Server:
             elif not self.readers[descriptor].collect():
                 self._events.unregister(descriptor)
                 self.readers.pop(descriptor).connection.close()
-        if (now := time.monotonic()) >= self._check_file_at:
+        now = time.monotonic()
+        if now >= self._check_file_at:
             self._check_file_at = now + CHECK_FILE_S
             self._restore_file()
 
@@ -143,7 +147,8 @@ class Server:
         if os.path.lexists(self._path):
             return
         with suppress(SettingsError, OSError):  # the readers that it has go on, and it tries again
-            old, self._listener = self._listener, self._new_listener()
+            old = self._listener
+            self._listener = self._new_listener()
             self._events.unregister(old)
             old.close()
 
@@ -151,7 +156,8 @@ class Server:
         with suppress(OSError):  # nobody else is waiting
             while len(self.readers) < MAX_READERS:
                 connection, _ = self._listener.accept()
-                reader, user = _Reader(connection), peer_user(connection)
+                reader = _Reader(connection)
+                user = peer_user(connection)
                 # With a group, the file's permissions have decided. They do not bind root.
                 if self._group is None and user != os.geteuid():
                     self._warn_once(user)

@@ -31,13 +31,13 @@ def typed_writer(class_ids: list[str]) -> Callable[[Header, Detections], Any]:
 
 
 PATCHES: dict[str, tuple[list[str], Callable[..., Any]]] = {
-    "allocator": (["ros.main.keep_large_blocks"], lambda: None),
-    "take": (["ros.c_image.libraries"], lambda: None),
+    "allocator": (["ros.node.main.keep_large_blocks"], lambda: None),
+    "take": (["ros.rcl.c_image.libraries"], lambda: None),
     "rows": (
-        ["images.geometry.row_groups", "cuda.pinned_access.row_groups"],
+        ["images.geometry.row_groups", "backends.cuda.pinned_access.row_groups"],
         lambda rows, _: (1, 0, rows),
     ),
-    "packing": (["tasks.boxes.DetectionArrayWriter"], typed_writer),
+    "packing": (["models.tasks.boxes.DetectionArrayWriter"], typed_writer),
 }
 
 if __name__ == "__main__":

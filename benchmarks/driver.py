@@ -24,7 +24,7 @@ from trt_infer_ros.replay.ros_node import ros_node
 from trt_infer_ros.replay.usage import ProcessUsage
 from trt_infer_ros.storage import sourced_prefixes
 from trt_infer_ros.telemetry.machine.dds import PROFILE_VARIABLES
-from trt_infer_ros.telemetry.stats import percentiles
+from trt_infer_ros.telemetry.timeline import percentiles
 from trt_infer_ros.transport.messages.cdr import Reader
 from trt_infer_ros.transport.messages.results import read_detection_array
 from trt_infer_ros.transport.shared.library import find_compiler

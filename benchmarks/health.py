@@ -15,6 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 from trt_infer_ros.ros.node.health import HealthTopics
+
 from trt_infer_ros.tools.cli.main import node_main
 
 HZ = 30

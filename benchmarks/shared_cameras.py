@@ -27,7 +27,7 @@ from trt_infer_ros.replay.listener import QUEUE_DEPTH, Listener
 from trt_infer_ros.replay.ros_node import ros_node
 from trt_infer_ros.replay.target import Route
 from trt_infer_ros.replay.usage import ProcessUsage
-from trt_infer_ros.telemetry.stats import percentiles
+from trt_infer_ros.telemetry.timeline import percentiles
 from trt_infer_ros.transport.messages.cdr import Reader
 from trt_infer_ros.transport.messages.results import read_detection_array
 from trt_infer_ros.transport.shared.publisher import FIRST_SLOTS

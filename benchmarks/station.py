@@ -27,7 +27,7 @@ from trt_infer_ros.replay.report import Report, make_report
 from trt_infer_ros.replay.session import open_session
 from trt_infer_ros.replay.source import BagCamera, IndexedMessage
 from trt_infer_ros.replay.target import AttachedDetector
-from trt_infer_ros.telemetry.stats import percentiles
+from trt_infer_ros.telemetry.timeline import percentiles
 
 START_S = 60
 

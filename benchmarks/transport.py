@@ -24,7 +24,7 @@ from trt_infer_ros.replay.senders import restamp
 from trt_infer_ros.ros.dds import large_frame_profile, localhost_only
 from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
 from trt_infer_ros.ros.rcl.take import MessageTaker
-from trt_infer_ros.telemetry.stats import percentiles
+from trt_infer_ros.telemetry.timeline import percentiles
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import write_image
 

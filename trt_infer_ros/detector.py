@@ -1,4 +1,4 @@
-"""The node's processor for a plain Python program."""
+"""The node's pipeline for a plain Python program."""
 
 import ctypes
 import os
@@ -16,15 +16,16 @@ from trt_infer_ros.backends.cuda.context import with_device_address
 from trt_infer_ros.errors import FrameError, SettingsError
 from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.frame_reader import encoding_override
-from trt_infer_ros.runtime.job import MEASURED, Job
-from trt_infer_ros.runtime.processor import Processor
+from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.detector_options import refuse_node_options
 from trt_infer_ros.settings.options import LIVE
+from trt_infer_ros.telemetry.stages import MEASURED
 from trt_infer_ros.transport.messages.cdr import Header
 
-_processors: weakref.WeakSet[Processor] = weakref.WeakSet()
+_pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
 
 
 class Detector:
@@ -54,14 +55,15 @@ class Detector:
             raise SettingsError(
                 "a Detector runs on one device.\nMake one for each, or use the node."
             )
-        self._processor = Processor(self.settings, live=False)
-        self._processor.start()
-        _processors.add(self._processor)
+        self._pipeline = Pipeline(self.settings, live=False)
+        self._pipeline.start()
+        _pipelines.add(self._pipeline)
         self._pid = os.getpid()
-        self._release = weakref.finalize(self, _close_in_background, self._processor, self._pid)
+        self._release = weakref.finalize(self, _close_in_background, self._pipeline, self._pid)
         self._release.atexit = False
-        self.model = self._processor.model
-        self.facts = self._processor.workers[0].runner.facts
+        self._lane = self._pipeline.lanes[0]
+        self.model = self._lane.model
+        self.facts = self._lane.workers[0].runner.facts
         self.stage_ms = {}
         self._bit_depth = BitDepth(self.settings.for_camera("bit_depth", 0))
 
@@ -98,7 +100,7 @@ class Detector:
                 stage_ms[stage] += job.batch_ms.get(stage, 0.0) / (job.batch_size or 1)
 
         start = perf_counter()
-        self._processor.consume(source, collect)
+        self._pipeline.consume(source, collect)
         self.stage_ms = stage_ms | {"total": (perf_counter() - start) * 1e3}
         for result in results:
             if result is None:
@@ -114,7 +116,8 @@ class Detector:
         settings = self.settings.updated(options)
         if fixed := [name for name in options if name not in LIVE]:
             raise SettingsError(f"{fixed[0]} cannot change.\nMake a new Detector.")
-        self._processor.reselect(settings)
+        self._lane.adjust(settings)
+        self._pipeline.adjust(settings)
         self.settings = settings
 
     def allocate(self, width: int, height: int, encoding: str = "bgr8") -> np.ndarray:
@@ -124,7 +127,7 @@ class Detector:
         a few and reuse them: the memory is pinned. Name the encoding to `detect` too.
         """
         self._require_open()
-        return self._processor.workers[0].runner.allocate(width, height, encoding)
+        return self._lane.workers[0].runner.allocate(width, height, encoding)
 
     def frame(self, image: np.ndarray | Frame, encoding: str | None = None) -> Frame:
         """The image as this detector reads it."""
@@ -132,7 +135,7 @@ class Detector:
             return image
         encoding = encoding or encoding_override(self.settings, 0)
         frame = self._bit_depth.apply(Frame.from_array(image, encoding))
-        return with_device_address(frame) if self._processor.gpu else frame
+        return with_device_address(frame) if self._pipeline.gpu else frame
 
     def _require_open(self) -> None:
         if os.getpid() != self._pid:
@@ -148,7 +151,7 @@ class Detector:
         """Waits for the frames that the device is running. Others, and later calls, are refused."""
         if os.getpid() == self._pid:
             self._release.detach()
-            self._processor.close(timeout_s=None)
+            self._pipeline.close(timeout_s=None)
 
     def __enter__(self) -> "Detector":
         return self
@@ -179,11 +182,11 @@ def _closed() -> SettingsError:
     return SettingsError("this Detector is closed.\nMake a new one.")
 
 
-def _close_in_background(processor: Processor, owner_pid: int) -> None:
+def _close_in_background(pipeline: Pipeline, owner_pid: int) -> None:
     """The garbage collector may run on any thread, even the device's own."""
     if os.getpid() == owner_pid:
         with suppress(RuntimeError):  # Python is exiting
-            threading.Thread(target=processor.close, daemon=True).start()
+            threading.Thread(target=pipeline.close, daemon=True).start()
 
 
 def _keep_inherited_runners() -> None:
@@ -191,8 +194,8 @@ def _keep_inherited_runners() -> None:
 
     ONNX Runtime would wait for ever for threads that the child does not have.
     """
-    for processor in _processors:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(processor))
+    for pipeline in _pipelines:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline))
 
 
 os.register_at_fork(after_in_child=_keep_inherited_runners)

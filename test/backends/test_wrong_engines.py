@@ -2,7 +2,6 @@
 
 import json
 from contextlib import closing
-from types import SimpleNamespace
 
 import pytest
 from backends.test_dla import EVERY_BOX, PHOTO, builds, model, share_found, with_qdq  # noqa: F401
@@ -11,10 +10,9 @@ from trt_infer_ros import Detector
 from trt_infer_ros.errors import DeviceError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.processor import Processor
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.telemetry.health.words import Health
 from trt_infer_ros.tools.cli.main import main
 from trt_infer_ros.transport.messages.cdr import Header
 
@@ -82,7 +80,7 @@ def test_without_fallback_it_is_refused(jetson, model, device):
     jetson().broken_cores = {0}
     settings = Settings.parse({"model": model, "device": device, "allow_gpu_fallback": False})
     with pytest.raises(DeviceError, match=f"dla:0 is refused, .*{WRONG}.\nUse device:=gpu"):
-        Processor(settings).start()
+        Pipeline(settings).start()
 
 
 def test_a_given_plan_is_refused_even_in_the_usual_formats(jetson, model, caplog):
@@ -118,32 +116,23 @@ def test_a_list_of_devices_gets_one_engine_on_the_gpu(
     jetson().broken_cores = broken
     options = {"model": model, "device": devices, "camera_devices": unused[-1], **EVERY_BOX}
     job = Job(0, Header(1), Frame.from_array(PHOTO))
-    with closing(Processor(Settings.parse(options))) as processor:
-        processor.start()
-        processor.consume(OneFrame([job]), done=lambda _: None)
-        assert [worker.name for worker in processor.workers] == working
-        assert [worker.runner.facts["device"] for worker in processor.workers] == working
-        assert list(processor.unused) == unused
+    with closing(Pipeline(Settings.parse(options))) as pipeline:
+        pipeline.start()
+        pipeline.consume(OneFrame([job]), done=lambda _: None)
+        assert [worker.name for worker in pipeline.lanes[0].workers] == working
+        assert [worker.runner.facts["device"] for worker in pipeline.lanes[0].workers] == working
+        assert list(pipeline.lanes[0].unused) == unused
     assert job.device in working and len(job.result) > 50
 
 
 @pytest.mark.ros
 def test_the_statuses_name_the_device_that_runs_and_those_that_do_not(jetson, model):
-    from trt_infer_ros.ros.node.diagnostics import Diagnostics, Level
+    from trt_infer_ros.ros.node.diagnostics import Level, device_statuses
 
     jetson().broken_cores = {0, 1}
-    with closing(Processor(Settings.parse({"model": model, "device": "dla:0,dla:1"}))) as processor:
-        processor.start()
-        node = SimpleNamespace(get_name=lambda: "node")
-        configured = SimpleNamespace(
-            processor=processor,
-            subscribers={},
-            shared={},
-            spatial=None,
-            health=SimpleNamespace(update=lambda: [Health("idle")]),
-            readers=[SimpleNamespace(decoder=SimpleNamespace(runs_on=None), encoding=None)],
-        )
-        statuses = {each.name: each for each in Diagnostics(node, configured).statuses(None)}
+    with closing(Pipeline(Settings.parse({"model": model, "device": "dla:0,dla:1"}))) as pipeline:
+        pipeline.start()
+        statuses = {each.name: each for each in device_statuses("node", pipeline.lanes[0])}
     gpu = statuses["node: gpu:0"]
     assert (gpu.level, gpu.values["device"], gpu.values["instead_of"]) == (
         Level.WARN,

@@ -14,7 +14,7 @@ from trt_infer_ros.telemetry import stats
 from trt_infer_ros.telemetry.health import pictures
 from trt_infer_ros.telemetry.health.camera import CameraWatch, FramePeriod
 from trt_infer_ros.telemetry.health.words import Health
-from trt_infer_ros.telemetry.stamps import doubt_about
+from trt_infer_ros.telemetry.stamps import find_stamp_problem
 from trt_infer_ros.transport.messages.cdr import Header
 
 BLACK = np.zeros((120, 160), np.uint8)
@@ -25,7 +25,7 @@ SMEARED = cv2.GaussianBlur(SQUARES, (0, 0), 4)
 class Camera:
     def __init__(self):
         self.now = 100.0
-        self.stats = stats.CameraStats("/image")
+        self.stats = stats.CameraStats(stats.Arrivals("/image"))
         self.period = FramePeriod()
         self.switch_on()
         self.timeout_s = None
@@ -48,9 +48,9 @@ class Camera:
         frame = Frame.from_array(picture + self._noise.integers(0, noise + 1, picture.shape, "u1"))
         job = Job(0, Header.at(0), frame, self.now - took_s)
         job.regions = [Region(frame, *part)] if part else job.regions
-        self.stats.receive()
+        self.stats.arrivals.count()
         self.stats.publish({}, truncated=False)
-        self.watch.note_result(job, self.now, has_objects=has_objects)
+        self.watch.note_result(job.regions[0], job.received_at, self.now, has_objects)
 
     def run(self, seconds, send=None, *, hz=30, **options):
         """The words that it goes through."""
@@ -63,7 +63,7 @@ class Camera:
         return words
 
     def drop(self, reason):
-        self.stats.receive()
+        self.stats.arrivals.count()
         self.stats.reject(reason, FrameError(reason, "why"))
 
 
@@ -184,9 +184,11 @@ def test_a_device_that_stalls_is_late_and_a_slow_one_is_not(camera):
 
 def test_old_frames_are_late_and_another_clock_is_not(camera):
     camera.run(1)
-    camera.stats.doubt = doubt_about(10**9, 3 * 10**9, 0, simulated=False)
+    camera.stats.arrivals.stamp_problem = find_stamp_problem(10**9, 3 * 10**9, 0, simulated=False)
     assert camera.word() == "late"
-    camera.stats.doubt = doubt_about(10**9, 3000 * 10**9, 0, simulated=False)
+    camera.stats.arrivals.stamp_problem = find_stamp_problem(
+        10**9, 3000 * 10**9, 0, simulated=False
+    )
     assert camera.word() == "ok"
 
 

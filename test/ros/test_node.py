@@ -19,7 +19,7 @@ from support.ros import Status, detections_of, image_message
 from vision_msgs.msg import Classification, Detection2DArray, LabelInfo
 
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.runtime.job import MEASURED
+from trt_infer_ros.telemetry.stages import MEASURED
 
 pytestmark = pytest.mark.ros
 

@@ -15,9 +15,9 @@ from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.heads.base import Head
 from trt_infer_ros.models.tasks import Matches, ResultTopic, Task, register_task
-from trt_infer_ros.runtime.chain import Sink
+from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.processor import Processor
+from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.transport.messages.cdr import Header, Writer
 
@@ -92,16 +92,16 @@ def options(tmp_path, monkeypatch):
     return {"model": model, "head": "toys:RednessHead", "device": "cpu", "max_batch": 4}
 
 
-def test_a_toy_task_step_source_and_sink_run_in_the_processor(options):
-    processor = Processor(Settings.parse(options), steps=[Total()], sinks=[log := Log()])
-    processor.start()
-    processor.consume(Stripes())
-    processor.close()
+def test_a_toy_task_step_source_and_sink_run_in_the_pipeline(options):
+    pipeline = Pipeline(Settings.parse(options), steps=[Total()], sinks=[log := Log()])
+    pipeline.start()
+    pipeline.consume(Stripes())
+    pipeline.close()
     assert [number for number, _ in log] == list(range(9))
     np.testing.assert_allclose([total for _, total in log], np.cumsum(np.arange(9) / 8), atol=0.03)
-    assert processor.stats[0].counts().published == 9
-    assert "total_so_far" in processor.stats[0].times.summary()
-    assert processor.workers[0].times.count == 3, "the batches are full"
+    assert pipeline.lanes[0].stats[0].counts().published == 9
+    assert "total_so_far" in pipeline.lanes[0].stats[0].times.summary()
+    assert pipeline.lanes[0].workers[0].times.count == 3, "the batches are full"
 
 
 def test_a_sink_that_fails_in_its_follow_up_keeps_no_frame(options):
@@ -117,14 +117,14 @@ def test_a_sink_that_fails_in_its_follow_up_keeps_no_frame(options):
                 lease = Lease(partial(given_back.append, job.header.sec))
                 yield Job(0, job.header, replace(job.frame, lease=lease))
 
-    processor = Processor(Settings.parse(options), sinks=[Broken()], live=False)
-    processor.start()
-    consuming = threading.Thread(target=processor.consume, args=[Leased()], daemon=True)
+    pipeline = Pipeline(Settings.parse(options), sinks=[Broken()], live=False)
+    pipeline.start()
+    consuming = threading.Thread(target=pipeline.consume, args=[Leased()], daemon=True)
     consuming.start()
     consuming.join(20)
-    processor.close()
+    pipeline.close()
     assert sorted(given_back) == list(range(9))
-    assert not consuming.is_alive() and str(processor.failure) == "the disk is full"
+    assert not consuming.is_alive() and str(pipeline.failure) == "the disk is full"
 
 
 def test_the_detector_returns_the_toy_task_s_result(options):
@@ -160,10 +160,10 @@ def test_regions_are_run_in_batches_and_merged_in_the_frame_s_pixels(colour_mode
             yield Job(0, Header(), frame, regions=regions)
 
     settings = Settings.parse({"model": colour_model, "device": "cpu", "max_batch": 2})
-    processor = Processor(settings, sinks=[log := Log()], live=False)
-    processor.start()
-    processor.consume(Tiles())
-    processor.close()
+    pipeline = Pipeline(settings, sinks=[log := Log()], live=False)
+    pipeline.start()
+    pipeline.consume(Tiles())
+    pipeline.close()
     assert_finds(log[0][1], boxes, within=0)
 
 

@@ -4,9 +4,9 @@ from support.encodings import encode, noise
 
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.runtime.frame_reader import Arrival, FrameReader
+from trt_infer_ros.pipeline import Pipeline
+from trt_infer_ros.runtime.receiver import Arrival
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.telemetry.stats import CameraStats
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import write_image
 
@@ -16,14 +16,19 @@ FRAME = encode(noise(8, 8), "bgr8")
 
 
 class Camera:
+    """A camera with one lane, which has no model and keeps the jobs that it is offered."""
+
     def __init__(self, **options):
-        self.settings, self.stats = Settings.parse(options), CameraStats("/image")
-        self._reader = FrameReader(0, self.stats, self.settings, compressed=False)
+        pipeline = Pipeline(Settings.parse(options | {"device": "cpu"}), ["/image"])
+        pipeline.adjust(pipeline.settings)
+        self._camera, self._jobs = pipeline.cameras[0], []
+        self.stats = pipeline.lanes[0].stats[0]
+        pipeline.lanes[0].offer = self._jobs.append
 
     def send(self, frame=FRAME, *, stamp=NOW - SECOND // 100, clock=NOW, at=0.0):
-        self.stats.receive()
-        message = write_image(Header.at(stamp), frame)
-        return self._reader(Arrival(message, {}, clock, at), self.settings)
+        self.stats.arrivals.count()
+        self._camera.receive(Arrival(write_image(Header.at(stamp), frame), {}, clock, at))
+        return self._jobs.pop() if self._jobs else None
 
 
 @pytest.mark.parametrize(
@@ -51,9 +56,9 @@ def test_an_odd_stamp_is_processed_with_one_warning(caplog, stamp, clock, age, t
     for _ in range(3):
         job = camera.send(stamp=stamp, clock=clock)
         assert (job.header.stamp_ns, job.age_on_arrival_ms) == (stamp, age)
-    assert caplog.text.count(text) == 1 and text in camera.stats.doubt.text
+    assert caplog.text.count(text) == 1 and text in camera.stats.arrivals.stamp_problem.text
     assert camera.send().age_on_arrival_ms == 10
-    assert camera.stats.doubt is None
+    assert camera.stats.arrivals.stamp_problem is None
 
 
 def test_an_age_limit_never_drops_in_silence(caplog):

@@ -6,7 +6,7 @@ import pytest
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.runtime.cost import CostCurve
 from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.schedule import Camera, DeviceState, Scheduler
+from trt_infer_ros.runtime.schedule import CameraState, DeviceState, Scheduler
 from trt_infer_ros.settings import Device
 from trt_infer_ros.transport.messages.cdr import Header
 
@@ -22,7 +22,7 @@ def state(costs, device="gpu", busy_ms=None):
 
 def camera(ago_ms, *, waiting=True, stamp_ms=None, pinned_to=None):
     """A steady 30 Hz camera whose last frame came `ago_ms` ago."""
-    made = Camera(pinned_to and Device.parse(pinned_to))
+    made = CameraState(pinned_to and Device.parse(pinned_to))
     last = NOW - ago_ms / 1e3
     stamp = round(last * 1e9 if stamp_ms is None else (NOW + stamp_ms / 1e3) * 1e9)
     for arrival in (last - 2 * PERIOD, last - PERIOD, last):
@@ -63,9 +63,9 @@ def test_no_wait(costs, other):
 @pytest.mark.parametrize("options", [{}, {"timeout_s": 1.0}, {"sync_tolerance_ns": 10**6}])
 def test_none_waits_for_a_dead_or_unheard_camera(options):
     first = camera(0)
-    assert decide(state(ROOMY), [first, camera(500, waiting=False), Camera()], **options).run == [
-        first
-    ]
+    assert decide(
+        state(ROOMY), [first, camera(500, waiting=False), CameraState()], **options
+    ).run == [first]
 
 
 def test_a_timeout_batches_whatever_the_cost_but_no_longer_than_it_says():

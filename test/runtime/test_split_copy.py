@@ -10,8 +10,8 @@ from support.models import assert_finds, scene
 
 from trt_infer_ros.backends.cuda.split_copy import SplitCopy
 from trt_infer_ros.images.frame import Lease
+from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.processor import Processor
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.transport.messages.cdr import Header
 
@@ -72,11 +72,11 @@ def test_each_frame_gets_its_own_boxes(request, machine, colour_model, tmp_path)
     ]
     for memory in ("pinned", "mapped"):
         settings = Settings.parse(options | {"memory": memory})
-        with closing(Processor(settings)) as processor:
-            processor.start()
+        with closing(Pipeline(settings)) as pipeline:
+            pipeline.start()
             for size, encoding, boxes in frames * 2:
                 job = Job(0, Header(), encode(scene(*size, **boxes), encoding))
-                processor.consume(Camera([job]))
+                pipeline.consume(Camera([job]))
                 assert job.split_copy
                 assert_finds(job.result, boxes)
             assert (job.stage_ms["upload"] > 0) == (memory == "pinned")

@@ -129,7 +129,7 @@ def test_tracks_take_turns_under_the_cap_and_keep_their_answers(folder):
     options = {"tracking": True, "track_memory_s": 600, "secondary.refresh_s": 600}
     with Detector(folder / "boxes.onnx", device="cpu", **options, **second) as detector:
         results = [detector.detect(PICTURE) for _ in range(8)]
-        crops = detector._processor.own_steps.second_stage.crops
+        crops = detector._pipeline.second_stage_of(detector._lane).crops
     assert results[0].secondary_ids.tolist() == [0, 1, -1]
     assert results[-1].secondary_ids.tolist() == [0, 1, 2] and crops <= 8
     assert results[-1].track_ids.tolist() == [1, 2, 3]

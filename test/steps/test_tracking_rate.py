@@ -10,7 +10,7 @@ from trt_infer_ros import Tracker
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.steps.second_stage import Answer, SecondStage
+from trt_infer_ros.steps.second_stage import CropClass, SecondStage
 from trt_infer_ros.steps.tracking.step import Tracking
 
 FAST = [1 / 30] * 10
@@ -123,8 +123,8 @@ def test_other_gaps_bring_none(caplog, gaps_s):
 
 
 def test_on_a_slow_camera_the_second_stage_s_crops_still_take_turns(monkeypatch):
-    def classify(_, job, boxes):
-        return [Answer(1, 0.9, job.seconds)] * len(boxes)
+    def classify(_, job, boxes, then):
+        return then([CropClass(1, 0.9, job.seconds)] * len(boxes))
 
     monkeypatch.setattr(SecondStage, "_classify", classify)
     options = {"model": "a.onnx", "secondary.model": "b.onnx", "secondary.max_crops": 1}

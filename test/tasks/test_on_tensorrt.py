@@ -10,9 +10,9 @@ from support.models import scene
 from trt_infer_ros import Detector
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.tasks.selection import Detail
-from trt_infer_ros.runtime.chain import Sink
+from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.processor import Processor
+from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.transport.messages.cdr import Header
 
@@ -46,15 +46,15 @@ class Fickle(Sink):
 @DEVICES
 def test_masks_are_made_only_as_far_as_a_sink_wants_them(options, tmp_path):
     model, sink = models.colour_objects(tmp_path / "model.onnx", "segment"), Fickle()
-    processor = Processor(Settings.parse(options | {"model": model}), sinks=[sink])
-    processor.start()
+    pipeline = Pipeline(Settings.parse(options | {"model": model}), sinks=[sink])
+    pipeline.start()
     made = []
     for sink.detail in (Detail.OBJECTS, Detail.IMAGES, Detail.ALL, Detail.OBJECTS):
-        processor.consume(sink)
+        pipeline.consume(sink)
         image = sink.result.mask_image
         made.append((image is not None, sink.result.masks is not None))
         assert image is None or image.sum() == pytest.approx(480 * 320, rel=0.03)
-    processor.close()
+    pipeline.close()
     assert made == [(False, False), (True, False), (True, True), (False, False)]
 
 

@@ -1,6 +1,5 @@
 """One picture, as a checked view on somebody else's bytes."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
@@ -37,18 +36,13 @@ class Lease:
 
     def __init__(self, give_back: Callable[[], None]) -> None:
         self._give_back = give_back
-        self._holders = 1
-        self._lock = threading.Lock()
+        self._holds = [True]  # True at the bottom. A list's append and pop need no lock.
 
     def hold(self) -> None:
-        with self._lock:
-            self._holders += 1
+        self._holds.append(False)
 
     def release(self) -> None:
-        with self._lock:
-            self._holders -= 1
-            is_last = self._holders == 0
-        if is_last:
+        if self._holds.pop():
             self._give_back()
 
 

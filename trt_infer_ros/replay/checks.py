@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.replay.pace import STALL_S
 from trt_infer_ros.replay.recording import ALL_STAGES
-from trt_infer_ros.runtime.job import MEASURED
+from trt_infer_ros.telemetry.stages import MEASURED
 
 SMALLEST_SLIP_LIMIT_MS = 20.0  # any busy scheduler is this late now and then
 MAX_SCORE_CHANGE = 0.2  # of an object, against its baseline

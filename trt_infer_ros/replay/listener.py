@@ -20,7 +20,7 @@ from trt_infer_ros.replay.located import failure_counts
 from trt_infer_ros.replay.recording import FrameLog
 from trt_infer_ros.replay.target import Route
 from trt_infer_ros.ros.topics import message_class
-from trt_infer_ros.runtime.job import STAGES
+from trt_infer_ros.telemetry.stages import STAGES
 from trt_infer_ros.transport.messages.cdr import Reader
 from trt_infer_ros.transport.messages.diagnostics import Status, read_diagnostics
 from trt_infer_ros.transport.messages.results import DETECTIONS, READERS, read_detection_array

@@ -11,8 +11,8 @@ import numpy as np
 
 from trt_infer_ros.replay.located import Located
 from trt_infer_ros.results.detections import Detection
-from trt_infer_ros.runtime.job import MEASURED, STAGES
 from trt_infer_ros.settings.groups import MAX_CAMERAS
+from trt_infer_ros.telemetry.stages import MEASURED, STAGES
 from trt_infer_ros.transport.messages.diagnostics import Status
 
 KEPT_FRAMES = 1000  # of each camera, whose detections are kept

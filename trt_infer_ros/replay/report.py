@@ -17,7 +17,7 @@ from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.recording import ALL_STAGES, PATH, FrameLog, Recording
 from trt_infer_ros.replay.report_shape import malformed_part
 from trt_infer_ros.replay.source import BagCamera
-from trt_infer_ros.telemetry.stats import PERCENTILES, percentiles
+from trt_infer_ros.telemetry.timeline import PERCENTILES, percentiles
 
 FORMAT_VERSION = 1
 SLOWEST_SHARE = 0.05

@@ -2,13 +2,13 @@
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rclpy.node import Node
 
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.settings import CameraSettings
+from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.parsers import shortened
 from trt_infer_ros.settings.robot import RobotSettings
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
@@ -27,23 +27,33 @@ class CameraTopics:
     given: str  # as the user wrote it: ROS applies the remapping when subscribing
     image: str
     detections: str
+    model: str = ""  # its name, if the node has several
+
+    def of_model(self, settings: Settings, camera: int) -> "CameraTopics":
+        """The same camera's, under the model's name if it has one."""
+        if not settings.name:
+            return self
+        own = settings.for_camera("detection_topics", camera)
+        detections = own or f"{self.image}/{settings.name}/detections"
+        return replace(self, detections=detections, model=settings.name)
 
     @property
-    def compressed(self) -> bool:
-        """What the name suggests. A publisher's real type overrules it."""
-        return self.image.endswith("/compressed")
+    def title(self) -> str:
+        return f"{self.model} {self.image}".lstrip()
 
     @property
     def annotated(self) -> str:
-        return f"{self.image}/annotated"
+        return self.result("annotated")
 
     @property
     def health(self) -> str:
-        return f"{self.image}/health"
+        return self.result("health")
 
     def result(self, name: str) -> str:
-        """Where the task's topic of that name goes. Only `detections` can be named by the user."""
-        return self.detections if name == "detections" else f"{self.image}/{name}"
+        """Where the topic of that name goes. Only `detections` can be named by the user."""
+        if name == "detections":
+            return self.detections
+        return f"{self.image}/{self.model}/{name}" if self.model else f"{self.image}/{name}"
 
 
 def message_class(name: str) -> Any:
@@ -52,30 +62,38 @@ def message_class(name: str) -> Any:
     return getattr(importlib.import_module(package.replace("/", ".")), kind)
 
 
-def camera_topics(node: Node, settings: CameraSettings) -> list[CameraTopics]:
-    images = [resolve_topic(node, name) for name in settings.image_topics]
-    if twice := {name for name in images if images.count(name) > 1}:
-        raise SettingsError(f"image_topics names {min(twice)} twice.\nGive each camera once.")
-    results = settings.detection_topics or [f"{image}/detections" for image in images]
-    outputs = {resolve_topic(node, name) for name in results}
-    if both := outputs & {*images, *(f"{image}/annotated" for image in images)}:
+def camera_topics(node: Node, settings: Settings) -> list[CameraTopics]:
+    """Raises SettingsError for names that would put two kinds of message on one topic."""
+    cameras: list[CameraTopics] = []
+    for camera, given in enumerate(settings.image_topics):
+        image = resolve_topic(node, given)
+        if image in [each.image for each in cameras]:
+            raise SettingsError(f"image_topics names {image} twice.\nGive each camera once.")
+        detections = settings.for_camera("detection_topics", camera) or f"{image}/detections"
+        cameras.append(CameraTopics(given, image, detections))
+    answered: list[CameraTopics] = []
+    for model in settings.each_model():
+        answered += [cameras[camera].of_model(model, camera) for camera in model.cameras]
+    images = {each.image for each in cameras}
+    outputs = {resolve_topic(node, each.detections) for each in answered}
+    if both := outputs & {*images, *(each.annotated for each in answered)}:
         raise SettingsError(
             f"{min(both)} would carry both pictures and results.\nSet detection_topics to others."
         )
-    own = [*_TAKEN, *(f"{image}/health" for image in images)]
+    own = [*_TAKEN, *(each.health for each in (*answered, *cameras))]
     if taken := {*images, *outputs} & {resolve_topic(node, name) for name in own}:
         raise SettingsError(
             f"{min(taken)} carries other messages of this node.\n"
             "Use another name in image_topics or detection_topics."
         )
-    return [
-        CameraTopics(*names) for names in zip(settings.image_topics, images, results, strict=True)
-    ]
+    return cameras
 
 
 def check_result_topics(cameras: Sequence[CameraTopics], names: Sequence[str]) -> None:
     """A result must not be published where a camera is read, as `/cam` and `/cam/depth` would."""
-    results = {camera.result(name) for camera in cameras for name in names}
+    results: set[str] = set()
+    for camera in cameras:
+        results.update(map(camera.result, names))
     if both := results & {camera.image for camera in cameras}:
         raise SettingsError(
             f"{min(both)} would carry both pictures and results.\nGive that camera another name."

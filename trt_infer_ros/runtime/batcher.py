@@ -1,122 +1,154 @@
 """The frames that wait for a device: each live camera's newest, and whole lossless batches."""
 
+import math
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 
-from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.schedule import Camera, DeviceState, Scheduler
+from trt_infer_ros.runtime.job import Job, JobBatch
+from trt_infer_ros.runtime.schedule import CameraState, DeviceState, Scheduler
 
 
 class Batcher:
-    """The one queue between the sources' threads and the devices'."""
+    """One lane's queue, between the threads that receive frames and those of its devices."""
 
-    def __init__(self, cameras: Sequence[Camera], scheduler: Scheduler) -> None:
-        self._cameras, self._scheduler = cameras, scheduler
+    def __init__(self, cameras: Mapping[int, CameraState], scheduler: Scheduler) -> None:
+        self.cameras = list(cameras.values())
+        self.waiting = 0  # live frames and lossless batches
+        self._by_index = cameras
+        self._scheduler = scheduler
         self._states: list[DeviceState] = []
+        self._lossless = deque[JobBatch]()
+        self._is_open = False
+        self._is_held = False
         # Ctrl-C can leave a Condition locked, as its `with` is Python code. An RLock's is not.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._closed = False
-        self._lossless: deque[list[Job]] = deque()
-        self._turns = 0
+        self._waiters = 0  # on `_changed`
 
-    def add(self, state: DeviceState) -> None:
+    def open(self, states: Sequence[DeviceState]) -> None:
+        """From now on, only these take its frames."""
         with self._lock:
-            self._states.append(state)
+            self._states = list(states)
+            self._is_open = True
+            self._tell_all()
 
     def remove(self, state: DeviceState) -> None:
         with self._lock:
             self._states = [each for each in self._states if each is not state]
-            self._changed.notify_all()
+            self._tell_all()
+
+    def close(self) -> None:
+        """It takes no more frames. Those that wait stay until they are flushed."""
+        with self._lock:
+            self._is_open = False
+            self._tell_all()
+
+    def hold(self, is_held: bool) -> None:
+        """While it is held, no device gets a batch."""
+        with self._lock:
+            self._is_held = is_held
+            self._tell_all()
 
     def offer(self, job: Job) -> Job | None:
         """Never waits for a device. Returns the frame that will now not be run, if any."""
-        camera = self._cameras[job.camera]
+        camera = self._by_index[job.camera]
         with self._lock:
-            if self._closed:
+            if not self._is_open:
                 return job
-            displaced, camera.waiting = camera.waiting, job
+            displaced = camera.waiting
+            camera.waiting = job
             if displaced is None:
                 camera.waiting_since = job.queued_at
+                self.waiting += 1
             camera.note_arrival(job)
-            self._changed.notify_all()
+            for state in self._states:
+                state.wake()
         return displaced
+
+    def append(self, batch: JobBatch) -> None:
+        """Queues a lossless batch, unless no device can run it any more."""
+        with self._lock:
+            if self._is_open:
+                # Ctrl-C is raised only after a call, so it cannot come between these three.
+                batch.is_queued = True
+                self.waiting += 1
+                self._lossless.append(batch)
+                self._tell_all()
+
+    def take(self, state: DeviceState, now: float) -> JobBatch | float:
+        """The next batch for that device; or else in how many seconds it should ask again."""
+        with self._lock:
+            if self._is_held or state not in self._states:
+                return math.inf
+            chosen, ask_again_in = self._scheduler.decide(state, self._states, self.cameras, now)
+            if chosen:
+                batch = JobBatch(self._clear(chosen))
+            elif self._lossless:
+                batch = self._lossless.popleft()
+                self.waiting -= 1
+            else:
+                return ask_again_in or math.inf
+            free_at = max(now, state.busy_until or now)
+            state.busy_until = free_at + state.cost.seconds(len(batch.jobs))
+            if self._waiters or len(self._states) > 1:
+                self._tell_all()
+            return batch
+
+    def finished(self, state: DeviceState, frames_still_running: int) -> None:
+        with self._lock:
+            state.busy_until = None
+            if frames_still_running:
+                state.busy_until = perf_counter() + state.cost.seconds(frames_still_running)
+            if self._waiters or len(self._states) > 1:
+                self._tell_all()
+
+    def oldest_arrival(self) -> float:
+        """When the frame that has waited longest came, or the one whose place it took."""
+        with self._lock:
+            times = [camera.waiting_since for camera in self.cameras if camera.waiting]
+            if self._lossless:
+                times.append(self._lossless[0].jobs[0].received_at)
+        return min(times, default=math.inf)
 
     def wait_for_room(self) -> None:
         """Holds a lossless source back until only one of its batches waits.
 
         With none waiting, a device would stand idle whenever reading takes longer than staging.
         """
+        self.wait_until(lambda: len(self._lossless) <= 1 or not self._is_open, None)
+
+    def wait_until(self, condition: Callable[[], bool], timeout_s: float | None) -> bool:
+        """For a condition on its frames or its devices. False after the timeout."""
         with self._lock:
-            self._changed.wait_for(lambda: len(self._lossless) <= 1 or not self._states)
+            self._waiters += 1
+            try:
+                return self._changed.wait_for(condition, timeout_s)
+            finally:
+                self._waiters -= 1
 
-    def append(self, jobs: list[Job]) -> bool:
-        """Queues a lossless batch; False if no device can run it any more."""
-        with self._lock:
-            if self._closed or not self._states:
-                return False
-            self._lossless.append(jobs)
-            self._changed.notify_all()
-        return True
-
-    def take(self, state: DeviceState, *, wait: bool = True) -> list[Job]:
-        """The next batch. Empty once closed, if `state` was removed, or if told not to `wait`."""
-        with self._lock:
-            while not self._closed and state in self._states:
-                now = perf_counter()
-                decision = self._scheduler.decide(state, self._states, self._cameras, now)
-                if decision.run or self._lossless:
-                    jobs = self._clear(decision.run) or self._next_lossless()
-                    seconds = state.cost.seconds(len(jobs))
-                    state.busy_until = max(now, state.busy_until or now) + seconds
-                    self._changed.notify_all()
-                    return jobs
-                if not wait:
-                    break
-                self._changed.wait(decision.ask_again_in)
-        return []
-
-    def _next_lossless(self) -> list[Job]:
-        jobs = self._lossless.popleft()
-        for job in jobs:
-            job.turn = self._turns
-        self._turns += 1
-        return jobs
-
-    def finished(self, state: DeviceState, *, frames_still_running: int) -> None:
-        with self._lock:
-            running = state.cost.seconds(frames_still_running)
-            state.busy_until = perf_counter() + running if running else None
-            self._changed.notify_all()
-
-    def wait_until_idle(self, timeout: float | None) -> bool:
-        with self._lock:
-            self._changed.notify_all()  # in case Ctrl-C came between a batch and its notice
-            return self._changed.wait_for(self._is_idle, timeout)
-
-    def _is_idle(self) -> bool:
-        waiting = self._lossless or any(camera.waiting for camera in self._cameras)
-        return all(state.busy_until is None and not waiting for state in self._states)
-
-    def flush(self) -> list[Job]:
+    def flush(self) -> list[JobBatch]:
         """Takes away every waiting frame."""
         with self._lock:
-            jobs = self._clear(self._cameras)
-            while self._lossless:
-                jobs += self._lossless.popleft()
-            self._changed.notify_all()
-            return jobs
+            batches = list(self._lossless)
+            self._lossless.clear()
+            if jobs := self._clear(self.cameras):
+                batches.append(JobBatch(jobs))
+            self.waiting = 0
+            self._tell_all()
+            return batches
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._changed.notify_all()
-
-    @staticmethod
-    def _clear(cameras: Sequence[Camera]) -> list[Job]:
-        jobs = [camera.waiting for camera in cameras if camera.waiting]
+    def _clear(self, cameras: Sequence[CameraState]) -> list[Job]:
+        jobs = []
         for camera in cameras:
-            camera.waiting = None
+            if camera.waiting:
+                jobs.append(camera.waiting)
+                camera.waiting = None
+        self.waiting -= len(jobs)
         return jobs
+
+    def _tell_all(self) -> None:
+        self._changed.notify_all()
+        for state in self._states:
+            state.wake()

@@ -22,7 +22,8 @@ class CostCurve:
     def __init__(self, measured_ms: Mapping[int, float], max_batch: int) -> None:
         self.measured_ms = dict(sorted(measured_ms.items()))
         self.max_batch = max_batch
-        sizes, costs = list(self.measured_ms), list(self.measured_ms.values())
+        sizes = list(self.measured_ms)
+        costs = list(self.measured_ms.values())
         # Beyond what was measured, assume that batching gains nothing more.
         self._ms = [0.0] + [
             max(float(np.interp(n, sizes, costs)) * max(1, n / sizes[-1]), 1e-3)
@@ -33,7 +34,9 @@ class CostCurve:
 
         # For each number of frames waiting, the first batch of the split with the least summed
         # latency: every frame waits for the first batch, and the rest then start afresh.
-        latency, self._first, self._drain = [0.0], [0], [0.0]
+        latency = [0.0]
+        self._first = [0]
+        self._drain = [0.0]
         for waiting in range(1, MAX_CAMERAS + 1):
             least, size = min(
                 (waiting * self._ms[n] + latency[waiting - n], n)
@@ -45,7 +48,7 @@ class CostCurve:
 
     def observe(self, frames: int, ms: float) -> None:
         self._ratios.append(ms / self._ms[frames])
-        self._level = statistics.median_low(self._ratios)
+        self._level = sorted(self._ratios)[(len(self._ratios) - 1) // 2]  # the median
 
     def seconds(self, frames: int) -> float:
         return self._ms[frames] * self._level / 1e3
@@ -53,14 +56,17 @@ class CostCurve:
     def best_batch(self, waiting: int) -> int:
         return self._first[waiting]
 
-    def seconds_to_drain(self, waiting: int) -> float:
-        return self._drain[waiting] * self._level / 1e3
+    def seconds_to_drain(self, waiting: int, *, as_measured: bool = False) -> float:
+        """`as_measured` is at warm-up, when no other model had the device."""
+        level = 1.0 if as_measured else self._level
+        return self._drain[waiting] * level / 1e3
 
     def worth_waiting(self, waiting: int) -> float:
         """The longest wait for one more frame that still lowers the mean latency, in seconds."""
         if waiting >= self.max_batch:
             return 0.0
-        alone, together = self.seconds(waiting), self.seconds(waiting + 1)
+        alone = self.seconds(waiting)
+        together = self.seconds(waiting + 1)
         return alone - together + self.seconds(1) / (waiting + 1)
 
 
@@ -74,7 +80,8 @@ def measure_cost(runner: Runner, selection: Selection) -> CostCurve:
     runner.run([grey], selection)
     measured = {}
     for size in sorted({*doublings, runner.max_batch}):
-        start, times = perf_counter(), list[float]()
+        start = perf_counter()
+        times: list[float] = []
         while not times or (len(times) < 7 and perf_counter() - start < WARM_UP_BUDGET_S):
             times.append(runner.run([grey] * size, selection).busy_ms)
         measured[size] = statistics.median_low(times)

@@ -1,7 +1,9 @@
-"""One frame on its way through the processor, and the names of the stages that it passes."""
+"""One frame on its way through one model's lane, and the batch that it is run in."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import repeat
 from time import perf_counter
 from typing import Any
 
@@ -9,79 +11,113 @@ from trt_infer_ros.backends.cuda.split_copy import SplitCopy
 from trt_infer_ros.images.frame import Frame, Lease
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.tasks.selection import Detail
+from trt_infer_ros.telemetry.stages import MEASURED
+from trt_infer_ros.telemetry.stats import LateResult
 from trt_infer_ros.transport.messages.cdr import Header
-
-# These are each measured on their own, and `other` is what they leave of `total`.
-MEASURED = (
-    "decode",
-    "queue",
-    "copy",
-    "upload",
-    "preprocess",
-    "inference",
-    "postprocess",
-    "download",
-    "publish",
-)
-# These overlap the stages, or lie outside `total`.
-BESIDE = ("enqueue", "sync_wait", "take", "transport", "age")
-STAGES = (*MEASURED, "other", "total", *BESIDE)
 
 
 @dataclass(slots=True, eq=False)
 class Job:
     """A source makes one for each frame. Times are seconds of `time.perf_counter`."""
 
-    camera: int
+    camera: int  # its place in the node's image_topics
     header: Header
     frame: Frame
     received_at: float = field(default_factory=perf_counter)
     queued_at: float = field(default_factory=perf_counter)
     stage_ms: dict[str, float] = field(default_factory=dict)
     age_on_arrival_ms: float | None = None  # None where the stamp is not credible
-    recorded_s: float = 0.0  # in a recording
     regions: Sequence[Region] = ()  # by default, the whole frame
-    is_counted: bool = False  # whether its source has told the camera's statistics of it
+    recorded_s: float = 0.0  # in a recording
+    done: Callable[["Job"], None] | None = None
+    is_logged: bool = True  # false if `done` reports an error instead
 
-    # The processor fills in the rest.
+    # The lane fills in the rest.
+    lane: str = ""  # the model's name, if there are several
     model: Any = None
     selection: Any = None  # the `Selection` of what is to be published
     detail: Detail = Detail.ALL  # of its result, that the sinks want
     staging: Lease | None = None  # of the memory that its regions were copied to
     split_copy: SplitCopy | None = None  # if that copy is still to be made
-    turn: int | None = None  # its batch's place in line, if its source is lossless
     device: str = ""
     batch_size: int = 0
     batch_ms: Mapping[str, float] = field(default_factory=dict)  # the stages that its batch shares
     step_ms: dict[str, float] = field(default_factory=dict)
+    published_at: float = 0.0
+    waited_for: str = ""  # the other model that had its device for longest meanwhile
+    waited_ms: float = 0.0
+    late: LateResult | None = None
     result: Any = None
+    drop_reason: str = ""
     error: Exception | None = None
-    is_logged: bool = True  # false if `done` reports that error instead
-    done: Callable[["Job"], None] | None = None
 
     def __post_init__(self) -> None:
-        self.regions = self.regions or [Region.whole(self.frame)]
+        if not self.regions:
+            self.regions = [Region.whole(self.frame)]
 
     @property
     def seconds(self) -> float:
         """The frame's time: its stamp; without one, when it was recorded or received."""
         return self.header.stamp_ns / 1e9 or self.recorded_s or self.received_at
 
-    def close(self, batch_ms: Mapping[str, float], *, published_ms: float, at: float) -> None:
-        """Completes `stage_ms`. `published_ms` runs from the batch's end, through the steps."""
-        own, self.batch_ms, steps_ms = self.stage_ms, batch_ms, sum(self.step_ms.values())
-        for stage, ms in batch_ms.items():
-            own[stage] = own.get(stage, 0.0) + ms
-        own.update(
-            self.step_ms, publish=published_ms - steps_ms, total=(at - self.received_at) * 1e3
+    def copy(self) -> "Job":
+        """The same frame for another lane, with a hold of its own on the pixels."""
+        if self.frame.lease:
+            self.frame.lease.hold()
+        return Job(
+            self.camera,
+            self.header,
+            self.frame,
+            self.received_at,
+            self.queued_at,
+            dict(self.stage_ms),
+            self.age_on_arrival_ms,
+            self.regions,
+            self.recorded_s,
+            self.done,
+            self.is_logged,
         )
-        own["other"] = own["total"] - steps_ms - sum([own.setdefault(s, 0.0) for s in MEASURED])
+
+    def drop(self, reason: str, error: Exception | None = None) -> None:
+        """Marks it as one that gets no result. It is counted when it is finished."""
+        self.result = None
+        self.drop_reason = reason
+        self.error = error
+
+    def complete_times(self, batch_ms: Mapping[str, float], collected_at: float) -> None:
+        """Completes `stage_ms`, once it is published. Its batch ended at `collected_at`."""
+        times = self.stage_ms
+        self.batch_ms = batch_ms
+        for stage, ms in batch_ms.items():
+            times[stage] = times.get(stage, 0.0) + ms
+        times.update(self.step_ms)
+        steps_ms = sum(self.step_ms.values())
+        total_ms = (self.published_at - self.received_at) * 1e3
+        times["publish"] = (self.published_at - collected_at) * 1e3 - steps_ms
+        times["total"] = total_ms
+        times["other"] = total_ms - steps_ms - sum(map(times.setdefault, MEASURED, repeat(0.0)))
         if self.age_on_arrival_ms is not None:
-            own["age"] = self.age_on_arrival_ms + own["total"]
+            times["age"] = self.age_on_arrival_ms + total_ms
 
     def finish(self) -> None:
         """Called once, when the job has been published or dropped."""
-        for lease in filter(None, (self.frame.lease, self.staging)):
-            lease.release()
+        if self.frame.lease:
+            self.frame.lease.release()
+        if self.staging:
+            self.staging.release()
         if self.done:
             self.done(self)
+
+
+@dataclass(slots=True, eq=False)
+class JobBatch:
+    """Jobs that run together, from when they are queued or taken until all are finished."""
+
+    jobs: list[Job]
+    is_lossless: bool = False
+    is_queued: bool = False
+    results: Sequence[Any] | None = None  # one for each region, once the device has given them
+    collected_at: float = 0.0
+    stage_ms: Mapping[str, float] | None = None  # read only after the results have gone out
+    publishing: Iterator[Future[Any]] | None = None
+    awaited: Future[Any] | None = None  # of a step, such as the second stage

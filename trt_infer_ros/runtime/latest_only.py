@@ -16,7 +16,8 @@ class LatestOnlyWorker(Generic[Item]):
     def __init__(
         self, name: str, handle: Callable[[Item], None], release: Callable[[Item], None]
     ) -> None:
-        self._handle, self._release = handle, release
+        self._handle = handle
+        self._release = release
         self._items: dict[int, Item] = {}  # the longest-waiting camera first
         self._changed = threading.Condition()
         self._closed = False

@@ -15,7 +15,8 @@ from trt_infer_ros.images.jpeg_baseline import BaselineJpeg
 from trt_infer_ros.images.jpeg_layout import START
 from trt_infer_ros.transport.messages.image import CompressedFields
 
-SMALLEST_SIDE, MOST_BYTES = 16, 32 << 20
+SMALLEST_SIDE = 16
+MOST_BYTES = 32 << 20
 MOST_MEAN_ERROR = 2.0  # in levels, against the CPU's picture
 MOST_KINDS = 16
 _FIX = "Have the camera send baseline JPEG, or set jpeg_decoder:=cpu."
@@ -36,7 +37,8 @@ class PictureDecoder:
         encoding: str | None = None,
     ) -> None:
         """`warn_once` takes the kind of warning, and its text."""
-        self._gpu, self._warn_once = gpu, warn_once
+        self._gpu = gpu
+        self._warn_once = warn_once
         self._on_cpu = partial(decode_compressed, encoding=encoding)
         self._on_gpu: GpuJpegDecoder | None = None
         self._last: BaselineJpeg | None = None
@@ -45,18 +47,23 @@ class PictureDecoder:
         self.runs_on: str | None = None  # for the latest picture
 
     def __call__(self, message: CompressedFields) -> Frame:
-        frame, tries_gpu = None, self._gpu and message.data[: len(START)] == START
+        frame = None
+        tries_gpu = self._gpu is not None and message.data[: len(START)] == START
         if tries_gpu:
             try:
                 frame = self._try_gpu(message)
             except (InferenceError, SetupError) as error:
-                self._gpu = self._on_gpu = tries_gpu = None
+                self._gpu = None
+                self._on_gpu = None
+                tries_gpu = False
                 self._warn_once(
                     "no nvJPEG", f"JPEG is decoded on the CPU, which is slower: {error}"
                 )
         frame = frame or self._on_cpu(message.data, message.format)
         if tries_gpu and not frame.is_on_device:
-            text = "some JPEGs are decoded on the CPU, because the GPU cannot vouch for them."
+            text = (
+                "some JPEGs are decoded on the CPU, because the GPU cannot check them for damage."
+            )
             self._warn_once("odd JPEG", f"{text}\n{_FIX}")
         self.runs_on = "gpu" if frame.is_on_device else "cpu"
         return frame

@@ -4,20 +4,17 @@ import math
 
 
 class RateLimit:
-    """Applies `max_rate_hz` to one camera, on that camera's thread."""
+    """Applies one `max_rate_hz` to one camera, for all the models that have that rate."""
 
-    def __init__(self) -> None:
-        self._last_turn, self._hz = -math.inf, 0.0
+    def __init__(self, hz: float) -> None:
+        self._period = 1 / hz
+        self._last_slot = -math.inf
 
-    def allows(self, now: float, hz: float) -> bool:
-        """Whether a frame that arrives `now` has its turn. A rate of 0 is no limit."""
-        if hz != self._hz:
-            self._last_turn, self._hz = -math.inf, hz
-        if not hz:
-            return True
-        turn = self._last_turn + 1 / hz
-        # An early frame may take the next turn. Otherwise 30 Hz limited to 20 would give 15.
-        if now < turn - 0.5 / hz:
+    def allows(self, now: float) -> bool:
+        """Whether a frame that arrives `now` is to be run."""
+        slot = self._last_slot + self._period
+        # An early frame may take the next slot. Otherwise 30 Hz limited to 20 would give 15.
+        if now < slot - self._period / 2:
             return False
-        self._last_turn = max(now, turn)
+        self._last_slot = max(now, slot)
         return True

@@ -4,8 +4,9 @@ These are decisions only: the batcher holds the lock, and the clock is an argume
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from typing import NamedTuple
 
 from trt_infer_ros.runtime.cost import CostCurve
@@ -13,6 +14,8 @@ from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.settings import Device
 
 SYNC_TIMEOUT_S = 0.02
+BUSY_SHARE = 0.6  # of a device's time
+LEAST_GAIN = 0.9  # a full batch must take less than this share of the time of its parts
 
 
 @dataclass(eq=False)
@@ -22,6 +25,7 @@ class DeviceState:
     device: Device
     cost: CostCurve
     busy_until: float | None = None
+    wake: Callable[[], None] = lambda: None  # has its thread ask for a batch
 
     def free_at(self, now: float) -> float:
         # A batch that is overdue is expected to take as long again, so a hung device gets no more.
@@ -29,7 +33,7 @@ class DeviceState:
 
 
 @dataclass(eq=False)
-class Camera:
+class CameraState:
     """One camera as the scheduler sees it: its waiting frame, and its pace."""
 
     pinned_to: Device | None = None
@@ -45,7 +49,11 @@ class Camera:
             # One long gap is a pause and not a new rate, so it at most doubles the estimate.
             interval = (3 * self.period + min(interval, 5 * self.period + 1e-3)) / 4
         self.period = interval
-        self.last_arrival, self.last_stamp_ns = job.queued_at, job.header.stamp_ns
+        self.last_arrival = job.queued_at
+        self.last_stamp_ns = job.header.stamp_ns
+
+    def is_sending(self) -> bool:
+        return math.isfinite(self.period) and perf_counter() - self.last_arrival < 5 * self.period
 
     def expected_within(self, now: float, seconds: float) -> bool:
         """Whether the next frame is due. A camera that has missed its turn is not waited for."""
@@ -57,7 +65,7 @@ class Camera:
 class Decision(NamedTuple):
     """The cameras whose frames to run now; or else when to ask again."""
 
-    run: Sequence[Camera] = ()
+    run: Sequence[CameraState] = ()
     ask_again_in: float | None = None
 
 
@@ -72,7 +80,7 @@ class Scheduler:
         self,
         state: DeviceState,
         states: Sequence[DeviceState],
-        cameras: Sequence[Camera],
+        cameras: Sequence[CameraState],
         now: float,
     ) -> Decision:
         if len(cameras) == len(states) == 1:  # there is no choice to spend a frame's time on
@@ -85,12 +93,16 @@ class Scheduler:
             # Another device should be quicker, but it may yet fall behind.
             return Decision(ask_again_in=max(state.cost.seconds(1) / 2, 0.001))
         count = sum(map(len, mine))
-        others = [c for c in cameras if not c.waiting and state in _states_for(c, states)]
+        others = [each for each in cameras if not each.waiting]
+        if len(states) > 1:
+            others = [each for each in others if state in _states_for(each, states)]
         if count < state.cost.max_batch and state.busy_until is None:
             wait_s = self._time_to_wait(state, mine[0], count, others, now)
             if wait_s > 0:
                 return Decision(ask_again_in=wait_s)
-        size = state.cost.best_batch(count) if self.timeout_s is None else state.cost.max_batch
+        size = state.cost.max_batch
+        if self.timeout_s is None and not _needs_full_batches(state, cameras):
+            size = state.cost.best_batch(count)
         batch = mine[0]
         for group in mine[1:]:
             if len(batch) + len(group) <= size:
@@ -99,11 +111,11 @@ class Scheduler:
             return Decision()
         return Decision(batch[: state.cost.max_batch])
 
-    def _groups(self, waiting: list[Camera]) -> list[list[Camera]]:
+    def _groups(self, waiting: list[CameraState]) -> list[list[CameraState]]:
         """The waiting cameras, in the groups that must run in one batch."""
         if self.sync_tolerance_ns is None:
             return [[camera] for camera in waiting]
-        groups: list[list[Camera]] = []
+        groups: list[list[CameraState]] = []
         for camera in waiting:
             for group in groups:
                 apart = abs(camera.last_stamp_ns - group[0].last_stamp_ns)
@@ -118,9 +130,9 @@ class Scheduler:
         self,
         state: DeviceState,
         states: Sequence[DeviceState],
-        groups: list[list[Camera]],
+        groups: list[list[CameraState]],
         now: float,
-    ) -> list[list[Camera]]:
+    ) -> list[list[CameraState]]:
         """This device's groups. Each, oldest first, goes to the device that would end it first."""
         if len(states) == 1:
             return groups
@@ -138,7 +150,12 @@ class Scheduler:
         return mine
 
     def _time_to_wait(
-        self, state: DeviceState, oldest: list[Camera], count: int, others: list[Camera], now: float
+        self,
+        state: DeviceState,
+        oldest: list[CameraState],
+        count: int,
+        others: list[CameraState],
+        now: float,
     ) -> float:
         """For how much longer to wait for another camera; zero or less is not at all."""
         waited = now - oldest[0].waiting_since
@@ -152,7 +169,7 @@ class Scheduler:
     def _sync_timeout(self) -> float:
         return SYNC_TIMEOUT_S if self.timeout_s is None else self.timeout_s
 
-    def _incomplete(self, group: list[Camera], others: list[Camera], now: float) -> bool:
+    def _incomplete(self, group: list[CameraState], others: list[CameraState], now: float) -> bool:
         """Whether a live camera has yet to deliver its frame with this group's stamp."""
         left = self._sync_timeout - (now - group[0].waiting_since)
         if self.sync_tolerance_ns is None or left <= 0:
@@ -165,6 +182,15 @@ class Scheduler:
         )
 
 
-def _states_for(camera: Camera, states: Sequence[DeviceState]) -> Sequence[DeviceState]:
+def _needs_full_batches(state: DeviceState, cameras: Sequence[CameraState]) -> bool:
+    """Whether the split with the least latency would leave too little time for the next frames."""
+    frames_a_second = sum(1 / max(each.period, 1e-6) for each in cameras)
+    count = min(len(cameras), state.cost.max_batch)
+    split_s = state.cost.seconds_to_drain(count)
+    is_busy = frames_a_second * split_s / count > BUSY_SHARE
+    return is_busy and state.cost.seconds(count) < LEAST_GAIN * split_s
+
+
+def _states_for(camera: CameraState, states: Sequence[DeviceState]) -> Sequence[DeviceState]:
     """A camera whose own device has failed may use any."""
     return [state for state in states if state.device == camera.pinned_to] or states

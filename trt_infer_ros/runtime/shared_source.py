@@ -1,16 +1,13 @@
-"""A thread for each camera, which reads its frames from shared memory while they are offered."""
+"""A thread for each topic, which reads its frames from shared memory while they are offered."""
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import perf_counter
 
 from trt_infer_ros.errors import FrameError
-from trt_infer_ros.runtime.frame_reader import Arrival, FrameReader
-from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.processor import Processor
+from trt_infer_ros.runtime.receiver import Arrival, Receiver
 from trt_infer_ros.telemetry.stamps import delay_ms
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.transport.route import Route
@@ -20,32 +17,30 @@ from trt_infer_ros.transport.shared.reader import RingReader, SharedFrame
 log = logging.getLogger(__name__)
 
 POLL_S = 0.1
-EAGER_POLL_S, EAGER_FOR_S = 0.005, 5.0  # after a camera has gone, since it is likely to return
+# After a camera has gone, since it is likely to return.
+EAGER_POLL_S = 0.005
+EAGER_FOR_S = 5.0
 
 
 class SharedSource(threading.Thread):
-    """A source: whichever camera listens at `path`, one after another."""
+    """Reads whichever camera listens at `path`, one after another.
 
-    lossless = False
+    It does all that is slow: connecting, pinning, checking a new format, and decoding. For frames
+    that need none of that, the receiver may have a device's thread read in its place.
+    """
 
     def __init__(
-        self,
-        path: Path,
-        reader: FrameReader,
-        processor: Callable[[], Processor],
-        route: Route,
-        *,
-        group: int | None = None,
-        simulated_ns: Callable[[], int | None] = lambda: None,
+        self, path: Path, receiver: Receiver, route: Route, *, group: int | None = None
     ) -> None:
-        """`processor` gives the one that is running now; `simulated_ns` the time on /clock."""
-        super().__init__(name=f"{reader.stats.camera} (shared)", daemon=True)
-        self._path, self._group, self._simulated_ns = path, group, simulated_ns
-        self._reader, self._stats, self._processor = reader, reader.stats, processor
+        super().__init__(name=f"{receiver.arrivals.topic} (shared)", daemon=True)
         self.route = route
         self.error: Exception | None = None
         self.refusal: FrameError | None = None  # of the camera that is there now
         self.is_pinned = False  # whether the GPU can read the latest frame where it lies
+        self._path = path
+        self._group = group
+        self._receiver = receiver
+        self._arrivals = receiver.arrivals
         self._ring: RingReader | None = None
         self._refused_socket: tuple[int, ...] | None = None
         self._after_duplicate = False
@@ -59,34 +54,37 @@ class SharedSource(threading.Thread):
 
     def close(self) -> None:
         self._stopping.set()
-        if ring := self._ring:
-            ring.interrupt()
-        self.join()
+        while self.is_alive():
+            if ring := self._ring:
+                ring.interrupt()
+            self._receiver.hand_back()
+            self.join(POLL_S)
 
     def run(self) -> None:
         try:
-            for job in self:
-                self._processor().offer(job)
-                del job  # or its ring would stay mapped while this thread waits
+            self._follow_cameras()
         except Exception as error:
             log.exception("cannot receive %s any more", self.name)
             self.error = error
 
-    def __iter__(self) -> Iterator[Job]:
-        wait_s, eager_until = 0.0, 0.0
+    def _follow_cameras(self) -> None:
+        wait_s = 0.0
+        eager_until = 0.0
         while not self._stopping.wait(wait_s):
             socket = self._socket_identity()
             if socket != self._refused_socket:
-                self.refusal = self._refused_socket = None
+                self.refusal = None
+                self._refused_socket = None
             try:
-                if socket and not self.refusal and self._connect():
-                    yield from self._read_until_gone()
+                if socket and not self.refusal:
+                    self._read_until_gone()
             except FrameError as error:
-                # Without its traceback, which holds the ring.
-                self.refusal, self._refused_socket = error.with_traceback(None), socket
+                self.refusal = error.with_traceback(None)  # which holds the ring
+                self._refused_socket = socket
                 self._refuse(error)
             except EOFError:
-                eager_until = perf_counter() + EAGER_FOR_S * self.route.is_shared
+                if self.route.is_shared:
+                    eager_until = perf_counter() + EAGER_FOR_S
             finally:
                 self._disconnect()
             wait_s = EAGER_POLL_S if perf_counter() < eager_until else POLL_S
@@ -99,69 +97,76 @@ class SharedSource(threading.Thread):
         # A camera can create the file and change its mode and group within one tick of ctime.
         return file.st_ino, file.st_ctime_ns, file.st_mode, file.st_gid
 
-    def _connect(self) -> bool:
-        gpu = self._processor().gpu
-        register = gpu.registered if gpu else None
-        self._ring = RingReader.connect(self._path, group=self._group, register=register)
-        self._connections += self.is_connected
-        return self.is_connected
-
     def _disconnect(self) -> None:
-        ring, self._ring = self._ring, None
-        if ring:
+        if ring := self._ring:
+            self._ring = None
             ring.close()
         if self.route.is_shared and not self._stopping.is_set():
-            log.info("reading %s from DDS: its shared frames have ended", self._stats.camera)
-            self._stats.loss.clear()
+            log.info("reading %s from DDS: its shared frames have ended", self._arrivals.topic)
+            self._arrivals.loss.clear()
             self.route.leave_shared()
 
-    def _read_until_gone(self) -> Iterator[Job]:
+    def _read_until_gone(self) -> None:
+        ring = RingReader.connect(self._path, group=self._group, register=self._receiver.register)
+        if not ring:
+            return
+        self._ring = ring
+        self._connections += 1
         while not self._stopping.is_set():
-            yield from filter(None, [self._receive()])
+            if self._receive(ring) and (wait := self._receiver.take_over(ring, self.route)):
+                wait()
 
-    def _receive(self) -> Job | None:
-        arrival = self._take(wait=True)
-        # Decoding takes milliseconds, so it is spent only on the newest of a backlog.
-        is_compressed = arrival and isinstance(arrival.message, CompressedFields)
-        for _ in range(MAX_HELD if is_compressed else 0):
-            assert arrival and arrival.lease
+    def _receive(self, ring: RingReader) -> bool:
+        """Whether the receiver was given the ring's latest frame."""
+        arrival = self._take(ring, wait=True)
+        if not arrival:
+            return False
+        self._receiver.receive(self._newest(ring, arrival))
+        return True
+
+    def _newest(self, ring: RingReader, arrival: Arrival) -> Arrival:
+        for _ in range(MAX_HELD):
+            assert arrival.lease
+            if not self._receiver.wants_only_newest(arrival):
+                break
             try:
-                newer = self._take(wait=False)
+                newer = self._take(ring, wait=False)
             except EOFError:  # the next call will find that too
                 break
             except FrameError:
-                self._stats.drop("stopped")
+                self._receiver.skip("stopped")
                 arrival.lease.release()
                 raise
             if newer is None:
                 break
-            self._stats.drop("superseded")
+            self._receiver.skip("superseded")
             arrival.lease.release()
             arrival = newer
-        return self._reader(arrival, self._processor().settings) if arrival else None
+        return arrival
 
-    def _take(self, *, wait: bool) -> Arrival | None:
-        assert self._ring
+    def _take(self, ring: RingReader, *, wait: bool) -> Arrival | None:
         try:
-            frame = self._ring.receive(wait=wait)
+            frame = ring.receive(wait=wait)
         except FrameError as error:
             if error.reason != "bad_descriptor":
                 raise
             self._refuse(error)
             return None
-        return frame and self._arrival(frame)
+        return self._arrival(frame) if frame else None
 
     def _arrival(self, frame: SharedFrame) -> Arrival | None:
-        image, now_ns, received_at = frame.image, time.time_ns(), perf_counter()
+        image = frame.image
+        now_ns = time.time_ns()
+        received_at = perf_counter()
         if not self.route.is_shared:
-            log.info("reading %s from shared memory", self._stats.camera)
+            log.info("reading %s from shared memory", self._arrivals.topic)
         was_duplicate = self._after_duplicate
         self._after_duplicate = not self.route.admits(image.header, frame.sent_ns, shared=True)
         if self._after_duplicate:
             frame.lease.release()
             return None
         # While the ring was being pinned, DDS brought the frames that it skipped.
-        self._stats.receive(missed=0 if was_duplicate else frame.missed)
+        self._arrivals.count(0 if was_duplicate else frame.missed)
         self.is_pinned = frame.device_address is not None
         stage_ms = {"take": 0.0}
         if (transport := delay_ms(frame.sent_ns, now_ns)) is not None:
@@ -169,13 +174,17 @@ class SharedSource(threading.Thread):
         message: ImageFields | CompressedFields = image
         if image.encoding == JPEG:
             message = CompressedFields(image.header, JPEG, image.data)
-        simulated_ns = self._simulated_ns()
-        clock = now_ns if simulated_ns is None else simulated_ns
-        when = clock, received_at, simulated_ns is not None
         return Arrival(
-            message, stage_ms, *when, frame.lease, frame.device_address, self._connections
+            message,
+            stage_ms,
+            now_ns,
+            received_at,
+            is_compressed=image.encoding == JPEG,
+            lease=frame.lease,
+            device_address=frame.device_address,
+            sender=self._connections,
         )
 
     def _refuse(self, error: FrameError) -> None:
-        self._stats.receive()
-        self._stats.reject(error.reason, error)
+        self._arrivals.count()
+        self._receiver.refuse(error)

@@ -1,198 +1,224 @@
-"""The thread that owns one device, from loading the model to releasing it."""
+"""One lane's model on one device: it launches batches and collects them, and never waits long."""
 
 import logging
-import threading
-import time
-from collections import deque
+import math
+from collections import defaultdict, deque
 from collections.abc import Callable
 from time import perf_counter
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from trt_infer_ros.backends.runner import Batch, FinishedBatch, Runner
-from trt_infer_ros.errors import InferenceError, ModelError
+from trt_infer_ros.backends.runner import Batch, FinishedBatch, Timing
+from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.tasks.selection import Detail, Selection
 from trt_infer_ros.runtime.batcher import Batcher
-from trt_infer_ros.runtime.cost import CostCurve, measure_cost
-from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.delivery import Delivery
+from trt_infer_ros.runtime.job import JobBatch
+from trt_infer_ros.runtime.loading import LoadedRunner
 from trt_infer_ros.runtime.schedule import DeviceState
-from trt_infer_ros.settings import Device, ModelSettings
-from trt_infer_ros.telemetry.stats import RecentTimes
+from trt_infer_ros.settings import Settings
+from trt_infer_ros.telemetry.timeline import Timeline
 
 log = logging.getLogger(__name__)
 
-FAILURES_TO_RETIRE = 3  # in a row, after which the device stops: a fatal CUDA error lasts
+FAILURES_TO_RETIRE = 3  # in a row, after which it stops: a fatal CUDA error lasts
 WAKE_MARGIN_S = 0.0004  # a sleep can overrun by this much
+SHORTEST_NAP_S = 30e-6
+NAP_SHARE = 0.03  # of the time that a batch has taken so far
+TIMES_REMEMBERED = 8  # for each batch size; a batch is first looked at after the shortest
 
 
-class Client(Protocol):
-    """What a worker needs of its processor."""
+class Owner(Protocol):
+    """What a worker needs of its lane."""
 
-    @property
-    def settings(self) -> ModelSettings: ...
-
+    name: str
+    settings: Settings
     selection: Selection
+    published: Selection
+    batcher: Batcher
+    delivery: Delivery
 
-    def on_batch(self, jobs: list[Job], batch: Batch) -> None: ...
+    def on_worker_stopped(self) -> None: ...
 
 
-class Worker(threading.Thread):
-    """Takes batches from the batcher, runs them on its device, and hands each to the client."""
+class Running(NamedTuple):
+    """A batch that the device has."""
 
-    runner: Runner
-    state: DeviceState
+    batch: JobBatch
+    handle: Batch
+    launched_at: float
+    ends_at: float  # at the earliest
+    can_poll: bool
+
+
+class Worker:
+    """Only its device's thread calls it. Each method that works says when to call it again."""
 
     def __init__(
-        self,
-        name: str,
-        device: Device,
-        load: Callable[[], Runner],
-        batcher: Batcher,
-        client: Client,
-        *,
-        measure: bool,
+        self, lane: Owner, loaded: LoadedRunner, wake: Callable[[], None], *, is_live: bool
     ) -> None:
-        # A daemon, so that a build or a hung device does not keep the process alive.
-        super().__init__(name=name, daemon=True)
-        self._measure = measure
-        self._device, self._load, self._batcher, self._client = device, load, batcher, client
-        self.ready = threading.Event()  # set once loading has ended, well or badly
+        """`wake` makes its device's thread look for work."""
+        self.lane = lane
+        self.name = loaded.name
+        self.runner = loaded.runner
+        self.state = DeviceState(loaded.device, loaded.cost, wake=wake)
+        self.priority = lane.settings.priority
         self.error: Exception | None = None
-        self.times = RecentTimes()  # a row for each batch
+        self.times = Timeline()  # a row for each batch
         self.frames = 0
-        self._running: deque[tuple[list[Job], Batch]] = deque()
+        self.batches_ended = 0
+        self.running = deque[Running]()
+        # Told of each batch that ends, if other models share the device.
+        self.on_collected: Callable[[Worker, Running], None] | None = None
+        self._is_live = is_live
         self._failures = 0
         self._submit_s = 0.0  # how long the latest submit took
-        self.hung = False
-        self._batches_ended = 0
-        self._stalled = 0, 0  # at which count of ended batches, and for how many seconds
+        self._device_s = defaultdict[int, deque[float]](lambda: deque(maxlen=TIMES_REMEMBERED))
 
-    def watch(self, timeout_s: int) -> None:
-        """Called each second. Calls are counted, so a suspended process does not seem to hang."""
-        busy = not self.error and self.state.busy_until is not None
-        at, seconds = self._stalled
-        seconds = seconds + 1 if busy and at == self._batches_ended else 0
-        self._stalled = self._batches_ended, seconds
-        if seconds > timeout_s:
-            self.hung = True
-            self.error = InferenceError(
-                f"{self.name} has hung: it has held one batch for over {timeout_s} s.\n"
-                "Start the node again. If the model is really that slow, raise hang_timeout_s."
-            )
-            log.error("%s", self.error)
-            self._batcher.remove(self.state)
-
-    def run(self) -> None:
+    def launch(self, now: float) -> float:
+        """Starts a batch if one is due, and then returns 0."""
+        if not self.lane.batcher.waiting:
+            return math.inf
+        if self.running:
+            if len(self.running) >= self.runner.depth:
+                return math.inf
+            if (early_s := self._too_early_by(now)) > 0:
+                return early_s
+        batch = self.lane.batcher.take(self.state, now)
+        if not isinstance(batch, JobBatch):
+            return batch
         try:
-            with self._load() as self.runner:
-                if real := self.runner.facts.get("device"):  # the GPU may have taken a DLA's place
-                    self.name = self.name.replace(str(self._device), real)
-                self.state = self._warm_up()
-                self._batcher.add(self.state)
-                self.ready.set()
-                try:
-                    self._serve()
-                finally:
-                    self._batcher.remove(self.state)
+            self._submit(batch)
         except Exception as error:
-            if self.ready.is_set():
-                expected = isinstance(error, InferenceError)
-                log.error("%s has stopped: %s", self.name, error, exc_info=not expected)
-            while self._running:
-                jobs, _ = self._running.popleft()
-                self._client.on_batch(jobs, _failed(jobs, error))
-            self.error = error
-        finally:
-            self.ready.set()
+            self._fail(batch, error)
+        return 0.0
 
-    def _warm_up(self) -> DeviceState:
-        if not self._measure:
-            return DeviceState(self._device, CostCurve({1: 0.0}, self.runner.max_batch))
-        selection = self.runner.model.selection(self._client.settings)
-        try:
-            return DeviceState(self._device, measure_cost(self.runner, selection))
-        except InferenceError as error:
-            raise ModelError(
-                f"the model fails on a blank frame on {self.name}: {error}\n"
-                "Check input_size, set max_batch:=1, or export the model again."
-            ) from error
+    def _too_early_by(self, now: float) -> float:
+        """The next batch is taken just in time to be staged while this one runs, so it is fresh."""
+        # A batch's cost counts its own submitting, which is done for the one that runs.
+        return (self.state.busy_until or 0.0) - 2 * self._submit_s - WAKE_MARGIN_S - now
 
-    def _serve(self) -> None:
-        while True:
-            if not self._running:
-                self.runner.tidy()
-                if not (jobs := self._batcher.take(self.state)):
-                    return
-                self._submit(jobs)
-            elif len(self._running) < self.runner.depth and (jobs := self._take_ahead()):
-                self._submit(jobs)
-            else:
-                self._collect()
-            jobs = []  # or their frames would stay in memory while this thread waits
-
-    def _take_ahead(self) -> list[Job]:
-        """The next batch, taken just in time to be staged while this one runs, so it is fresh."""
-        # A batch's cost counts its own submitting, which is already done for the one that runs.
-        spare = (self.state.busy_until or 0.0) - 2 * self._submit_s - WAKE_MARGIN_S - perf_counter()
-        if spare > 0:
-            time.sleep(spare)
-        return self._batcher.take(self.state, wait=False)
-
-    def _submit(self, jobs: list[Job]) -> None:
+    def _submit(self, batch: JobBatch) -> None:
+        start = perf_counter()
+        runner = self.runner
         regions: list[Region] = []
-        start, detail = perf_counter(), jobs[0].detail
-        try:
-            for job in jobs:
-                job.stage_ms["queue"] = (start - job.queued_at) * 1e3
-                job.device, job.batch_size = self.name, len(jobs)
-                regions += job.regions
-                detail = max(detail, job.detail)
-                if job.split_copy:
-                    job.split_copy.finish()
-                    job.stage_ms["copy"] += (perf_counter() - start) * 1e3
-            self._running.append((jobs, self._start(regions, detail)))
-        except Exception as error:
-            self._fail(jobs, error)
-        self._submit_s = perf_counter() - start
+        detail = Detail.OBJECTS
+        for job in batch.jobs:
+            job.stage_ms["queue"] = (start - job.queued_at) * 1e3
+            regions += job.regions
+            if job.detail > detail:
+                detail = job.detail
+            if job.split_copy:
+                job.split_copy.finish()
+                job.stage_ms["copy"] += (perf_counter() - start) * 1e3
+        published = self.lane.published
+        selection = self.lane.selection.by_detail[detail]
+        fits = 0 < len(regions) <= runner.max_batch
+        if fits:
+            handle = runner.submit(regions, selection)
+        else:
+            handle = self._run_in_parts(regions, selection)
 
-    def _start(self, regions: list[Region], detail: Detail) -> Batch:
-        size, selection = self.runner.max_batch, self._client.selection.by_detail[detail]
-        if len(regions) <= size:
-            return self.runner.submit(regions, selection)
-        parts = (regions[first : first + size] for first in range(0, len(regions), size))
-        return FinishedBatch.copy_of(
-            *(FinishedBatch.copy_of(self.runner.submit(part, selection)) for part in parts)
-        )
+        # The device works from here on.
+        now = perf_counter()
+        self._submit_s = now - start
+        for job in batch.jobs:
+            job.model = runner.model
+            job.selection = published
+            job.device = self.name
+            job.batch_size = len(batch.jobs)
+        can_poll = fits and runner.waits_by != "blocking"
+        ends_at = now
+        if can_poll:
+            if self.running:
+                ends_at = max(now, self.running[-1].ends_at)
+            ends_at += min(self._device_s[len(regions)], default=0.0)
+        self.running.append(Running(batch, handle, start, ends_at, can_poll))
 
-    def _collect(self) -> None:
-        jobs, batch = self._running.popleft()
+    def _run_in_parts(self, regions: list[Region], selection: Selection) -> Batch:
+        size = self.runner.max_batch
+        parts = []
+        for first in range(0, len(regions), size):
+            handle = self.runner.submit(regions[first : first + size], selection)
+            parts.append(FinishedBatch.copy_of(handle))
+        return FinishedBatch.copy_of(*parts)
+
+    def collect(self, now: float, *, may_block: bool) -> float:
+        """Delivers the oldest batch if it has ended, and then returns 0.
+
+        With `may_block`, it leaves the end of the wait to the driver where the runner prefers that.
+        """
+        running = self.running[0]
+        if running.can_poll:
+            waits_by = self.runner.waits_by
+            if now < running.ends_at and waits_by != "spinning":
+                return running.ends_at - now
+            is_left_to_driver = may_block and waits_by == "sleeping"
+            if not is_left_to_driver and not running.handle.is_done():
+                if waits_by == "spinning":
+                    return math.ulp(0.0)
+                return max(SHORTEST_NAP_S, NAP_SHARE * (now - running.launched_at))
+        elif self.lane.batcher.waiting and len(self.running) < self.runner.depth:
+            if (early_s := self._too_early_by(now)) > 0:  # launch the next before blocking
+                return early_s
+        self.running.popleft()
         try:
-            batch.results()
+            results = running.handle.results()
         except Exception as error:
-            self._fail(jobs, error)
-            return
-        self._client.on_batch(jobs, batch)
-        stage_ms, busy_ms, _ = batch.timing()
+            self._fail(running.batch, error)
+            return 0.0
+        if self.on_collected:
+            self.on_collected(self, running)
+        self.lane.delivery.publish(running.batch, results)
+        self._account_for(running, regions=len(results))
+        return 0.0
+
+    def _account_for(self, running: Running, regions: int) -> None:
+        try:
+            timing = running.handle.timing()
+        except InferenceError:  # the next batch will fail too, and say why
+            timing = Timing({}, 0.0)
+        frames = len(running.batch.jobs)
         self._failures = 0
-        self.frames += len(jobs)
-        self.times.add(stage_ms)
-        if self._measure:
-            self.state.cost.observe(len(jobs), busy_ms)
+        self.frames += frames
+        self.times.add(timing.stage_ms)
+        self._device_s[regions].append(timing.device_ms / 1e3)
+        if self._is_live:
+            self.state.cost.observe(frames, timing.busy_ms)
+        self.lane.delivery.finish(running.batch, timing.stage_ms)
+        if not self.running:
+            self.runner.tidy()
         self._report_progress()
 
-    def _fail(self, jobs: list[Job], error: Exception) -> None:
-        self._client.on_batch(jobs, _failed(jobs, error))
+    def _fail(self, batch: JobBatch, error: Exception) -> None:
+        self.lane.delivery.drop_batch(batch, "inference_failed", error)
         self._report_progress()
-        if jobs[0].turn is None:  # a lossless source is told of each error, and decides itself
-            self._failures += 1
-            if self._failures >= FAILURES_TO_RETIRE or not isinstance(error, InferenceError):
-                raise error
+        if batch.is_lossless:  # its source is told of each error, and decides itself
+            return
+        self._failures += 1
+        if self._failures >= FAILURES_TO_RETIRE or not isinstance(error, InferenceError):
+            raise error
 
     def _report_progress(self) -> None:
-        self._batches_ended += 1
-        still_running = sum(len(jobs) for jobs, _ in self._running)
-        self._batcher.finished(self.state, frames_still_running=still_running)
+        self.batches_ended += 1
+        frames = 0
+        for running in self.running:
+            frames += len(running.batch.jobs)
+        self.lane.batcher.finished(self.state, frames)
 
+    def stop(self, error: Exception) -> None:
+        """It takes no more batches, and those that it has are dropped."""
+        is_expected = isinstance(error, InferenceError)
+        who = f"{self.lane.name} on {self.name}" if self.lane.name else self.name
+        log.error("%s has stopped: %s", who, error, exc_info=None if is_expected else error)
+        self.lane.batcher.remove(self.state)
+        while self.running:
+            self.lane.delivery.drop_batch(self.running.popleft().batch, "inference_failed", error)
+        self._report_progress()
+        self.give_up(error)
 
-def _failed(jobs: list[Job], error: Exception) -> Batch:
-    return FinishedBatch([error for job in jobs for _ in job.regions], {})
+    def give_up(self, error: Exception) -> None:
+        """Any thread may call this one, for a device that has hung."""
+        self.lane.batcher.remove(self.state)
+        self.error = error
+        self.lane.on_worker_stopped()

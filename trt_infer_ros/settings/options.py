@@ -261,6 +261,7 @@ LIVE = (
     "roi",
     "disabled_topics",
     "max_rate_hz",
+    "deadline_ms",
     "max_age_ms",
     "stale_timeout_s",
 )

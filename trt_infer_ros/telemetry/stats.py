@@ -1,60 +1,22 @@
-"""Counts and latencies in bounded memory. Always, received = published + dropped + in flight."""
+"""What has become of a camera's frames. Always, received = published + dropped + in flight."""
 
 import logging
 import math
 import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
 
-import numpy as np
-
 from trt_infer_ros.errors import TrtInferError
-from trt_infer_ros.runtime.job import STAGES
-from trt_infer_ros.telemetry.stamps import Doubt
+from trt_infer_ros.telemetry.stamps import StampProblem
+from trt_infer_ros.telemetry.timeline import Timeline
 from trt_infer_ros.transport.loss import RecentLoss
 
 log = logging.getLogger(__name__)
 
 REPEAT_FAULT_S = 10
-WINDOW = 1000  # frames: enough for a 99th percentile
-PERCENTILES = {"p50": 0.5, "p95": 0.95, "p99": 0.99, "max": 1.0}
-Summary = dict[str, dict[str, float]]  # by stage, then by percentile
-
-
-def percentiles(values: np.ndarray) -> dict[str, float]:
-    """By nearest rank, so that each figure is a time that some frame really took."""
-    return _nearest_ranks(np.sort(values))
-
-
-def _nearest_ranks(ordered: np.ndarray) -> dict[str, float]:
-    return {
-        name: float(ordered[math.ceil(share * len(ordered)) - 1])
-        for name, share in PERCENTILES.items()
-    }
-
-
-class RecentTimes:
-    """The stage times of the latest frames."""
-
-    def __init__(self, steps: Sequence[str] = ()) -> None:
-        publish = STAGES.index("publish")
-        self._stages = (*STAGES[:publish], *steps, *STAGES[publish:])
-        self._rows = np.full((WINDOW, len(self._stages)), np.nan, np.float32)
-        self.count = 0
-
-    def add(self, stage_ms: Mapping[str, float]) -> None:
-        self._rows[self.count % WINDOW] = [stage_ms.get(stage, math.nan) for stage in self._stages]
-        self.count += 1
-
-    def summary(self) -> Summary:
-        """Percentiles by stage, for the stages that were measured."""
-        # One sort for all stages, which frees the GIL while it runs and puts the NaNs last.
-        ordered = np.sort(self._rows[: self.count].T)
-        columns = zip(self._stages, ordered, (~np.isnan(ordered)).sum(axis=1).tolist(), strict=True)
-        return {stage: _nearest_ranks(times[:known]) for stage, times, known in columns if known}
 
 
 class Fault(NamedTuple):
@@ -65,71 +27,110 @@ class Fault(NamedTuple):
     reason: str
 
 
+class LateResult(NamedTuple):
+    """A result that missed its deadline, and the model that had its device for longest."""
+
+    at: float
+    total_ms: float
+    deadline_ms: float
+    waited_for: str
+    waited_ms: float
+
+
 @dataclass
 class Counts:
-    """What has become of one camera's frames."""
+    """One model's counts for one camera."""
 
-    received: int = 0
-    published: int = 0
-    in_flight: int = 0
-    truncated: int = 0  # published with only the best max_detections boxes
-    dropped: Counter[str] = field(default_factory=Counter)
-    missed: int = 0  # sent, and never received
+    received: int
+    published: int
+    in_flight: int
+    truncated: int  # published with only the best max_detections boxes
+    late: int  # published after deadline_ms
+    dropped: Counter[str]
+    missed: int  # sent, and never received
+
+
+class Arrivals:
+    """The frames that have come on one topic. Any thread may count them."""
+
+    def __init__(self, topic: str) -> None:
+        self.topic = topic
+        self.received = 0
+        self.missed = 0
+        self.loss = RecentLoss()
+        self.last_at: float | None = None
+        self.stamp_problem: StampProblem | None = None  # of the latest frame
+        self.lock = threading.Lock()
+
+    def count(self, missed: int = 0) -> None:
+        """Counts a frame, and those that were lost before it."""
+        with self.lock:
+            self.received += 1
+            self.missed += missed
+            self.last_at = perf_counter()
+        self.loss.arrive(missed)
 
 
 class CameraStats:
-    """One camera's counts and stage times. Any thread may call it."""
+    """What one model has made of one camera's frames. Any thread may call it."""
 
-    def __init__(self, camera: str, steps: Sequence[str] = ()) -> None:
-        self.camera, self._steps = camera, steps
-        self._lock = threading.Lock()
-        self._logged: dict[str, float] = {}
-        self.doubt: Doubt | None = None  # about the latest frame's stamp
-        self._counts = Counts()
-        self.loss = RecentLoss()
-        self.times = RecentTimes(self._steps)
-        self.last_received_at: float | None = None
+    def __init__(self, arrivals: Arrivals, model: str = "") -> None:
+        self.arrivals = arrivals
+        self.name = f"{model} {arrivals.topic}".lstrip()
+        self.steps: Sequence[str] = ()
+        self.times = Timeline()
         self.last_fault: Fault | None = None
-
-    def receive(self, *, missed: int = 0) -> None:
-        with self._lock:
-            self.loss.arrive(missed)
-            self._counts.missed += missed
-            self._counts.received += 1
-            self._counts.in_flight += 1
-            self.last_received_at = perf_counter()
+        self.last_late: LateResult | None = None
+        self._lock = arrivals.lock
+        self._published = 0
+        self._truncated = 0
+        self._late = 0
+        self._dropped = Counter[str]()
+        self._logged_at: dict[str, float] = {}
 
     def drop(self, reason: str) -> None:
         with self._lock:
-            self._counts.in_flight -= 1
-            self._counts.dropped[reason] += 1
+            self._dropped[reason] += 1
 
-    def reject(self, reason: str, error: Exception) -> None:
+    def reject(self, reason: str, error: Exception, *, is_logged: bool = True) -> None:
         """Drops a frame for a fault, which is logged, but not for every frame."""
         now = perf_counter()
         self.last_fault = Fault(now, str(error), reason)
         self.drop(reason)
-        if now - self._logged.get(reason, -math.inf) > REPEAT_FAULT_S:
-            self._logged[reason] = now
+        if is_logged and now - self._logged_at.get(reason, -math.inf) > REPEAT_FAULT_S:
+            self._logged_at[reason] = now
             trace = None if isinstance(error, TrtInferError) else error
-            text = f"dropped a frame of {self.camera} ({reason})"
-            log.warning("%s: %s", text, error, exc_info=trace)
+            log.warning("dropped a frame of %s (%s): %s", self.name, reason, error, exc_info=trace)
+
+    def publish(
+        self, stage_ms: Mapping[str, float], *, truncated: bool, late: LateResult | None = None
+    ) -> None:
+        with self._lock:
+            self._published += 1
+            self._truncated += truncated
+            self.times.add(stage_ms)
+            if late:
+                self._late += 1
+                self.last_late = late
 
     def clear_times(self) -> None:
         """Forgets the latencies, which were another model's or another run's. Counts go on."""
-        self.times = RecentTimes(self._steps)
+        self.times = Timeline(self.steps)
 
-    def publish(self, stage_ms: Mapping[str, float], *, truncated: bool) -> None:
+    @property
+    def in_flight(self) -> int:
         with self._lock:
-            self._counts.in_flight -= 1
-            self._counts.published += 1
-            self._counts.truncated += truncated
-            self.times.add(stage_ms)
-
-    def progress(self) -> tuple[int, int]:
-        """The frames that were received, and those in flight."""
-        return self._counts.received, self._counts.in_flight
+            return self.arrivals.received - self._published - self._dropped.total()
 
     def counts(self) -> Counts:
         with self._lock:
-            return replace(self._counts, dropped=self._counts.dropped.copy())
+            received = self.arrivals.received
+            return Counts(
+                received=received,
+                published=self._published,
+                in_flight=received - self._published - self._dropped.total(),
+                truncated=self._truncated,
+                late=self._late,
+                dropped=self._dropped.copy(),
+                missed=self.arrivals.missed,
+            )

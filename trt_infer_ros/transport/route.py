@@ -35,6 +35,11 @@ class Route:
     def needs_dds(self) -> bool:
         return self.has_other_publishers or not self.is_shared
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether no shared frame can be a copy of one that came over DDS."""
+        return not self.needs_dds and not self._admitted[False]
+
     def admits(self, header: Header | None, sent_ns: int, *, shared: bool) -> bool:
         """`header` is None for an unreadable message, and `sent_ns` 0 where it is not known."""
         sent_ns = sent_ns or time.time_ns()

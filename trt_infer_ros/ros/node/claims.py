@@ -1,7 +1,7 @@
 """Keeps two nodes from answering one camera on the same topic, where their results would mix."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from time import perf_counter
 
 from rclpy.node import Node
@@ -17,16 +17,16 @@ class ResultClaims:
     """A node's hold on its result topics. Other publishers show only in the graph."""
 
     def __init__(
-        self, node: Node, cameras: Sequence[CameraTopics], names: Sequence[Sequence[str]]
+        self, node: Node, cameras: Mapping[int, CameraTopics], names: Mapping[int, Sequence[str]]
     ) -> None:
         """`names` are those of each camera's results. Raises SettingsError if one is taken."""
         self._node = node
         self._cameras = cameras
         self._claimed_at = perf_counter()
         self._sockets: list[socket.socket] = []
-        self._topics: list[list[str]] = [[] for _ in cameras]
+        self._topics: dict[int, list[str]] = {camera: [] for camera in cameras}
         try:
-            for camera, own in enumerate(names):
+            for camera, own in names.items():
                 for name in own:
                     self._claim(camera, name)
         except BaseException:
@@ -52,7 +52,7 @@ class ResultClaims:
         """Who else publishes this camera's results: a bag, or a node on another computer."""
         topics = self._cameras[camera]
         for topic in self._topics[camera]:
-            own = sum(each.count(topic) for each in self._topics)
+            own = sum(each.count(topic) for each in self._topics.values())
             if self._node.count_publishers(topic) <= own:
                 continue
             # Several cameras' results may be sent to one topic on purpose.

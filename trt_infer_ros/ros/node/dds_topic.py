@@ -72,8 +72,10 @@ class DdsTopic:
 
     @property
     def error(self) -> Exception | None:
-        errors = (each.error for each in self._subscriptions.values())
-        return next(filter(None, errors), None)
+        for subscription in list(self._subscriptions.values()):  # any thread may ask
+            if subscription.error:
+                return subscription.error
+        return None
 
     @property
     def reliability(self) -> str:
@@ -85,8 +87,10 @@ class DdsTopic:
         While frames come as shared frames too, a full socket need not have lost any.
         """
         with self._lock:
-            frames, missed = self._frames, self._missed
-            self._frames = self._missed = 0
+            frames = self._frames
+            missed = self._missed
+            self._frames = 0
+            self._missed = 0
             self._has_overlapped = len(self._subscriptions) > 1
         if self._mode is Mode.RELIABLE and False in self._subscriptions:
             self._subscriptions.pop(False).close()  # only now, so that the change loses no frame

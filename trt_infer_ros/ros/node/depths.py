@@ -1,6 +1,6 @@
 """The depth, CameraInfo and TF of the node's cameras, read once for all models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rclpy.node import Node
 from rclpy.subscription import Subscription
@@ -19,10 +19,17 @@ class Depths:
     Only the executor's thread calls it. A camera is named by its place in `image_topics`.
     """
 
-    def __init__(self, node: Node, cameras: Sequence[CameraTopics], settings: Settings) -> None:
+    def __init__(
+        self,
+        node: Node,
+        cameras: Sequence[CameraTopics],
+        settings: Settings,
+        on_change: Callable[[], None],
+    ) -> None:
         """Checks the topics' names, and holds nothing until it is opened."""
         self._node = node
         self._settings = settings
+        self._on_change = on_change
         self.camera_settings: dict[int, DepthSettings] = {}  # of the cameras that have depth
         for camera, (depth, infos) in depth_topics(node, cameras, settings).items():
             topics = (cameras[camera].image, depth, infos)
@@ -50,10 +57,12 @@ class Depths:
                 if source := self.sources.pop(camera, None):
                     source.close()
             elif camera in self.sources:
-                self.sources[camera].follow_publisher()
+                self.sources[camera].images.start()
             else:
                 depth_camera.reset()
-                self.sources[camera] = DepthSource(self._node, depth_camera, self._settings)
+                self.sources[camera] = DepthSource(
+                    self._node, depth_camera, self._settings, self._on_change
+                )
 
     def tend(self) -> None:
         """Call it once a second."""

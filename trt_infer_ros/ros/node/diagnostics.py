@@ -1,19 +1,19 @@
-"""What /diagnostics says about each camera and device, and the advice drawn from it."""
+"""What /diagnostics says about each model's cameras and devices."""
 
 import logging
-import math
+from collections.abc import Mapping
 from time import perf_counter
 
 from rclpy.node import Node
 
 from trt_infer_ros.backends.cuda.pinned_access import BY_CPU
-from trt_infer_ros.building.dla.modules import read_module
-from trt_infer_ros.ros.camera_graph import explain_unread_type
+from trt_infer_ros.pipeline import Pipeline
+from trt_infer_ros.ros.node.adviser import Adviser
 from trt_infer_ros.ros.node.configured import ConfiguredNode
+from trt_infer_ros.ros.node.model_topics import ModelTopics
+from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.worker import Worker
-from trt_infer_ros.telemetry.advice import Figures, advise
-from trt_infer_ros.telemetry.checks import runtime_findings
-from trt_infer_ros.telemetry.findings import Finding, Level
+from trt_infer_ros.telemetry.findings import Level
 from trt_infer_ros.telemetry.health.camera import FAULT_SHOWN_S
 from trt_infer_ros.telemetry.health.words import Health
 from trt_infer_ros.telemetry.stats import CameraStats
@@ -22,171 +22,188 @@ from trt_infer_ros.transport.messages.diagnostics import Status
 
 log = logging.getLogger(__name__)
 
-ADVICE_PERIOD_S = 10
 _UNREAD = {"disabled": "disabled", "idle": "inactive"}  # by the health's word
+_MEMORY = ("gpu_memory_mib", "host_memory_mib")
+ModelChange = tuple[Level, str]
 
 
 class Diagnostics:
     """Makes the statuses, once a second on the executor's thread."""
 
     def __init__(self, node: Node, configured: ConfiguredNode) -> None:
-        self._node, self._configured = node, configured
-        self._module = read_module()
-        self._advice: list[Finding] = []
-        self._advised_at, self._seconds_taking = -math.inf, 0.0
-        self._logged: set[str] = set()
+        self._node_name = node.get_name()
+        self._configured = configured
+        self._adviser = Adviser(configured)
+        self._logged_rivals: set[str] = set()
 
-    def statuses(self, model_change: tuple[Level, str] | None) -> list[Status]:
-        processor, node = self._configured.processor, self._node.get_name()
-        devices = ",".join(worker.name for worker in processor.workers)
+    def statuses(self, changes: Mapping[str, ModelChange]) -> list[Status]:
+        """`changes` are by the name of each model that is loading, or has failed to."""
+        configured = self._configured
         statuses = []
-        healths = self._configured.health.update()
-        for camera, (stats, health) in enumerate(zip(processor.stats, healths, strict=True)):
-            level, message = self._camera_message(camera, health)
-            values = _camera_values(stats) | self._how_it_is_read(camera) | {"health": health.word}
-            name = f"{node}: {stats.camera}"
-            statuses.append(Status(level, name, one_line(message), devices, values))
-        level, message = model_change or (Level.OK, str(processor.model))
-        values = {"model": processor.settings.model}
-        statuses.append(Status(level, f"{node}: model", one_line(message), devices, values))
-        sources = self._configured.shared.values()
-        unpinned = any(each.route.is_shared and not each.is_pinned for each in sources)
-        statuses += [_device_status(node, each, unpinned=unpinned) for each in processor.workers]
-        statuses += _unused_statuses(f"{node}: ", processor.unused)
-        if second := processor.own_steps.second_stage:
-            statuses += _unused_statuses(f"{node}: secondary ", second.processor.unused)
-            crops = {"crops": str(second.crops), "crops_over_cap": str(second.over_cap)}
-            for worker in second.processor.workers:
-                status = _device_status(node, worker, unpinned=False)
-                name, values = f"{node}: secondary {worker.name}", {**status.values, **crops}
-                statuses.append(status._replace(name=name, values=values))
-        if spatial := self._configured.spatial:
-            statuses += spatial.statuses(devices, healths)
-        for each in self._current_advice():
-            name = f"{node}: advice {each.key}"
+        for model, healths in zip(configured.models, configured.update_health(), strict=True):
+            statuses += self._statuses_of(model, healths, changes.get(model.lane.name))
+        devices = _device_names(*configured.pipeline.lanes)
+        for each in self._adviser.current():
+            name = f"{self._node_name}: advice {each.key}"
             statuses.append(Status(Level.WARN, name, each.message, devices, {"fix": each.fix}))
         return statuses
 
-    def _camera_message(self, camera: int, health: Health) -> tuple[Level, str]:
+    def _statuses_of(
+        self, model: ModelTopics, healths: Mapping[int, Health], change: ModelChange | None
+    ) -> list[Status]:
+        lane = model.lane
+        pipeline = self._configured.pipeline
+        devices = _device_names(lane)
+        statuses = []
+        for camera, health in healths.items():
+            stats = lane.stats[camera]
+            level, message = self._camera_message(model, camera, health)
+            values = _camera_values(stats, has_deadline=bool(lane.settings.deadline_ms))
+            values |= self._how_it_is_read(camera)
+            values["health"] = health.word
+            name = f"{self._node_name}: {stats.name}"
+            statuses.append(Status(level, name, one_line(message), devices, values))
+        statuses.append(model_status(self._node_name, pipeline, lane, change))
+        unpinned = False
+        for source in self._configured.sources:
+            if source.shared and source.route.is_shared and not source.shared.is_pinned:
+                unpinned = True
+        statuses += device_statuses(self._node_name, lane, unpinned=unpinned)
+        if second := pipeline.second_stage_of(lane):
+            crops = {"crops": str(second.crops), "crops_over_cap": str(second.over_cap)}
+            statuses += device_statuses(self._node_name, second.lane, more=crops)
+        if model.spatial:
+            statuses += model.spatial.statuses(devices, healths)
+        return statuses
+
+    def _camera_message(self, model: ModelTopics, camera: int, health: Health) -> tuple[Level, str]:
         """How the camera is read, or else its health. The level is at least that of its health."""
         if health.word in _UNREAD:
             return health.level, _UNREAD[health.word]
         if health.level == Level.ERROR and health.word not in ("no_frames", "unreadable"):
             return health.level, health.message
-        if warning := self._reading_warning(camera, health):
+        if warning := self._reading_warning(model, camera, health):
             return max(health.level, Level.WARN), warning
         return health.level, health.message if health.level else "receiving"
 
-    def _reading_warning(self, camera: int, health: Health) -> str | None:
-        configured = self._configured
-        stats = configured.processor.stats[camera]
-        if rival := configured.claims.explain_rival(camera):
-            self._log_once(f"rival {camera}", rival)
+    def _reading_warning(self, model: ModelTopics, camera: int, health: Health) -> str | None:
+        source = self._configured.sources[camera]
+        stats = model.lane.stats[camera]
+        if model.claims and (rival := model.claims.explain_rival(camera)):
+            if stats.name not in self._logged_rivals:
+                self._logged_rivals.add(stats.name)
+                log.warning("%s", rival)
             return rival
-        shared = configured.shared.get(camera)
-        if shared and shared.refusal:
-            return f"reading DDS only, because {shared.refusal}"
+        if source.shared and source.shared.refusal:
+            return f"reading DDS only, because {source.shared.refusal}"
         if stats.last_fault and perf_counter() - stats.last_fault.at < FAULT_SHOWN_S:
             return f"dropping frames: {stats.last_fault.text}"
         if health.word == "no_frames":
             return health.text
-        if stats.last_received_at is None:
-            return configured.explain_silence(camera, None)
-        if loss := configured.explain_loss(camera):
+        if stats.arrivals.last_at is None:
+            return source.explain_silence(None)
+        if loss := source.explain_loss():
             return f"losing frames: {loss}"
-        if camera in configured.subscribers:
-            compressed = configured.readers[camera].compressed
-            if unread := explain_unread_type(self._node, stats.camera, compressed=compressed):
-                return f"receiving, but {unread}"
-        return f"receiving, but {stats.doubt.text}" if stats.doubt else None
-
-    def _log_once(self, key: str, text: str) -> None:
-        if key not in self._logged:
-            self._logged.add(key)
-            log.warning("%s", text)
+        if unread := source.explain_unread_type():
+            return f"receiving, but {unread}"
+        if problem := stats.arrivals.stamp_problem:
+            return f"receiving, but {problem.text}"
+        return None
 
     def _how_it_is_read(self, camera: int) -> dict[str, str]:
-        shared = self._configured.shared.get(camera)
-        values = {"source": "shared memory" if shared and shared.route.is_shared else "dds"}
-        values["duplicates"] = str(shared.route.duplicates if shared else 0)
-        if subscriber := self._configured.subscribers.get(camera):
-            values["reliability"] = subscriber.topic.reliability
-        reader = self._configured.readers[camera]
+        source = self._configured.sources[camera]
+        values = {"source": source.way, "duplicates": str(source.route.duplicates)}
+        if source.dds:
+            values["reliability"] = source.dds.topic.reliability
+        reader = self._configured.pipeline.cameras[camera].reader
         if decoder := reader.decoder.runs_on:
             values["decoder"] = decoder
-        if (encoding := reader.encoding) and encoding.sample_bytes == 2:
-            values["bit_depth"] = str(encoding.bit_depth)
+        if reader.encoding and reader.encoding.sample_bytes == 2:
+            values["bit_depth"] = str(reader.encoding.bit_depth)
         return values
 
-    def _current_advice(self) -> list[Finding]:
-        elapsed = perf_counter() - self._advised_at
-        if elapsed < ADVICE_PERIOD_S:
-            return self._advice
-        subscribers = self._configured.subscribers.values()
-        taking = max((subscriber.seconds_taking for subscriber in subscribers), default=0.0)
-        findings = runtime_findings()
-        findings += advise(Figures(take_share=max(taking - self._seconds_taking, 0) / elapsed))
-        for camera in self._configured.subscribers:  # those that are read from DDS
-            times = self._configured.processor.stats[camera].times.summary()
-            findings += advise(Figures(stage_ms={stage: ms["p50"] for stage, ms in times.items()}))
-        for worker in self._configured.processor.workers:
-            findings += advise(self._figures(worker))
-        self._advised_at, self._seconds_taking = perf_counter(), taking
-        self._advice = list({finding.key: finding for finding in findings}.values())
-        for finding in self._advice:
-            self._log_once(finding.key, f"{finding.message}\n{finding.fix}")
-        return self._advice
 
-    def _figures(self, worker: Worker) -> Figures:
-        facts, processor = worker.runner.facts, self._configured.processor
-        gpus = [each.state.cost for each in processor.workers if each.state.device.kind == "gpu"]
-        # Left to itself, the batcher already avoids batches that do not pay.
-        forced = processor.settings.batch_timeout_ms is not None
-        return Figures(
-            device=facts["device"],
-            precision=facts["precision"],
-            memory=facts.get("memory"),
-            stage_ms={stage: ms["p50"] for stage, ms in worker.times.summary().items()},
-            cost_curve=worker.state.cost.measured_ms,
-            batch_size=worker.runner.max_batch if forced else 1,
-            gpu_ms=gpus[0].seconds(1) * 1e3 if gpus else None,
-            dla_subgraphs=facts.get("dla_subgraphs"),
-            gpu_fallback_layers=tuple(worker.runner.gpu_fallback_layers),
-            is_xavier=bool(self._module and self._module.is_xavier),
-        )
+def _device_names(*lanes: Lane) -> str:
+    names = []
+    for lane in lanes:
+        names += [worker.name for worker in lane.workers]
+    return ",".join(dict.fromkeys(names))
 
 
-def _camera_values(stats: CameraStats) -> dict[str, str]:
+def _status_name(node: str, lane: Lane, subject: str) -> str:
+    return f"{node}: {lane.name} {subject}" if lane.name else f"{node}: {subject}"
+
+
+def _camera_values(stats: CameraStats, *, has_deadline: bool) -> dict[str, str]:
     counts = stats.counts()
-    dropped = {"superseded": 0} | counts.dropped
-    numbers = {name: getattr(counts, name) for name in ("received", "published", "in_flight")}
-    numbers |= {f"dropped_{reason}": count for reason, count in dropped.items()}
-    numbers |= {"missed": counts.missed, "truncated": counts.truncated}
-    values = {key: str(n) for key, n in numbers.items()}
+    values = {
+        "received": str(counts.received),
+        "published": str(counts.published),
+        "in_flight": str(counts.in_flight),
+        "dropped_superseded": "0",
+    }
+    for reason, count in counts.dropped.items():
+        values[f"dropped_{reason}"] = str(count)
+    values["missed"] = str(counts.missed)
+    values["truncated"] = str(counts.truncated)
+    if has_deadline or counts.late:
+        values["late"] = str(counts.late)
     for stage, percentiles in stats.times.summary().items():
-        values |= {f"{stage}_{name}_ms": f"{ms:.3f}" for name, ms in percentiles.items()}
+        for name, ms in percentiles.items():
+            values[f"{stage}_{name}_ms"] = f"{ms:.3f}"
     return values
 
 
-def _unused_statuses(prefix: str, unused: dict[str, str]) -> list[Status]:
-    return [
-        Status(Level.WARN, prefix + device, one_line(cause), device, {})
-        for device, cause in unused.items()
-    ]
+def model_status(node: str, pipeline: Pipeline, lane: Lane, change: ModelChange | None) -> Status:
+    """Which model a lane runs, and its memory on all its devices, with its second stage's."""
+    if change:
+        level, message = change
+    elif lane.failure:
+        level, message = Level.ERROR, f"stopped: {lane.failure}"
+    else:
+        level, message = Level.OK, str(lane.model)
+    workers = list(lane.workers)
+    if second := pipeline.second_stage_of(lane):
+        workers += second.lane.workers
+    values = {"model": lane.settings.model}
+    for key in _MEMORY:
+        values[key] = f"{sum(each.runner.facts.get(key, 0) for each in workers):.0f}"
+    name = _status_name(node, lane, "model")
+    return Status(level, name, one_line(message), _device_names(lane), values)
 
 
-def _device_status(node: str, worker: Worker, *, unpinned: bool) -> Status:
+def device_statuses(
+    node: str, lane: Lane, *, unpinned: bool = False, more: Mapping[str, str] | None = None
+) -> list[Status]:
     """`unpinned` says that CUDA could not register a camera's shared memory."""
-    runner = worker.runner
-    level, message = Level.OK, "running"
+    statuses = []
+    for worker in lane.workers:
+        values = _device_values(worker) | dict(more or {})
+        if unpinned:
+            values["shared_frames"] = BY_CPU
+        level, message = _device_condition(worker)
+        name = _status_name(node, lane, worker.name)
+        hardware = worker.runner.facts.get("hardware", worker.name)
+        statuses.append(Status(level, name, one_line(message), hardware, values))
+    for device, cause in lane.unused.items():
+        name = _status_name(node, lane, device)
+        statuses.append(Status(Level.WARN, name, one_line(cause), device, {}))
+    return statuses
+
+
+def _device_condition(worker: Worker) -> tuple[Level, str]:
     if worker.error:
-        level, message = Level.ERROR, f"stopped: {worker.error}"
-    elif runner.warnings:
-        level, message = Level.WARN, " ".join(runner.warnings)
-    counts = {"max_batch": runner.max_batch, "batches": worker.times.count, "frames": worker.frames}
-    values = {key: str(value) for key, value in (runner.facts | counts).items()}
-    if unpinned:
-        values["shared_frames"] = BY_CPU
-    values |= {f"cost_batch_{n}_ms": f"{ms:.3f}" for n, ms in worker.state.cost.measured_ms.items()}
-    hardware = runner.facts.get("hardware", worker.name)
-    return Status(level, f"{node}: {worker.name}", one_line(message), hardware, values)
+        return Level.ERROR, f"stopped: {worker.error}"
+    if worker.runner.warnings:
+        return Level.WARN, " ".join(worker.runner.warnings)
+    return Level.OK, "running"
+
+
+def _device_values(worker: Worker) -> dict[str, str]:
+    values = {key: str(value) for key, value in worker.runner.facts.items()}
+    values["max_batch"] = str(worker.runner.max_batch)
+    values["batches"] = str(worker.times.count)
+    values["frames"] = str(worker.frames)
+    for size, ms in worker.state.cost.measured_ms.items():
+        values[f"cost_batch_{size}_ms"] = f"{ms:.3f}"
+    return values

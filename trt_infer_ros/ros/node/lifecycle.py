@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
@@ -12,20 +13,23 @@ from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackRet
 from rclpy.parameter import Parameter
 
 from trt_infer_ros.errors import SettingsError, TrtInferError
+from trt_infer_ros.ros.node.changes import ParameterChanges
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.diagnostics import Diagnostics
 from trt_infer_ros.ros.node.parameters import declare_settings, read_settings
-from trt_infer_ros.ros.node.reloader import ModelReloader
 from trt_infer_ros.ros.node.requests import guard_services, log_unexpected
 from trt_infer_ros.settings import OPTIONS
+from trt_infer_ros.settings.options import unprefixed
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.diagnostics import write_diagnostics
 
 log = logging.getLogger(__name__)
 
+JUDGING_S = 0.05  # for the executor to judge health, before it is asked again
+
 
 class InferenceNode(LifecycleNode):
-    """The detector as a ROS node. All its callbacks run on one thread, the executor's."""
+    """The detector as a ROS node. Its callbacks all run on one thread, the executor's."""
 
     def __init__(self, *, cancelled: Callable[[], bool] = lambda: False, **options: Any) -> None:
         """`cancelled` is polled while a model loads. `options` go to rclpy's node."""
@@ -37,6 +41,7 @@ class InferenceNode(LifecycleNode):
         declare_settings(self)
         self.add_on_set_parameters_callback(self._on_set_parameters)
         guard_services(self)
+        self._news = self.create_guard_condition(self._on_news)
         self._status = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         # The node's own clock stands still under use_sim_time without /clock.
         self.create_timer(1.0, self._each_second, clock=Clock(clock_type=ClockType.STEADY_TIME))
@@ -55,11 +60,21 @@ class InferenceNode(LifecycleNode):
     @property
     def failure(self) -> Exception | None:
         """Why the running node can answer no more frames, if it cannot."""
-        return self.configured.failure if self.configured else None
+        configured = self.configured
+        return configured.failure if configured else None
 
     def check_deadlines(self) -> float:
-        """Tells of a camera that has fallen silent. Returns the seconds until the next call."""
-        return self.configured.health.check_deadlines() if self.configured else math.inf
+        """Wakes the executor if a camera has fallen silent. Returns the seconds until one can.
+
+        Another thread calls it: a timer would wake the executor twice a second, which costs more
+        than all the rest of health.
+        """
+        configured = self.configured
+        left_s = configured.next_deadline() - perf_counter() if configured else math.inf
+        if left_s > 0:
+            return left_s
+        self._news.trigger()
+        return JUDGING_S
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
         return self._attempt(self._configure)
@@ -97,35 +112,39 @@ class InferenceNode(LifecycleNode):
         settings = read_settings(self)
         given = ", ".join(f"{name}={value}" for name, value in settings.changed().items())
         log.info("settings: %s", given or "all at their defaults")
-        configured = ConfiguredNode(self, settings, self._cancelled)
-        self._reloader = ModelReloader(self, configured)
+        configured = ConfiguredNode(self, settings, self._cancelled, self._news.trigger)
+        self._changes = ParameterChanges(self, configured)
         self._diagnostics = Diagnostics(self, configured)
         self.configured = configured
 
     def _release(self) -> None:
         if self.configured:
-            self._reloader.close()
+            self._changes.close()
             self.configured.close()
             self.configured = None
+
+    def _on_news(self) -> None:
+        if self.configured:
+            self.configured.refresh()
 
     def _each_second(self) -> None:
         if self.configured:
             self.configured.tend()
-            self._reloader.poll()
-            statuses = self._diagnostics.statuses(self._reloader.state)
+            self._changes.poll()
+            statuses = self._diagnostics.statuses(self._changes.states)
             header = Header.at(self.get_clock().now().nanoseconds)
             self._status.publish(write_diagnostics(header, statuses))
 
     def _on_set_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
-        changes = {each.name: each.value for each in parameters if each.name in OPTIONS}
+        changes = {each.name: each.value for each in parameters if unprefixed(each.name) in OPTIONS}
         try:
             if unset := [each.name for each in parameters if each.value is None]:
                 raise SettingsError(f"{unset[0]} cannot be deleted.\nGive it a value.")
             if self.configured:
-                self._reloader.apply(changes)
+                self._changes.apply(changes)
             else:  # options that depend on each other are judged together, when configuring
                 for name, value in changes.items():
-                    OPTIONS[name].read(value)
+                    OPTIONS[unprefixed(name)].read(value)
         except SettingsError as error:
             return SetParametersResult(successful=False, reason=str(error))
         except Exception as error:

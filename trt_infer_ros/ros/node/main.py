@@ -5,7 +5,9 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import rclpy
 from rclpy.parameter import Parameter
@@ -17,12 +19,16 @@ from trt_infer_ros.ros.node.lifecycle import InferenceNode
 from trt_infer_ros.ros.node.requests import GuardedExecutor
 from trt_infer_ros.ros.params_file import readable_arguments
 from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
-from trt_infer_ros.runtime.worker import Worker
+from trt_infer_ros.runtime.device import DeviceThread
+from trt_infer_ros.runtime.loading import Loader
 from trt_infer_ros.signals import heeded_signals
 
 log = logging.getLogger(__name__)
 
 POLL_S = 0.25
+# A thread that wants Python's lock gets it after this long. By default, the once-a-second work
+# could keep a device waiting for 5 ms at each of its calls.
+SWITCH_INTERVAL_S = 0.0001
 
 
 def watch_for_stop() -> Callable[[], bool]:
@@ -36,6 +42,7 @@ def watch_for_stop() -> Callable[[], bool]:
 def run_node(arguments: Sequence[str], flags: Mapping[str, str]) -> int:
     """Returns the exit status: 0 when asked to stop, 1 after a fault, 2 for a bad set-up."""
     keep_large_blocks()
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
     remove_dead_segments()
     stop = watch_for_stop()
     try:
@@ -54,7 +61,7 @@ def run_node(arguments: Sequence[str], flags: Mapping[str, str]) -> int:
     finally:
         node.destroy_node()
         rclpy.shutdown()
-    if any(isinstance(thread, Worker) for thread in threading.enumerate()):
+    if any(isinstance(thread, Loader | DeviceThread) for thread in threading.enumerate()):
         # A build cannot be interrupted, and TensorRT crashes if Python is torn down around it.
         sys.stderr.flush()
         os._exit(status)
@@ -70,8 +77,15 @@ def _serve(node: InferenceNode, stop: Callable[[], bool]) -> int:
         return 2 if isinstance(error, SetupError) else 1
     executor = GuardedExecutor()
     executor.add_node(node)
-    while not stop() and not node.failure:
-        executor.spin_once(timeout_sec=min(node.check_deadlines(), POLL_S))
+    # Signals reach only this thread, and not while it waits in ROS.
+    with ThreadPoolExecutor(1, "executor") as thread:
+        spinning = thread.submit(executor.spin_until_stopped)
+        try:
+            while not (stop() or node.failure or spinning.done()):
+                time.sleep(min(node.check_deadlines(), POLL_S))
+        finally:
+            executor.stop()
+    spinning.result()
     if node.failure:
         log.error("exiting, because nothing can run any more: %s", node.failure)
         return 1

@@ -80,10 +80,21 @@ def _why_invalid(node: LifecycleNode, wanted: Transition) -> str | None:
 
 
 class GuardedExecutor(SingleThreadedExecutor):
-    """Runs the node on the main thread, and outlives a callback that raises.
+    """Runs the node on one thread, and outlives a callback that raises.
 
     That includes a reply to a caller that has gone. A failure of the wait itself is still raised.
     """
+
+    _is_stopped = False
+
+    def spin_until_stopped(self) -> None:
+        while not self._is_stopped:
+            self.spin_once()
+
+    def stop(self) -> None:
+        """From any thread."""
+        self._is_stopped = True
+        self.create_task(lambda: None)  # which ends a wait
 
     def spin_once(self, timeout_sec: float | None = None) -> None:
         try:

@@ -14,8 +14,8 @@ from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.ros.node.depths import Depths
 from trt_infer_ros.ros.node.spatial_publishers import SpatialPublishers
 from trt_infer_ros.ros.topics import CameraTopics
-from trt_infer_ros.runtime.chain import Sink
 from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.spatial.locator import RETRY_S, Locator
 from trt_infer_ros.telemetry.findings import Level
@@ -133,13 +133,11 @@ class Spatial(Sink):
         if not (locator and source):
             return []
         troubles = [_health_of(locator)]
-        if loss := source.explain_loss():
-            troubles.append(Health("losing_frames", f"of {source.topic}, {loss}"))
+        if loss := source.images.explain_loss():
+            troubles.append(Health("losing_frames", f"of {source.images.topic}, {loss}"))
         return troubles
 
-    def statuses(
-        self, hardware: str, healths: Sequence[Health] | Mapping[int, Health]
-    ) -> list[Status]:
+    def statuses(self, hardware: str, healths: Mapping[int, Health]) -> list[Status]:
         """One for each camera that has depth. `healths` are those of the cameras."""
         prefix = f"{self._node.get_name()}: "
         if self._settings.name:
@@ -149,7 +147,7 @@ class Spatial(Sink):
             level, message = self._condition(camera, healths[camera])
             source = self._depths.sources.get(camera)
             values = {key: str(count) for key, count in locator.counts.copy().items()}
-            values["source"] = "shared memory" if source and source.is_shared else "dds"
+            values["source"] = source.images.way if source else "dds"
             name = prefix + self._depths.camera_settings[camera].depth_topic
             statuses.append(Status(level, name, message, hardware, values))
         return statuses

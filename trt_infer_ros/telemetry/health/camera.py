@@ -4,15 +4,16 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
-from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.telemetry.health.pictures import PictureWatch
 from trt_infer_ros.telemetry.health.words import Health, most_serious
-from trt_infer_ros.telemetry.stats import CameraStats
+from trt_infer_ros.telemetry.stats import CameraStats, LateResult
 
 SHORTEST_TIMEOUT_S = 0.5
 TIMEOUT_PERIODS = 5
 STARTING_S = 3  # for DDS to find the camera, and for two frames to show its rate
 FAULT_SHOWN_S = 5
+LATE_SHOWN_S = 2
 
 # By the reason for which every frame is dropped. Any other reason is the frame's own fault.
 _WORD_FOR_DROPS = {
@@ -27,6 +28,7 @@ class FramePeriod:
 
     def __init__(self) -> None:
         self._periods = deque[float](maxlen=5)
+        self.is_known = False
         self._count = 0
         self._last_at: float | None = None
 
@@ -36,16 +38,13 @@ class FramePeriod:
             return
         if self._last_at is not None:
             self._periods.append((last_at - self._last_at) / (count - self._count))
+            self.is_known = True
         self._count = count
         self._last_at = last_at
 
     def skip_gap(self) -> None:
         """The time until the next frame is no period, because the camera was not read."""
         self._last_at = None
-
-    @property
-    def is_known(self) -> bool:
-        return bool(self._periods)
 
     @property
     def timeout_s(self) -> float:
@@ -72,18 +71,20 @@ class CameraWatch:
 
     def deadlines(self) -> tuple[float, float]:
         """When it must be judged again, unless a frame and a result come first."""
-        last_at = max(self._stats.last_received_at or 0, self._started_at)
+        last_at = max(self._stats.arrivals.last_at or 0, self._started_at)
         return last_at + self._timeout_s, self._answered_at + self._timeout_s
 
-    def note_result(self, job: Job, now: float, *, has_objects: bool) -> bool:
+    def note_result(
+        self, region: Region, received_at: float, now: float, has_objects: bool
+    ) -> bool:
         """Called on a device's thread, after the result is out. True if it must be judged anew."""
         is_news = now - self._answered_at > self._timeout_s or not self._period.is_known
         self._answered_at = now
-        self._total_s = now - job.received_at
+        self._total_s = now - received_at
         pictures = self.pictures
         if now < pictures.next_glance_at and has_objects == pictures.had_objects:
             return is_news
-        return pictures.note(job.regions[0], now, has_objects) or is_news
+        return pictures.note(region, now, has_objects) or is_news
 
     def judge(
         self,
@@ -97,18 +98,17 @@ class CameraWatch:
 
         `explain_silence` takes the timeout that has passed, or None if no frame ever came.
         """
-        last_at = self._stats.last_received_at
+        last_at = self._stats.arrivals.last_at
         if last_at is None or last_at < self._started_at:
             self._timeout_s = max(STARTING_S, stale_timeout_s or self._period.timeout_s)
             if now < self._started_at + self._timeout_s:
                 return Health("starting", "no frame has come yet.\nWait for the first result.")
             return Health("no_frames", explain_silence(None))
-        received, in_flight = self._stats.progress()
-        self._period.update(received, last_at)
+        self._period.update(self._stats.arrivals.received, last_at)
         timeout_s = self._timeout_s = stale_timeout_s or self._period.timeout_s
         if now >= last_at + timeout_s:
             return Health("no_frames", explain_silence(timeout_s))
-        self._note_waiting(now, in_flight)
+        self._note_waiting(now, self._stats.in_flight)
         troubles = [*self._troubles(now, timeout_s), *others]
         if picture := self.pictures.trouble:
             troubles.append(picture)
@@ -137,6 +137,20 @@ class CameraWatch:
                 f"a frame has waited for over {patience_s:.1f} s.\n"
                 "Look for what else uses the device or the CPU.",
             )
-        doubt = self._stats.doubt
-        if doubt and doubt.kind == "late":
-            yield Health("late", doubt.text)
+        late = self._stats.last_late
+        if late and now - late.at < LATE_SHOWN_S:
+            yield Health("late", _explain_late(late))
+        problem = self._stats.arrivals.stamp_problem
+        if problem and problem.kind == "late":
+            yield Health("late", problem.text)
+
+
+def _explain_late(late: LateResult) -> str:
+    cause = f"a result took {late.total_ms:.1f} ms, and deadline_ms is {late.deadline_ms:g}"
+    if not late.waited_for:
+        return f"{cause}.\nSee which stage is slow in the camera's status, or raise deadline_ms."
+    return (
+        f"{cause}: it waited for {late.waited_for}, which had the device for "
+        f"{late.waited_ms:.1f} ms.\n"
+        f"Give this model a higher priority, or {late.waited_for} a lower rate or another device."
+    )

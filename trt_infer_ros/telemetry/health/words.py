@@ -1,7 +1,7 @@
 """The words in which a camera's health says whether an empty result can be trusted."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from trt_infer_ros.telemetry.findings import Level
@@ -49,3 +49,14 @@ class Health(NamedTuple):
 
 def most_serious(troubles: Iterable[Health]) -> Health:
     return min(troubles, key=lambda each: WORDS.index(each.word), default=Health("ok"))
+
+
+def of_all_models(healths: Mapping[str, Health]) -> Health:
+    """One camera's health from that of each model. A trouble of only some names the first."""
+    worst = most_serious(healths.values())
+    if all(each.word == worst.word for each in healths.values()):
+        return worst
+    model = next(name for name, each in healths.items() if each is worst)
+    if worst.text.startswith(f"{model}: "):
+        return worst
+    return Health(worst.word, f"{model}: {worst.text}")

@@ -19,10 +19,10 @@ from trt_infer_ros.results.detections import Detection
 from trt_infer_ros.ros.camera.source import SourceOptions
 from trt_infer_ros.ros.camera.sources import find_source, full_source
 from trt_infer_ros.ros.confinement import choose_local_middleware
-from trt_infer_ros.runtime.job import STAGES
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.storage import require_ros_log_dir
-from trt_infer_ros.telemetry.stats import RecentTimes
+from trt_infer_ros.telemetry.stages import STAGES
+from trt_infer_ros.telemetry.timeline import Timeline
 from trt_infer_ros.tools.cli import show
 from trt_infer_ros.tools.cli.flags import add_json, add_settings, between, settings_from
 from trt_infer_ros.tools.cli.stderr_filter import filtered_stderr
@@ -77,7 +77,7 @@ def _demonstrate(args: argparse.Namespace) -> int:
     require_ros_log_dir()
     require_a_frame(source)
     duration = _duration_s(args)
-    window = RecentTimes()
+    window = Timeline()
     device = ""
     shown: _Shown = {}
     with (
@@ -89,7 +89,7 @@ def _demonstrate(args: argparse.Namespace) -> int:
         deadline = time.monotonic() + duration
         for name, answer in answers:
             if not window.count:  # the node names the steps that are on
-                window = RecentTimes([step for step in answer.stage_ms if step not in STAGES])
+                window = Timeline([step for step in answer.stage_ms if step not in STAGES])
             window.add(answer.stage_ms)
             device = answer.device
             if name in shown or len(shown) == SHOWN:

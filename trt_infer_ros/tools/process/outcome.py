@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from trt_infer_ros.runtime.processor import Processor
+from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.steps.spatial.locator import Locator
 
 Counts = dict[str, int]
@@ -21,9 +21,10 @@ class Outcome:
     devices: dict[str, Counts] = field(default_factory=dict)
     secondary: Counts = field(default_factory=dict)  # empty without a second stage
 
-    def count(self, processor: Processor, locators: Mapping[int, Locator]) -> None:
+    def count(self, pipeline: Pipeline, locators: Mapping[int, Locator]) -> None:
         """Takes the counts, once the last frame is done."""
-        for camera, stats in enumerate(processor.stats):
+        lane = pipeline.lanes[0]
+        for camera, stats in lane.stats.items():
             counts = stats.counts()
             own = {"received": counts.received, "published": counts.published}
             own |= {f"dropped_{reason}": count for reason, count in counts.dropped.items()}
@@ -32,10 +33,10 @@ class Outcome:
                 own |= locator.counts
                 if lost := counts.published - locator.counts["frames_located"]:
                     self.warnings.append(f"{lost} frames have no 3D result")
-            self.cameras[stats.camera] = own
-        workers = {each.name: each for each in processor.workers}
-        workers |= {f"secondary {each.name}": each for each in processor.own_steps.workers}
-        for name, worker in workers.items():
-            self.devices[name] = {"batches": worker.times.count, "frames": worker.frames}
-        if second := processor.own_steps.second_stage:
+            self.cameras[stats.name] = own
+        for each in pipeline.all_lanes:
+            for worker in each.workers:
+                name = f"{each.name} {worker.name}".lstrip()
+                self.devices[name] = {"batches": worker.times.count, "frames": worker.frames}
+        if second := pipeline.second_stage_of(lane):
             self.secondary = {"crops": second.crops, "crops_over_cap": second.over_cap}

@@ -18,11 +18,11 @@ from trt_infer_ros.images.bit_depth import BitDepth
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.inputs import Input, inputs_named_by, protect_inputs
 from trt_infer_ros.models.tasks.selection import Detail
-from trt_infer_ros.runtime.chain import Sink
+from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.frame_reader import encoding_override
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.picture_decoder import PictureDecoder
-from trt_infer_ros.runtime.processor import Processor
+from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.settings import OPTIONS, Settings
 from trt_infer_ros.signals import deferred_stop
 from trt_infer_ros.text import printable
@@ -77,60 +77,60 @@ def process_into(destination: Destination, request: Request, progress: Progress)
         if not settings.max_batch and any(device.kind == "gpu" for device in settings.device):
             settings = replace(settings, max_batch=GPU_BATCH)
         depth = BagDepth(recording, settings) if settings.depth_topics else None
-        with closing(processor := Processor(settings, live=False)):
-            processor.start()
+        with closing(pipeline := Pipeline(settings, live=False)):
+            pipeline.start()
             kind = FORMATS.get(request.output.suffix.lower(), BagOutput)
-            kind.check(recording, processor.model)
+            kind.check(recording, pipeline.lanes[0].model)
             outcome = Outcome()
             with deferred_stop() as stopping, destination.writing(outcome) as path:
-                output = kind(path, recording, processor.model, settings, request.extras)
+                output = kind(path, recording, pipeline.lanes[0].model, settings, request.extras)
                 with closing(output):
-                    run = _Run(recording, processor, output, depth, outcome, progress, stopping)
+                    run = _Run(recording, pipeline, output, depth, outcome, progress, stopping)
                     run.run(DiskWatch(request.output))
                 outcome.warnings += recording.warnings
                 if request.hz and not recording.files:
                     outcome.warnings.append("--hz is for folders, so its own times are kept")
-                outcome.count(processor, depth.locators if depth else {})
+                outcome.count(pipeline, depth.locators if depth else {})
     return outcome
 
 
 class _Run(Sink):
-    """The processor's source and its sink. A thread of its own writes the answers."""
+    """The pipeline's source and its sink. A thread of its own writes the answers."""
 
     lossless = True
 
     def __init__(
         self,
         recording: Recording,
-        processor: Processor,
+        pipeline: Pipeline,
         output: Output,
         depth: BagDepth | None,
         outcome: Outcome,
         progress: Progress,
         stopping: Callable[[], bool],
     ) -> None:
-        self._recording, self._processor, self._output = recording, processor, output
+        self._recording, self._pipeline, self._output = recording, pipeline, output
         self._depth = depth
         self._outcome = outcome
         self._progress = progress
         self._stopping = stopping
-        self._entries = deque[Entry]()  # of the jobs that the processor has
+        self._entries = deque[Entry]()  # of the jobs that the pipeline has
         self._answers = queue.Queue[tuple[Entry, Job] | None](AHEAD)
         self._failure: BaseException | None = None
         self._local, self._told, self._counting = threading.local(), set[str](), threading.Lock()
-        uses_gpu = processor.has_one_gpu and processor.settings.jpeg_decoder == "auto"
-        self._gpu = processor.gpu if uses_gpu else None
-        settings, cameras = processor.settings, range(len(recording.topics))
+        uses_gpu = pipeline.has_one_gpu and pipeline.settings.jpeg_decoder == "auto"
+        self._gpu = pipeline.gpu if uses_gpu else None
+        settings, cameras = pipeline.settings, range(len(recording.topics))
         self._encodings = [encoding_override(settings, n) for n in cameras]
         self._bit_depths = [BitDepth(settings.for_camera("bit_depth", n)) for n in cameras]
 
     def run(self, disk: DiskWatch) -> None:
         start = perf_counter()
         writer = threading.Thread(target=self._write_all, args=[disk], daemon=True)
-        self._processor.sinks = [self]
+        self._pipeline.lanes[0].use_sinks([self])
         writer.start()
         try:
-            self._processor.consume(self, self._on_done)
+            self._pipeline.consume(self, self._on_done)
         finally:
             self._answers.put(None)
             writer.join()
@@ -143,7 +143,7 @@ class _Run(Sink):
             )
         self._output.finish()
         self._outcome.seconds = perf_counter() - start
-        self._processor.drain()  # a device counts a batch after it has delivered it
+        self._pipeline.drain()  # a device counts a batch after it has delivered it
 
     def __iter__(self) -> Iterator[Job]:
         threads = GPU_DECODERS if self._gpu else min(len(os.sched_getaffinity(0)), MOST_DECODERS)
@@ -164,8 +164,8 @@ class _Run(Sink):
         try:
             job = future.result() if future else self._job(entry)
         except (FrameError, SetupError) as error:
-            stats = self._processor.stats[entry.camera]
-            stats.receive()
+            stats = self._pipeline.lanes[0].stats[entry.camera]
+            stats.arrivals.count()
             stats.drop(error.reason if isinstance(error, FrameError) else "undecodable")
             self._skip(entry, error)
         else:
@@ -218,7 +218,7 @@ class _Run(Sink):
 
     def _write(self, entry: Entry, job: Job) -> None:
         if job.result is None:
-            if failure := self._processor.failure:
+            if failure := self._pipeline.failure:
                 raise failure
             self._skip(entry, job.error)
             return

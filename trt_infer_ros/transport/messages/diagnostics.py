@@ -40,7 +40,8 @@ def _write(writer: Writer, status: Status) -> Writer:
 
 def read_diagnostics(message: bytes) -> tuple[Header, list[Status]]:
     reader = Reader(message)
-    header, statuses = reader.header(), []
+    header = reader.header()
+    statuses = []
     for _ in range(reader.uint32()):
         fields = reader.uint8(), reader.text(), reader.text(), reader.text()
         values = {reader.text(): reader.text() for _ in range(reader.uint32())}

@@ -6,16 +6,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from trt_infer_ros.results.detections import Detection, Detections
-from trt_infer_ros.transport.messages.cdr import Header, Reader, Writer
+from trt_infer_ros.transport.messages.cdr import LITTLE_ENDIAN, Header, Reader, Writer
 
-DETECTIONS, CLASSIFICATION = "vision_msgs/msg/Detection2DArray", "vision_msgs/msg/Classification"
+DETECTIONS = "vision_msgs/msg/Detection2DArray"
+CLASSIFICATION = "vision_msgs/msg/Classification"
 LABEL_INFO = "vision_msgs/msg/LabelInfo"
 # A Detection2D from its score on: score, position, quaternion (w is given), covariance, centre,
 # angle, size, and an empty id. It is a multiple of 8 bytes, so the next detection starts aligned.
 _TAIL = struct.Struct("<d 24x 24xd 288x 2d d 2d I4x")
 _BLANK_TAIL = np.frombuffer(_TAIL.pack(0, 1.0, 0, 0, 0, 0, 0, 1), "<f8")
-_SCORE, _CENTRE, _ANGLE, _SIZE = 0, slice(44, 46), 46, slice(47, 49)  # in that, as doubles
-_COVARIANCE, _ONE = bytes(36 * 8), struct.pack("<I", 1)
+# Places in that, as doubles.
+_SCORE = 0
+_CENTRE = slice(44, 46)
+_ANGLE = 46
+_SIZE = slice(47, 49)
+_COVARIANCE = bytes(36 * 8)
+_ONE = struct.pack("<I", 1)
+_STAMP = struct.Struct("<iII")  # and the length of the frame id
 CROWD = 64  # for fewer detections, NumPy's calls cost more than they save
 
 
@@ -32,25 +39,29 @@ class DetectionArrayWriter:
         }
 
     def __call__(self, header: Header, detections: Detections) -> bytes:
-        opening = Writer().header(header).uint32(len(detections))
         if (
             detections.track_ids is not None
             or detections.secondary_ids is not None
             or detections.positions is not None
         ):
-            return self._with_additions(opening, header, detections)
-        lead = bytes(opening.body[:-4]) + _ONE  # the header again, and one hypothesis
-        padded, later = self._padded[2 * len(lead) % 8], self._padded[len(lead) % 8]
+            return self._with_additions(header, detections)
+        sec, nanosec, frame_id = header
+        packed_header = _STAMP.pack(sec, nanosec, len(frame_id) + 1) + frame_id
+        packed_header += bytes(4 - len(frame_id) % 4)  # its final zero, and the padding
         class_ids = detections.class_ids.tolist()
-        parts = [lead] * (3 * len(class_ids))
-        parts[1::3] = [later[id_] for id_ in class_ids]
-        parts[1:2] = [padded[id_] for id_ in class_ids[:1]]
-        parts[2::3] = _tails_at_once(detections) if len(class_ids) > CROWD else _tails(detections)
-        return opening.message(*parts)
+        lead = packed_header + _ONE  # the header again, and one hypothesis
+        parts = [LITTLE_ENDIAN, packed_header, len(class_ids).to_bytes(4, "little")]
+        tails = _tails_at_once(detections) if len(class_ids) > CROWD else _tails(detections)
+        names = self._padded[2 * len(lead) % 8]  # the first starts after the array's own header
+        for class_id, tail in zip(class_ids, tails, strict=True):
+            parts += lead, names[class_id], tail
+            names = self._padded[len(lead) % 8]
+        return b"".join(parts)
 
-    def _with_additions(self, writer: Writer, header: Header, found: Detections) -> bytes:
+    def _with_additions(self, header: Header, found: Detections) -> bytes:
         """Ids and second hypotheses differ in length, so each field must find its own place."""
         count = len(found)
+        writer = Writer().header(header).uint32(count)
         angles = [0.0] * count if found.angles is None else found.angles.tolist()
         places = [[0.0] * 3] * count if found.positions is None else found.positions.tolist()
         for index, (x0, y0, x1, y1) in enumerate(found.boxes.tolist()):
@@ -65,7 +76,9 @@ def write_hypotheses(
 ) -> None:
     """One object's class, and the second stage's, each at `place`."""
     own = class_ids[found.class_ids[index]], float(found.scores[index])
-    hypotheses = [own, *filter(None, [found.secondary(index)])]
+    hypotheses = [own]
+    if second := found.secondary(index):
+        hypotheses.append(second)
     writer.uint32(len(hypotheses))
     for name, score in hypotheses:
         writer.string(name.encode()).doubles(score, *place, 0, 0, 0, 1).body.extend(_COVARIANCE)
@@ -73,14 +86,15 @@ def write_hypotheses(
 
 def track_name(found: Detections, index: int) -> str:
     """Empty until the object's track is confirmed."""
-    return (
-        "" if found.track_ids is None or found.track_ids[index] < 0 else str(found.track_ids[index])
-    )
+    if found.track_ids is None or found.track_ids[index] < 0:
+        return ""
+    return str(found.track_ids[index])
 
 
 def _tails(detections: Detections) -> list[bytes]:
-    angles = [0.0] * len(detections) if detections.angles is None else detections.angles.tolist()
-    rows = zip(detections.scores.tolist(), detections.boxes.tolist(), angles, strict=True)
+    scores = detections.scores.tolist()
+    angles = [0.0] * len(scores) if detections.angles is None else detections.angles.tolist()
+    rows = zip(scores, detections.boxes.tolist(), angles, strict=True)
     return [
         _TAIL.pack(score, 1.0, (x0 + x1) / 2, (y0 + y1) / 2, angle, x1 - x0, y1 - y0, 1)
         for score, (x0, y0, x1, y1), angle in rows
@@ -133,7 +147,9 @@ def read_oriented_array(
 ) -> tuple[Header, list[Detection], list[float]]:
     """The same, and the angle of each."""
     reader = Reader(message)
-    header, found, angles = reader.header(), [], []
+    header = reader.header()
+    found = []
+    angles = []
     for _ in range(reader.uint32()):
         reader.header()
         hypotheses = [(reader.text(), reader.doubles(44)[0]) for _ in range(reader.uint32())]

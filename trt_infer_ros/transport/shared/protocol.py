@@ -8,19 +8,28 @@ from trt_infer_ros.errors import FrameError
 from trt_infer_ros.images.coding import UNSTATED, YUV_MATRICES, Coding, Yuv
 
 # include/trt_infer_ros/frame_publisher.hpp mirrors these.
-MAGIC, VERSION = b"TRTF", 1
-RING, FRAME, RELEASE = 1, 2, 3
+MAGIC = b"TRTF"
+VERSION = 1
+RING = 1
+FRAME = 2
+RELEASE = 3
 MAX_HELD = 6  # frames for each reader; it is sent no more until it releases one
 MAX_READERS = 32
 MAX_RING_BYTES = 1 << 34
-MAX_ENCODING, MAX_FRAME_ID = 32, 255  # bytes
+MAX_ENCODING = 32  # bytes
+MAX_FRAME_ID = 255  # bytes
 JPEG = "jpeg"  # as an encoding: the frame's bytes are a JPEG file
 
 _PREFIX = struct.Struct("<4sHH")
 _NUMBER = struct.Struct("<4sHHQ")
 _FRAME = struct.Struct(f"<4sHHQQQqqIIII{MAX_ENCODING}s")
+# The same bytes: the prefix, five numbers, and all that describes the picture.
+FRAME_PARTS = struct.Struct(f"<8sQQQqq{16 + MAX_ENCODING}s")
+RELEASE_PREFIX = _PREFIX.pack(MAGIC, VERSION, RELEASE)
 LONGEST_MESSAGE = _FRAME.size + MAX_FRAME_ID
-_BIG_ENDIAN, _FULL_RANGE = 1, 2  # of a frame's flags, whose next two bytes are numbers
+# Of a frame's flags, whose next two bytes are numbers.
+_BIG_ENDIAN = 1
+_FULL_RANGE = 2
 _MATRICES = list(YUV_MATRICES)
 
 

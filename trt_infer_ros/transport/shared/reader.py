@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,11 @@ from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import ImageFields
 from trt_infer_ros.transport.shared.linux import is_sealed, peer_user
 from trt_infer_ros.transport.shared.protocol import (
+    FRAME_PARTS,
     LONGEST_MESSAGE,
     MAX_RING_BYTES,
+    RELEASE_PREFIX,
     Descriptor,
-    Release,
     Ring,
     parse,
     refusal,
@@ -29,7 +30,15 @@ from trt_infer_ros.transport.shared.protocol import (
 
 # While it is entered, the GPU finds those bytes at the address that it gives; None if it cannot.
 Register = Callable[[np.ndarray], AbstractContextManager[int | None]]
+# A frame's offset, stamp, time of sending, frame id, missed frames, lease and device address.
+Notice = tuple[int, int, int, bytes, int, Lease, int]
+
 _ONE_FILE = socket.CMSG_SPACE(4)
+_STAMP_LIMIT_NS = 10**9 << 31
+# As plain numbers: joining the enums for each frame would cost more than the system call.
+_RECEIVE = int(socket.MSG_CMSG_CLOEXEC)
+_RECEIVE_AT_ONCE = int(socket.MSG_CMSG_CLOEXEC | socket.MSG_DONTWAIT)
+_SEND_AT_ONCE = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
 
 class SharedFrame(NamedTuple):
@@ -43,7 +52,7 @@ class SharedFrame(NamedTuple):
 
 
 class _MappedRing:
-    def __init__(self, descriptor: int, size: int, register: Register) -> None:
+    def __init__(self, descriptor: int, size: int, register: Register, connection: Lease) -> None:
         if not is_sealed(descriptor):
             raise refusal("sent memory that is not sealed against shrinking")
         if not 0 < size <= min(os.fstat(descriptor).st_size, MAX_RING_BYTES):
@@ -53,9 +62,11 @@ class _MappedRing:
         except OSError as error:
             raise refusal(f"sent memory that cannot be mapped: {error.strerror}") from None
         self.data = self._memory.data.toreadonly()
-        self._registration = ExitStack()
-        self.device_address = self._registration.enter_context(register(self._memory))
-        self.lease = Lease(self._registration.close)
+        with ExitStack() as undo:
+            connection.hold()
+            undo.callback(connection.release)
+            self.device_address = undo.enter_context(register(self._memory))
+            self.lease = Lease(undo.pop_all().close)
 
 
 class RingReader:
@@ -69,6 +80,8 @@ class RingReader:
         self._ring: _MappedRing | None = None
         self._sequence = 0
         self._is_closed = False
+        self._format: tuple[bytes, int, bytes] | None = None  # of the latest frame's message
+        self._unread: tuple[bytes, list[Any]] | None = None  # what `receive_alike` has left
 
     @classmethod
     def connect(
@@ -107,37 +120,81 @@ class RingReader:
         Only after the reason "bad_descriptor" is there any use in going on.
         """
         while not self._is_closed:
-            flags = socket.MSG_CMSG_CLOEXEC | (0 if wait else socket.MSG_DONTWAIT)
             try:
-                data, extras, *_ = self._connection.recvmsg(LONGEST_MESSAGE + 1, _ONE_FILE, flags)
+                data, extras = self._next_message(_RECEIVE if wait else _RECEIVE_AT_ONCE)
             except BlockingIOError:
                 return None
-            except OSError:
-                raise EOFError from None
-            files = [number for *_, each in extras for number in memoryview(each).cast("i")]
+            files = _files_in(extras)
             try:
                 if not data:
                     raise EOFError
+                self._format = None
                 message = parse(data)
                 if isinstance(message, Descriptor) and self._ring:
+                    prefix, _, _, size, _, _, picture = FRAME_PARTS.unpack_from(data)
+                    self._format = prefix, size, picture
                     return self._lend(message, self._ring)
                 if not isinstance(message, Ring) or len(files) != 1:
                     raise refusal("did not begin by sending its memory")
                 self._forget_ring()
-                self._ring = _MappedRing(files[0], message.size, self._register)
+                self._ring = _MappedRing(files[0], message.size, self._register, self._open)
             finally:
                 for file in files:
                     os.close(file)
         raise EOFError
 
-    def _lend(self, frame: Descriptor, ring: _MappedRing) -> SharedFrame:
-        missed = max(frame.sequence - self._sequence - 1, 0) if self._sequence else 0
-        self._sequence = frame.sequence
+    def _next_message(self, flags: int) -> tuple[bytes, list[Any]]:
+        if unread := self._unread:
+            self._unread = None
+            return unread
+        try:
+            data, extras, _, _ = self._connection.recvmsg(LONGEST_MESSAGE + 1, _ONE_FILE, flags)
+        except BlockingIOError:
+            raise
+        except OSError:
+            return b"", []
+        return data, extras
+
+    def receive_alike(self) -> Notice | None:
+        """The next frame, if it has the format of the one that `receive` gave last.
+
+        None leaves the message for `receive`. Raises BlockingIOError if there is none.
+        """
+        data, extras = self._next_message(_RECEIVE_AT_ONCE)
+        ring = self._ring
+        is_frame = FRAME_PARTS.size <= len(data) <= LONGEST_MESSAGE and not extras
+        if is_frame and ring and ring.device_address:
+            prefix, sequence, offset, size, stamp_ns, sent_ns, picture = FRAME_PARTS.unpack_from(
+                data
+            )
+            is_in_bounds = offset + size <= len(ring.data) and 0 <= stamp_ns < _STAMP_LIMIT_NS
+            if is_in_bounds and (prefix, size, picture) == self._format:
+                missed, lease = self._hold(sequence, ring)
+                frame_id = data[FRAME_PARTS.size :]
+                address = ring.device_address + offset
+                return offset, stamp_ns, sent_ns, frame_id, missed, lease, address
+        self._unread = data, extras
+        return None
+
+    def bytes_alike(self, offset: int) -> memoryview:
+        """Those of a frame that `receive_alike` has given."""
+        assert self._ring and self._format
+        return self._ring.data[offset : offset + self._format[1]]
+
+    def fileno(self) -> int:
+        return self._connection.fileno()
+
+    def _hold(self, sequence: int, ring: _MappedRing) -> tuple[int, Lease]:
+        """The frames that were missed before this one, and its lease."""
+        missed = max(sequence - self._sequence - 1, 0) if self._sequence else 0
+        self._sequence = sequence
         ring.lease.hold()
-        self._open.hold()
-        lease = Lease(partial(self._give_back, frame.sequence, ring))
+        return missed, Lease(partial(self._give_back, sequence, ring))
+
+    def _lend(self, frame: Descriptor, ring: _MappedRing) -> SharedFrame:
+        missed, lease = self._hold(frame.sequence, ring)
         end = frame.offset + frame.size
-        if end > len(ring.data) or not 0 <= frame.stamp_ns < 10**9 << 31:
+        if end > len(ring.data) or not 0 <= frame.stamp_ns < _STAMP_LIMIT_NS:
             lease.release()
             where = f"bytes {frame.offset} to {end} of {len(ring.data)}"
             raise refusal(f"sent a frame in {where}, stamped {frame.stamp_ns}", "bad_descriptor")
@@ -151,15 +208,15 @@ class RingReader:
             ring.data[frame.offset : end],
             frame.coding,
         )
-        address = ring.device_address and ring.device_address + frame.offset
+        address = ring.device_address + frame.offset if ring.device_address else None
         return SharedFrame(image, lease, address, frame.sent_ns, missed)
 
     def _give_back(self, sequence: int, ring: _MappedRing) -> None:
-        with suppress(OSError):  # the camera has gone
-            flags = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
-            self._connection.send(Release(sequence).pack(), flags)
+        try:  # noqa: SIM105 - `suppress` would add three calls to each frame
+            self._connection.send(RELEASE_PREFIX + sequence.to_bytes(8, "little"), _SEND_AT_ONCE)
+        except OSError:  # the camera has gone
+            pass
         ring.lease.release()
-        self._open.release()
 
     def _forget_ring(self) -> None:
         if self._ring:
@@ -177,8 +234,18 @@ class RingReader:
             return
         self._is_closed = True
         self.interrupt()
+        if self._unread:
+            for file in _files_in(self._unread[1]):
+                os.close(file)
         self._forget_ring()
         self._open.release()
+
+
+def _files_in(extras: list[Any]) -> list[int]:
+    files: list[int] = []
+    for _, _, numbers in extras:
+        files += memoryview(numbers).cast("i")
+    return files
 
 
 def _other_user_error(user: int, path: Path) -> FrameError:

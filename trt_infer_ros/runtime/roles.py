@@ -1,4 +1,4 @@
-"""The three roles around a processor: sources of frames, steps on results, and sinks."""
+"""The three roles around a lane: sources of frames, steps on results, and sinks."""
 
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -8,7 +8,7 @@ from trt_infer_ros.runtime.job import Job
 
 
 class Source(Protocol):
-    """Gives a job for each frame, on the thread that called `Processor.consume`."""
+    """Gives a job for each frame, on the thread that called `Pipeline.consume`."""
 
     lossless: bool  # whether every frame must run; otherwise a newer one replaces one that waits
 
@@ -18,21 +18,21 @@ class Source(Protocol):
 class Step(Protocol):
     """Work on a result, such as tracking.
 
-    It runs on a device's thread, for one frame of a camera at a time, and in that camera's order.
+    It runs on a device's thread, for one of its lane's frames at a time, in each camera's order.
     """
 
     name: str  # of its stage in the timings
     # A step may have a `detail`, the least that it needs of a result. Without one, it gets all.
 
     def __call__(self, job: Job, result: Any) -> Any:
-        """Returns the result for the next step, or for the sinks."""
+        """Returns the result for the next step or for the sinks, or else a Future of it."""
 
 
 class Sink(Protocol):
     """Where results go. It is called on a device's thread, and should be quick."""
 
     def wants(self, camera: int) -> Detail:
-        """How much of a result it would use now. This one is called on the camera's thread."""
+        """How much of a result it would use now. This one is called as a frame arrives."""
         return Detail.ALL
 
     def publish(self, job: Job, result: Any) -> None:

@@ -18,11 +18,11 @@ from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame, Lease
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.signature import Signature, Tensor
+from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.processor import Processor
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.telemetry.stats import WINDOW, RecentTimes
+from trt_infer_ros.telemetry.timeline import WINDOW, Timeline
 from trt_infer_ros.transport.messages.cdr import Header
 
 FRAME = Frame.from_array(np.zeros((2, 2), np.uint8))
@@ -37,7 +37,7 @@ class Scripted(Runner):
         tensors = (Tensor("in", (1, 3, 8, 8), "float32"),), (Tensor("out", (1, 5, 9), "float32"),)
         self.model, self.max_batch = Model.describe(Signature(*tensors), Settings()), 1
         self.on_collect, self._depth = lambda: None, depth
-        self.submitted, self.threads = deque(), {threading.current_thread()}
+        self.submitted, self.threads = deque(), set()
 
     depth = property(lambda self: self._depth)
 
@@ -58,17 +58,20 @@ class Scripted(Runner):
     def layer_ms(self, frames, runs):
         return {}
 
+    def bind_thread(self):
+        self.threads = {threading.current_thread()}
+
     def close(self):
-        self.threads.add(threading.current_thread())
+        pass
 
 
 class Rig:
     def __init__(self, cameras, devices="cpu", depth=1):
         names = [f"camera{n}" for n in range(cameras)]
         settings = Settings.parse({"device": devices, "image_topics": names})
-        self.processor = Processor(settings, names, sinks=[self], load=lambda *_: Scripted(depth))
-        self.processor.start()
-        self.runners = [worker.runner for worker in self.processor.workers]
+        self.pipeline = Pipeline(settings, names, sinks=[self], load=lambda *_: Scripted(depth))
+        self.pipeline.start()
+        self.runners = [worker.runner for worker in self.pipeline.lanes[0].workers]
         self.published, self.returned, self._numbers = [], [], itertools.count()
 
     def publish(self, job, detections):
@@ -80,7 +83,7 @@ class Rig:
     def send(self, camera):
         number = next(self._numbers)
         frame = replace(FRAME, lease=Lease(lambda: self.returned.append(number)))
-        self.processor.offer(Job(camera, Header(number), frame))
+        self.pipeline.offer(Job(camera, Header(number), frame))
         return number
 
     def hold(self, device=0):
@@ -90,7 +93,7 @@ class Rig:
         return gate
 
     def counts(self, camera=0):
-        return self.processor.stats[camera].counts()
+        return self.pipeline.lanes[0].stats[camera].counts()
 
 
 def until(condition):
@@ -104,7 +107,7 @@ def until(condition):
 def rig():
     made = []
     yield lambda *arguments, **options: made.append(Rig(*arguments, **options)) or made[0]
-    made[0].processor.close()
+    made[0].pipeline.close()
     assert all(len(runner.threads) == 1 for runner in made[0].runners), "one thread owns a device"
 
 
@@ -154,27 +157,27 @@ def fail():
 def test_a_failing_device_does_not_stop_the_others_until_it_is_the_last(rig):
     rig = rig(2, "cpu,cpu")
     rig.runners[0].on_collect = fail
-    until(lambda: rig.send(0) >= 0 and rig.processor.workers[0].error)
+    until(lambda: rig.send(0) >= 0 and rig.pipeline.lanes[0].workers[0].error)
     last = rig.send(1)
     until(lambda: (1, last) in rig.published)
     assert rig.counts().dropped["inference_failed"] == 3
-    assert rig.processor.failure is None
+    assert rig.pipeline.failure is None
     rig.runners[1].on_collect = fail
-    until(lambda: rig.send(0) >= 0 and rig.processor.failure)
+    until(lambda: rig.send(0) >= 0 and rig.pipeline.failure)
 
 
 def test_a_device_that_holds_a_batch_too_long_is_given_up(rig):
     rig = rig(1)
-    gate, timeout = rig.hold(), rig.processor.settings.hang_timeout_s
+    gate, timeout = rig.hold(), rig.pipeline.settings.hang_timeout_s
     for _ in range(2 * timeout):
-        rig.processor.watch()
+        rig.pipeline.watch()
     rig.send(0)
     until(lambda: rig.runners[0].submitted)
     for _ in range(timeout):
-        rig.processor.watch()
-    assert rig.processor.failure is None
-    rig.processor.watch()
-    assert "has hung" in str(rig.processor.failure)
+        rig.pipeline.watch()
+    assert rig.pipeline.failure is None
+    rig.pipeline.watch()
+    assert "has hung" in str(rig.pipeline.failure)
     gate.put(None)
 
 
@@ -217,23 +220,23 @@ def test_a_lossless_source_is_answered_whole_and_in_order_by_uneven_devices(rig)
         runner.on_collect = lambda: (
             fail() if chance.random() < 0.2 else time.sleep(chance.random() / 500)
         )
-    rig.processor.consume(Recording(300), lambda job: errors.update({job.header.sec: job.error}))
-    assert list(errors) == list(range(300)) and rig.processor.failure is None
+    rig.pipeline.consume(Recording(300), lambda job: errors.update({job.header.sec: job.error}))
+    assert list(errors) == list(range(300)) and rig.pipeline.failure is None
     assert rig.published == [(0, number) for number, error in errors.items() if not error]
     assert 200 < len(rig.published) < 300
-    assert all(worker.frames for worker in rig.processor.workers)
+    assert all(worker.frames for worker in rig.pipeline.lanes[0].workers)
 
 
 def test_a_lossless_source_is_not_left_waiting_for_a_device_that_has_gone(rig):
     rig, errors = rig(1), []
     rig.runners[0].on_collect = fail
-    until(lambda: rig.send(0) >= 0 and rig.processor.failure)
-    rig.processor.consume(Recording(3), lambda job: errors.append(job.error))
-    assert errors == [rig.processor.failure] * 3
+    until(lambda: rig.send(0) >= 0 and rig.pipeline.failure)
+    rig.pipeline.consume(Recording(3), lambda job: errors.append(job.error))
+    assert errors == [rig.pipeline.failure] * 3
 
 
 def test_percentiles_are_of_the_latest_frames_only():
-    times = RecentTimes()
+    times = Timeline()
     for ms in [9999] * 50 + list(range(1, WINDOW + 1)):
         times.add({"total": ms})
     assert times.summary() == {"total": {"p50": 500, "p95": 950, "p99": 990, "max": 1000}}

@@ -1,0 +1,84 @@
+"""Judges whether one model's empty result can be trusted, for each of its cameras."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from time import perf_counter
+from typing import Any
+
+from trt_infer_ros.models.tasks.selection import Detail
+from trt_infer_ros.results.detections import Detections
+from trt_infer_ros.ros.node.image_source import ImageSource
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.lane import Lane
+from trt_infer_ros.runtime.roles import Sink
+from trt_infer_ros.telemetry.health.camera import CameraWatch, FramePeriod
+from trt_infer_ros.telemetry.health.words import Health
+
+DISABLED = Health("disabled", "it is in disabled_topics.\nTake it out of them to see again.")
+INACTIVE = Health("idle", "the node is inactive.\nActivate it.")
+
+
+class ModelHealth(Sink):
+    """The executor's thread owns it, and device threads call it as a sink."""
+
+    def __init__(self, lane: Lane, on_news: Callable[[], None]) -> None:
+        """Any thread calls `on_news`, which must have the executor's call `judge` again."""
+        self._lane = lane
+        self._on_news = on_news
+        self._periods = {camera: FramePeriod() for camera in lane.stats}
+        self._watches: dict[int, CameraWatch] = {}  # of the cameras that are read
+        self._unwatched = INACTIVE  # the health of the others
+
+    def watch(self, cameras: Collection[int], *, active: bool) -> None:
+        """Says which cameras are being read."""
+        unwatched = DISABLED if active else INACTIVE
+        own = self._periods.keys() & cameras
+        if own == self._watches.keys() and unwatched is self._unwatched:
+            return
+        watches = {}
+        for camera in own:
+            watches[camera] = self._watches.get(camera) or CameraWatch(
+                self._lane.stats[camera], self._periods[camera], perf_counter()
+            )
+        self._watches = watches
+        self._unwatched = unwatched
+
+    def wants(self, camera: int) -> Detail:
+        return Detail.OBJECTS
+
+    def publish(self, job: Job, result: Any) -> None:
+        """The results of the whole batch go out first."""
+
+    def follow_up(self, job: Job, result: Any) -> None:
+        watch = self._watches.get(job.camera)
+        has_objects = isinstance(result, Detections) and result.scores.size > 0
+        region = job.regions[0]
+        if watch and watch.note_result(region, job.received_at, job.published_at, has_objects):
+            self._on_news()
+
+    def judge(
+        self,
+        camera: int,
+        source: ImageSource,
+        others: Sequence[Health],
+        stale_timeout_s: float | None,
+    ) -> Health:
+        """`others` are the troubles that only the node knows."""
+        watch = self._watches.get(camera)
+        if not watch:
+            return self._unwatched
+        return watch.judge(
+            perf_counter(),
+            stale_timeout_s=stale_timeout_s,
+            explain_silence=source.explain_silence,
+            others=others,
+        )
+
+    def next_deadline(self, after: float) -> float:
+        """When a frame or a result will be overdue. Any thread may ask."""
+        soonest = math.inf
+        for watch in self._watches.values():
+            for at in watch.deadlines():
+                if after < at < soonest:
+                    soonest = at
+        return soonest

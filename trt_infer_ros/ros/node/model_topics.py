@@ -1,0 +1,109 @@
+"""All that the node has for one model besides its lane: its publishers, its 3D and its health."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from rclpy.node import Node
+
+from trt_infer_ros.models.model import Model
+from trt_infer_ros.ros.node.claims import ResultClaims
+from trt_infer_ros.ros.node.depths import Depths
+from trt_infer_ros.ros.node.health_topics import HealthTopics
+from trt_infer_ros.ros.node.image_source import ImageSource
+from trt_infer_ros.ros.node.model_health import ModelHealth
+from trt_infer_ros.ros.node.publishers import Publishers
+from trt_infer_ros.ros.node.spatial import Spatial
+from trt_infer_ros.ros.topics import CameraTopics, check_result_topics
+from trt_infer_ros.runtime.lane import Lane
+from trt_infer_ros.runtime.roles import Sink
+from trt_infer_ros.telemetry.health.words import Health
+
+
+class ModelTopics:
+    """Only the executor's thread calls it. Its health is published before its model has loaded."""
+
+    def __init__(
+        self, node: Node, lane: Lane, cameras: Sequence[CameraTopics], on_news: Callable[[], None]
+    ) -> None:
+        """`cameras` are all of the node's. Any thread calls `on_news` when health may change."""
+        self.lane = lane
+        self.cameras = [each.of_model(lane.settings, index) for index, each in enumerate(cameras)]
+        self.own_cameras = {camera: self.cameras[camera] for camera in lane.stats}
+        self.health = ModelHealth(lane, on_news)
+        self.health_topics = HealthTopics(node, self.own_cameras)
+        self.claims: ResultClaims | None = None
+        self.spatial: Spatial | None = None
+        self._node = node
+        self._on_news = on_news
+        self._publishers: Publishers | None = None
+        self._opened = ExitStack()
+
+    def prepare(self, model: Model, depths: Depths | None, shared_sinks: Sequence[Sink]) -> None:
+        """Call it before the lane runs a frame with that model."""
+        if self._publishers:
+            self._publishers.use(model)
+            return
+        node = self._node
+        settings = self.lane.settings
+        spatial = None
+        if depths and model.task.has_boxes:
+            spatial = Spatial(node, depths, self.cameras, settings)
+        names = [each.name for each in model.topics()]
+        check_result_topics(self.cameras, names)
+        claimed = {camera: list(names) for camera in self.own_cameras}
+        for camera in spatial.cameras if spatial else ():
+            claimed[camera].append("detections_3d")
+        with ExitStack() as opened:
+            claims = ResultClaims(node, self.own_cameras, claimed)
+            opened.callback(claims.close)
+            publishers = Publishers(node, self.own_cameras, model, settings)
+            opened.callback(publishers.close)
+            sinks = [publishers, *shared_sinks, self.health]
+            if spatial and spatial.cameras:
+                spatial.open(model, self._on_news)
+                opened.callback(spatial.close)
+                sinks.append(spatial)
+                self.lane.use_steps([*self.lane.delivery.steps, spatial])
+                self.spatial = spatial
+            self._opened = opened.pop_all()
+        self.claims = claims
+        self._publishers = publishers
+        self.lane.use_sinks(sinks)
+
+    def publish_labels(self) -> None:
+        if self._publishers:
+            self._publishers.publish_labels(self.lane.model, self.lane.published)
+
+    def routes(self) -> list[str]:
+        """Each camera, and where its results go."""
+        if not self._publishers:
+            return []
+        return [
+            f"{topics.image} -> {' + '.join(self._publishers.names(camera))}"
+            for camera, topics in self.own_cameras.items()
+        ]
+
+    def update_health(
+        self, sources: Sequence[ImageSource], stale_timeout_s: float | None
+    ) -> dict[int, Health]:
+        """Judges each of its cameras now, and reports what has changed."""
+        healths = {}
+        for camera in self.own_cameras:
+            healths[camera] = self._judge(camera, sources[camera], stale_timeout_s)
+            self.health_topics.report(camera, healths[camera])
+        return healths
+
+    def _judge(self, camera: int, source: ImageSource, stale_timeout_s: float | None) -> Health:
+        if failure := self.lane.failure or source.error:
+            return Health("model_failed", str(failure))
+        troubles = []
+        if loss := source.explain_loss():
+            troubles.append(Health("losing_frames", loss))
+        if self.spatial:
+            troubles += self.spatial.troubles(camera)
+        return self.health.judge(camera, source, troubles, stale_timeout_s)
+
+    def close(self, failure: Exception | None) -> None:
+        """Call it once the lane is closed."""
+        self.health_topics.close(self.lane.failure or failure)
+        self._opened.close()

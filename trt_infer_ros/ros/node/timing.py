@@ -1,0 +1,49 @@
+"""Each frame's stage times on ~/timing, for all models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.node import Node
+
+from trt_infer_ros.models.tasks.selection import Detail
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.roles import Sink
+from trt_infer_ros.telemetry.stages import STAGES
+from trt_infer_ros.transport.messages.diagnostics import Status, write_diagnostics
+
+
+class TimingTopic(Sink):
+    """The executor's thread makes and closes it, and device threads publish."""
+
+    def __init__(self, node: Node, images: Sequence[str]) -> None:
+        self._node = node
+        self._node_name = node.get_name()
+        self._images = images
+        self._publisher = node.create_publisher(DiagnosticArray, "~/timing", 100)
+
+    def wants(self, camera: int) -> Detail:
+        return Detail.OBJECTS
+
+    def publish(self, job: Job, result: Any) -> None:
+        """The timing is complete only after this."""
+
+    def follow_up(self, job: Job, result: Any) -> None:
+        if not self._publisher.get_subscription_count():
+            return
+        values = {}
+        for stage in (*STAGES, *job.step_ms):
+            if stage in job.stage_ms:
+                values[f"{stage}_ms"] = f"{job.stage_ms[stage]:.4f}"
+        values["batch_size"] = str(job.batch_size)
+        values["device"] = job.device
+        if job.late:
+            values["late"] = "true"
+        if job.waited_for:
+            values["waited_for"] = job.waited_for
+        title = f"{job.lane} {self._images[job.camera]}".lstrip()
+        status = Status(0, f"{self._node_name}: {title}", "", job.device, values)
+        self._publisher.publish(write_diagnostics(job.header, [status]))
+
+    def close(self) -> None:
+        self._node.destroy_publisher(self._publisher)

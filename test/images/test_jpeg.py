@@ -168,6 +168,12 @@ def test_a_grey_bottom_is_not_taken_for_data_that_ran_out():
     assert np.array_equal(decoded(WHOLE["bytes before the end"](data)), by_opencv(data))
 
 
+@pytest.mark.parametrize("count", [14, 15])
+def test_padding_may_hold_stuffed_bytes(count):
+    padding = b"".join(b"\xff\0" + bytes([number]) for number in range(1, count))
+    assert np.array_equal(decoded(PLAIN[:-2] + padding + END), by_opencv(PLAIN))
+
+
 def test_a_cmyk_jpeg_may_be_padded_and_may_not_be_cut():
     data = simplejpeg.encode_jpeg(np.dstack([PHOTO, PHOTO[..., 0]]), colorspace="CMYK")
     assert np.array_equal(decoded(WHOLE["bytes before the end"](data)), decoded(data))

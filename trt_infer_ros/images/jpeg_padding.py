@@ -60,7 +60,8 @@ def _count_spare(decoder: Decoder, data: bytes, most: int) -> int | None:
     expected = decoder.decode_leniently(data)
 
     def is_spare(count: int) -> bool:
-        return np.array_equal(decoder.decode_leniently(data[:-count] + OTHER_ENDING), expected)
+        shorter = data[:-count].rstrip(b"\xff")  # which would start a marker
+        return np.array_equal(decoder.decode_leniently(shorter + OTHER_ENDING), expected)
 
     if not is_spare(1):
         return None  # the data ends too early

@@ -38,7 +38,11 @@ CLASSES = "Detector", "Detections", "Detection", "LabelMap", "DepthMap", "Tensor
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A Markdown table."""
     lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(map(_cell, line))} |\n" for line in lines)
+    text = ""
+    for line in lines:
+        cells = " | ".join(map(_cell, line))
+        text += f"| {cells} |\n"
+    return text
 
 
 def _cell(text: str) -> str:

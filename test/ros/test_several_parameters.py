@@ -11,6 +11,7 @@ from rclpy.parameter import Parameter
 from launch import LaunchContext
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.ros import launch_description
+from trt_infer_ros.ros.node import lifecycle
 from trt_infer_ros.ros.node import main as node_main
 from trt_infer_ros.ros.node.parameters import declare_settings, read_settings, set_all, set_each
 from trt_infer_ros.ros.params_file import readable_arguments
@@ -165,6 +166,15 @@ def test_models_can_be_named_later_and_in_any_order(start, set_them):
     assert "Did you mean 'z.model'" in set_all(node, messages({"z.modle": "x"})).reason
     assert "z.max_batch cannot be 0" in set_all(node, messages({"z.max_batch": 0})).reason
     assert "topic's name" in set_all(node, messages({"models": ["a b"]})).reason
+
+
+def test_the_unconfigured_node_takes_models_and_their_options(start, monkeypatch):
+    monkeypatch.setattr(lifecycle, "send_logs_to", lambda _: None)
+    node = lifecycle.InferenceNode(context=start("--ros-args", "-p", "b.model:=z").context)
+    results = set_each(node, messages({"a.model": "x", "models": "a,b", "a.max_batch": 0}))
+    assert [each.successful for each in results] == [True, True, False]
+    assert [each.model for each in read_settings(node).each_model()] == ["x", "z"]
+    node.destroy_node()
 
 
 @pytest.mark.parametrize("refused", ["models", "wait"])

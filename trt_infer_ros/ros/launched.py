@@ -29,8 +29,11 @@ class Launched(contextlib.AbstractContextManager):
     ) -> None:
         """The launch's output goes to `log`, or else to standard error."""
         file = share_dir() / "launch" / f"{name}.launch.py"
-        words = [f"{key}:={value}" for key, value in arguments.items()]
-        words += [f"{REMAP}{old}:={new}" for old, new in (remappings or {}).items()]
+        words = []
+        for key, value in arguments.items():
+            words.append(f"{key}:={value}")
+        for old, new in (remappings or {}).items():
+            words.append(f"{REMAP}{old}:={new}")
         self.process = subprocess.Popen(
             [sys.executable, "-m", "trt_infer_ros.ros.launch_file", file, *words, UNTIL_EOF],
             env=child_environment(),

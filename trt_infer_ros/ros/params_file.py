@@ -20,7 +20,7 @@ from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.settings import OPTIONS, parsers
 from trt_infer_ros.settings.documents import PlainScalar, load_yaml, read_text
 from trt_infer_ros.settings.option import spelling
-from trt_infer_ros.settings.options import model_of, read_models, unprefixed
+from trt_infer_ros.settings.options import read_models, unprefixed, without_models
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +52,9 @@ def readable_arguments(arguments: Sequence[str]) -> Iterator[list[str]]:
             flag, given = arguments[index : index + 2]
             replacement = []
             if flag == "--params-file":
-                values = only_models(parameters_for(node, locate_params_file(given)), models)
-                values = {name: value for name, value in values.items() if name not in given_later}
+                values = _only_models(parameters_for(node, locate_params_file(given)), models)
+                for name in given_later:
+                    values.pop(name, None)
                 given_later.update(values)
                 if values:
                     file = Path(folder, f"{index}.yaml")
@@ -83,10 +84,10 @@ def models_in(arguments: Sequence[str]) -> tuple[str, ...]:
     return listed_models(models)
 
 
-def only_models(values: Mapping[str, Any], models: Sequence[str]) -> dict[str, Any]:
+def _only_models(values: Mapping[str, Any], models: Sequence[str]) -> dict[str, Any]:
     """A file's parameters, without those of its own models that a later `models` leaves out."""
     left_out = set(listed_models(values.get("models"))) - set(models)
-    return {name: value for name, value in values.items() if model_of(name) not in left_out}
+    return without_models(values, left_out)
 
 
 def listed_models(value: Any) -> tuple[str, ...]:
@@ -241,7 +242,7 @@ def _report_unused(path: Path, node: str, unused: Sections, values: Mapping[str,
     ours = _our_keys(unused, node)
     keys = list(ours or unused)[:5]
     cause = f"the parameter file {path} has parameters for {', '.join(keys)}"
-    is_configured = any(_is_option(name) for name in values)
+    is_configured = any(map(_is_option, values))
     if ours and not is_configured:
         raise SettingsError(
             f"{cause}, but this node is {node}.\n"
@@ -256,8 +257,8 @@ def _our_keys(sections: Sections, node: str) -> list[str]:
     node_names = (NODE_NAME, node.rpartition("/")[2])
     keys = []
     for key, values in sections.items():
-        options = [name for name in values if _is_option(name)]
-        if key.rpartition("/")[2] in node_names or 2 * len(options) > len(values):
+        options = sum(map(_is_option, values))
+        if key.rpartition("/")[2] in node_names or 2 * options > len(values):
             keys.append(key)
     return keys
 

@@ -1,6 +1,6 @@
 """All of a node's settings together, under their flat names."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -123,7 +123,7 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
         prefixed = dict(self.prefixed)
         if "models" in values:
             models = read_models(values["models"])
-            prefixed = {name: value for name, value in prefixed.items() if model_of(name) in models}
+            prefixed = without_models(prefixed, set(self.models) - set(models))
         known = options_for(models)
         own = {}
         for name, value in values.items():
@@ -216,6 +216,11 @@ def unprefixed(name: str) -> str:
     if name in OPTIONS:
         return name
     return name.partition(".")[2]
+
+
+def without_models(values: Mapping[str, Any], models: Collection[str]) -> dict[str, Any]:
+    """`values`, by their flat names, without the options of those models."""
+    return {name: value for name, value in values.items() if model_of(name) not in models}
 
 
 def refuse_option(name: str, models: Sequence[str]) -> SettingsError:

@@ -47,7 +47,7 @@ def _is_a_model(prefix: str, values: Mapping[str, Any], models: Sequence[str]) -
     model = str(values.get(f"{prefix}.model", ""))
     if not models:
         return model.lower().endswith(_MODEL_FILES) and "model" not in values
-    if get_close_matches(prefix.lower(), [each.lower() for each in models], cutoff=0.75):
+    if get_close_matches(prefix.lower(), list(map(str.lower, models)), cutoff=0.75):
         return True
     return bool(model)
 

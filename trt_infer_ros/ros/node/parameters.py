@@ -25,9 +25,6 @@ from trt_infer_ros.settings.options import (
 )
 from trt_infer_ros.settings.unknown_names import check_unknown_names
 
-_RESULTS = [name for name, option in OPTIONS.items() if option.group == "results"]
-_WITH_MODEL = {*RELOADING, *_RESULTS}  # what is chosen with one model in mind
-
 
 def declare_settings(node: Node) -> None:
     """Declares the options that are not yet declared, with those of each name in `models`."""
@@ -99,10 +96,10 @@ def set_each(node: Node, messages: Sequence[ParameterMessage]) -> list[SetParame
         result = node.set_parameters_atomically(list(change.values()))
         if result.successful:
             results |= dict.fromkeys(change, result)
+    in_order = []
     for index, message in enumerate(messages):
-        if index not in results:
-            results[index] = set_all(node, [message])
-    return [results[index] for index in range(len(messages))]
+        in_order.append(results.get(index) or set_all(node, [message]))
+    return in_order
 
 
 def _model_changes(node: Node, messages: Sequence[ParameterMessage]) -> list[dict[int, Parameter]]:
@@ -111,7 +108,7 @@ def _model_changes(node: Node, messages: Sequence[ParameterMessage]) -> list[dic
     everything: dict[int, Parameter] = {}
     by_model: dict[str, dict[int, Parameter]] = {}
     for index, message in enumerate(messages):
-        if unprefixed(message.name) not in _WITH_MODEL:
+        if not _goes_with_model(unprefixed(message.name)):
             continue
         with suppress(SettingsError):  # it is refused alone, later
             everything[index] = _read(node, message, models)
@@ -120,6 +117,11 @@ def _model_changes(node: Node, messages: Sequence[ParameterMessage]) -> list[dic
     if len(by_model) > 1 and _loads_a_model(by_model.get("", {})):
         changes.insert(0, everything)  # a new default may go with any model's own classes
     return changes
+
+
+def _goes_with_model(name: str) -> bool:
+    """Whether an option is chosen with one model in mind."""
+    return name in RELOADING or (name in OPTIONS and OPTIONS[name].group == "results")
 
 
 def _loads_a_model(change: Mapping[int, Parameter]) -> bool:

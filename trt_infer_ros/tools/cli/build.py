@@ -123,18 +123,20 @@ def _simulating_on_cpu(settings: Settings, devices: list[Device]) -> Settings:
 def _run_several(models: list[Settings], args: argparse.Namespace, *, may_place: bool) -> int:
     """`may_place` is whether the node chooses between the GPU and the DLA for a model."""
     parts = []
+    failed = []
     for settings in models:
         part = _build_model(settings, args.check_on, may_place=may_place)
         parts.append(part)
+        if not part["passed"]:
+            failed.append(settings.name)
         if not args.json:
             _print_model(part)
-    failed = [part["name"] for part in parts if not part["passed"]]
     if args.json:
         print_json({"passed": not failed, "models": parts})
     elif failed:
         say(f"FAILED: {', '.join(failed)}")
     else:
-        say(f"Ready: {', '.join(part['name'] for part in parts)}")
+        say("Every model is ready.")
     if failed:
         return 1
     return 0
@@ -171,7 +173,7 @@ def _try_to_build(settings: Settings, device: Device, check_on: Path | None, lev
 
 
 def _print_model(part: Report) -> None:
-    _print_fields({key: value for key, value in part.items() if key != "engines"})
+    _print_fields(part | {"engines": None})
     for engine in part["engines"]:
         _print_fields(engine)
 

@@ -7,9 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.ros import params_file
 from trt_infer_ros.settings import OPTIONS, Option, Settings, parsers
-from trt_infer_ros.settings.options import model_of, options_for, read_models, unprefixed
+from trt_infer_ros.settings.options import (
+    model_of,
+    options_for,
+    read_models,
+    unprefixed,
+    without_models,
+)
 from trt_infer_ros.settings.unknown_names import check_unknown_names
 
 NODE_GROUPS = "model", "results", "device", "node", "regions", "robot", "secondary", "several"
@@ -125,7 +130,8 @@ def given_settings(args: argparse.Namespace) -> dict[str, str]:
     flags = given_flags(args)
     from_file = _from_params_file(args)
     if "models" in flags:
-        from_file = params_file.only_models(from_file, read_models(flags["models"]))
+        listed = read_models(from_file.get("models"))
+        from_file = without_models(from_file, set(listed) - set(read_models(flags["models"])))
     return from_file | flags
 
 
@@ -134,6 +140,8 @@ def _from_params_file(args: argparse.Namespace) -> dict[str, str]:
     if not hasattr(args, "from_params_file") or not args.params_file:
         return {}
     if args.from_params_file is None:
+        from trt_infer_ros.ros import params_file  # it needs PyYAML, and `doctor` must not
+
         values = params_file.parameters_without_node(args.params_file, args.params_node)
         models = read_models(params_file.as_text("models", values.get("models", "")))
         models += read_models(given_flags(args).get("models"))

@@ -38,6 +38,7 @@ def _arguments() -> argparse.Namespace:
     add("--also", **some, default=[], help=f"more scenarios: {' '.join(extras)}")
     pair: dict = {"nargs": 2, "action": "append", "default": [], "metavar": ("TASK", "MODEL")}
     add("--task-model", **pair, help=f"for the scenario tasks: {', '.join(SELECTIONS)}")
+    add("--baseline", type=Path, help="another checkout, for the scenarios baseline*")
     add("--frames", type=int, default=100, help="from a camera, in each repeat (default: 100)")
     add("--hz", type=float, default=30, help="each camera's rate (default: 30)")
     add("--repeats", type=int, default=3)
@@ -108,7 +109,9 @@ def main() -> int:
     seconds: dict[str, float] = {}
     errors: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as folder:
-        rig = Rig(args.model, args.photos, Path(folder), args.node_flags, args.task_model)
+        rig = Rig(
+            args.model, args.photos, Path(folder), args.node_flags, args.task_model, args.baseline
+        )
         run = plan._asdict() | {"device": rig.device, "machine": read_machine().as_dict()}
         run |= {"model": file_sha256(args.model), "photos": len(rig.pictures(VGA))}
         run |= {"node_flags": rig.flags, "seconds": seconds, "errors": errors, "scenarios": results}

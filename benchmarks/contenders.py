@@ -30,6 +30,7 @@ Size = tuple[int, int]
 HD, VGA = (1920, 1080), (640, 480)
 
 USUAL, OURS = "usual node", "this node"
+EARLIER = "the other checkout"
 HEALTH_TIMED = "this node, with its health timed"
 USUAL_FOR = {task: f"usual node, {task}" for task in ("masks", "labels")}
 _NODE, _ABLATED = ("trt_infer_ros", "node"), "benchmarks.ablated"
@@ -37,6 +38,7 @@ COMMANDS = {
     USUAL: ("benchmarks.usual_node",),
     **{name: ("benchmarks.usual_task_nodes", task) for task, name in USUAL_FOR.items()},
     OURS: _NODE,
+    EARLIER: _NODE,
     HEALTH_TIMED: ("benchmarks.health", "node"),
     "without CUDA graphs": (*_NODE, "--cuda-graph=false"),
     "without GPU stages": (*_NODE, "--gpu-stages=false"),
@@ -59,6 +61,7 @@ class Rig:
     folder: Path
     flags: Sequence[str] = ()  # for every node of this package
     task_models: Mapping[str, Path] = field(default_factory=dict)
+    baseline: Path | None = None  # another checkout of this package
 
     @property
     def device(self) -> str:
@@ -102,7 +105,7 @@ class Contender(NamedTuple):
 @contextmanager
 def running(rig: Rig, name: str, topics: Sequence[str], *flags: str) -> Iterator[Contender]:
     """The node is in its first topic's namespace. Its log is shown if anything goes wrong."""
-    words = [f"--model={rig.model}", f"--image-topics={','.join(topics)}"]
+    words = [f"--model={rig.model.resolve()}", f"--image-topics={','.join(topics)}"]
     if name.startswith(USUAL):
         words += flags
     else:
@@ -114,7 +117,9 @@ def running(rig: Rig, name: str, topics: Sequence[str], *flags: str) -> Iterator
         tempfile.NamedTemporaryFile() as output,
         Path(output.name).open() as printed,
     ):
-        process, went_well = subprocess.Popen(command, stdout=output, stderr=log), False
+        folder = rig.baseline if name == EARLIER else None  # Python looks there first
+        process = subprocess.Popen(command, stdout=output, stderr=log, cwd=folder)
+        went_well = False
         try:
             yield Contender(name, process, printed)
             went_well = True

@@ -17,11 +17,12 @@ from vision_msgs.msg import Detection2DArray
 
 from benchmarks import names
 from benchmarks.agreement import boxes_agree
-from benchmarks.contenders import ABLATIONS, HD, OURS, THRESHOLD, USUAL, VGA, Rig, running
+from benchmarks.contenders import ABLATIONS, EARLIER, HD, OURS, THRESHOLD, USUAL, VGA, Rig, running
 from benchmarks.driver import measure_driver
 from benchmarks.floor import engine_alone, median_ms
 from benchmarks.highest_rate import CAMERAS, MAX_LOSS, NODE, RateSearch, Trial
 from benchmarks.recordings import measure_recordings
+from benchmarks.several_models import measure_memory, measure_priority
 from benchmarks.shared_cameras import open_shared_cameras
 from benchmarks.station import Entry, Station, open_stations
 from benchmarks.tasks import measure_tasks
@@ -121,6 +122,41 @@ def eight_cameras(rig: Rig, plan: Plan) -> Figures:
         search = RateSearch(partial(cameras.trial, seconds=TRIAL_S), first_hz)
         for _ in range(plan.repeats):
             yield names.SHARED, search.repeat()
+
+
+def baseline(rig: Rig, plan: Plan) -> Figures:
+    """One 1080p camera on each transport, beside the checkout that --baseline names."""
+    if not rig.baseline:
+        raise InferenceError("name another checkout with --baseline")
+    entries = {}
+    for way, entry in (
+        ("shared", Entry(shared=True)),
+        ("DDS", Entry()),
+        ("JPEG", Entry(jpeg=True)),
+    ):
+        for contender in (EARLIER, OURS):
+            entries[f"{contender}, {way}"] = entry._replace(contender=contender)
+    return _rounds(rig, plan, entries)
+
+
+def baseline_cpu(rig: Rig, plan: Plan) -> Figures:
+    """The same for shared frames, with /diagnostics read but not ~/timing."""
+    if not rig.baseline:
+        raise InferenceError("name another checkout with --baseline")
+    for contender in (EARLIER, OURS):
+        with open_shared_cameras(rig, 1, contender=contender) as cameras:
+            for _ in range(plan.repeats):
+                yield contender, cameras.trial(plan.hz, plan.frames / plan.hz).figures
+
+
+def priority(rig: Rig, plan: Plan) -> Figures:
+    """An urgent model on one camera, beside one whose eight cameras keep the GPU busy."""
+    return measure_priority(rig, *plan)
+
+
+def three_models(rig: Rig, plan: Plan) -> Figures:
+    """The memory of boxes, masks and poses in one node, and in three."""
+    return measure_memory(rig, plan.frames, plan.hz)
 
 
 def jpeg(rig: Rig, plan: Plan) -> Figures:

@@ -68,9 +68,20 @@ def open_shared_cameras(
     topics = [f"/benchmark_{os.getpid()}/camera_{number}" for number in range(cameras)]
     with ExitStack() as stack:
         node = stack.enter_context(running(rig, contender, topics, *flags))
-        pictures, pipes = list(enumerate(rig.pictures(HD))), []
+        pipes = stack.enter_context(camera_processes(rig, topics))
+        routes = [Route(IMAGE, topic, f"{topic}/detections") for topic in topics]
+        listener = Listener(stack.enter_context(ros_node("listener")), routes, shared=True)
+        yield SharedCameras(rig, node, pipes, listener)
+
+
+@contextmanager
+def camera_processes(rig: Rig, topics: Sequence[str]) -> Iterator[list[Connection]]:
+    """Forks a camera for each topic, and gives the pipes on which they take orders."""
+    pictures = list(enumerate(rig.pictures(HD)))
+    pipes = []
+    with ExitStack() as stack:
         for number, topic in enumerate(topics):
-            own = [pictures[(number + n * cameras) % len(pictures)] for n in range(FIRST_SLOTS)]
+            own = [pictures[(number + n * len(topics)) % len(pictures)] for n in range(FIRST_SLOTS)]
             pipe, far_end = multiprocessing.Pipe()
             process = multiprocessing.get_context("fork").Process(
                 target=_camera, args=(topic, own, far_end), daemon=True
@@ -81,9 +92,7 @@ def open_shared_cameras(
             stack.callback(_stop, pipe)
             pipe.recv()
             pipes.append(pipe)
-        routes = [Route(IMAGE, topic, f"{topic}/detections") for topic in topics]
-        listener = Listener(stack.enter_context(ros_node("listener")), routes, shared=True)
-        yield SharedCameras(rig, node, pipes, listener)
+        yield pipes
 
 
 def _stop(pipe: Connection) -> None:

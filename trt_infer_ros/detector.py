@@ -20,7 +20,7 @@ from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.frame_reader import encoding_override
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.settings.detector_options import refuse_node_options
+from trt_infer_ros.settings.detector_options import check_detector_settings, refuse_node_options
 from trt_infer_ros.settings.options import LIVE
 from trt_infer_ros.telemetry.stages import MEASURED
 from trt_infer_ros.transport.messages.cdr import Header
@@ -51,6 +51,7 @@ class Detector:
         if model is not None:
             options["model"] = model
         self.settings = (settings or Settings()).updated(options)
+        check_detector_settings(self.settings, options)
         if len(self.settings.device) > 1:
             raise SettingsError(
                 "a Detector runs on one device.\nMake one for each, or use the node."

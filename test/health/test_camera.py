@@ -177,9 +177,9 @@ def test_frames_that_are_all_dropped(camera, reason, word):
 
 def test_a_device_that_stalls_is_late_and_a_slow_one_is_not(camera):
     camera.run(1, took_s=1.0)
-    assert camera.run(3, camera.stats.receive) == ["ok"]
+    assert camera.run(3, camera.stats.arrivals.count) == ["ok"]
     camera.run(1)
-    assert camera.run(1, camera.stats.receive) == ["ok", "late"]
+    assert camera.run(1, camera.stats.arrivals.count) == ["ok", "late"]
 
 
 def test_old_frames_are_late_and_another_clock_is_not(camera):

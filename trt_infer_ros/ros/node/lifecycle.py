@@ -137,6 +137,8 @@ class InferenceNode(LifecycleNode):
 
     def _on_set_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
         changes = {each.name: each.value for each in parameters if unprefixed(each.name) in OPTIONS}
+        if any(each.name == "use_sim_time" for each in parameters):
+            self._news.trigger()  # which is heard once the clock has changed
         try:
             if unset := [each.name for each in parameters if each.value is None]:
                 raise SettingsError(f"{unset[0]} cannot be deleted.\nGive it a value.")

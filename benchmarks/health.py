@@ -9,13 +9,13 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from trt_infer_ros.ros.node.health import HealthTopics
-
+from trt_infer_ros.ros.node.configured import ConfiguredNode
+from trt_infer_ros.ros.node.health_topics import HealthTopics
+from trt_infer_ros.ros.node.model_health import ModelHealth
 from trt_infer_ros.tools.cli.main import node_main
 
 HZ = 30
@@ -23,26 +23,27 @@ HZ = 30
 
 def timed_node() -> int:
     """The node. On SIGUSR1 it prints the seconds so far: of health's two parts, and of all."""
-    spent_s = dict.fromkeys(("follow_up", "update", "check_deadlines", "tend"), 0.0)
+    spent_s = {"looking": 0.0, "judging": 0.0}
 
-    def timed(name: str) -> Callable[..., Any]:
-        method = getattr(HealthTopics, name)
+    def time_calls(owner: type, name: str, part: str) -> None:
+        method = getattr(owner, name)
 
         def call(*arguments: Any) -> Any:
             start = time.perf_counter()
             result = method(*arguments)
-            spent_s[name] += time.perf_counter() - start
+            spent_s[part] += time.perf_counter() - start
             return result
 
-        return call
+        patch.object(owner, name, call).start()
 
     def report(*_: object) -> None:
-        looking_s, *judging_s = spent_s.values()
-        print(looking_s, sum(judging_s), time.process_time(), flush=True)
+        print(*spent_s.values(), time.process_time(), flush=True)
 
     signal.signal(signal.SIGUSR1, report)
-    for name in spent_s:
-        patch.object(HealthTopics, name, timed(name)).start()
+    time_calls(ModelHealth, "follow_up", "looking")
+    time_calls(ConfiguredNode, "update_health", "judging")
+    time_calls(ConfiguredNode, "next_deadline", "judging")
+    time_calls(HealthTopics, "tend", "judging")
     return node_main()
 
 

@@ -291,5 +291,6 @@ def _first_answer(topic: str, message: bytes, check: Callable[[], None]) -> floa
 
 _DEFAULT = engine, one_camera, driver, eight_cameras, jpeg, four_cameras, without_ros, recordings
 _EXTRA = tasks, ablations, crowd, many_cameras, four_cores, dds_rate, start_and_idle
-SCENARIOS = {each.__name__: each for each in (*_DEFAULT, *_EXTRA)}
+_COMPARISONS = baseline, baseline_cpu, priority, three_models
+SCENARIOS = {each.__name__: each for each in (*_DEFAULT, *_EXTRA, *_COMPARISONS)}
 DEFAULT = [each.__name__ for each in _DEFAULT]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import names
-from benchmarks.contenders import USUAL, USUAL_FOR
+from benchmarks.contenders import EARLIER, OURS, USUAL, USUAL_FOR
 from benchmarks.names import CPU, DDS, RATE, SHARED, TO_RESULT, TOTAL
 from trt_infer_ros.replay.recording import ALL_STAGES
 
@@ -73,7 +73,19 @@ TARGETS = {
                Figure("driver", names.DRIVER_SHARED, TO_RESULT),
                Figure("driver", names.DRIVER_DDS, TO_RESULT), 0.55),
         Target("Eight cameras: highest rate / the engine's at batch 8",
-               Figure("eight_cameras", SHARED, RATE), _ENGINE_RATE, 0.4, at_least=True),
+               Figure("eight_cameras", SHARED, RATE), _ENGINE_RATE, 0.65, at_least=True),
+        Target("Shared frames: camera to result / the other checkout's",
+               Figure("baseline", f"{OURS}, shared", TO_RESULT),
+               Figure("baseline", f"{EARLIER}, shared", TO_RESULT), 0.68),
+        Target("Shared frames: CPU for a frame / the other checkout's",
+               Figure("baseline_cpu", OURS, CPU), Figure("baseline_cpu", EARLIER, CPU), 0.45),
+        Target("An urgent model's `total` beside a busy rival / alone",
+               Figure("priority", names.BESIDE_RIVAL, TOTAL),
+               Figure("priority", names.ALONE, TOTAL), 1.4),
+        *(Target(f"Three models' {memory} in one node / in three",
+                 Figure("three_models", names.ONE_NODE, memory),
+                 Figure("three_models", names.SEPARATE_NODES, memory), 0.55)
+          for memory in (names.HOST_MEMORY, names.GPU_MEMORY)),
         Target("JPEG: camera to result / the same with CPU decoding",
                Figure("jpeg", names.GPU_JPEG, TO_RESULT), Figure("jpeg", names.CPU_JPEG, TO_RESULT),
                1 / 3),

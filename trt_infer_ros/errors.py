@@ -2,7 +2,8 @@
 
 import importlib
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from types import ModuleType
 
@@ -74,3 +75,14 @@ def require(module: str, *, package: str, purpose: str, note: str = "") -> Modul
             f"{purpose} needs '{module}', which cannot be imported: {error}.\n"
             + how_to_install(package, note)
         ) from error
+
+
+@contextmanager
+def naming_model(name: str) -> Iterator[None]:
+    """Puts the name of one of several models before the message of an error that is raised."""
+    try:
+        yield
+    except TrtInferError as error:
+        if name:
+            error.args = (f"{name}: {error}",)
+        raise

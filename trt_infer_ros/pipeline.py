@@ -4,6 +4,7 @@ import logging
 import queue
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from trt_infer_ros import backends
 from trt_infer_ros.backends.cuda.context import GpuContext
 from trt_infer_ros.backends.cuda.stager import Stager
-from trt_infer_ros.errors import TrtInferError
+from trt_infer_ros.errors import TrtInferError, naming_model
 from trt_infer_ros.runtime.camera import Camera
 from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.job import Job
@@ -125,15 +126,12 @@ class Pipeline:
 
     def _start_lane(self, lane: Lane, cancelled: Cancelled) -> None:
         try:
-            candidate = self.load(lane, lane.settings, cancelled)
-            try:
+            with naming_model(lane.name), ExitStack() as on_failure:
+                candidate = self.load(lane, lane.settings, cancelled)
+                on_failure.callback(candidate.close)
                 self.install(lane, candidate, lane.settings)
-            except BaseException:
-                candidate.close()
-                raise
+                on_failure.pop_all()
         except TrtInferError as error:
-            if lane.name:
-                error.args = (f"{lane.name}: {error}",)
             if len(self.lanes) == 1 or not self._is_live:
                 raise
             log.error("going on without %s", error)

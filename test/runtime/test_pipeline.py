@@ -3,66 +3,18 @@
 import itertools
 import queue
 import random
-import threading
 import time
-from collections import deque
 from dataclasses import replace
-from functools import cache
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
+from support.scripted import FRAME, Scripted, fail, until
 
-from trt_infer_ros.backends.runner import Runner, Timing
-from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.images.frame import Frame, Lease
-from trt_infer_ros.models.model import Model
-from trt_infer_ros.models.signature import Signature, Tensor
+from trt_infer_ros.images.frame import Lease
 from trt_infer_ros.pipeline import Pipeline
-from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.telemetry.timeline import WINDOW, Timeline
 from trt_infer_ros.transport.messages.cdr import Header
-
-FRAME = Frame.from_array(np.zeros((2, 2), np.uint8))
-NOTHING = Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int), ())
-
-
-class Scripted(Runner):
-    """Calls `on_collect` wherever a device would be waited for."""
-
-    def __init__(self, depth):
-        super().__init__()
-        tensors = (Tensor("in", (1, 3, 8, 8), "float32"),), (Tensor("out", (1, 5, 9), "float32"),)
-        self.model, self.max_batch = Model.describe(Signature(*tensors), Settings()), 1
-        self.on_collect, self._depth = lambda: None, depth
-        self.submitted, self.threads = deque(), set()
-
-    depth = property(lambda self: self._depth)
-
-    def submit(self, regions, selection):
-        self.threads.add(threading.current_thread())
-        self.submitted.append(len(regions))
-
-        @cache
-        def results():
-            try:
-                self.on_collect()
-            finally:
-                self.submitted.popleft()
-            return [NOTHING] * len(regions)
-
-        return SimpleNamespace(results=results, timing=lambda: Timing({"inference": 0.0}, 1.0))
-
-    def layer_ms(self, frames, runs):
-        return {}
-
-    def bind_thread(self):
-        self.threads = {threading.current_thread()}
-
-    def close(self):
-        pass
 
 
 class Rig:
@@ -94,13 +46,6 @@ class Rig:
 
     def counts(self, camera=0):
         return self.pipeline.lanes[0].stats[camera].counts()
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 @pytest.fixture
@@ -148,10 +93,6 @@ def test_a_result_that_was_overtaken_is_dropped_instead_of_going_out_of_order(ri
     until(lambda: rig.counts().in_flight == 0)
     assert rig.published[-1] == (0, newer)
     assert rig.counts().dropped["overtaken"] == 1
-
-
-def fail():
-    raise InferenceError("CUDA reports CUDA_ERROR_LAUNCH_FAILED")
 
 
 def test_a_failing_device_does_not_stop_the_others_until_it_is_the_last(rig):

@@ -159,7 +159,8 @@ class Worker:
                     return math.ulp(0.0)
                 return max(SHORTEST_NAP_S, NAP_SHARE * (now - running.launched_at))
         elif self.lane.batcher.waiting and len(self.running) < self.runner.depth:
-            if (early_s := self._too_early_by(now)) > 0:  # launch the next before blocking
+            early_s = self._too_early_by(now)
+            if early_s > 0:  # the next is launched before this thread blocks
                 return early_s
         self.running.popleft()
         try:

@@ -6,7 +6,7 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.errors import SettingsError, naming_model
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.reloader import ModelReloader
 from trt_infer_ros.settings import Settings
@@ -48,7 +48,8 @@ class ParameterChanges:
         plans = []
         for reloader, settings in zip(self._reloaders, wanted.each_model(), strict=True):
             if names := _names_for(settings, changes):
-                must_wait, change = reloader.plan(settings, set(map(unprefixed, names)))
+                with naming_model(reloader.name):
+                    must_wait, change = reloader.plan(settings, set(map(unprefixed, names)))
                 if must_wait and reloader.name:
                     _refuse_defaults(names, reloader.name)
                 plans.append((self._in_force[reloader.name], names, must_wait, change))

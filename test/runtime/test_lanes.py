@@ -1,0 +1,317 @@
+"""Several models on the same cameras and devices."""
+
+import queue
+import threading
+import time
+from contextlib import closing
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support.encodings import encode
+from support.models import assert_finds, colour_classifier, colour_yolo, scene
+from support.scripted import FRAME, Scripted, fail, until
+
+from trt_infer_ros import backends
+from trt_infer_ros.backends.cuda.stager import Stager
+from trt_infer_ros.errors import DeviceError, ModelError, SettingsError
+from trt_infer_ros.images.frame import Lease
+from trt_infer_ros.pipeline import Pipeline
+from trt_infer_ros.runtime import loading
+from trt_infer_ros.runtime.capacity import Demand, find_shortfalls, place
+from trt_infer_ros.runtime.cost import CostCurve
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.receiver import Arrival
+from trt_infer_ros.runtime.rivals import Rivals
+from trt_infer_ros.runtime.roles import Sink
+from trt_infer_ros.runtime.schedule import CameraState, DeviceState
+from trt_infer_ros.settings import Device, Settings
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_image
+
+BOXES = {"red": (8, 8, 24, 40)}
+
+
+class Log(Sink, list):
+    def publish(self, job, result):
+        pass
+
+    def follow_up(self, job, result):
+        self.append(job)
+
+    def of(self, lane):
+        return [job.header.sec for job in self if job.lane == lane]
+
+
+@pytest.fixture
+def start():
+    made = []
+
+    def start(options, load=lambda *_: Scripted(1)):
+        log = Log()
+        made.append(Pipeline(Settings.parse({"device": "cpu"} | options), sinks=[log], load=load))
+        made[-1].start()
+        return made[-1], log
+
+    yield start
+    for pipeline in made:
+        pipeline.close()
+
+
+def hold(lane):
+    gate = queue.Queue()
+    lane.workers[0].runner.on_collect = lambda: gate.get(timeout=60)
+    return gate
+
+
+def send(pipeline, number, camera=0, frame=FRAME):
+    pipeline.offer(Job(camera, Header(number), frame))
+
+
+def test_the_higher_priority_goes_first_and_then_the_earlier_deadline(start):
+    options = {"image_topics": "a,b", "models": "busy,idle,soon,late,urgent"}
+    options |= {f"{name}.image_topics": "b" for name in ("idle", "soon", "late", "urgent")}
+    options |= {"busy.image_topics": "a", "soon.deadline_ms": 1, "late.deadline_ms": 500}
+    pipeline, log = start(options | {"urgent.priority": 1})
+    gate = hold(pipeline.lanes[0])
+    send(pipeline, 0)
+    until(lambda: pipeline.lanes[0].workers[0].runner.submitted)
+    returned = []
+    send(
+        pipeline, 1, camera=1, frame=replace(FRAME, lease=Lease(lambda: returned.append(len(log))))
+    )
+    time.sleep(0.05)
+    gate.put(None)
+    until(lambda: returned)
+    assert [job.lane for job in log] == ["busy", "urgent", "soon", "late", "idle"]
+    assert returned == [5], "the frame goes back once, after its last model"
+    soon = pipeline.lanes[2].stats[1]
+    assert soon.counts().late == 1 and soon.counts().published == 1
+    assert soon.last_late.waited_for == "busy" and soon.last_late.waited_ms >= 50
+
+
+def test_models_with_one_rate_take_the_same_frames_and_each_counts_the_rest(start):
+    pipeline, log = start({"models": "all,a,b", "a.max_rate_hz": 7, "b.max_rate_hz": 7})
+    camera, now = pipeline.cameras[0], time.perf_counter()
+    for number in range(30):
+        camera.arrivals.count()
+        camera.receive(Arrival(write_image(Header(number), FRAME), {}, 0, now - 1 + number / 30))
+        until(lambda: all(lane.is_idle for lane in pipeline.lanes))
+    assert log.of("all") == list(range(30))
+    assert log.of("a") == log.of("b") and len(log.of("a")) in (7, 8)
+    for lane in pipeline.lanes:
+        counts = lane.stats[0].counts()
+        assert counts.received == 30 == counts.published + counts.dropped["rate_limited"]
+
+
+def test_a_model_that_fails_takes_no_other_down_and_can_be_replaced(start):
+    def load(settings, _):
+        if settings.model == "missing":
+            raise ModelError("there is no such file.\nName another.")
+        return Scripted(1)
+
+    pipeline, log = start({"models": "good,bad,absent", "absent.model": "missing"}, load)
+    good, bad, absent = pipeline.lanes
+    assert str(absent.failure).startswith("absent: there is no such file")
+    bad.workers[0].runner.on_collect = fail
+    for number in range(6):
+        send(pipeline, number)
+        until(lambda: good.is_idle and bad.is_idle)
+    assert bad.failure and not pipeline.failure and log.of("good") == list(range(6))
+    assert bad.stats[0].counts().dropped == {"inference_failed": 3, "stopped": 3}
+    for lane in (bad, absent):
+        settings = replace(lane.settings, model="other")
+        pipeline.install(lane, pipeline.load(lane, settings, lambda: False), settings)
+    send(pipeline, 6)
+    until(lambda: log.of("bad") == log.of("absent") == [6])
+    with pytest.raises(ModelError, match=r"^a: there is no such file"):
+        start({"models": "a,b", "model": "missing"}, load)
+
+
+def test_a_model_is_replaced_under_traffic_and_no_model_loses_a_frame(start):
+    pipeline, log = start({"models": "kept,changed"})
+    lane, stop, sent = pipeline.lanes[1], threading.Event(), []
+
+    def traffic():
+        while not stop.is_set():
+            send(pipeline, len(sent))
+            sent.append(len(sent))
+            until(lambda: len(log) == 2 * len(sent))
+
+    sender = threading.Thread(target=traffic)
+    sender.start()
+    for _ in range(5):
+        pipeline.install(lane, pipeline.load(lane, lane.settings, lambda: False), lane.settings)
+        until(lambda: any(job.model is lane.model for job in log[-4:]))
+    stop.set()
+    sender.join()
+    assert log.of("kept") == log.of("changed") == sent
+
+
+def test_the_second_stage_holds_no_device_and_keeps_the_order(start, tmp_path):
+    gate = threading.Event()
+
+    def load(settings, device):
+        runner = backends.open_runner(settings, device)
+        if "secondary" in settings.name:
+            submit = runner.submit
+            runner.submit = lambda *given: gate.wait(60) and submit(*given)
+        return runner
+
+    options = {"model": colour_yolo(tmp_path / "boxes.onnx", size=(64, 64)), "models": "a,b"}
+    options |= {"a.secondary.model": colour_classifier(tmp_path / "colours.onnx")}
+    pipeline, log = start(options | {"a.secondary.mean": 0, "a.secondary.std": 0.25}, load)
+    classifier = pipeline.second_stage_of(pipeline.lanes[0]).lane
+    (loaded,) = (
+        loading.Loader(classifier.settings, [Device("cpu")], load, measure=False)
+        .load(lambda: False)
+        .runners
+    )
+    elsewhere = loading.LoadedModel([loaded._replace(name="dla:0")])
+    classifier.install(elsewhere, classifier.settings)
+    for number in range(6):
+        send(pipeline, number, frame=encode(scene(64, 64, **BOXES), "bgr8"))
+        until(lambda: number in log.of("b"))  # noqa: B023
+    assert log.of("a") == []
+    gate.set()
+    until(lambda: 5 in log.of("a"))
+    assert log.of("a") == [0, 1, 5], "frames do not queue up behind it"
+    assert all(job.result.secondary_ids.tolist() == [0] for job in log if job.lane == "a")
+
+
+def test_a_default_that_needs_objects_skips_a_model_without_and_its_own_is_refused(start, tmp_path):
+    options = {"models": "boxes,kind", "tracking": True}
+    options["boxes.model"] = colour_yolo(tmp_path / "boxes.onnx", size=(64, 64))
+    options["kind.model"] = colour_classifier(tmp_path / "colours.onnx")
+    pipeline, _ = start(options, backends.open_runner)
+    assert [len(lane.delivery.steps) for lane in pipeline.lanes] == [1, 0]
+    pipeline, _ = start(options | {"kind.tracking": True}, backends.open_runner)
+    assert isinstance(pipeline.lanes[1].failure, SettingsError)
+    assert "kind: tracking needs objects" in str(pipeline.lanes[1].failure)
+
+
+@pytest.mark.parametrize(
+    "machine", ["emulated", pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.tensorrt])]
+)
+def test_one_upload_of_a_frame_serves_models_of_any_size(request, machine, tmp_path, monkeypatch):
+    if machine == "emulated":
+        request.getfixturevalue("jetson")(kernels=request.getfixturevalue("cpu_kernels"))
+    copies, whole = [], Stager.whole
+    monkeypatch.setattr(Stager, "rows", None)
+    monkeypatch.setattr(Stager, "whole", lambda *given: copies.append(1) or whole(*given))
+    options = {"device": "gpu", "cache_dir": tmp_path, "optimization_level": 0, "precision": "fp32"}
+    options |= {"models": "small,large,part", "part.roi": "64x64+0+0", "large.priority": 1}
+    options["model"] = colour_yolo(tmp_path / "small.onnx", size=(64, 64))
+    options["large.model"] = colour_yolo(tmp_path / "large.onnx", size=(128, 128))
+    with closing(Pipeline(Settings.parse(options), sinks=[log := Log()])) as pipeline:
+        pipeline.start()
+        for number, encoding in enumerate(("bgr8", "nv12", "yuyv"), 1):
+            send(pipeline, number, frame=encode(scene(128, 128, **BOXES), encoding))
+            until(lambda: len(log) == 3 * number)  # noqa: B023
+    assert len(copies) == 3
+    while log:
+        assert_finds(log.pop().result, BOXES)
+
+
+def worker(priority, ms, *, due_in_ms=None):
+    camera = CameraState(period=0.033)
+    camera.last_arrival = -np.inf if due_in_ms is None else 100 + due_in_ms / 1e3 - camera.period
+
+    class Worker(SimpleNamespace):
+        __hash__ = object.__hash__
+
+    return Worker(
+        priority=priority,
+        running=[],
+        runner=SimpleNamespace(max_batch=1),
+        state=DeviceState(Device("gpu"), CostCurve({1: ms}, 1)),
+        lane=SimpleNamespace(batcher=SimpleNamespace(waiting=1, cameras=[camera])),
+    )
+
+
+@pytest.mark.parametrize(
+    ("batch_ms", "due_in_ms", "is_held"),
+    [
+        (10, 2, True),
+        (10, -1, True),
+        (10, 7, False),
+        (1, 2, False),
+        (10, -5, False),
+        (900, 20, False),
+    ],
+)
+def test_a_long_batch_does_not_start_just_before_an_urgent_frame(batch_ms, due_in_ms, is_held):
+    urgent, long = worker(1, 1, due_in_ms=due_in_ms), worker(0, batch_ms, due_in_ms=1)
+    rivals = Rivals([urgent, long])
+    assert (rivals.delay_of_launch(long, 100) > 0) == is_held
+    assert rivals.delay_of_launch(urgent, 100) == 0
+
+
+def test_an_urgent_model_that_never_rests_holds_a_batch_back_only_briefly():
+    urgent, long = worker(1, 1), worker(0, 10)
+    rivals, held_ms = Rivals([urgent, long]), 0
+    while True:
+        now = 100 + held_ms / 1e3
+        urgent.running = [SimpleNamespace(ends_at=now + 0.001)]
+        if rivals.delay_of_launch(long, now) <= 0:
+            break
+        held_ms += 1
+    assert 5 < held_ms < 20
+
+
+PEOPLE, FLOOR = Demand("people", 30, 0.004, 1, 20), Demand("floor", 30, 0.025)
+
+
+def test_rates_and_deadlines_that_fit_bring_no_finding():
+    assert find_shortfalls({"gpu:0": [PEOPLE, FLOOR]}) == []
+
+
+@pytest.mark.parametrize(
+    ("device", "people", "floor", "cause", "fix"),
+    [
+        ("gpu:0", PEOPLE, FLOOR._replace(hz=60), "need 162%", "Lower floor.max_rate_hz to 32"),
+        ("gpu:0", PEOPLE._replace(priority=0), FLOOR, "25.0 ms for floor", "people.priority to 1"),
+        ("dla:0", PEOPLE, FLOOR, "25.0 ms for floor", "give floor.device another"),
+        ("gpu:0", PEOPLE._replace(deadline_ms=3), FLOOR, "takes 4.0 ms", "deadline_ms above 4.0"),
+    ],
+)
+def test_a_shortfall_says_what_to_change(device, people, floor, cause, fix):
+    (finding,) = find_shortfalls({device: [people, floor]})
+    assert cause in finding.message and fix in finding.fix
+
+
+def on_each(demand, gpu_ms, dla_ms):
+    times = {"gpu:0": gpu_ms, "dla:0": dla_ms, "dla:1": dla_ms}
+    return {device: demand._replace(seconds=ms / 1e3) for device, ms in times.items()}
+
+
+def test_the_urgent_model_keeps_the_gpu_and_others_leave_it_as_it_fills():
+    light = {"people": on_each(PEOPLE, 3, 9), "floor": on_each(FLOOR, 3, 9)}
+    assert set(place(light, {}).values()) == {"gpu:0"}
+    heavy = {"floor": on_each(FLOOR, 14, 20), "depth": on_each(FLOOR, 13, 20)}
+    heavy["people"] = on_each(PEOPLE, 15, 30)
+    assert place(heavy, {}) == {"people": "gpu:0", "floor": "dla:0", "depth": "dla:1"}
+    assert place({"floor": light["floor"]}, {"gpu:0": [FLOOR._replace(hz=36)]})["floor"] == "dla:0"
+
+
+def test_models_that_name_no_device_are_measured_and_placed(start, monkeypatch, caplog):
+    ms = {"people": (15, 30), "floor": (14, 20), "odd": (1, None), "named": (1, 1)}
+
+    def load(settings, device):
+        runner = Scripted(1)
+        runner.ms = ms[settings.name][device.kind == "dla"]
+        if runner.ms is None:
+            raise DeviceError("no layer can run there.\nUse the GPU.")
+        return runner
+
+    monkeypatch.setattr(loading, "measure_cost", lambda runner, _: CostCurve({1: runner.ms}, 1))
+    monkeypatch.setattr(backends, "check_device", lambda _: None)
+    devices = [Device("gpu"), Device("dla", 0), Device("dla", 1)]
+    monkeypatch.setattr(backends, "available_devices", lambda: devices)
+    options = {"models": list(ms), "device": "auto", "people.priority": 1, "named.device": "dla:0"}
+    with caplog.at_level("INFO", "trt_infer_ros"):
+        pipeline, _ = start(options, load)
+    placed = [lane.workers[0].name for lane in pipeline.lanes]
+    assert placed == ["gpu:0", "dla:1", "gpu:0", "dla:0"]
+    assert "floor goes to dla:1. It takes 14.0 ms on gpu:0, 20.0 ms on dla:0" in caplog.text

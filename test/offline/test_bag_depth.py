@@ -11,7 +11,8 @@ from support.rgbd_bag import FRAMES, UNDISTORTED_X, write_raw_rgbd
 from trt_infer_ros import FrameError
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import IMAGE
-from trt_infer_ros.tools.process.run import Request, process
+from trt_infer_ros.tools.process.request import Request
+from trt_infer_ros.tools.process.run import process
 from trt_infer_ros.tools.process.transforms import TransformTree
 from trt_infer_ros.transport.messages.arrays import write_array
 from trt_infer_ros.transport.messages.cdr import Header

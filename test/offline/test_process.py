@@ -26,7 +26,8 @@ from support.recordings import (
 from trt_infer_ros.bags import Bag, BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.tools.process.run import Request, process
+from trt_infer_ros.tools.process.request import Request
+from trt_infer_ros.tools.process.run import process
 from trt_infer_ros.transport.messages.arrays import write_array
 from trt_infer_ros.transport.messages.cdr import Header, Writer
 from trt_infer_ros.transport.messages.image import write_compressed_image, write_image

@@ -10,22 +10,25 @@ from support.recordings import frames_in, make_bag
 
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.signals import STOP_SIGNALS, handlers_restored, interruptible
-from trt_infer_ros.tools.process.run import Request, process
+from trt_infer_ros.tools.process.request import Request
+from trt_infer_ros.tools.process.run import process
 
 FRAMES = 100
 # It waits in the tenth frame, until the test has sent its signal.
 PAUSING = """
 import os, signal, time
-from trt_infer_ros.tools.process.run import _Run
+from trt_infer_ros.tools.process.frames import FrameSource
+from trt_infer_ros.tools.process.writer import ResultWriter
 signal.signal(signal.SIGHUP, signal.{})
-write = _Run._write
-def pausing(run, entry, job):
-    write(run, entry, job)
+sources, read, write = [], FrameSource.__iter__, ResultWriter._write
+def pausing(writer, entry, jobs):
+    write(writer, entry, jobs)
     if entry.number == 9:
         open("begun", "w")
-        while not os.path.exists("sent") and not run._stopping():
+        while not os.path.exists("sent") and not sources[0]._stopping():
             time.sleep(0.01)
-_Run._write = pausing
+FrameSource.__iter__ = lambda source: sources.append(source) or read(source)
+ResultWriter._write = pausing
 """
 
 

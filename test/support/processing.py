@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.tools.process.run import _Run
+from trt_infer_ros.tools.process.writer import ResultWriter
 
 OUTPUTS = ["out", "out.mp4", "out.jsonl", "out.json"]
 
@@ -13,15 +13,15 @@ OUTPUTS = ["out", "out.mp4", "out.jsonl", "out.json"]
 @contextmanager
 def at_frame(number, act):
     """Calls `act` once that frame is written."""
-    write = _Run._write
+    write = ResultWriter._write
 
-    def write_and_act(run, entry, job):
-        write(run, entry, job)
+    def write_and_act(writer, entry, jobs):
+        write(writer, entry, jobs)
         if entry.number == number:
             act()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_Run, "_write", write_and_act)
+        patch.setattr(ResultWriter, "_write", write_and_act)
         yield
 
 

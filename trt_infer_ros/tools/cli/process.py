@@ -2,43 +2,45 @@
 
 The output is a bag of the node's topics; or, by its suffix, an annotated .mp4, .jsonl, or COCO
 results in .json. For several recordings it is a folder, and a run that was stopped resumes.
+Of several models, each gets its own .mp4 or .json, as in OUT.people.mp4.
 """
 
 import argparse
 import logging
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.listing import PICTURE_SUFFIXES
 from trt_infer_ros.inputs import Input, inputs_named_by, protect_inputs
-from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.text import counted, printable
 from trt_infer_ros.tools.cli.flags import (
     NODE_GROUPS,
     add_json,
+    add_params_file,
     add_settings,
     between,
+    given_flags,
     given_settings,
 )
 from trt_infer_ros.tools.cli.progress import show_progress
 from trt_infer_ros.tools.cli.show import print_json, say
 from trt_infer_ros.tools.evaluate.datasets import read_data_set
-from trt_infer_ros.tools.process import many
+from trt_infer_ros.tools.process import configuration, many
 from trt_infer_ros.tools.process import run as running
-from trt_infer_ros.tools.process.outcome import Counts, Outcome
+from trt_infer_ros.tools.process.outcome import Counts, ModelOutcome, Outcome
 from trt_infer_ros.tools.process.outputs import FORMATS, Extras
+from trt_infer_ros.tools.process.request import Request
 from trt_infer_ros.tools.process.resume import Finished, Result, resume
-from trt_infer_ros.tools.process.run import Request
 
 log = logging.getLogger(__name__)
 
 # An output with one of these is meant as a file, and not as a bag's folder.
 _UNSUPPORTED = ".avi", ".mkv", ".mov", ".webm", ".csv", ".txt", ".mcap", ".db3", *PICTURE_SUFFIXES
-_OFFLINE = "image_topics", "camera_encodings", "bit_depth", "class_id_format", "jpeg_decoder"
+_WITHOUT_FLAGS = (*configuration.LIVE_ONLY, "detection_topics", "disabled_topics")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,17 +56,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--hz", type=between(0.001, 1e6), help="the rate of a folder's pictures (default: 30)")
     add("--ray", metavar="ADDRESS", help="spread the recordings over a Ray cluster: auto, local...")
     add_json(parser)
-    live_only = []
-    for name, option in OPTIONS.items():
-        if option.group == "node" and name not in _OFFLINE:
-            live_only.append(name)
-    add_settings(parser, *NODE_GROUPS, without=live_only)
+    add_params_file(parser)
+    add_settings(parser, *NODE_GROUPS, without=_WITHOUT_FLAGS)
 
 
 def run(args: argparse.Namespace) -> int:
     options = given_settings(args)
-    for name, value in options.items():
-        OPTIONS[name].read(value)  # refuses a bad value before any work starts
+    configuration.check_values(options)
+    configuration.warn_of_live_options(options)
     output = args.output.expanduser()
     is_many = bool(len(args.sources) > 1 or args.format or args.ray)
     _check_output_name(output, is_many)
@@ -73,17 +72,32 @@ def run(args: argparse.Namespace) -> int:
     outputs = [output]
     if is_many:
         outputs = many.name_outputs(args.sources, output, suffix)
-    protect_inputs(_inputs(args), outputs, "--output")
-    annotations = None
+    requests = _requests(args, outputs)
+    written = []
+    for request in requests:
+        written += request.outputs
+    protect_inputs(_inputs(args), written, "--output")
     if args.annotations:
         annotations = read_data_set(args.sources[0], args.annotations)
-    extras = Extras(args.copy_source, args.annotated, annotations)
-    requests = []
-    for source, path in zip(args.sources, outputs, strict=True):
-        requests.append(Request(source, path, options, extras, args.hz))
+        requests = [replace(requests[0], extras=Extras(annotations=annotations))]
     if is_many:
         return _run_many([many.with_absolute_paths(each) for each in requests], args)
     return _run_one(requests[0], args)
+
+
+def _requests(args: argparse.Namespace, outputs: Sequence[Path]) -> list[Request]:
+    flags = given_flags(args)
+    from_file = given_settings(args)
+    for name in flags:
+        del from_file[name]
+    if "image_topics" in (args.from_params_file or {}):  # the flag chooses among these
+        from_file["image_topics"] = args.from_params_file["image_topics"]
+    extras = Extras(args.copy_source, args.annotated)
+    requests = []
+    for source, output in zip(args.sources, outputs, strict=True):
+        options = configuration.fit_to_source(source, from_file, flags)
+        requests.append(Request(source, output, options, extras, args.hz))
+    return requests
 
 
 def _check_output_name(output: Path, is_many: bool) -> None:
@@ -123,6 +137,8 @@ def _inputs(args: argparse.Namespace) -> list[Input]:
     inputs = [Input(role, source) for source in args.sources]
     if args.annotations:
         inputs.append(Input("the annotations", args.annotations))
+    if args.params_file:
+        inputs.append(Input("the params file", args.params_file))
     return inputs + inputs_named_by(given_settings(args))
 
 
@@ -168,28 +184,42 @@ def _on_this_machine(
 
 def _report(request: Request, result: Result, prefix: str = "", *, quiet: bool) -> None:
     """Errors and warnings are logged, also when the summary is left out."""
+    outputs = ", ".join(map(str, request.outputs))
     if isinstance(result, Exception):
         log.error("%s%s has failed: %s", prefix, printable(request.source), result)
     elif isinstance(result, Outcome):
         for warning in result.warnings:
             log.warning("%s: %s", printable(request.source), warning)
         if not quiet:
-            say(f"{prefix}{request.output}: {_summary(result)}")
+            say(f"{prefix}{outputs}: {_summary(result)}")
     elif not quiet:
-        say(f"{prefix}{request.output} is finished already.")
+        verb = "is" if len(request.outputs) == 1 else "are"
+        say(f"{prefix}{outputs} {verb} finished already.")
 
 
 def _summary(outcome: Outcome) -> str:
     rate = outcome.frames / outcome.seconds
-    headline = f"{counted(outcome.frames, 'frame')} at {rate:.0f} a second"
+    lines = [f"{counted(outcome.frames, 'frame')} at {rate:.0f} a second{_skipped(outcome)}."]
+    lines += _count_lines(outcome, indent="  ")
+    for name, model in outcome.models.items():
+        lines.append(f"  {name}: {counted(model.frames, 'frame')}{_skipped(model)}")
+        lines += _count_lines(model, indent="    ")
+    return "\n".join(lines)
+
+
+def _skipped(outcome: Outcome | ModelOutcome) -> str:
     if outcome.skipped:
-        headline += f", and {outcome.skipped} skipped"
-    lines = [f"{headline}."]
+        return f", and {outcome.skipped} skipped"
+    return ""
+
+
+def _count_lines(outcome: Outcome | ModelOutcome, indent: str) -> list[str]:
+    lines = []
     for name, counts in (*outcome.cameras.items(), ("secondary", outcome.secondary)):
         if _says_more_than_the_frames(counts):
             listed = ", ".join(f"{key} {count}" for key, count in counts.items())
-            lines.append(f"  {name}: {listed}")
-    return "\n".join(lines)
+            lines.append(f"{indent}{name}: {listed}")
+    return lines
 
 
 def _says_more_than_the_frames(counts: Counts) -> bool:
@@ -197,10 +227,17 @@ def _says_more_than_the_frames(counts: Counts) -> bool:
     return any(counts[key] for key in others)
 
 
+def _counts_as_json(request: Request, outcome: Outcome) -> dict[str, Any]:
+    document = outcome.as_json()
+    for name in outcome.models:
+        document["models"][name]["output"] = str(request.output_of(name))
+    return document
+
+
 def _as_json(request: Request, result: Result) -> dict[str, Any]:
     paths = {"source": str(request.source), "output": str(request.output)}
     if isinstance(result, Outcome):
-        return {**paths, "status": "finished", **asdict(result)}
+        return {**paths, "status": "finished", **_counts_as_json(request, result)}
     if isinstance(result, Finished):
-        return {**paths, "status": "finished_already", **asdict(result.outcome)}
+        return {**paths, "status": "finished_already", **_counts_as_json(request, result.outcome)}
     return {**paths, "status": "failed", "error": str(result)}

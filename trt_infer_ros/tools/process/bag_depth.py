@@ -8,8 +8,9 @@ import numpy as np
 from trt_infer_ros.bags import Message
 from trt_infer_ros.bags.contents import CAMERA_INFO
 from trt_infer_ros.errors import FrameError, SetupError
-from trt_infer_ros.images.region import Region
 from trt_infer_ros.results.detections import Detections
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.spatial.camera_axes import Mounts
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
@@ -17,7 +18,6 @@ from trt_infer_ros.steps.spatial.depth_camera import DepthCamera, DepthSettings,
 from trt_infer_ros.steps.spatial.locator import WAIT_S, Locator
 from trt_infer_ros.tools.process.recordings import Entry, Recording
 from trt_infer_ros.tools.process.transforms import TransformTree
-from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.transport.messages.spatial import Boxes3D
 
@@ -38,31 +38,35 @@ class BagDepth:
         self._tree = TransformTree(frame)
         self._mounts = Mounts()
         self._boxes: list[Boxes3D] = []
-        self._cameras: list[DepthCamera] = []
-        self.locators: dict[int, Locator] = {}
+        self._cameras: dict[int, DepthCamera] = {}
+        self.locators: dict[str, dict[int, Locator]] = {}  # by model and camera
         target = Target(frame, self._tree.lookup) if frame else None
         for camera, name in enumerate(settings.depth_topics):
             if name.lower() == "none":
                 continue
             own = _depth_settings(settings, camera, recording.topics[camera])
-            depth_camera = DepthCamera(own, self._mounts, target)
-            self._cameras.append(depth_camera)
-            self.locators[camera] = Locator(depth_camera, self._boxes.append)
+            self._cameras[camera] = DepthCamera(own, self._mounts, target)
         self._messages = self._bag.messages(self._topics_to_read(has_target=bool(frame)))
         self._read_constants()
         self._next = next(self._messages, None)
 
-    def place(
-        self, entry: Entry, header: Header, seen: Region, found: Detections
-    ) -> tuple[Detections, Boxes3D | None]:
+    def add_model(self, lane: Lane) -> None:
+        """Call it once the model is loaded. All models share each camera's depth."""
+        locators = {}
+        for camera, depth_camera in self._cameras.items():
+            if camera in lane.stats and lane.model.task.has_boxes:
+                locators[camera] = Locator(depth_camera, self._boxes.append)
+        self.locators[lane.name] = locators
+
+    def place(self, entry: Entry, job: Job) -> tuple[Detections, Boxes3D | None]:
         """The objects with their `positions`, and the frame's 3D result if it gets one."""
         while self._next and self._next.time_ns <= entry.time_ns + WAIT_S * 1e9:
             self._read(self._next)
             self._next = next(self._messages, None)
-        locator = self.locators.get(entry.camera)
+        locator = self.locators[job.lane].get(entry.camera)
         if not locator:
-            return found, None
-        found = locator.place(header, seen, found, entry.time_ns)
+            return job.result, None
+        found = locator.place(job.header, job.regions[0], job.result, entry.time_ns)
         locator.flush(give_up=True)
         if self._boxes:
             return found, self._boxes.pop()
@@ -70,7 +74,7 @@ class BagDepth:
 
     def _topics_to_read(self, *, has_target: bool) -> list[str]:
         topics = []
-        for camera in self._cameras:
+        for camera in self._cameras.values():
             topics.append(camera.settings.depth_topic)
             topics += self._info_topics(camera)
         if TF_STATIC in self._bag.topics:
@@ -91,7 +95,7 @@ class BagDepth:
 
     def _read_constants(self) -> None:
         """A recorder can find a topic late. The first calibration and mounts hold before that."""
-        for camera in self._cameras:
+        for camera in self._cameras.values():
             for topic in self._info_topics(camera):
                 if first := next(self._bag.messages([topic]), None):
                     camera.read_info(topic, first.data)
@@ -106,7 +110,7 @@ class BagDepth:
             with suppress(FrameError):  # the frames that it was for will say that it is missing
                 self._tree.add(message.data, message.time_ns, is_static=message.topic == TF_STATIC)
             return
-        for camera in self._cameras:
+        for camera in self._cameras.values():
             if message.topic in self._info_topics(camera):
                 camera.read_info(message.topic, message.data)
             elif message.topic == camera.settings.depth_topic:

@@ -12,8 +12,8 @@ from typing import Any
 from trt_infer_ros.errors import InferenceError, SetupError, require
 from trt_infer_ros.inputs import FILE_OPTIONS
 from trt_infer_ros.signals import CLEAN_UP_S, handlers_restored
+from trt_infer_ros.tools.process.request import Request
 from trt_infer_ros.tools.process.resume import Result, resume
-from trt_infer_ros.tools.process.run import Request
 
 
 def name_outputs(sources: Sequence[Path], folder: Path, suffix: str) -> list[Path]:
@@ -46,9 +46,8 @@ def on_ray(
     running: dict[Any, Request] = {}
     try:
         _connect(ray, address)
-        wants_gpu = requests[0].options.get("device", "").lower() != "cpu"
         gpus = 0
-        if wants_gpu and ray.cluster_resources().get("GPU", 0) > 0:
+        if any(map(wants_gpu, requests)) and ray.cluster_resources().get("GPU", 0) > 0:
             gpus = 1
         # A process for each, so that one's crash or leak is no other's.
         task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=1)(_on_worker)
@@ -65,6 +64,17 @@ def on_ray(
     finally:
         _stop_workers(ray, list(running))
         ray.shutdown()
+
+
+def wants_gpu(request: Request) -> bool:
+    """Whether any of its models, or of their second stages, may run on anything but the CPU."""
+    options = request.options
+    for prefix in [f"{model}." for model in request.models] or [""]:
+        first = options.get(f"{prefix}device") or options.get("device", "")
+        second = options.get(f"{prefix}secondary.device") or options.get("secondary.device")
+        if first.lower() != "cpu" or (second or first).lower() != "cpu":
+            return True
+    return False
 
 
 def _connect(ray: ModuleType, address: str) -> None:

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.tasks.selection import Detail
-from trt_infer_ros.settings import Settings
+from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.tools.evaluate.coco import coco_results
 from trt_infer_ros.tools.evaluate.datasets import DataSet
 from trt_infer_ros.tools.process.recordings import Entry, Recording
@@ -29,11 +29,11 @@ from trt_infer_ros.transport.messages.results import LABEL_INFO, write_label_inf
 from trt_infer_ros.transport.messages.spatial import BOXES_3D, Boxes3D, write_boxes
 
 LONGEST_STILL_S = 5  # of a pause in the source, in its video
-LABELS_TOPIC = "/trt_infer/label_info"
+NODE = "/trt_infer"
 
 
 class ProcessedFrame(NamedTuple):
-    """One frame, with all that was made of it."""
+    """One frame, with all that one model has made of it."""
 
     entry: Entry
     header: Header
@@ -54,26 +54,27 @@ class Output(ABC):
     """One thread writes the frames in order. Whenever it is closed, what it has written opens."""
 
     detail = Detail.IMAGES
+    holds_one_model = False
 
     def __init__(
-        self, path: Path, source: Recording, model: Model, settings: Settings, extras: Extras
+        self, path: Path, source: Recording, lanes: Sequence[Lane], extras: Extras
     ) -> None:
+        """`lanes` are those whose results it gets."""
         self.path = path
         self._source = source
-        self._model = model
-        self._settings = settings
+        self._lanes = lanes
         self._extras = extras
         self._open()
 
     @classmethod  # noqa: B027 - most take anything
-    def check(cls, source: Recording, model: Model) -> None:
-        """Raises SetupError if it cannot hold these results."""
+    def check(cls, topics: Sequence[str], model: Model) -> None:
+        """Raises SetupError if it cannot hold that model's results for those cameras."""
 
     @abstractmethod
     def _open(self) -> None: ...
 
     @abstractmethod
-    def write(self, processed: ProcessedFrame) -> None: ...
+    def write(self, lane: Lane, processed: ProcessedFrame) -> None: ...
 
     def finish(self) -> None:  # noqa: B027 - most have nothing to add
         """Called after the last frame of a whole recording."""
@@ -82,61 +83,87 @@ class Output(ABC):
     def close(self) -> None: ...
 
 
+class _ModelTopics:
+    """One model's topics, by the names that the node gives them."""
+
+    def __init__(self, lane: Lane, image_topics: Sequence[str]) -> None:
+        class_id_format = lane.settings.class_id_format
+        self.results = lane.model.topics(class_id_format)
+        self.class_ids = lane.model.class_ids(class_id_format)
+        self._settings = lane.settings
+        self._image_topics = image_topics
+        self._namespace = f"/{lane.name}" if lane.name else ""
+        self.labels = f"{NODE}{self._namespace}/label_info"
+
+    def full_name(self, camera: int, name: str) -> str:
+        if name == "detections" and (own := self._settings.for_camera("detection_topics", camera)):
+            return "/" + own.replace("~", NODE).lstrip("/")
+        return f"{self._image_topics[camera]}{self._namespace}/{name}"
+
+    def all_names(self, *, annotated: bool) -> set[str]:
+        names = [topic.name for topic in self.results]
+        if self._settings.depth_topics:
+            names += ["detections_3d", "keypoints_3d"]
+        if annotated:
+            names.append("annotated")
+        topics = {self.labels}
+        for camera in self._settings.cameras:
+            for name in names:
+                topics.add(self.full_name(camera, name))
+        return topics
+
+
 class BagOutput(Output):
     """The node's own topics, at the times at which the frames were recorded."""
 
     def _open(self) -> None:
-        class_id_format = self._settings.class_id_format
-        self._topics = self._model.topics(class_id_format)
-        self._class_ids = self._model.class_ids(class_id_format)
+        self._topics = {lane: _ModelTopics(lane, self._source.topics) for lane in self._lanes}
+        self._labelled: set[Lane] = set()
+        self._copied_picture: Entry | None = None  # the latest, of a video or a folder
         self._copies: Iterator[Message] = iter(())
         bag = self._source.bag
-        if bag and self._extras.copy_source:  # without the results of an earlier run
-            self._copies = bag.messages(bag.topics.keys() - self._result_topics())
+        if bag and self._extras.copy_source:
+            wanted = set(bag.topics)
+            for topics in self._topics.values():  # without the results of an earlier run
+                wanted -= topics.all_names(annotated=self._extras.annotated)
+            self._copies = bag.messages(wanted)
         self._next_copy = next(self._copies, None)
         self._writer = BagWriter(self.path)
 
-    def _result_topics(self) -> set[str]:
-        names = [topic.name for topic in self._topics]
-        if self._settings.depth_topics:
-            names += ["detections_3d", "keypoints_3d"]
-        if self._extras.annotated:
-            names.append("annotated")
-        topics = {LABELS_TOPIC}
-        for image_topic in self._source.topics:
-            for name in names:
-                topics.add(f"{image_topic}/{name}")
-        return topics
-
-    def write(self, processed: ProcessedFrame) -> None:
+    def write(self, lane: Lane, processed: ProcessedFrame) -> None:
         entry, header, frame, result, boxes = processed
-        image_topic = self._source.topics[entry.camera]
-        is_first = not self._writer.topics
+        topics = self._topics[lane]
         self._copy_until(entry.time_ns)
 
-        def add(topic: str, kind: str, data: bytes | None) -> None:
+        def add(name: str, kind: str, data: bytes | None) -> None:
             if data is not None:
-                self._writer.write(topic, kind, entry.time_ns, data)
+                self._writer.write(topics.full_name(entry.camera, name), kind, entry.time_ns, data)
 
-        if is_first and self._model.counted:
-            self._write_labels(header, entry.time_ns)
+        if lane not in self._labelled and lane.model.counted:
+            self._write_labels(lane, header, entry.time_ns)
         if self._extras.copy_source and not self._source.bag:
-            add(image_topic, IMAGE, write_image(header, frame))
-        for topic in self._topics:
-            add(f"{image_topic}/{topic.name}", topic.type, topic.write(header, result))
+            self._copy_picture(entry, header, frame)
+        for topic in topics.results:
+            add(topic.name, topic.type, topic.write(header, result))
         if boxes:
-            add(f"{image_topic}/detections_3d", BOXES_3D, write_boxes(boxes, self._class_ids))
+            add("detections_3d", BOXES_3D, write_boxes(boxes, topics.class_ids))
             if boxes.keypoints is not None:
-                cloud = write_keypoints(boxes.header, boxes.keypoints)
-                add(f"{image_topic}/keypoints_3d", POINT_CLOUD, cloud)
+                add("keypoints_3d", POINT_CLOUD, write_keypoints(boxes.header, boxes.keypoints))
         if self._extras.annotated:
-            drawn = Frame.from_array(self._model.task.draw(frame, result))
-            add(f"{image_topic}/annotated", IMAGE, write_image(header, drawn))
+            drawn = Frame.from_array(lane.model.task.draw(frame, result))
+            add("annotated", IMAGE, write_image(header, drawn))
 
-    def _write_labels(self, header: Header, time_ns: int) -> None:
-        threshold = self._model.selection(self._settings).score_threshold
-        message = write_label_info(header, self._model.names, threshold)
-        self._writer.write(LABELS_TOPIC, LABEL_INFO, time_ns, message, qos=LATCHED)
+    def _write_labels(self, lane: Lane, header: Header, time_ns: int) -> None:
+        message = write_label_info(header, lane.model.names, lane.published.score_threshold)
+        self._writer.write(self._topics[lane].labels, LABEL_INFO, time_ns, message, qos=LATCHED)
+        self._labelled.add(lane)
+
+    def _copy_picture(self, entry: Entry, header: Header, frame: Frame) -> None:
+        """Once, however many models have read it."""
+        if entry is not self._copied_picture:
+            topic = self._source.topics[entry.camera]
+            self._writer.write(topic, IMAGE, entry.time_ns, write_image(header, frame))
+            self._copied_picture = entry
 
     def _copy_until(self, time_ns: float) -> None:
         bag = self._source.bag
@@ -158,23 +185,26 @@ class BagOutput(Output):
 class VideoOutput(Output):
     """Annotated frames as MPEG-4, which any OpenCV can write. A gap repeats the last frame."""
 
+    holds_one_model = True
+
     @classmethod
-    def check(cls, source: Recording, model: Model) -> None:
-        if len(source.topics) > 1:
+    def check(cls, topics: Sequence[str], model: Model) -> None:
+        if len(topics) > 1:
             raise SetupError(
-                f"a video shows one camera, and there are {len(source.topics)}.\n"
-                f"Choose with --image-topics, from {', '.join(source.topics)}."
+                f"a video shows one camera, and there are {len(topics)}.\n"
+                f"Choose with --image-topics, from {', '.join(topics)}."
             )
 
     def _open(self) -> None:
         self._video: Any = None
         self._last_picture: np.ndarray | None = None
         self._last_time_ns = 0
-        self._hz = round(min(max(self._source.hz, 1), 240), 2)
+        hz = self._source.rate_of(self._lanes[0].settings.cameras[0])
+        self._hz = round(min(max(hz, 1), 240), 2)
         self._count = 0
 
-    def write(self, processed: ProcessedFrame) -> None:
-        picture = self._model.task.draw(processed.frame, processed.result)
+    def write(self, lane: Lane, processed: ProcessedFrame) -> None:
+        picture = lane.model.task.draw(processed.frame, processed.result)
         time_ns = processed.entry.time_ns
         if self._last_picture is None:
             height, width = picture.shape[:2]
@@ -216,7 +246,7 @@ class VideoOutput(Output):
 
 
 class JsonLines(Output):
-    """A line for each frame, with the keys of `trt-infer detect --json`."""
+    """A line for each frame and model, with the keys of `trt-infer detect --json`."""
 
     detail = Detail.ALL
     opening = b""
@@ -227,16 +257,20 @@ class JsonLines(Output):
         start = self._file.write(self.opening)
         self._ends = [start, start]  # of the last two whole writes
 
-    def write(self, processed: ProcessedFrame) -> None:
+    def write(self, lane: Lane, processed: ProcessedFrame) -> None:
         entry, header, frame, result, boxes = processed
-        line: dict[str, Any] = {"topic": self._source.topics[entry.camera], "frame": entry.number}
+        line: dict[str, Any] = {}
+        if lane.name:
+            line["model"] = lane.name
+        line["topic"] = self._source.topics[entry.camera]
+        line["frame"] = entry.number
         if entry.file:
             line["image"] = entry.file
         line["time_ns"] = entry.time_ns
         line["stamp_ns"] = header.stamp_ns
         line["width"] = frame.width
         line["height"] = frame.height
-        line.update(self._model.task.as_json(result))
+        line.update(lane.model.task.as_json(result))
         if boxes:
             line["detections_3d"] = boxes.as_json()
         self._append(strict_json(line) + "\n")
@@ -262,25 +296,26 @@ class JsonLines(Output):
 class CocoJson(JsonLines):
     """COCO's list of results."""
 
+    holds_one_model = True
     opening = b"["
     closing = b"\n]\n"
 
     @classmethod
-    def check(cls, source: Recording, model: Model) -> None:
+    def check(cls, topics: Sequence[str], model: Model) -> None:
         if not model.task.has_boxes:
             raise SetupError(
                 "COCO results are of objects, and this model gives none.\nWrite .jsonl."
             )
-        if len(source.topics) > 1:
+        if len(topics) > 1:
             raise SetupError(
-                f"COCO results are of one camera, and there are {len(source.topics)}.\n"
-                f"Write .jsonl, or choose with --image-topics, from {', '.join(source.topics)}."
+                f"COCO results are of one camera, and there are {len(topics)}.\n"
+                f"Write .jsonl, or choose with --image-topics, from {', '.join(topics)}."
             )
 
     def _open(self) -> None:
         self._categories: list[int | None] | None = None
         if annotations := self._extras.annotations:
-            self._categories = annotations.categories_of(self._model.names)
+            self._categories = annotations.categories_of(self._lanes[0].model.names)
         self._number_uses: Counter[int] = Counter()  # of the numbers that name the files
         for file in self._source.files:
             if file.stem.isdecimal():
@@ -297,7 +332,7 @@ class CocoJson(JsonLines):
             return int(file.stem)
         return entry.file
 
-    def write(self, processed: ProcessedFrame) -> None:
+    def write(self, lane: Lane, processed: ProcessedFrame) -> None:
         image_id = self._image_id(processed.entry)
         if image_id is None:
             return

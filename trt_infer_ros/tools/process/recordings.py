@@ -59,6 +59,10 @@ class Recording:
     def __iter__(self) -> Iterator[Entry]:
         raise NotImplementedError
 
+    def rate_of(self, camera: int) -> float:
+        """That camera's frames a second."""
+        return self.hz
+
     def __enter__(self) -> "Recording":
         return self
 
@@ -149,11 +153,11 @@ class _BagRecording(Recording):
             log.info("Depth and results in %s are not cameras: %s.", printable(path), some(others))
         self.topics = [topic.name for topic in self._topics]
         self.count = sum(topic.count for topic in self._topics)
-        self.hz = self._first_topic_rate()
+        self.hz = self.rate_of(0)
 
-    def _first_topic_rate(self) -> float:
+    def rate_of(self, camera: int) -> float:
         gaps = []
-        for earlier, later in pairwise(islice(self.bag.messages(self.topics[:1]), 30)):
+        for earlier, later in pairwise(islice(self.bag.messages([self.topics[camera]]), 30)):
             if later.time_ns > earlier.time_ns:
                 gaps.append(later.time_ns - earlier.time_ns)
         if not gaps:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from trt_infer_ros.storage import file_sha256, real_path, save_result
 from trt_infer_ros.tools.process import earlier
 from trt_infer_ros.tools.process.destination import Destination, is_hidden_folder
 from trt_infer_ros.tools.process.outcome import Outcome
-from trt_infer_ros.tools.process.run import Progress, Request, process_into
+from trt_infer_ros.tools.process.request import Request
+from trt_infer_ros.tools.process.run import Progress, process_into
 
 MOST_NOTE_BYTES = 16 << 20
 _BAG_SUFFIXES = (".mcap", ".db3", ".zstd")
@@ -53,7 +54,7 @@ class Note:
                 return None
             outcome = None
             if note.outcome is not None:
-                outcome = _read_outcome(document["outcome"])
+                outcome = Outcome.from_json(document["outcome"])
             return cls(note.asked, outcome, note.fingerprint)
         except (OSError, ValueError, TypeError, KeyError, RecursionError):
             return None
@@ -63,18 +64,13 @@ class Note:
         path = _note_path(output)
         if path.is_symlink() or path.is_fifo():  # what it leads to is not a note's to replace
             path.unlink()
-        save_result(path, [json.dumps(asdict(self)).encode()])
+        outcome = self.outcome.as_json() if self.outcome else None
+        document = {"asked": self.asked, "outcome": outcome, "fingerprint": self.fingerprint}
+        save_result(path, [json.dumps(document).encode()])
 
 
 def _note_path(output: Path) -> Path:
     return output.with_name(f".{output.name}.trt-infer.json")
-
-
-def _read_outcome(document: Any) -> Outcome:
-    outcome = Outcome(**document)
-    if not isinstance(document["frames"], int):
-        raise TypeError("the frames are not counted")
-    return outcome
 
 
 class _NotedDestination(Destination):
@@ -124,19 +120,25 @@ def resume(request: Request, overwrite: bool, progress: Progress = lambda *_: No
 
 
 def _resume(request: Request, overwrite: bool, progress: Progress) -> Outcome | Finished:
-    output = request.output
+    """A recording with several outputs is run again unless all of them are finished."""
     asked = _asked(request)
-    note = Note.read(output)
-    was_killed = False
-    if note and not overwrite and not earlier.is_empty(output):
-        _check_note(note, output, asked)
-        if note.outcome:
-            return Finished(note.outcome)
-        was_killed = not note.fingerprint  # nothing then shows that this run wrote the file
-    destination = _NotedDestination(
-        output, asked, overwrite=overwrite or bool(note), only_if_unfinished=was_killed
-    )
-    return process_into(destination, request, progress)
+    finished = []
+    destinations = []
+    for output in request.outputs:
+        note = Note.read(output)
+        was_killed = False
+        if note and not overwrite and not earlier.is_empty(output):
+            _check_note(note, output, asked)
+            if note.outcome:
+                finished.append(note.outcome)
+            was_killed = not note.fingerprint  # nothing then shows that this run wrote the file
+        destination = _NotedDestination(
+            output, asked, overwrite=overwrite or bool(note), only_if_unfinished=was_killed
+        )
+        destinations.append(destination)
+    if len(finished) == len(destinations):
+        return Finished(finished[0])
+    return process_into(destinations, request, progress)
 
 
 def _check_note(note: Note, output: Path, asked: dict[str, Any]) -> None:

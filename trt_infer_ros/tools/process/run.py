@@ -1,57 +1,24 @@
-"""Runs every frame of one recording, with reading, decoding and writing beside the device."""
+"""Runs every frame of one recording, with reading, decoding and writing beside the devices."""
 
-import logging
-import os
-import queue
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from time import perf_counter
 
-from trt_infer_ros.backends import resolve_devices
-from trt_infer_ros.errors import FrameError, InferenceError, SetupError
-from trt_infer_ros.images.bit_depth import BitDepth
-from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.errors import InferenceError, SetupError
 from trt_infer_ros.inputs import Input, inputs_named_by, protect_inputs
-from trt_infer_ros.models.tasks.selection import Detail
 from trt_infer_ros.pipeline import Pipeline
-from trt_infer_ros.runtime.frame_reader import encoding_override
-from trt_infer_ros.runtime.job import Job
-from trt_infer_ros.runtime.picture_decoder import PictureDecoder
-from trt_infer_ros.runtime.roles import Sink
-from trt_infer_ros.settings import OPTIONS, Settings
+from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.signals import deferred_stop
 from trt_infer_ros.text import printable
 from trt_infer_ros.tools.process.bag_depth import BagDepth
 from trt_infer_ros.tools.process.destination import Destination, DiskWatch
-from trt_infer_ros.tools.process.outcome import Outcome
-from trt_infer_ros.tools.process.outputs import FORMATS, BagOutput, Extras, Output, ProcessedFrame
-from trt_infer_ros.tools.process.recordings import Entry, Recording, open_recording
-from trt_infer_ros.transport.messages.cdr import Header
-from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields, read_image
-
-log = logging.getLogger(__name__)
-
-GPU_BATCH = 8
-AHEAD = 16  # frames that are being decoded, and as many that wait to be written
-MOST_DECODERS, GPU_DECODERS = 8, 4
-MOST_REPORTED = 20  # skipped frames; the rest are only counted
-
-
-@dataclass(frozen=True)
-class Request:
-    """One recording, and what to make of it. It can be sent to another machine."""
-
-    source: Path
-    output: Path
-    options: dict[str, str]  # the settings, as they were typed
-    extras: Extras = field(default_factory=Extras)
-    hz: float | None = None
-
+from trt_infer_ros.tools.process.frames import FrameSource
+from trt_infer_ros.tools.process.outcome import Outcome, about
+from trt_infer_ros.tools.process.outputs import Output
+from trt_infer_ros.tools.process.recordings import Recording
+from trt_infer_ros.tools.process.request import Request
+from trt_infer_ros.tools.process.writer import ResultWriter
 
 Progress = Callable[[int, int], None]  # takes the frames done, and all that there are
 
@@ -59,179 +26,110 @@ Progress = Callable[[int, int], None]  # takes the frames done, and all that the
 def process(
     request: Request, progress: Progress = lambda *_: None, *, overwrite: bool = False
 ) -> Outcome:
-    """Whatever stops it, the output is closed. An earlier one stays until this one is complete."""
-    return process_into(Destination(request.output, overwrite=overwrite), request, progress)
+    """Whatever stops it, the outputs are closed. Earlier ones stay until these are complete."""
+    destinations = [Destination(path, overwrite=overwrite) for path in request.outputs]
+    return process_into(destinations, request, progress)
 
 
-def process_into(destination: Destination, request: Request, progress: Progress) -> Outcome:
+def process_into(
+    destinations: Sequence[Destination], request: Request, progress: Progress
+) -> Outcome:
+    """`destinations` has one for each of the request's outputs."""
     inputs = [Input("its own source", request.source), *inputs_named_by(request.options)]
-    protect_inputs(inputs, [request.output], "--output")
-    destination.check()
-    topics = Settings.parse({"image_topics": request.options.get("image_topics")}).image_topics
-    wanted = topics if "image_topics" in request.options else ()
-    bit_depths = OPTIONS["bit_depth"].read(request.options.get("bit_depth"))
-    bit_depth = Settings(bit_depth=bit_depths[:1]).for_camera("bit_depth", 0)
-    with open_recording(request.source, wanted, request.hz, bit_depth) as recording:
-        settings = Settings.parse(request.options | {"image_topics": recording.topics})
-        settings = replace(settings, device=tuple(resolve_devices(settings)))
-        if not settings.max_batch and any(device.kind == "gpu" for device in settings.device):
-            settings = replace(settings, max_batch=GPU_BATCH)
+    protect_inputs(inputs, request.outputs, "--output")
+    for destination in destinations:
+        destination.check()
+    with request.open_source() as recording:
+        settings = request.settings_for(recording)
         depth = BagDepth(recording, settings) if settings.depth_topics else None
-        with closing(pipeline := Pipeline(settings, live=False)):
+        with closing(Pipeline(settings, live=False)) as pipeline:
             pipeline.start()
-            kind = FORMATS.get(request.output.suffix.lower(), BagOutput)
-            kind.check(recording, pipeline.lanes[0].model)
-            outcome = Outcome()
-            with deferred_stop() as stopping, destination.writing(outcome) as path:
-                output = kind(path, recording, pipeline.lanes[0].model, settings, request.extras)
-                with closing(output):
-                    run = _Run(recording, pipeline, output, depth, outcome, progress, stopping)
-                    run.run(DiskWatch(request.output))
-                outcome.warnings += recording.warnings
-                if request.hz and not recording.files:
-                    outcome.warnings.append("--hz is for folders, so its own times are kept")
-                outcome.count(pipeline, depth.locators if depth else {})
-    return outcome
+            return _Run(request, recording, pipeline, depth).write_to(destinations, progress)
 
 
-class _Run(Sink):
-    """The pipeline's source and its sink. A thread of its own writes the answers."""
-
-    lossless = True
+class _Run:
+    """One recording, and the pipeline whose models are loaded for it."""
 
     def __init__(
-        self,
-        recording: Recording,
-        pipeline: Pipeline,
-        output: Output,
-        depth: BagDepth | None,
-        outcome: Outcome,
-        progress: Progress,
-        stopping: Callable[[], bool],
+        self, request: Request, recording: Recording, pipeline: Pipeline, depth: BagDepth | None
     ) -> None:
-        self._recording, self._pipeline, self._output = recording, pipeline, output
+        self._request = request
+        self._recording = recording
+        self._pipeline = pipeline
         self._depth = depth
-        self._outcome = outcome
-        self._progress = progress
-        self._stopping = stopping
-        self._entries = deque[Entry]()  # of the jobs that the pipeline has
-        self._answers = queue.Queue[tuple[Entry, Job] | None](AHEAD)
-        self._failure: BaseException | None = None
-        self._local, self._told, self._counting = threading.local(), set[str](), threading.Lock()
-        uses_gpu = pipeline.has_one_gpu and pipeline.settings.jpeg_decoder == "auto"
-        self._gpu = pipeline.gpu if uses_gpu else None
-        settings, cameras = pipeline.settings, range(len(recording.topics))
-        self._encodings = [encoding_override(settings, n) for n in cameras]
-        self._bit_depths = [BitDepth(settings.for_camera("bit_depth", n)) for n in cameras]
+        self._outcome = Outcome()
+        for lane in pipeline.lanes:
+            self._check_format(lane)
+            if depth:
+                depth.add_model(lane)
 
-    def run(self, disk: DiskWatch) -> None:
+    def _check_format(self, lane: Lane) -> None:
+        topics = [self._recording.topics[camera] for camera in lane.stats]
+        try:
+            self._request.format.check(topics, lane.model)
+        except SetupError as error:
+            if len(self._pipeline.lanes) == 1:
+                raise
+            raise SetupError(f"{lane.name}: {error} Or leave it out of --models.") from None
+
+    def write_to(self, destinations: Sequence[Destination], progress: Progress) -> Outcome:
+        with deferred_stop() as stopping, ExitStack() as places:
+            paths = {}
+            for each in destinations:
+                paths[each.path] = places.enter_context(each.writing(self._outcome))
+            with ExitStack() as opened:  # all are closed before any replaces an earlier one
+                outputs = self._open_outputs(paths, opened)
+                self._run_frames(outputs, progress, stopping)
+            self._count()
+        return self._outcome
+
+    def _open_outputs(self, paths: Mapping[Path, Path], opened: ExitStack) -> dict[str, Output]:
+        """By the models' names. `paths` says where each output is written for now."""
+        request = self._request
+        outputs = {}
+        for final_path, path in paths.items():
+            lanes = [x for x in self._pipeline.lanes if request.output_of(x.name) == final_path]
+            output = request.format(path, self._recording, lanes, request.extras)
+            opened.callback(output.close)
+            for lane in lanes:
+                outputs[lane.name] = output
+        return outputs
+
+    def _run_frames(
+        self, outputs: Mapping[str, Output], progress: Progress, stopping: Callable[[], bool]
+    ) -> None:
+        def show_progress(done: int) -> None:
+            progress(done, self._recording.count)
+
+        pipeline = self._pipeline
+        writer = ResultWriter(pipeline, outputs, self._depth, self._outcome, show_progress)
+        source = FrameSource(self._recording, pipeline, writer, stopping)
+        for lane in pipeline.lanes:
+            lane.use_sinks([writer])
         start = perf_counter()
-        writer = threading.Thread(target=self._write_all, args=[disk], daemon=True)
-        self._pipeline.lanes[0].use_sinks([self])
-        writer.start()
-        try:
-            self._pipeline.consume(self, self._on_done)
-        finally:
-            self._answers.put(None)
-            writer.join()
-        if self._failure:
-            raise self._failure
-        if not self._outcome.frames:
-            raise InferenceError(
-                f"no frame of {printable(self._recording.path)} has a result.\n"
-                "Mend what the skipped frames report, or choose others with --image-topics."
-            )
-        self._output.finish()
+        with writer.running(DiskWatch(self._request.output)):
+            pipeline.consume(source, writer.on_done)
+        self._check_results()
+        for output in set(outputs.values()):
+            output.finish()
         self._outcome.seconds = perf_counter() - start
-        self._pipeline.drain()  # a device counts a batch after it has delivered it
+        pipeline.drain()  # a device counts a batch after it has delivered it
 
-    def __iter__(self) -> Iterator[Job]:
-        threads = GPU_DECODERS if self._gpu else min(len(os.sched_getaffinity(0)), MOST_DECODERS)
-        ahead = deque[tuple[Entry, Future[Job] | None]]()
-        with ThreadPoolExecutor(threads) as decoders:
-            for entry in self._recording:
-                if self._failure:
-                    return
-                ahead.append((entry, decoders.submit(self._job, entry) if entry.is_slow else None))
-                if len(ahead) > AHEAD:
-                    yield from self._decoded(*ahead.popleft())
-            while ahead:
-                yield from self._decoded(*ahead.popleft())
+    def _check_results(self) -> None:
+        for lane in self._pipeline.lanes:
+            if not any(stats.counts().published for stats in lane.stats.values()):
+                cause = f"no frame of {printable(self._recording.path)} has a result"
+                raise InferenceError(
+                    f"{about(lane.name, cause)}.\n"
+                    "Mend what the skipped frames report, or choose others with --image-topics."
+                )
 
-    def _decoded(self, entry: Entry, future: Future[Job] | None) -> Iterator[Job]:
-        if self._stopping():  # here, no lock is held and no write is half done
-            raise KeyboardInterrupt
-        try:
-            job = future.result() if future else self._job(entry)
-        except (FrameError, SetupError) as error:
-            stats = self._pipeline.lanes[0].stats[entry.camera]
-            stats.arrivals.count()
-            stats.drop(error.reason if isinstance(error, FrameError) else "undecodable")
-            self._skip(entry, error)
-        else:
-            self._entries.append(entry)
-            frame = self._bit_depths[job.camera].apply(job.frame)  # here, they are in order
-            yield job if frame is job.frame else replace(job, frame=frame, regions=())
-
-    def _job(self, entry: Entry) -> Job:
-        content = entry.read()
-        encoding = self._encodings[entry.camera]
-        header: Header
-        frame: Frame
-        if isinstance(content, CompressedFields):
-            decoders = vars(self._local)  # each thread has its own, for each camera
-            if (name := str(entry.camera)) not in decoders:
-                decoders[name] = PictureDecoder(self._gpu, self._warn_once, encoding=encoding)
-            header, frame = content.header, decoders[name](content)
-        elif isinstance(content, ImageFields):
-            header, frame = read_image(content, encoding=encoding)
-        else:
-            header, frame = content
-        return Job(entry.camera, header, frame, recorded_s=entry.time_ns / 1e9)
-
-    def _warn_once(self, kind: str, text: str) -> None:
-        if kind not in self._told:
-            self._told.add(kind)
-            log.warning("%s", text)
-
-    def wants(self, camera: int) -> Detail:
-        return self._output.detail
-
-    def publish(self, job: Job, result: object) -> None:
-        if job.frame.lease:  # until it is written
-            job.frame.lease.hold()
-
-    def _on_done(self, job: Job) -> None:
-        self._answers.put((self._entries.popleft(), job))
-
-    def _write_all(self, disk: DiskWatch) -> None:
-        while item := self._answers.get():
-            entry, job = item
-            try:
-                if not self._failure:
-                    disk.check()
-                    self._write(entry, job)
-            except BaseException as error:
-                self._failure = error
-            if job.result is not None and job.frame.lease:
-                job.frame.lease.release()
-
-    def _write(self, entry: Entry, job: Job) -> None:
-        if job.result is None:
-            if failure := self._pipeline.failure:
-                raise failure
-            self._skip(entry, job.error)
-            return
-        result, boxes = job.result, None
-        if self._depth:
-            result, boxes = self._depth.place(entry, job.header, job.regions[0], result)
-        self._output.write(ProcessedFrame(entry, job.header, job.frame, result, boxes))
-        self._outcome.frames += 1
-        self._progress(self._outcome.frames + self._outcome.skipped, self._recording.count)
-
-    def _skip(self, entry: Entry, error: Exception | None) -> None:
-        with self._counting:
-            self._outcome.skipped += 1
-        if self._outcome.skipped <= MOST_REPORTED:
-            topic = self._recording.topics[entry.camera]
-            log.warning("skipping frame %d of %s: %s", entry.number, topic, error)
+    def _count(self) -> None:
+        outcome = self._outcome
+        outcome.warnings += self._recording.warnings
+        if self._request.hz and not self._recording.files:
+            outcome.warnings.append("--hz is for folders, so its own times are kept")
+        for lane in self._pipeline.lanes:
+            locators = self._depth.locators[lane.name] if self._depth else {}
+            outcome.count_model(self._pipeline, lane, locators)
+        outcome.count_devices(self._pipeline)

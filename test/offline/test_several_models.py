@@ -15,6 +15,8 @@ from support.recordings import frames_in, lines_of, make_bag, picture, read_inde
 from support.task_models import colour_labels
 
 from trt_infer_ros.bags import Bag
+from trt_infer_ros.errors import InferenceError
+from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.picture_decoder import PictureDecoder
 from trt_infer_ros.tools.process import many
 from trt_infer_ros.tools.process.configuration import fit_to_source
@@ -192,6 +194,20 @@ def test_each_model_has_its_own_counts_and_second_stage(run, photos, tmp_path):
 def test_a_model_without_any_result_fails_the_run(run, photos):
     said = run(photos, *TWO, "--b.roi=9x9+5000+0", "--output=out.jsonl", status=1)
     assert "b: no frame of photos has a result" in said
+
+
+def test_a_model_that_fails_leaves_the_recording_unfinished(run, tmp_path, monkeypatch):
+    make_bag(tmp_path / "long", 40, jpeg=False)
+    append = Lane.append
+
+    def fail_b(lane, jobs):
+        if lane.name == "b" and lane.stats[0].counts().published > 3 and not lane.failure:
+            lane.fail(InferenceError("its device is lost."))
+        append(lane, jobs)
+
+    monkeypatch.setattr(Lane, "append", fail_b)
+    said = run("long", *TWO, "--output=out.jsonl", status=1)
+    assert "b: its device is lost" in said and "out.jsonl is unfinished" in said
 
 
 def test_every_model_that_finds_objects_gets_3d(run, robot, tmp_path):

@@ -88,7 +88,10 @@ class _Run:
         request = self._request
         outputs = {}
         for final_path, path in paths.items():
-            lanes = [x for x in self._pipeline.lanes if request.output_of(x.name) == final_path]
+            lanes = []
+            for lane in self._pipeline.lanes:
+                if request.output_of(lane.name) == final_path:
+                    lanes.append(lane)
             output = request.format(path, self._recording, lanes, request.extras)
             opened.callback(output.close)
             for lane in lanes:

@@ -13,7 +13,8 @@ from benchmarks import names
 from benchmarks.contenders import HD, VGA, Rig
 from trt_infer_ros import Detector
 from trt_infer_ros.bags import Bag, BagWriter
-from trt_infer_ros.tools.process.run import GPU_BATCH, Request, process
+from trt_infer_ros.tools.process.request import GPU_BATCH, Request
+from trt_infer_ros.tools.process.run import process
 from trt_infer_ros.transport.messages.image import CompressedFields
 
 LOOP_SHARE = 32  # the plain loop is slow, so it gets one frame for this many

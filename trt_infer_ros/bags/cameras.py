@@ -42,9 +42,12 @@ def holds_depth(bag: Bag, topic: Topic) -> bool:
 
 def _is_result(topic: Topic, others: Sequence[Topic]) -> bool:
     for other in others:
-        for name in _RESULTS:
-            if topic.name.startswith(f"{other.name}/{name}"):
-                return True
+        if not topic.name.startswith(f"{other.name}/"):
+            continue
+        below = topic.name.removeprefix(f"{other.name}/")
+        below_model = below.split("/")[1:2]  # of several models, each has its name in between
+        if below.startswith(_RESULTS) or set(below_model) & set(_RESULTS):
+            return True
     return False
 
 

@@ -88,7 +88,7 @@ def rig(request, machine, tmp_path):
         request.getfixturevalue("jetson")(kernels=request.getfixturevalue("cpu_kernels"))
     model = colour_yolo(tmp_path / "model.onnx", size=(64, 64))
     options = {"model": model, "device": "gpu", "cache_dir": tmp_path, "optimization_level": 0}
-    with closing(Rig(options | {"precision": "fp32", "max_age_ms": 5000})) as rig:
+    with closing(Rig(options | {"precision": "fp32"})) as rig:
         yield rig
 
 
@@ -100,7 +100,7 @@ def test_a_frame_needs_few_calls_and_one_thread_from_its_notice_to_its_result(ri
     calls = rig.calls[names.index("on_readable") : names.index("published")]
     assert {thread for thread, _ in calls} == {"gpu:0"}
     launch = max(place for place, (_, name) in enumerate(calls) if name == "submit")
-    assert launch <= 28 and len(calls) <= 62, " ".join(name for _, name in calls)
+    assert launch <= 8 and len(calls) <= 60, " ".join(name for _, name in calls)
 
 
 @pytest.mark.parametrize("machine", MACHINES)
@@ -118,6 +118,7 @@ def test_every_check_and_count_holds_as_formats_and_settings_change(rig):
 
     stats = rig.lane.stats[0]
     picture = scene(64, 64, **RED)
+    rig.pipeline.adjust(rig.pipeline.settings.updated({"max_age_ms": 5000}))
     rig.camera.publish(picture, stamp_ns=job.header.stamp_ns - 6 * 10**9)
     rig.wait(lambda: stats.counts().dropped["too_old"])
 

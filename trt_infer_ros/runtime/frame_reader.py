@@ -15,6 +15,7 @@ from trt_infer_ros.runtime.receiver import Arrival
 from trt_infer_ros.settings import CameraSettings
 from trt_infer_ros.telemetry import stamps
 from trt_infer_ros.telemetry.stats import Arrivals
+from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields, read_image
 
 log = logging.getLogger(__name__)
@@ -55,8 +56,8 @@ class FrameReader:
             kind = CompressedFields if arrival.is_compressed else ImageFields
             fields = kind.read(fields)
         stage_ms = arrival.stage_ms
-        in_transit_ms = stage_ms.get("transport", 0.0) + stage_ms.get("take", 0.0)
-        age_ms = self.age_ms(fields.header.stamp_ns, arrival.clock_ns, in_transit_ms)
+        age_ms = self.age_ms(fields.header, arrival.clock_ns, stage_ms)
+        self.check_age(age_ms)
         frame = self._frame(fields, arrival)
         if frame.encoding is not self.encoding:
             self._note_encoding(frame.encoding)
@@ -80,8 +81,9 @@ class FrameReader:
         is_known = self._given_bit_depth or image.coding.bit_depth
         return frame.encoding.sample_bytes > 1 and not is_known
 
-    def age_ms(self, stamp_ns: int, clock_ns: int, in_transit_ms: float) -> float | None:
-        """A frame's age on arrival, if its stamp is credible. Raises FrameError if too old."""
+    def age_ms(self, header: Header, clock_ns: int, stage_ms: dict[str, float]) -> float | None:
+        """A frame's age on arrival, if its stamp is credible."""
+        stamp_ns = header.stamp_ns
         if stamp_ns < self._last_stamp_ns - stamps.LOOP_NS:
             self._on_loop()
         self._last_stamp_ns = stamp_ns
@@ -93,12 +95,16 @@ class FrameReader:
         problem = None
         if not (stamp_ns > 0 and 0 <= clock_ns - stamp_ns <= stamps.USUAL_CAMERA_DELAY_MS * 1e6):
             age_ms = stamps.delay_ms(stamp_ns, clock_ns)
+            in_transit_ms = stage_ms.get("transport", 0.0) + stage_ms.get("take", 0.0)
             problem = stamps.find_stamp_problem(
                 stamp_ns, clock_ns, in_transit_ms, simulated=simulated_ns is not None
             )
         self._arrivals.stamp_problem = problem
         if problem:
             self._warn_once(*problem)
+        return age_ms
+
+    def check_age(self, age_ms: float | None) -> None:
         if self.max_age_ms and age_ms and age_ms > self.max_age_ms:
             raise FrameError(
                 "too_old",
@@ -106,7 +112,6 @@ class FrameReader:
                 f"{self.max_age_ms:g}.\n"
                 "If they all are, check the camera's clock, or raise max_age_ms.",
             )
-        return age_ms
 
     def _note_encoding(self, encoding: Encoding) -> None:
         self.encoding = encoding

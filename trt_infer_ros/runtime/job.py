@@ -116,6 +116,7 @@ class JobBatch:
     jobs: list[Job]
     is_lossless: bool = False
     is_queued: bool = False
+    selection: Any = None  # what was to be published, when it was launched
     results: Sequence[Any] | None = None  # one for each region, once the device has given them
     collected_at: float = 0.0
     stage_ms: Mapping[str, float] | None = None  # read only after the results have gone out

@@ -74,6 +74,11 @@ class Lane:
         is_running = any(each.state.busy_until is not None for each in self.workers)
         return not (self.batcher.waiting or is_running) and self.delivery.is_idle
 
+    @property
+    def runs_each_frame_alike(self) -> bool:
+        """Whether it has no batch, device or detail to choose."""
+        return len(self.stats) == len(self.workers) == 1 and not self._has_images
+
     def use_steps(self, steps: Sequence[Step]) -> None:
         self.delivery.steps = steps
         for stats in self.stats.values():

@@ -96,12 +96,18 @@ class Scheduler:
         others = [each for each in cameras if not each.waiting]
         if len(states) > 1:
             others = [each for each in others if state in _states_for(each, states)]
-        if count < state.cost.max_batch and state.busy_until is None:
-            wait_s = self._time_to_wait(state, mine[0], count, others, now)
+        fills_batches = self.timeout_s is None and _needs_full_batches(state, cameras)
+        if count < state.cost.max_batch and (state.busy_until is None or fills_batches):
+            limit_s = self.timeout_s
+            if fills_batches:
+                limit_s = min(state.cost.seconds(1), mine[0][0].period / 3)
+            elif limit_s is None:
+                limit_s = state.cost.worth_waiting(count)
+            wait_s = self._time_to_wait(mine[0], limit_s, others, now)
             if wait_s > 0:
                 return Decision(ask_again_in=wait_s)
         size = state.cost.max_batch
-        if self.timeout_s is None and not _needs_full_batches(state, cameras):
+        if self.timeout_s is None and not fills_batches:
             size = state.cost.best_batch(count)
         batch = mine[0]
         for group in mine[1:]:
@@ -151,9 +157,8 @@ class Scheduler:
 
     def _time_to_wait(
         self,
-        state: DeviceState,
         oldest: list[CameraState],
-        count: int,
+        limit_s: float,
         others: list[CameraState],
         now: float,
     ) -> float:
@@ -161,8 +166,7 @@ class Scheduler:
         waited = now - oldest[0].waiting_since
         if self._incomplete(oldest, others, now):
             return self._sync_timeout - waited
-        limit = state.cost.worth_waiting(count) if self.timeout_s is None else self.timeout_s
-        left = limit - waited
+        left = limit_s - waited
         return left if any(camera.expected_within(now, left) for camera in others) else 0.0
 
     @property
@@ -183,10 +187,12 @@ class Scheduler:
 
 
 def _needs_full_batches(state: DeviceState, cameras: Sequence[CameraState]) -> bool:
-    """Whether the split with the least latency would leave too little time for the next frames."""
-    frames_a_second = sum(1 / max(each.period, 1e-6) for each in cameras)
+    """Whether running the first frame of a round alone would leave too little time for the rest."""
     count = min(len(cameras), state.cost.max_batch)
-    split_s = state.cost.seconds_to_drain(count)
+    frames_a_second = 0.0
+    for camera in cameras:
+        frames_a_second += 1 / max(camera.period, 1e-6)
+    split_s = state.cost.seconds(1) + state.cost.seconds(count - 1)
     is_busy = frames_a_second * split_s / count > BUSY_SHARE
     return is_busy and state.cost.seconds(count) < LEAST_GAIN * split_s
 

@@ -14,6 +14,7 @@ from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.frame_reader import FrameReader
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.lane import Lane
+from trt_infer_ros.runtime.worker import Worker
 from trt_infer_ros.telemetry.stamps import CREDIBLE_DELAY_MS
 from trt_infer_ros.telemetry.stats import Arrivals
 from trt_infer_ros.transport.messages.cdr import Header
@@ -38,11 +39,11 @@ class StreamFormat(NamedTuple):
         """Cameras of one format get the very same object, so a device sees that they are alike."""
         return _shared_format(frame.width, frame.height, frame.step, frame.encoding)
 
-    def view(self, data: memoryview) -> Frame:
+    def view(self, data: memoryview, device_address: int | None) -> Frame:
         frame = Frame.from_buffer(
             data, width=self.width, height=self.height, step=self.step, encoding=self.encoding.name
         )
-        return Frame(frame.pixels, self.encoding, frame.chroma)
+        return Frame(frame.pixels, self.encoding, frame.chroma, None, device_address, None, self)
 
 
 _shared_format = lru_cache(maxsize=256)(StreamFormat)
@@ -55,6 +56,7 @@ class StreamCamera(Protocol):
     arrivals: Arrivals
     reader: FrameReader
     listener: DeviceThread | None
+    sole_worker: Worker | None
 
     def lanes_due(self, now: float) -> Sequence[Lane]: ...
 
@@ -79,7 +81,7 @@ class SharedStream:
         self._ring = ring
         self._route = route
         self._format = format
-        self._views: dict[int, Frame] = {}  # by their offset in the ring
+        self._slots: dict[int, list[Region]] = {}  # what a device takes of each, by its offset
         self._socket = ring.fileno()
         self._lock = threading.RLock()  # another thread may end it, and then close the ring
         self._has_ended = False
@@ -121,48 +123,62 @@ class SharedStream:
                 self.end()
 
     def _take(self, notice: Notice, busy_from: float, busy_until: float) -> bool:
-        """Offers the frame to its lanes. Returns whether it is surely the newest."""
-        offset, stamp_ns, sent_ns, frame_id, missed, lease, address = notice
+        """Gives the frame to its lanes. Returns whether it is surely the newest."""
+        sequence, offset, stamp_ns, sent_ns, frame_id = notice
         camera = self._camera
-        now = received_at = perf_counter()
+        now = perf_counter()
         clock_ns = time_ns()
+        sent_at = now - (clock_ns - sent_ns) / 1e9
+        is_newest = busy_until <= sent_at <= now < sent_at + FRESH_S
+        slot = self._slots.get(offset) or self._add_slot(offset)
+        worker = camera.sole_worker
+        if not (worker and is_newest and worker.launch_at_once(slot)):
+            worker = None
+
+        # With that worker, the device is running the frame from here on.
+        missed, lease = self._ring.hold(sequence)
+        camera.arrivals.count(missed)
+        received_at = now
         stage_ms = {"take": 0.0}
-        transport_s = (clock_ns - sent_ns) / 1e9
-        is_credible = 0 <= transport_s < CREDIBLE_DELAY_MS / 1e3
-        if is_credible:
-            sent_at = now - transport_s
+        if 0 <= now - sent_at < CREDIBLE_DELAY_MS / 1e3:
             if sent_at < busy_until:  # it has waited for this thread, which is the node's time
                 received_at = max(sent_at, busy_from)
                 clock_ns -= round((now - received_at) * 1e9)
             stage_ms["transport"] = (received_at - sent_at) * 1e3
-        is_newest = is_credible and transport_s < FRESH_S and received_at == now
-
-        camera.arrivals.count(missed)
-        lanes = camera.lanes_due(received_at)
-        if not lanes:
-            lease.release()
-            return is_newest
-        try:
-            age_ms = camera.reader.age_ms(stamp_ns, clock_ns, stage_ms.get("transport", 0.0))
-        except FrameError as error:
-            lease.release()
-            camera.refuse(error, lanes)
-            return is_newest
-
-        format = self._format
-        view = self._views.get(offset) or self._view(offset)
-        frame = Frame(view.pixels, format.encoding, view.chroma, lease, address, None, format)
-        regions = [Region(frame, 0, 0, format.width, format.height)]
+        view, _, _, width, height, _ = slot[0]
+        address = view.device_address
+        frame = Frame(view.pixels, view.encoding, view.chroma, lease, address, None, self._format)
         header = Header(*divmod(stamp_ns, 1_000_000_000), frame_id)
-        decode_s = perf_counter() - now
-        stage_ms["decode"] = decode_s * 1e3
-        queued_at = received_at + decode_s
-        job = Job(camera.index, header, frame, received_at, queued_at, stage_ms, age_ms, regions)
-        camera.offer(job, lanes)
+        regions = [Region(frame, 0, 0, width, height)]
+        job = Job(camera.index, header, frame, received_at, received_at, stage_ms, None, regions)
+        if worker:
+            worker.adopt(job)
+            job.age_on_arrival_ms = camera.reader.age_ms(job.header, clock_ns, stage_ms)
+        else:
+            self._offer(job, clock_ns, read_from=now)
         return is_newest
 
-    def _view(self, offset: int) -> Frame:
-        if len(self._views) >= MOST_SLOTS:
-            self._views.clear()
-        view = self._views[offset] = self._format.view(self._ring.bytes_alike(offset))
-        return view
+    def _offer(self, job: Job, clock_ns: int, read_from: float) -> None:
+        camera = self._camera
+        lanes = camera.lanes_due(job.received_at)
+        if not lanes:
+            job.finish()
+            return
+        job.age_on_arrival_ms = camera.reader.age_ms(job.header, clock_ns, job.stage_ms)
+        try:
+            camera.reader.check_age(job.age_on_arrival_ms)
+        except FrameError as error:
+            camera.refuse(error, lanes)
+            job.finish()
+            return
+        decode_s = perf_counter() - read_from
+        job.stage_ms["decode"] = decode_s * 1e3
+        job.queued_at += decode_s
+        camera.offer(job, lanes)
+
+    def _add_slot(self, offset: int) -> list[Region]:
+        if len(self._slots) >= MOST_SLOTS:
+            self._slots.clear()
+        frame = self._format.view(*self._ring.locate_alike(offset))
+        self._slots[offset] = [Region.whole(frame)]
+        return self._slots[offset]

@@ -13,7 +13,7 @@ from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.tasks.selection import Detail, Selection
 from trt_infer_ros.runtime.batcher import Batcher
 from trt_infer_ros.runtime.delivery import Delivery
-from trt_infer_ros.runtime.job import JobBatch
+from trt_infer_ros.runtime.job import Job, JobBatch
 from trt_infer_ros.runtime.loading import LoadedRunner
 from trt_infer_ros.runtime.schedule import DeviceState
 from trt_infer_ros.settings import Settings
@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 FAILURES_TO_RETIRE = 3  # in a row, after which it stops: a fatal CUDA error lasts
 WAKE_MARGIN_S = 0.0004  # a sleep can overrun by this much
 SHORTEST_NAP_S = 30e-6
+SPIN_S = 100e-6  # after the first look at a batch
+LEAD_STEP_S = 4e-6
+MOST_LEAD_S = 300e-6
 NAP_SHARE = 0.03  # of the time that a batch has taken so far
 TIMES_REMEMBERED = 8  # for each batch size; a batch is first looked at after the shortest
 
@@ -72,6 +75,9 @@ class Worker:
         self.on_collected: Callable[[Worker, Running], None] | None = None
         self._is_live = is_live
         self._failures = 0
+        self._frame_s = loaded.cost.seconds(1)
+        self._lead_s = 0.0  # by how much a nap must end early, because it overruns
+        self._looked_at = -1  # the batch, by `batches_ended`, that was last found running
         self._submit_s = 0.0  # how long the latest submit took
         self._device_s = defaultdict[int, deque[float]](lambda: deque(maxlen=TIMES_REMEMBERED))
 
@@ -93,6 +99,29 @@ class Worker:
             self._fail(batch, error)
         return 0.0
 
+    def launch_at_once(self, regions: list[Region]) -> bool:
+        """Starts a whole frame that has no job yet, if this worker is idle. `adopt` must follow."""
+        start = perf_counter()
+        lane = self.lane
+        if self.running or not lane.batcher.claim(self.state, until=start + self._frame_s):
+            return False
+        published = lane.published
+        try:
+            handle = self.runner.submit(regions, lane.selection)
+        except Exception:  # the usual way will meet it too, and report it
+            lane.batcher.finished(self.state, 0)
+            return False
+        self._note_launch(JobBatch([], selection=published), handle, start, regions=1)
+        return True
+
+    def adopt(self, job: Job) -> None:
+        """Gives the frame that `launch_at_once` has started its job."""
+        running = self.running[-1]
+        running.batch.jobs.append(job)
+        job.lane = self.lane.name
+        job.stage_ms["queue"] = (running.launched_at - job.queued_at) * 1e3
+        self.lane.batcher.cameras[0].note_arrival(job)
+
     def _too_early_by(self, now: float) -> float:
         """The next batch is taken just in time to be staged while this one runs, so it is fresh."""
         # A batch's cost counts its own submitting, which is done for the one that runs.
@@ -100,7 +129,6 @@ class Worker:
 
     def _submit(self, batch: JobBatch) -> None:
         start = perf_counter()
-        runner = self.runner
         regions: list[Region] = []
         detail = Detail.OBJECTS
         for job in batch.jobs:
@@ -111,28 +139,22 @@ class Worker:
             if job.split_copy:
                 job.split_copy.finish()
                 job.stage_ms["copy"] += (perf_counter() - start) * 1e3
-        published = self.lane.published
+        batch.selection = self.lane.published
         selection = self.lane.selection.by_detail[detail]
-        fits = 0 < len(regions) <= runner.max_batch
-        if fits:
-            handle = runner.submit(regions, selection)
+        if 0 < len(regions) <= self.runner.max_batch:
+            self._note_launch(batch, self.runner.submit(regions, selection), start, len(regions))
         else:
             handle = self._run_in_parts(regions, selection)
+            self.running.append(Running(batch, handle, start, perf_counter(), can_poll=False))
 
-        # The device works from here on.
-        now = perf_counter()
-        self._submit_s = now - start
-        for job in batch.jobs:
-            job.model = runner.model
-            job.selection = published
-            job.device = self.name
-            job.batch_size = len(batch.jobs)
-        can_poll = fits and runner.waits_by != "blocking"
-        ends_at = now
+    def _note_launch(self, batch: JobBatch, handle: Batch, start: float, regions: int) -> None:
+        ends_at = perf_counter()
+        self._submit_s = ends_at - start
+        can_poll = self.runner.waits_by != "blocking"
         if can_poll:
             if self.running:
-                ends_at = max(now, self.running[-1].ends_at)
-            ends_at += min(self._device_s[len(regions)], default=0.0)
+                ends_at = max(ends_at, self.running[-1].ends_at)
+            ends_at += min(self._device_s[regions], default=0.0)
         self.running.append(Running(batch, handle, start, ends_at, can_poll))
 
     def _run_in_parts(self, regions: list[Region], selection: Selection) -> Batch:
@@ -150,14 +172,8 @@ class Worker:
         """
         running = self.running[0]
         if running.can_poll:
-            waits_by = self.runner.waits_by
-            if now < running.ends_at and waits_by != "spinning":
-                return running.ends_at - now
-            is_left_to_driver = may_block and waits_by == "sleeping"
-            if not is_left_to_driver and not running.handle.is_done():
-                if waits_by == "spinning":
-                    return math.ulp(0.0)
-                return max(SHORTEST_NAP_S, NAP_SHARE * (now - running.launched_at))
+            if wait_s := self._poll(running, now, may_block):
+                return wait_s
         elif self.lane.batcher.waiting and len(self.running) < self.runner.depth:
             early_s = self._too_early_by(now)
             if early_s > 0:  # the next is launched before this thread blocks
@@ -168,11 +184,39 @@ class Worker:
         except Exception as error:
             self._fail(running.batch, error)
             return 0.0
+        batch = running.batch
+        for job in batch.jobs:
+            job.model = self.runner.model
+            job.selection = batch.selection
+            job.device = self.name
+            job.batch_size = len(batch.jobs)
         if self.on_collected:
             self.on_collected(self, running)
-        self.lane.delivery.publish(running.batch, results)
+        self.lane.delivery.publish(batch, results)
         self._account_for(running, regions=len(results))
         return 0.0
+
+    def _poll(self, running: Running, now: float, may_block: bool) -> float:
+        """The seconds until the next look at the batch; 0 if its results may be asked for."""
+        waits_by = self.runner.waits_by
+        if waits_by == "spinning":
+            return 0.0 if running.handle.is_done() else math.ulp(0.0)
+        look_at = running.ends_at - self._lead_s
+        if now < look_at:
+            return look_at - now
+        if waits_by == "sleeping" and may_block:
+            return 0.0
+        if running.handle.is_done():
+            if self._looked_at != self.batches_ended:  # it may have ended long ago
+                self._lead_s = min(self._lead_s + 2 * LEAD_STEP_S, MOST_LEAD_S)
+            return 0.0
+        if self._looked_at != self.batches_ended:
+            self._looked_at = self.batches_ended
+            self._lead_s = max(self._lead_s - LEAD_STEP_S, 0.0)
+            while perf_counter() < now + SPIN_S:  # a nap this short would cost as much
+                if running.handle.is_done():
+                    return 0.0
+        return max(SHORTEST_NAP_S, NAP_SHARE * (now - running.launched_at))
 
     def _account_for(self, running: Running, regions: int) -> None:
         try:

@@ -15,7 +15,7 @@ from trt_infer_ros.ros.node.health_topics import HealthTopics
 from trt_infer_ros.ros.node.image_source import ImageSource
 from trt_infer_ros.ros.node.model_topics import ModelTopics
 from trt_infer_ros.ros.node.timing import TimingTopic
-from trt_infer_ros.ros.rcl.allocator import release_free_memory
+from trt_infer_ros.ros.rcl.allocator import freeze_objects, release_free_memory
 from trt_infer_ros.ros.topics import camera_topics
 from trt_infer_ros.runtime.capacity import USUAL_HZ, find_shortfalls
 from trt_infer_ros.runtime.placement import demands_of
@@ -76,6 +76,7 @@ class ConfiguredNode:
                 model.prepare(model.lane.model, self.depths, [self._timing])
                 self._announce(model)
         self._log_capacity()
+        freeze_objects()
         release_free_memory()
 
     def _announce(self, model: ModelTopics) -> None:

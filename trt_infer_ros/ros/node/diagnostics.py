@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from time import perf_counter
+from time import perf_counter, sleep
 
 from rclpy.node import Node
 
@@ -22,6 +22,8 @@ from trt_infer_ros.transport.messages.diagnostics import Status
 
 log = logging.getLogger(__name__)
 
+# Between two cameras' statuses. Devices share Python's lock with this thread, and catch up then.
+PAUSE_S = 0.004
 _UNREAD = {"disabled": "disabled", "idle": "inactive"}  # by the health's word
 _MEMORY = ("gpu_memory_mib", "host_memory_mib")
 ModelChange = tuple[Level, str]
@@ -56,6 +58,8 @@ class Diagnostics:
         devices = _device_names(lane)
         statuses = []
         for camera, health in healths.items():
+            if statuses:
+                sleep(PAUSE_S)
             stats = lane.stats[camera]
             level, message = self._camera_message(model, camera, health)
             values = _camera_values(stats, has_deadline=bool(lane.settings.deadline_ms))

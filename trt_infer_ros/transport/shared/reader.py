@@ -30,8 +30,8 @@ from trt_infer_ros.transport.shared.protocol import (
 
 # While it is entered, the GPU finds those bytes at the address that it gives; None if it cannot.
 Register = Callable[[np.ndarray], AbstractContextManager[int | None]]
-# A frame's offset, stamp, time of sending, frame id, missed frames, lease and device address.
-Notice = tuple[int, int, int, bytes, int, Lease, int]
+# A frame's sequence number, offset, stamp, time of sending and frame id.
+Notice = tuple[int, int, int, int, bytes]
 
 _ONE_FILE = socket.CMSG_SPACE(4)
 _STAMP_LIMIT_NS = 10**9 << 31
@@ -156,43 +156,40 @@ class RingReader:
         return data, extras
 
     def receive_alike(self) -> Notice | None:
-        """The next frame, if it has the format of the one that `receive` gave last.
+        """The next frame, if it has the format of the one that `receive` gave last. `hold` it.
 
         None leaves the message for `receive`. Raises BlockingIOError if there is none.
         """
         data, extras = self._next_message(_RECEIVE_AT_ONCE)
-        ring = self._ring
-        is_frame = FRAME_PARTS.size <= len(data) <= LONGEST_MESSAGE and not extras
-        if is_frame and ring and ring.device_address:
-            prefix, sequence, offset, size, stamp_ns, sent_ns, picture = FRAME_PARTS.unpack_from(
-                data
-            )
-            is_in_bounds = offset + size <= len(ring.data) and 0 <= stamp_ns < _STAMP_LIMIT_NS
+        if self._ring and FRAME_PARTS.size <= len(data) <= LONGEST_MESSAGE and not extras:
+            prefix, number, offset, size, stamp_ns, sent_ns, picture = FRAME_PARTS.unpack_from(data)
+            is_in_bounds = offset + size <= len(self._ring.data) and 0 <= stamp_ns < _STAMP_LIMIT_NS
             if is_in_bounds and (prefix, size, picture) == self._format:
-                missed, lease = self._hold(sequence, ring)
-                frame_id = data[FRAME_PARTS.size :]
-                address = ring.device_address + offset
-                return offset, stamp_ns, sent_ns, frame_id, missed, lease, address
+                return number, offset, stamp_ns, sent_ns, data[FRAME_PARTS.size :]
         self._unread = data, extras
         return None
 
-    def bytes_alike(self, offset: int) -> memoryview:
-        """Those of a frame that `receive_alike` has given."""
+    def locate_alike(self, offset: int) -> tuple[memoryview, int | None]:
+        """The bytes of a frame that `receive_alike` has given, and their address on the GPU."""
         assert self._ring and self._format
-        return self._ring.data[offset : offset + self._format[1]]
+        address = self._ring.device_address
+        data = self._ring.data[offset : offset + self._format[1]]
+        return data, address + offset if address else None
 
     def fileno(self) -> int:
         return self._connection.fileno()
 
-    def _hold(self, sequence: int, ring: _MappedRing) -> tuple[int, Lease]:
+    def hold(self, sequence: int) -> tuple[int, Lease]:
         """The frames that were missed before this one, and its lease."""
+        ring = self._ring
+        assert ring
         missed = max(sequence - self._sequence - 1, 0) if self._sequence else 0
         self._sequence = sequence
         ring.lease.hold()
         return missed, Lease(partial(self._give_back, sequence, ring))
 
     def _lend(self, frame: Descriptor, ring: _MappedRing) -> SharedFrame:
-        missed, lease = self._hold(frame.sequence, ring)
+        missed, lease = self.hold(frame.sequence)
         end = frame.offset + frame.size
         if end > len(ring.data) or not 0 <= frame.stamp_ns < _STAMP_LIMIT_NS:
             lease.release()

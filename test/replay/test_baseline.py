@@ -89,7 +89,7 @@ def test_a_version_1_report_is_still_a_baseline():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 2}, "format version 2, and this release reads up to 1"),
+        ({"format_version": 3}, "format version 3, and this release reads up to 2"),
         ({"format_version": "1"}, "not a replay report"),
         ({"cameras": None}, "damaged: 'cameras'"),
         ({"node": {}}, "damaged: 'score_threshold'"),

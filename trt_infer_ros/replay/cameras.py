@@ -47,11 +47,11 @@ def open_cameras(bag: Bag, wanted: Sequence[str], settings: Mapping[str, Any]) -
 
 
 def _require_not_depth(bag: Bag, cameras: Sequence[Topic], depths: Sequence[str]) -> None:
-    depth_topics = [_find(bag, name) for name in depths]
+    depth_topics = [find_topic(bag, name) for name in depths]
     both = [topic for topic in cameras if topic in depth_topics]
     if both:
         raise SettingsError(
-            f"{_listed(both)} is in image_topics too.\nGive depth_topics the depth."
+            f"{listed_topics(both)} is in image_topics too.\nGive depth_topics the depth."
         )
 
 
@@ -60,7 +60,7 @@ def _require_one_for_each(cameras: Sequence[Topic], settings: Mapping[str, Any])
         count = len(_read(settings, name))
         if count not in (0, len(cameras)):
             raise SettingsError(
-                f"{name} has {count} entries, and the cameras are {_listed(cameras)}.\n"
+                f"{name} has {count} entries, and the cameras are {listed_topics(cameras)}.\n"
                 "Give one for each, in that order, or choose the cameras with --image-topics."
             )
 
@@ -72,7 +72,7 @@ def _configured_cameras(bag: Bag, settings: Mapping[str, Any]) -> list[Topic]:
     names = _read(settings, "image_topics")
     found = []
     for name in names:
-        topic = _find(bag, name)
+        topic = find_topic(bag, name)
         if topic and topic.type in IMAGE_TYPES:
             found.append(topic)
     if len(found) == len(names) == len(_read(settings, "depth_topics")):
@@ -81,14 +81,14 @@ def _configured_cameras(bag: Bag, settings: Mapping[str, Any]) -> list[Topic]:
 
 
 def _all_cameras(bag: Bag, depths: Sequence[str]) -> list[Topic]:
-    named = {_find(bag, name) for name in depths}
+    named = {find_topic(bag, name) for name in depths}
     cameras = []
     for topic in camera_topics(bag):
         if topic not in named and not holds_depth(bag, topic):
             cameras.append(topic)
     if not cameras:
         raise SetupError(
-            f"{bag.path} holds depth, on {_listed(bag.image_topics())}, but no pictures.\n"
+            f"{bag.path} holds depth, on {listed_topics(bag.image_topics())}, but no pictures.\n"
             "Record the colour topic too. If these are pictures, give --image-topics and "
             "--camera-encodings mono16."
         )
@@ -101,7 +101,7 @@ def _open_depth(source: BagCamera, index: int, settings: Mapping[str, Any]) -> R
     name = _read(settings, "depth_topics")[index]
     if name.lower() == "none":
         return None
-    depth = _find(bag, name)
+    depth = find_topic(bag, name)
     if not depth or depth.type not in IMAGE_TYPES:
         raise _missing(bag, [name], IMAGE_TYPES, "depth", "depth_topics")
     given = _read(settings, "camera_info_topics")
@@ -124,7 +124,7 @@ def _open_infos(bag: Bag, names: InfoTopics) -> list[RecordedInfo]:
     """Either is enough. The picture's is played first, so that the depth's never stands in."""
     infos = []
     for name in reversed(names.names):
-        topic = _find(bag, name)
+        topic = find_topic(bag, name)
         if topic and topic.type == CAMERA_INFO:
             for _, first in islice(stamped_messages(bag, topic), 1):
                 infos.append(RecordedInfo(first, is_beside_picture=name == names.picture))
@@ -176,7 +176,7 @@ def _missing(
     )
 
 
-def _find(bag: Bag, name: str) -> Topic | None:
+def find_topic(bag: Bag, name: str) -> Topic | None:
     """A relative name was recorded under the robot's namespace."""
     topics = {}
     for topic in bag.topics.values():
@@ -187,7 +187,9 @@ def _find(bag: Bag, name: str) -> Topic | None:
         return topics.get(full)
     found = [topic for recorded, topic in topics.items() if recorded.endswith(full)]
     if len(found) > 1:
-        raise SettingsError(f"{name!r} could be any of {_listed(found)}.\nGive its full name.")
+        raise SettingsError(
+            f"{name!r} could be any of {listed_topics(found)}.\nGive its full name."
+        )
     return next(iter(found), None)
 
 
@@ -199,5 +201,6 @@ def _namespace(topic: str) -> str:
     return f"{topic.rpartition('/')[0]}/"
 
 
-def _listed(topics: Sequence[Topic]) -> str:
+def listed_topics(topics: Sequence[Topic]) -> str:
+    """Their names, for a message."""
     return ", ".join(repr(topic.name) for topic in topics)

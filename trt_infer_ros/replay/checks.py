@@ -25,6 +25,7 @@ class Limits:
     max_slip_ms: float | None = None  # None is one frame period
     max_regression: float = 0.2
     max_changed: float = 0.0
+    max_late: float = 0.01  # of the results of a model that has a deadline_ms
 
     def __post_init__(self) -> None:
         for stage in self.max_stage_ms:
@@ -58,12 +59,16 @@ def check_camera(camera: dict[str, Any], limits: Limits) -> Iterator[Check]:
     sent = camera["sent"]
     answered = camera["answered"]
     yield Check("answered", topic, answered > 0, f"{answered} of {sent} frames were answered")
+    if "failure" in camera:
+        yield Check("running", topic, False, f"the model has stopped: {camera['failure']}")
     if not sent:
         return
     yield _pace(camera, limits.max_slip_ms)
     yield _loss(camera, limits.max_loss)
     if "answered_in_3d" in camera:
         yield _loss_3d(camera, limits.max_loss)
+    if "late" in camera:
+        yield _deadline(camera, limits.max_late)
     if limits.max_p99_ms is not None:
         yield _within("latency", topic, "latency", camera["latency_ms"], limits.max_p99_ms)
     for stage, limit in limits.max_stage_ms.items():
@@ -147,6 +152,21 @@ def _loss_3d(camera: dict[str, Any], limit: float) -> Check:
     if camera["status_3d"]:
         message += f"; the node says: {camera['status_3d']}"
     return Check("loss_3d", camera["topic"], missing < answered and loss <= limit, message)
+
+
+def _deadline(camera: dict[str, Any], limit: float) -> Check:
+    answered = camera["answered"]
+    if not answered:
+        return Check("deadline", camera["topic"], False, "no result came to meet deadline_ms")
+    late = camera["late"]
+    share = late / answered
+    message = f"{late} of {answered} results missed deadline_ms, {_against(share, limit)}"
+    waits = [f"{count} waited for {model}" for model, count in camera["waited_for"].items()]
+    if waits:
+        message += ": " + ", ".join(waits)
+    elif late:
+        message += "; they waited for no other model"
+    return Check("deadline", camera["topic"], share <= limit, message)
 
 
 def _verdict(value: float, limit: float) -> str:

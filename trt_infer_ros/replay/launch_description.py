@@ -18,6 +18,7 @@ from trt_infer_ros.ros.launch_arguments import (
 )
 from trt_infer_ros.ros.launched import STOP_TIMEOUT_S
 from trt_infer_ros.settings import OPTIONS
+from trt_infer_ros.settings.options import model_of, unprefixed
 from trt_infer_ros.settings.other_names import advice, is_common_word
 from trt_infer_ros.storage import installed_executable
 
@@ -27,6 +28,7 @@ _DECLARED = {
     "image_topics": ("The bag's topics to play", "all that hold pictures"),
     "launch": ("The preset to start, such as orin_dla", "detect"),
     "params_file": ("A YAML file of the node's parameters", "none"),
+    "params_node": ("Whose parameters, if that file is for several nodes", "none"),
     "namespace": ("The node's namespace", "a private one, in a ROS domain of its own"),
     "use_sim_time": ("Passed to the node. The replay publishes no /clock", "false"),
     "shared_frames": ("Play the bag in shared memory, and not over DDS", "false"),
@@ -36,6 +38,7 @@ _DECLARED = {
     "duration": ("Seconds to play, looping the bag", "none"),
     "max_p99_ms": ("The limit on end-to-end latency", "none"),
     "max_loss": ("The fraction of frames that may get no answer, or none in 3D", "0.01"),
+    "max_late": ("The fraction of a model's results that may miss its deadline_ms", "0.01"),
     "max_stage_ms": ("Limits on stages at p99, as inference=5,queue=2", "none"),
     "max_slip_ms": ("The limit on the player's lateness at p99", "one frame period"),
     "baseline": ("An earlier report of this bag to compare with", "none"),
@@ -68,8 +71,9 @@ def _start(context: LaunchContext) -> list[Action]:
     given = without_secrets(context.launch_configurations)
     if given["junit"]:
         forget_last_verdict([f"--junit={given['junit']}"])
-    _refuse_unknown(given)
-    for warning in ignored(given, ["bag", *ARGUMENTS]):
+    others = [name for name in given if not _is_for_one_model(name)]
+    _refuse_unknown(others)
+    for warning in ignored(others, ["bag", *ARGUMENTS]):
         get_logger("trt_infer").warning(warning)
     replay = ExecuteProcess(
         cmd=[*_executable(), "replay", *_flags(given), "--", given["bag"]],
@@ -87,10 +91,20 @@ def _executable() -> list[str]:
     return [sys.executable, "-m", "trt_infer_ros"]
 
 
+def _is_for_one_model(name: str) -> bool:
+    """As people.model is. A near miss counts too, so that the replay refuses it."""
+    if not model_of(name):
+        return False
+    option = unprefixed(name)
+    if option in ARGUMENTS or option.lower().startswith("max"):
+        return True
+    return bool(misspellings([option], ARGUMENTS)) and not is_common_word(option)
+
+
 def _flags(given: Mapping[str, str]) -> list[str]:
     """The launch arguments that are set, as flags of `trt-infer replay`."""
     flags = []
-    for name in ARGUMENTS:
+    for name in (*ARGUMENTS, *filter(_is_for_one_model, given)):
         if given[name] and name != "shared_frames":
             flags.append(f"--{name.replace('_', '-')}={given[name]}")
     if OPTIONS["shared_frames"].read(given["shared_frames"] or "off") != "off":

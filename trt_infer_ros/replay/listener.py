@@ -39,6 +39,18 @@ def _type_of_extra(name: str) -> str:
     return extras.TYPES[name.partition("/")[0]]
 
 
+def _private(writer: Any) -> str:
+    """The full name of a publisher's node, under which its own topics are."""
+    return f"{writer.node_namespace.rstrip('/')}/{writer.node_name}"
+
+
+def _model_and_topic(status: Status) -> tuple[str, str]:
+    """From a name such as `trt_infer: people /image`. An only model may have no name."""
+    subject = status.name.partition(": ")[2]
+    model, _, topic = subject.rpartition(" ")
+    return model, topic
+
+
 class Listener:
     """Receives raw messages, and notes when each came. The session polls it on the main thread.
 
@@ -47,15 +59,15 @@ class Listener:
 
     def __init__(self, node: Any, routes: Sequence[Route], *, shared: bool = False) -> None:
         self.node = node
-        self.routes = routes
         self.shared = shared
-        self.logs: Sequence[FrameLog] = ()
-        # Each camera's status on /diagnostics. None for another package's detector.
-        self.status_names: list[str | None] = [None] * len(routes)
-        self._depth_status_names: dict[str, int] = {}  # to the camera
-        self.failures_3d: dict[int, dict[str, int]] = {}  # by camera, as the node last counted
+        self.follow(routes)
+        self.found_models: dict[str, set[str]] = {}  # each named model's topics, of those played
+        self.failures: dict[str, str] = {}  # why a named model has stopped
+        self._images = {route.image for route in routes}
+        self._depth_status_names: dict[str, int] = {}  # to the route
+        self.failures_3d: dict[int, dict[str, int]] = {}  # by route, as the node last counted
         self.statuses: list[Status] = []
-        self.score_threshold: float | None = None
+        self.score_thresholds: dict[str, float] = {}  # by model
         self.last_answer_s = 0.0
         self.unmatched = 0  # results that answer none of these frames
         self.backlog: deque[Callable[[], None]] = deque()  # a callback for each unread message
@@ -63,12 +75,40 @@ class Listener:
         self._subscriptions: dict[str, Any] = {}
         self._subscribe(DiagnosticArray, "/diagnostics", self._on_diagnostics)
 
+    def follow(self, routes: Sequence[Route]) -> None:
+        """Call it before `subscribe_to_detector`. A camera has a route for each of its models."""
+        self.routes = routes
+        self.logs: Sequence[FrameLog] = ()  # one for each route
+        # Each route's status on /diagnostics. None for another package's detector.
+        self.status_names: list[str | None] = [None] * len(routes)
+
     def missing(self) -> str | None:
         """What the ROS graph still lacks before every camera can be played."""
         for route in self.routes:
+            if route.model in self.failures:  # it may never have a publisher
+                continue
             if cause := self._missing_reader(route) or self._missing_writer(route):
                 return cause
         return None
+
+    def is_answered_by_named_model(self) -> bool:
+        """Whether the first route's results come from a node that has `models`."""
+        writers = self.node.get_publishers_info_by_topic(self.routes[0].detections)
+        if not writers:
+            return False
+        private = f"{_private(writers[0])}/"
+        for topic, _ in self.node.get_topic_names_and_types():
+            is_labels = topic.startswith(private) and topic.endswith("/label_info")
+            if is_labels and topic != f"{private}label_info":
+                return True
+        return False
+
+    def expects_3d(self, route: Route) -> bool:
+        """Of several models, only those that find boxes have results in 3D."""
+        if not route.depth or not route.model:
+            return bool(route.depth)
+        writers = self.node.get_publishers_info_by_topic(route.detections)
+        return any(writer.topic_type == DETECTIONS for writer in writers)
 
     def _missing_reader(self, route: Route) -> str | None:
         if (
@@ -106,12 +146,12 @@ class Listener:
             return route.detections
         for name in self._extra_topics(route):
             if name.partition("/")[0] in extras.MAPS:
-                return f"{route.image}/{name}"
+                return route.result(name)
         return route.detections
 
     def _extra_topics(self, route: Route) -> list[str]:
         """The names of the node's further results, under the image topic."""
-        prefix = f"{route.image}/"
+        prefix = route.result("")
         names = []
         for topic, types in self.node.get_topic_names_and_types():
             if not topic.startswith(prefix):
@@ -134,40 +174,49 @@ class Listener:
                 f"Result topics in sight: {', '.join(results) or 'none'}."
             )
         for camera, route in enumerate(self.routes):
+            if route.model in self.failures:
+                continue
             answering = self._answering(route)
             writer = self.node.get_publishers_info_by_topic(answering)[0]
             self._subscribe_to_results(route, answering, writer)
-            if route.depth:  # whether or not it has a publisher: no result is a failure
-                self._subscribe(vision.Detection3DArray, route.detections_3d, self._on_3d)
-                self._depth_status_names[f"{writer.node_name}: {route.depth.depth}"] = camera
+            if self.expects_3d(route):  # whether or not it has a publisher: no result is a failure
+                on_3d = partial(self._on_3d, route.model)
+                self._subscribe(vision.Detection3DArray, route.detections_3d, on_3d)
+            if route.depth:
+                name = f"{writer.node_name}: {route.subject(route.depth.depth)}"
+                self._depth_status_names[name] = camera
             self._subscribe_to_timing(camera, writer)
 
     def _subscribe_to_results(self, route: Route, answering: str, writer: Any) -> None:
         """`writer` describes the publisher of the topic `answering`."""
         if answering == route.detections:
             kind = RESULT_TYPES[writer.topic_type]
-            on_result = partial(self._on_result, writer.topic_type)
+            on_result = partial(self._on_result, route.model, writer.topic_type)
             self._subscribe(kind, answering, on_result, reliability=writer.qos_profile.reliability)
         for name in self._extra_topics(route):
-            topic = f"{route.image}/{name}"
+            topic = route.result(name)
             extra_kind = message_class(_type_of_extra(name))
-            on_extra = partial(self._on_extra, name, topic == answering)
+            on_extra = partial(self._on_extra, route.model, name, topic == answering)
             self._subscribe(extra_kind, topic, on_extra, depth=IMAGE_QUEUE_DEPTH)
 
     def _subscribe_to_timing(self, camera: int, writer: Any) -> None:
         """Does nothing for another package's detector, which has no such topic."""
-        private = f"{writer.node_namespace.rstrip('/')}/{writer.node_name}"
+        route = self.routes[camera]
+        private = _private(writer)
         timers = self.node.get_publishers_info_by_topic(f"{private}/timing")
         if not any(each.topic_type == "diagnostic_msgs/msg/DiagnosticArray" for each in timers):
             return
         self._subscribe(DiagnosticArray, f"{private}/timing", self._on_timing)
+        labels = f"{private}/label_info"
+        if route.model:
+            labels = f"{private}/{route.model}/label_info"
         self._subscribe(
             vision.LabelInfo,
-            f"{private}/label_info",
-            self._on_labels,
+            labels,
+            partial(self._on_labels, route.model),
             durability=DurabilityPolicy.TRANSIENT_LOCAL,
         )
-        self.status_names[camera] = f"{writer.node_name}: {self.routes[camera].image}"
+        self.status_names[camera] = f"{writer.node_name}: {route.subject(route.image)}"
 
     def take(self, timeout_s: float) -> bool:
         """Moves what has arrived to the backlog, and says whether anything had."""
@@ -208,34 +257,39 @@ class Listener:
             subscription = self.node.create_subscription(kind, topic, callback, qos, raw=True)
             self._subscriptions[topic] = subscription
 
-    def _on_result(self, type_name: str, message: bytes, at_s: float) -> None:
+    def _logs_of(self, model: str) -> list[FrameLog]:
+        return [log for log in self.logs if log.model == model]
+
+    def _on_result(self, model: str, type_name: str, message: bytes, at_s: float) -> None:
         stamp = Reader(message).header().stamp_ns
         read = READERS[type_name]
         if type_name == DETECTIONS and any(self.status_names):
             read = partial(read_detection_array, first=True)
-        self._answer(stamp, at_s, lambda: read(message)[1])
+        self._answer(model, stamp, at_s, lambda: read(message)[1])
         if type_name == DETECTIONS:
-            self._keep(stamp, "angles", partial(extras.digest_angles, message))
+            self._keep(model, stamp, "angles", partial(extras.digest_angles, message))
 
-    def _on_3d(self, message: bytes, at_s: float) -> None:
+    def _on_3d(self, model: str, message: bytes, at_s: float) -> None:
         stamp = Reader(message).header().stamp_ns
-        for log in self.logs:
+        for log in self._logs_of(model):
             log.locate(stamp, message)
 
-    def _on_extra(self, name: str, is_answer: bool, message: bytes, at_s: float) -> None:
+    def _on_extra(
+        self, model: str, name: str, is_answer: bool, message: bytes, at_s: float
+    ) -> None:
         stamp = Reader(message).header().stamp_ns
         if is_answer:
-            self._answer(stamp, at_s, tuple)
-        self._keep(stamp, name, partial(extras.digest, name, message))
+            self._answer(model, stamp, at_s, tuple)
+        self._keep(model, stamp, name, partial(extras.digest, name, message))
 
-    def _answer(self, stamp: int, at_s: float, read: Callable[[], Any]) -> None:
-        if any(log.answer(stamp, at_s, read) for log in self.logs):
+    def _answer(self, model: str, stamp: int, at_s: float, read: Callable[[], Any]) -> None:
+        if any(log.answer(stamp, at_s, read) for log in self._logs_of(model)):
             self.last_answer_s = at_s
         else:
             self.unmatched += 1
 
-    def _keep(self, stamp: int, name: str, read: Callable[[], Any]) -> None:
-        for log in self.logs:
+    def _keep(self, model: str, stamp: int, name: str, read: Callable[[], Any]) -> None:
+        for log in self._logs_of(model):
             log.keep(stamp, name, read)
 
     def _on_timing(self, message: bytes, at_s: float) -> None:
@@ -245,16 +299,32 @@ class Listener:
         steps_ms = [ms for name, ms in stage_ms.items() if name not in STAGES]
         if steps_ms:
             values["other"] = values.get("other", 0.0) + sum(steps_ms)  # so that the stages add up
-        for log in self.logs:
+        model, _ = _model_and_topic(status)
+        for log in self._logs_of(model):
             log.time(header.stamp_ns, values)
+            if status.values.get("late") == "true":
+                log.count_late(header.stamp_ns, status.values.get("waited_for", ""))
 
-    def _on_labels(self, message: bytes, at_s: float) -> None:
-        self.score_threshold = deserialize_message(message, vision.LabelInfo).threshold
+    def _on_labels(self, model: str, message: bytes, at_s: float) -> None:
+        self.score_thresholds[model] = deserialize_message(message, vision.LabelInfo).threshold
+
+    def _note_model(self, status: Status) -> None:
+        """`status` is that of one model's camera."""
+        model, image = _model_and_topic(status)
+        if not model or image not in self._images:
+            return
+        self.found_models.setdefault(model, set()).add(image)
+        if status.values.get("health") == "model_failed":
+            self.failures[model] = status.message.rstrip(".")
+        else:
+            self.failures.pop(model, None)
 
     def _on_diagnostics(self, message: bytes, at_s: float) -> None:
         _, statuses = read_diagnostics(message)
         for status in statuses:
             has_counts = "received" in status.values and "in_flight" in status.values
+            if has_counts:
+                self._note_model(status)
             if status.name in self.status_names and has_counts:
                 self._camera_statuses[status.name] = at_s, status
                 self.statuses = statuses

@@ -42,6 +42,7 @@ class Player:
         self, source: BagCamera, route: Route, camera: int, origin_ns: int, *, shared: bool = False
     ) -> None:
         self.source = source
+        self.route = route
         self.busy = False
         self.outcome = Outcome()
         self._heard_s = 0.0

@@ -3,8 +3,9 @@
 import math
 from array import array
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,10 +49,16 @@ def _as_rows(detections: Iterable[Detection]) -> list[list[Any]]:
 
 
 class FrameLog:
-    """One camera's frames, in the order of sending. NaN stands for what never came."""
+    """One camera's frames as one model answered them. NaN stands for what never came."""
 
-    def __init__(self, topic: str, frames_in_bag: int, *, has_3d: bool = False) -> None:
+    def __init__(
+        self, topic: str, frames_in_bag: int, *, has_3d: bool = False, model: str = ""
+    ) -> None:
         self.topic = topic
+        self.model = model
+        self.failure: str | None = None  # why that model has stopped
+        self.has_deadline = False
+        self.late: Counter[str] = Counter()  # results, by the model that they waited for, if any
         self.located = Located() if has_3d else None
         self.answered = 0
         self.timed = 0  # frames whose stage times have come
@@ -134,6 +141,11 @@ class FrameLog:
             for name in _FROM_NODE:
                 self._columns[name][row] = values.get(name, math.nan)
 
+    def count_late(self, stamp_ns: int, waited_for: str) -> None:
+        """Counts a result that missed its model's deadline, if it answers a frame of this log."""
+        if self._row(stamp_ns) is not None:
+            self.late[waited_for] += 1
+
     def postpone(self, seconds: Sequence[float]) -> None:
         """Each frame left that much later than it was stamped, which is not the detector's time."""
         for row, late_s in enumerate(seconds):
@@ -175,5 +187,34 @@ class Recording:
     cpu_s: float | None = None
     memory_mib: float | None = None
     score_threshold: float | None = None
+    score_thresholds: Mapping[str, float] = field(default_factory=dict)  # by model
     statuses: list[Status] = field(default_factory=list)  # the node's last diagnostics
     warnings: list[str] = field(default_factory=list)
+
+    def by_model(self) -> dict[str, "Recording"]:
+        """Each model's part, as if the node had only that one."""
+        models = list(dict.fromkeys(log.model for log in self.logs))
+        if not any(models):
+            return {"": self}
+        parts = {}
+        for model in models:
+            parts[model] = replace(
+                self,
+                logs=[log for log in self.logs if log.model == model],
+                score_threshold=self.score_thresholds.get(model),
+                statuses=self._statuses_of(model),
+                warnings=list(self.warnings),
+            )
+        return parts
+
+    def _statuses_of(self, model: str) -> list[Status]:
+        """The model's own, without its name, and the node's advice."""
+        statuses = []
+        for status in self.statuses:
+            node, _, subject = status.name.partition(": ")
+            if subject.startswith("advice ") and "fix" in status.values:
+                statuses.append(status)
+            elif subject.startswith((f"{model} ", f"{model}.")):
+                own = subject[len(model) + 1 :]
+                statuses.append(status._replace(name=f"{node}: {own}"))
+        return statuses

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import datetime, timezone
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from trt_infer_ros.replay.report_shape import malformed_part
 from trt_infer_ros.replay.source import BagCamera
 from trt_infer_ros.telemetry.timeline import PERCENTILES, percentiles
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of one model's report
+OVERALL_VERSION = 2  # of the report that holds one of those for each of several models
 SLOWEST_SHARE = 0.05
 MAX_BYTES = 512 << 20  # of a report that is read
 Report = dict[str, Any]
@@ -78,7 +80,19 @@ def _figures_3d(log: FrameLog) -> dict[str, Any]:
 
 
 def _camera_figures(log: FrameLog) -> dict[str, Any]:
-    return {"topic": log.topic, **_figures([log]), **_rate_and_jitter(log), **_figures_3d(log)}
+    figures = {"topic": log.topic, **_figures([log]), **_rate_and_jitter(log), **_figures_3d(log)}
+    if log.has_deadline:
+        counted = (log.counters or {}).get("late", 0)  # which holds even if a timing is lost
+        figures["late"] = max(log.late.total(), counted)
+        figures["waited_for"] = {model: count for model, count in log.late.most_common() if model}
+    if log.failure:
+        figures["failure"] = log.failure
+    return figures
+
+
+def by_model(report: Report) -> dict[str, Report]:
+    """The format 1 report of each model. An only model may have no name."""
+    return report.get("models") or {"": report}
 
 
 def _node_figures(recording: Recording) -> dict[str, Any]:
@@ -214,6 +228,12 @@ def as_json(report: Report) -> str:
     """Indented, but with a frame's detections on one line: a number to a line triples the size."""
     head = dict(report)
     long_parts = []
+    if "models" in head:
+        blocks = []
+        for model, own in head.pop("models").items():
+            blocks.append(f"{json.dumps(model)}: {as_json(own).rstrip()}")
+        body = indent(",\n".join(blocks), "    ")
+        long_parts.append(f'  "models": {{\n{body}\n  }}')
     for key in ("detections", "detections_3d", "extras"):
         if key in head:
             frames = _by_frame(head.pop(key))
@@ -250,9 +270,10 @@ def read_report(path: Path) -> Report:
         version = report.get("format_version")
     if type(version) is not int or version < 1:
         raise SetupError(f"{path} is not a replay report: it has no format_version.\n{_FIX}")
-    if version > FORMAT_VERSION:
+    if version > OVERALL_VERSION:
         raise SetupError(
-            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}.\n"
+            f"{path} has format version {version}, "
+            f"and this release reads up to {OVERALL_VERSION}.\n"
             "Update trt_infer_ros, or save the report again with this release."
         )
     if fault := malformed_part(report):

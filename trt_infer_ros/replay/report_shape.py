@@ -22,7 +22,17 @@ _OPTIONAL: dict[str, Any] = {"extras": {}, "detections_3d": {}}
 
 def malformed_part(report: dict[str, Any]) -> str | None:
     """The name of the first part of `report` that is missing or has the wrong shape."""
-    return _first_fault(_OPTIONAL | report, _SHAPE, "the report")
+    if report["format_version"] == 1 and "models" not in report:
+        return _first_fault(_OPTIONAL | report, _SHAPE, "the report")
+    models = report.get("models")
+    if not models or not isinstance(models, dict):
+        return "'models'"
+    for name, own in models.items():
+        if not isinstance(own, dict):
+            return repr(name)
+        if fault := _first_fault(_OPTIONAL | own, _SHAPE, "the report"):
+            return f"{fault} of {name!r}"
+    return None
 
 
 def _first_fault(value: Any, shape: Any, where: str) -> str | None:

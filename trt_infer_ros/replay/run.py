@@ -1,7 +1,7 @@
 """A whole replay: from a bag and a detector to a judged report."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.replay.advice import gather_advice
 from trt_infer_ros.replay.baseline import compare, pace_warnings, require_same_bag, warnings_of_3d
-from trt_infer_ros.replay.cameras import open_cameras
 from trt_infer_ros.replay.checks import Check, Limits, check_camera
+from trt_infer_ros.replay.overall import baseline_of, combine, left_out_warnings
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.recording import Recording
 from trt_infer_ros.replay.report import Report, describe_bag, make_report
 from trt_infer_ros.replay.session import open_session
-from trt_infer_ros.replay.target import Target
+from trt_infer_ros.replay.source import BagCamera
+from trt_infer_ros.replay.target import LaunchedDetector, Target, require_models
 from trt_infer_ros.telemetry.machine.snapshot import read_machine
 
 log = logging.getLogger(__name__)
@@ -41,30 +42,77 @@ def replay(
     topics: Sequence[str] = (),
     pace: Pace,
     limits: Limits,
+    model_limits: Mapping[str, Limits] | None = None,
     baseline: Report | None = None,
     search: bool = False,
     shared_frames: bool = False,
     timeout_s: float = 30.0,
 ) -> Run:
-    """Forks, and takes over the environment and rclpy, so it needs a process of its own."""
+    """Forks, and takes over the environment and rclpy, so it needs a process of its own.
+
+    `limits` are those of every model that has none in `model_limits`.
+    """
+    own_limits = model_limits or {}
     with Bag(path) as bag:
-        sources = open_cameras(bag, topics, target.settings)
-        if baseline:
+        sources = target.cameras(bag, topics)
+        if isinstance(target, LaunchedDetector):  # before its engines are built
+            planned = target.topics_by_model(sources)
+            require_models(own_limits, planned)
+            _baselines(planned, sources, baseline)
+        elif baseline and "models" not in baseline and not target.models:
             require_same_bag(baseline, describe_bag(sources))
         with open_session(
             sources, target, timeout_s=timeout_s, shared_frames=shared_frames
         ) as session:
-            context = {"limits": asdict(limits), "machine": read_machine().as_dict()}
+            require_models(own_limits, session.topics_by_model)
+            baselines = _baselines(session.topics_by_model, sources, baseline)
+            machine = read_machine().as_dict()
 
             def play(pace: Pace) -> Run:
                 recording = session.play(pace)
-                report = make_report(recording, sources, pace, target.describe()) | context
-                return Run(conclude(report, recording, limits, baseline), recording)
+                reports = {}
+                for model, part in recording.by_model().items():
+                    cameras = _only(sources, [each.topic for each in part.logs])
+                    held_to = own_limits.get(model, limits)
+                    report = make_report(part, cameras, pace, target.describe(model))
+                    report["limits"] = _stored_limits(held_to, part)
+                    report["machine"] = machine
+                    reports[model] = conclude(report, part, held_to, baselines.get(model))
+                overall = combine(reports)
+                if baseline:
+                    overall["warnings"] += left_out_warnings(overall, baseline)
+                return Run(overall, recording)
 
             log.info("warmed up; playing %s", ", ".join(repr(each.topic.name) for each in sources))
             if search:
                 return _search(play, pace)
             return play(pace)
+
+
+def _only(sources: Sequence[BagCamera], topics: Collection[str]) -> list[BagCamera]:
+    return [source for source in sources if source.topic.name in topics]
+
+
+def _baselines(
+    topics_by_model: Mapping[str, Sequence[str]],
+    sources: Sequence[BagCamera],
+    baseline: Report | None,
+) -> dict[str, Report]:
+    """Each model's own. Raises if the baseline lacks a model, or is of other frames."""
+    if not baseline:
+        return {}
+    baselines = {}
+    for model, topics in topics_by_model.items():
+        baselines[model] = baseline_of(model, baseline, is_only_model=len(topics_by_model) == 1)
+        require_same_bag(baselines[model], describe_bag(_only(sources, topics)))
+    return baselines
+
+
+def _stored_limits(limits: Limits, recording: Recording) -> dict[str, Any]:
+    stored = asdict(limits)
+    if not any(each.has_deadline for each in recording.logs):
+        del stored["max_late"]
+    return stored
 
 
 def judge(report: Report, limits: Limits, baseline: Report | None = None) -> list[Check]:
@@ -100,16 +148,8 @@ def _search(play: Callable[[Pace], Run], pace: Pace) -> Run:
         report = run.report
         latest[report["passed"]] = run
         failed = sorted({check["key"] for check in report["checks"] if not check["passed"]})
-        trials.append(
-            {
-                "hz": hz,
-                "passed": report["passed"],
-                "sent": report["sent"],
-                "answered": report["answered"],
-                "latency_ms": report["latency_ms"],
-                "failed": failed,
-            }
-        )
+        figures = _trial_figures(report)
+        trials.append({"hz": hz, "passed": report["passed"], **figures, "failed": failed})
         if failed:
             log.info("%g Hz fails: %s", hz, ", ".join(failed))
         else:
@@ -124,6 +164,12 @@ def _search(play: Callable[[Pace], Run], pace: Pace) -> Run:
     best = latest.get(True) or latest[False]
     best.report["max_rate"] = {"hz": hz, "limited_by": limited_by, "trials": trials}
     return best
+
+
+def _trial_figures(report: Report) -> dict[str, Any]:
+    if "models" in report:
+        return {"models": {name: _trial_figures(own) for name, own in report["models"].items()}}
+    return {key: report[key] for key in ("sent", "answered", "latency_ms")}
 
 
 def find_max_rate(passes: Callable[[float], bool], first_hz: float | None = None) -> float | None:

@@ -15,7 +15,7 @@ from trt_infer_ros.replay.recording import FrameLog, Recording
 from trt_infer_ros.replay.ros_node import ros_node
 from trt_infer_ros.replay.senders import require_shareable
 from trt_infer_ros.replay.source import BagCamera
-from trt_infer_ros.replay.target import AttachedDetector, Target
+from trt_infer_ros.replay.target import AttachedDetector, LaunchedDetector, Target, require_models
 from trt_infer_ros.replay.usage import ProcessUsage
 from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
 from trt_infer_ros.steps.spatial.locator import WAIT_S
@@ -50,6 +50,8 @@ def open_session(
             player = Player(source, route, index, origin_ns, shared=shared_frames)
             players.append(stack.enter_context(closing(player)))
         stack.enter_context(target.running(sources, routes))
+        if isinstance(target, LaunchedDetector):
+            routes = target.model_routes(sources, routes)
         listener = Listener(stack.enter_context(ros_node("listener")), routes, shared=shared_frames)
         session = Session(players, target, listener, timeout_s)
         for player in players:
@@ -59,12 +61,16 @@ def open_session(
 
 
 class Session:
-    """Controls the players and polls the listener, all on the main thread."""
+    """Controls the players and polls the listener, all on the main thread.
+
+    A `camera` here is a place in the listener's routes, so each model has its own.
+    """
 
     def __init__(
         self, players: Sequence[Player], target: Target, listener: Listener, timeout_s: float
     ) -> None:
         self._players = players
+        self._player_of = {player.route.image: player for player in players}
         self._target = target
         self._listener = listener
         self._timeout_s = timeout_s
@@ -78,13 +84,13 @@ class Session:
         A camera that never is gets played all the same, so that the report can say why.
         """
         listener = self._listener
-        cameras = range(len(self._players))
-        self._new_logs()
         timeout_s = math.inf  # a node of our own may be building an engine, which takes long
         if isinstance(self._target, AttachedDetector):
-            timeout_s = self._timeout_s
+            timeout_s = self._find_models(self._target)
         self._wait(lambda: not listener.missing(), timeout_s)
+        self._new_logs()
         listener.subscribe_to_detector()
+        cameras = range(len(listener.routes))
         self._ready = True
         deadline = time.monotonic() + self._timeout_s
         while True:
@@ -103,6 +109,47 @@ class Session:
             for camera in cameras:
                 self._require_reader(camera)
 
+    def _find_models(self, target: AttachedDetector) -> float:
+        """Follows each model of a node that has several. Returns the seconds that are left."""
+        listener = self._listener
+        deadline = time.monotonic() + self._timeout_s
+
+        def has_one_model() -> bool:
+            return not listener.missing() and not listener.is_answered_by_named_model()
+
+        def has_several() -> bool:
+            if target.detection_topics and not listener.is_answered_by_named_model():
+                return False  # another node may read the same cameras
+            return bool(listener.found_models)
+
+        if target.models:
+            self._wait(has_several, self._timeout_s)
+        else:
+            self._wait(lambda: has_several() or has_one_model(), self._timeout_s)
+        if has_several():
+            self._require_all_read()
+            listener.follow(target.found_routes(listener.routes, listener.found_models))
+        elif has_one_model():
+            require_models([*target.models, *target.model_detection_topics], ())
+        return deadline - time.monotonic()
+
+    def _require_all_read(self) -> None:
+        found = self._listener.found_models
+        for image in self._player_of:
+            if not any(image in images for images in found.values()):
+                raise SetupError(
+                    f"none of the node's models, {', '.join(found)}, reads {image}.\n"
+                    "Choose the cameras with --image-topics, or rename this one with --remap."
+                )
+
+    @property
+    def topics_by_model(self) -> dict[str, list[str]]:
+        """The bag's topics that each model reads. An only model may have no name."""
+        topics: dict[str, list[str]] = {}
+        for log in self._listener.logs:
+            topics.setdefault(log.model, []).append(log.topic)
+        return topics
+
     def _require_depth(self) -> None:
         """An attached detector with 3D must not pass on pictures alone, unless that is asked."""
         if "depth_topics" in self._target.settings:
@@ -117,9 +164,12 @@ class Session:
 
     def _require_reader(self, camera: int) -> None:
         listener = self._listener
-        if listener.logs[camera].answered or self._players[camera].outcome.readers:
+        route = listener.routes[camera]
+        if listener.logs[camera].answered or self._player_of[route.image].outcome.readers:
             return
-        cause = f"no node reads the shared frames of {listener.routes[camera].image}"
+        if route.model in listener.failures:
+            return
+        cause = f"no node reads the shared frames of {route.image}"
         if not listener.status_names[camera]:
             raise SetupError(
                 f"{cause}: the detector is another package's.\nLeave out --shared-frames."
@@ -148,7 +198,9 @@ class Session:
             warnings += player.outcome.warnings
         for camera, route in enumerate(listener.routes):
             image = route.image
-            logs[camera].postpone(self._players[camera].outcome.announcing_s)
+            logs[camera].postpone(self._player_of[image].outcome.announcing_s)
+            logs[camera].failure = listener.failures.get(route.model)
+            logs[camera].has_deadline = "late" in (listener.counters(camera) or {})
             if not listener.shared and listener.node.count_publishers(image) > 1:
                 warnings.append(f"{image} has another publisher, whose frames the node counts")
                 continue
@@ -165,16 +217,18 @@ class Session:
             cpu_percent=usage.cpu_percent,
             cpu_s=usage.cpu_s,
             memory_mib=usage.memory_mib,
-            score_threshold=listener.score_threshold,
+            score_threshold=listener.score_thresholds.get(""),
+            score_thresholds=dict(listener.score_thresholds),
             statuses=listener.statuses,
             warnings=list(dict.fromkeys(warnings)),
         )
 
     def _new_logs(self) -> list[FrameLog]:
         logs = []
-        for camera, player in enumerate(self._players):
-            topic = player.source.topic
-            log = FrameLog(topic.name, topic.count, has_3d=bool(player.source.depth))
+        for camera, route in enumerate(self._listener.routes):
+            topic = self._player_of[route.image].source.topic
+            has_3d = self._listener.expects_3d(route)
+            log = FrameLog(topic.name, topic.count, has_3d=has_3d, model=route.model)
             if log.located:
                 log.located.counts_before = self._listener.failures_3d.get(camera, {})
             logs.append(log)
@@ -184,14 +238,20 @@ class Session:
 
     def _is_warm(self, camera: int) -> bool:
         log = self._listener.logs[camera]
+        if log.model in self._listener.failures:
+            return True
         if not self._listener.status_names[camera]:
             return log.answered > 1
         counters = self._listener.counters(camera) or {}
+        skipped = counters.pop("dropped_rate_limited", 0)
         refused = 0
         for key, count in counters.items():
             if key.startswith("dropped_") and key != "dropped_superseded":
                 refused += count
-        return min(log.answered, log.timed) > 1 or refused >= len(log) / 2
+        if refused and refused + skipped >= len(log) / 2:
+            return True
+        needed = 1 if skipped else 2  # at a low max_rate_hz, a second answer takes long
+        return min(log.answered, log.timed) >= needed
 
     def _is_warm_in_3d(self, camera: int) -> bool:
         log = self._listener.logs[camera]
@@ -233,6 +293,13 @@ class Session:
         is_idle = counters is not None and counters["in_flight"] == 0
         return is_idle or quiet_s > max(limit_s, self._timeout_s)
 
+    def _log_sent_frames(self, player: Player) -> None:
+        listener = self._listener
+        for frame in player.sent():
+            for route, log in zip(listener.routes, listener.logs, strict=True):
+                if route.image == player.route.image:
+                    log.add(frame)
+
     def _wait(self, done: Callable[[], bool], timeout_s: float = math.inf) -> None:
         deadline = time.monotonic() + timeout_s
         backlog = self._listener.backlog
@@ -241,9 +308,8 @@ class Session:
             patience_s = 0 if backlog else 0.05
             if self._listener.take(patience_s) and len(backlog) < LONGEST_BACKLOG:
                 continue
-            for player, log in zip(self._players, self._listener.logs, strict=True):
-                for frame in player.sent():
-                    log.add(frame)
+            for player in self._players:
+                self._log_sent_frames(player)
                 player.check(self._timeout_s)
             if len(backlog) >= LONGEST_BACKLOG:
                 while backlog:

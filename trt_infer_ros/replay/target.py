@@ -3,20 +3,36 @@
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import SettingsError, did_you_mean
+from trt_infer_ros.replay.cameras import open_cameras
+from trt_infer_ros.replay.model_cameras import FOR_EACH_CAMERA, ModelCameras
 from trt_infer_ros.replay.source import BagCamera, RecordedDepth
 from trt_infer_ros.replay.usage import child_of
 from trt_infer_ros.ros.confinement import confine_to_this_machine, leave_the_domain
 from trt_infer_ros.ros.dds import large_frame_profile
 from trt_infer_ros.ros.launched import Launched
-from trt_infer_ros.ros.params_file import format_parameters, read_sections
+from trt_infer_ros.ros.params_file import (
+    format_parameters,
+    is_null,
+    parameters_without_node,
+    read_sections,
+)
 from trt_infer_ros.settings import OPTIONS
+from trt_infer_ros.settings.options import (
+    model_of,
+    options_for,
+    read_models,
+    refuse_option,
+    unprefixed,
+    without_models,
+)
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.storage import share_dir
 
@@ -44,16 +60,31 @@ class DepthRoute(NamedTuple):
 
 
 class Route(NamedTuple):
-    """The topics on which one camera is played and answered."""
+    """The topics on which one camera is played, and on which one model answers it."""
 
     image_type: str
     image: str
     detections: str
     depth: DepthRoute | None = None
+    model: str = ""  # its name, if the node has several
+
+    def of_model(self, model: str) -> "Route":
+        """The same camera, as that model answers it by default."""
+        return self._replace(model=model, detections=f"{self.image}/{model}/detections")
+
+    def result(self, name: str) -> str:
+        """The topic of a result, such as `masks`."""
+        if self.model:
+            return f"{self.image}/{self.model}/{name}"
+        return f"{self.image}/{name}"
+
+    def subject(self, topic: str) -> str:
+        """What follows the node's name in that of this model's status of a topic."""
+        return f"{self.model} {topic}".lstrip()
 
     @property
     def detections_3d(self) -> str:
-        return f"{self.image}/detections_3d"
+        return self.result("detections_3d")
 
 
 @dataclass(kw_only=True)
@@ -63,6 +94,7 @@ class LaunchedDetector:
     launch: str = "detect"
     flags: Mapping[str, str] = field(default_factory=dict)
     params_file: Path | None = None
+    params_node: str | None = None
     namespace: str | None = None
 
     def __post_init__(self) -> None:
@@ -73,31 +105,61 @@ class LaunchedDetector:
                 f"there is no preset '{self.launch}'.{did_you_mean(self.launch, names)}\n"
                 f"Use one of {', '.join(names)}."
             )
-        for name in self.flags.keys() & OPTIONS:
-            OPTIONS[name].read(self.flags[name])
-        self._from_file = read_parameters(self.params_file) if self.params_file else {}
+        self._from_file = self._read_params_file()
+        self.models = read_models(self._given().get("models"))
+        known = options_for(self.models)
+        for name, text in self.flags.items():
+            if name in known:
+                known[name].read(text)
+            elif model_of(name):
+                raise refuse_option(name, self.models)
         self._namespace = _full_name(self.namespace or f"trt_infer_replay_{os.getpid()}")
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        """As they were given, so with the bag's names for topics."""
+    def _read_params_file(self) -> dict[str, Any]:
+        """Without the options of the file's models that the flag `models` leaves out."""
+        if not self.params_file:
+            return {}
+        if self.params_node:
+            values = parameters_without_node(self.params_file, self.params_node)
+        else:
+            values = read_parameters(self.params_file)
+        if "models" not in self.flags or is_null(values.get("models")):
+            return values
+        left_out = set(read_models(values.get("models"))) - set(read_models(self.flags["models"]))
+        return without_models(values, left_out)
+
+    def _given(self) -> dict[str, Any]:
         preset = share_dir() / "config" / f"{self.launch}.yaml"
         given: dict[str, Any] = {}
         if preset.exists():
             given.update(read_parameters(preset))
-        given.update(self._from_file)
+        for name, value in self._from_file.items():
+            given[name] = "" if is_null(value) else value
         given.update(self.flags)
+        return given
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As they were given, so with the bag's names for topics."""
+        given = self._given()
         if "depth_topics" in self.flags:  # which follows the cameras that are played
             given.pop("image_topics", None)
         return given
 
-    def describe(self) -> dict[str, Any]:
-        """What the report's field `node` says of how the detector was started."""
+    def cameras(self, bag: Bag, wanted: Sequence[str]) -> list[BagCamera]:
+        """The bag's cameras that are to be played."""
+        if self.models:
+            return ModelCameras(self._given()).choose(bag, wanted, for_3d=self.settings)
+        return open_cameras(bag, wanted, self.settings)
+
+    def describe(self, model: str = "") -> dict[str, Any]:
+        """What the report's field `node` says of how that model was started."""
         given = self.settings
         settings = {}
         for name in OPTIONS:
-            if name in given and name not in OWN_SETTINGS:
-                settings[name] = str(given[name])
+            value = given.get(f"{model}.{name}", given.get(name))
+            if value is not None and name not in OWN_SETTINGS:
+                settings[name] = str(value)
         return {"attached": False, "launch": self.launch, "settings": settings}
 
     def require_shared_frames(self) -> None:
@@ -129,6 +191,25 @@ class LaunchedDetector:
                 depth = self._depth_route(index, image, source.depth)
             routes.append(Route(source.topic.type, image, f"{image}/detections", depth))
         return routes
+
+    def topics_by_model(self, sources: Sequence[BagCamera]) -> dict[str, list[str]]:
+        """The bag's topics that each model reads. An only model may have no name."""
+        cameras = ModelCameras(self._given())
+        topics = {}
+        for model in self.models or [""]:
+            topics[model] = [sources[index].topic.name for index in cameras.read_by(model, sources)]
+        return topics
+
+    def model_routes(self, sources: Sequence[BagCamera], routes: Sequence[Route]) -> list[Route]:
+        """A route for each camera of each model."""
+        if not self.models:
+            return list(routes)
+        cameras = ModelCameras(self._given())
+        answered = []
+        for model in self.models:
+            for index in cameras.read_by(model, sources):
+                answered.append(routes[index].of_model(model))
+        return answered
 
     def _depth_route(self, index: int, image: str, recorded: RecordedDepth) -> DepthRoute:
         """Each CameraInfo is played where the node looks for it by default."""
@@ -169,16 +250,23 @@ class LaunchedDetector:
     @contextmanager
     def running(self, sources: Sequence[BagCamera], routes: Sequence[Route]) -> Iterator[None]:
         """Starts the node on those routes, and stops it at the end."""
-        replaced = (*OWN_SETTINGS, *DEPTH_TOPICS)
+        replaced = [*OWN_SETTINGS, *DEPTH_TOPICS]
+        for model in self.models:
+            replaced += [f"{model}.image_topics", f"{model}.detection_topics"]
+        images = [route.image for route in routes]
         arguments = {
             **_without(self.flags, replaced),
             **self._depth_arguments(sources, routes),
             "namespace": self._namespace,
-            "image_topics": ",".join(route.image for route in routes),
-            "detection_topics": ",".join(route.detections for route in routes),
+            "image_topics": ",".join(images),
             "autostart": "true",
             "respawn": "false",  # a robot's preset would hide a crash from the verdict
         }
+        if self.models:
+            arguments |= ModelCameras(self._given()).arguments(sources, images)
+        else:
+            arguments["detection_topics"] = ",".join(route.detections for route in routes)
+        replaced += [name for name in arguments if unprefixed(name) in FOR_EACH_CAMERA]
         with tempfile.NamedTemporaryFile("w", prefix="trt-infer-", suffix=".yaml") as file:
             theirs = _without(self._from_file, replaced)
             if theirs:
@@ -206,12 +294,18 @@ class AttachedDetector:
     detection_topics: Sequence[str] = ()
     pid: int | None = None
     settings: Mapping[str, str] = field(default_factory=dict)  # those that say what 3D needs
+    models: Sequence[str] = ()  # those to judge, of a node that has several; by default, all
+    model_detection_topics: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.pid is not None and not Path(f"/proc/{self.pid}").exists():
             raise SettingsError(f"there is no process {self.pid}.\nGive --pid the detector's own.")
 
-    def describe(self) -> dict[str, Any]:
+    def cameras(self, bag: Bag, wanted: Sequence[str]) -> list[BagCamera]:
+        """The bag's cameras that are to be played."""
+        return open_cameras(bag, wanted, self.settings)
+
+    def describe(self, model: str = "") -> dict[str, Any]:
         return {"attached": True, "launch": None, "settings": None}
 
     def require_shared_frames(self) -> None:
@@ -257,6 +351,40 @@ class AttachedDetector:
             routes.append(Route(source.topic.type, image, result, depth))
         return routes
 
+    def found_routes(
+        self, routes: Sequence[Route], found: Mapping[str, Collection[str]]
+    ) -> list[Route]:
+        """A route for each camera of each model. `found` has the image topics of the node's."""
+        require_models([*self.models, *self.model_detection_topics], found)
+        models = self.models or list(found)
+        if self.detection_topics and len(models) > 1:
+            raise SettingsError(
+                f"--detection-topics names one model's results, and the node has "
+                f"{', '.join(found)}.\nChoose one with --models, or give "
+                f"--{models[0]}.detection-topics."
+            )
+        answered = []
+        for model in models:
+            own = [route for route in routes if route.image in found[model]]
+            answered += self._routes_of(model, own)
+        return answered
+
+    def _routes_of(self, model: str, cameras: Sequence[Route]) -> list[Route]:
+        routes = [route.of_model(model) for route in cameras]
+        names = self.model_detection_topics.get(model)
+        if not names and self.detection_topics:
+            names = [route.detections for route in cameras]
+        if not names:
+            return routes
+        if len(names) != len(routes):
+            raise SettingsError(
+                f"--{model}.detection-topics has {len(names)} names for {len(routes)} cameras.\n"
+                f"Give one for each of {', '.join(each.image for each in routes)}, in that order."
+            )
+        for index, name in enumerate(names):
+            routes[index] = routes[index]._replace(detections=_full_name(name))
+        return routes
+
     @contextmanager
     def running(self, sources: Sequence[BagCamera], routes: Sequence[Route]) -> Iterator[None]:
         yield
@@ -266,6 +394,18 @@ class AttachedDetector:
 
 
 Target = LaunchedDetector | AttachedDetector
+
+
+def require_models(named: Iterable[str], models: Collection[str]) -> None:
+    """A limit under a wrong name would not be checked, and the replay would pass."""
+    known = [model for model in models if model]
+    for name in named:
+        if name in known:
+            continue
+        fix = "Leave the name out: the detector has one model, without a name."
+        if known:
+            fix = f"Use one of {', '.join(known)}."
+        raise SettingsError(f"the replay has no model '{name}'.{did_you_mean(name, known)}\n{fix}")
 
 
 def _without(settings: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -310,7 +450,8 @@ def read_parameters(path: Path) -> dict[str, Any]:
     if len(ours) > 1 or not sections:
         raise SettingsError(
             f"{path} has parameters for {', '.join(ours) or 'no node'}, and a replay runs one.\n"
-            "Give a file with one 'ros__parameters' section under 'trt_infer:' or '/**:'."
+            "Choose it with --params-node, or give a file with one 'ros__parameters' section "
+            "under 'trt_infer:' or '/**:'."
         )
     parameters: dict[str, Any] = {}
     for name in shared + ours:

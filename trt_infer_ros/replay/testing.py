@@ -8,12 +8,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from trt_infer_ros.errors import InferenceError, SetupError
+from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.storage import child_environment
 
 
 def assert_replay_passes(bag: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
     """Runs `trt-infer replay` and returns its report. `options` are its flags, with underscores.
 
+    One of several models has its own under its name, as in `people={"max_p99_ms": 20}`.
     The replay has its own process, so the caller's rclpy context and environment stay as they are.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
@@ -52,6 +54,11 @@ def assert_replay_passes(bag: str | os.PathLike[str], **options: Any) -> dict[st
     return report
 
 
+def _is_model(name: str) -> bool:
+    """Of a keyword whose value is a mapping."""
+    return "." not in name and name not in (*OPTIONS, "remap", "max_stage_ms")
+
+
 def _flag(name: str, value: Any) -> list[str]:
     flag = "--" + name.replace("_", "-")
     is_switch = name in ("attach", "find_max_rate", "shared_frames")
@@ -59,6 +66,11 @@ def _flag(name: str, value: Any) -> list[str]:
         return []
     if value is True:
         return [flag]
+    if isinstance(value, Mapping) and _is_model(name):
+        flags = []
+        for option, own in value.items():
+            flags += _flag(f"{name}.{option}", own)
+        return flags
     if isinstance(value, Mapping):
         sign = ":=" if name == "remap" else "="
         value = [f"{key}{sign}{each}" for key, each in value.items()]

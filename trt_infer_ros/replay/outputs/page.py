@@ -8,7 +8,7 @@ import numpy as np
 
 from trt_infer_ros.replay.outputs import summary
 from trt_infer_ros.replay.recording import PATH, Recording
-from trt_infer_ros.replay.report import Report
+from trt_infer_ros.replay.report import Report, by_model
 from trt_infer_ros.text import printable
 
 # Both are fixed, so that a chart does not grow with the run.
@@ -41,21 +41,34 @@ def page(report: Report, recording: Recording) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    latency = np.concatenate([log.latency_ms for log in recording.logs])
-    slowest_ms = report["latency_ms"]["max"] or 0
-    top_ms = slowest_ms * 1.05 or 1
-    answered = latency[~np.isnan(latency)]
+    recordings = recording.by_model()
+    parts = []
+    for model, own in by_model(report).items():
+        parts.append(_part(model, own, recordings[model]))
     return template.render(
-        report=report,
+        overall=report,
+        parts=parts,
         bag=Path(report["bag"]["path"]).name,
-        set_up=_set_up(report),
         stages={stage: STAGES[stage] for stage in PATH},
-        timeline=Timeline(recording, report["limits"]["max_p99_ms"]),
-        histogram=np.histogram(answered, BINS, (0, top_ms)),
         ticks=ticks,
         columns=COLUMNS,
         summary=summary,
     )
+
+
+def _part(model: str, report: Report, recording: Recording) -> dict[str, object]:
+    """What the page shows of one model."""
+    latency = np.concatenate([log.latency_ms for log in recording.logs])
+    slowest_ms = report["latency_ms"]["max"] or 0
+    top_ms = slowest_ms * 1.05 or 1
+    answered = latency[~np.isnan(latency)]
+    return {
+        "model": model,
+        "report": report,
+        "set_up": _set_up(report),
+        "timeline": Timeline(recording, report["limits"]["max_p99_ms"]),
+        "histogram": np.histogram(answered, BINS, (0, top_ms)),
+    }
 
 
 class Timeline:

@@ -25,7 +25,7 @@ def trace(recording: Recording) -> Iterator[str]:
 
 
 def _events(log: FrameLog, start_s: float) -> Iterator[Event]:
-    yield _name("process_name", 0, log.topic)
+    yield _name("process_name", 0, f"{log.model} {log.topic}" if log.model else log.topic)
     yield _name("thread_name", 1, "unanswered")
     stages = log.stage_ms()
     places = log["place"]

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
@@ -14,10 +14,11 @@ from trt_infer_ros.replay.outputs.junit import junit
 from trt_infer_ros.replay.outputs.page import page
 from trt_infer_ros.replay.outputs.trace import trace
 from trt_infer_ros.replay.pace import Pace
-from trt_infer_ros.replay.report import Report, as_json, read_report
+from trt_infer_ros.replay.report import Report, as_json, by_model, read_report
 from trt_infer_ros.replay.target import OWN_SETTINGS, AttachedDetector, LaunchedDetector, Target
 from trt_infer_ros.ros.confinement import choose_local_middleware
 from trt_infer_ros.settings import OPTIONS, parsers
+from trt_infer_ros.settings.options import model_of, read_models, unprefixed
 from trt_infer_ros.storage import is_stream
 from trt_infer_ros.text import printable
 from trt_infer_ros.tools.cli import show
@@ -26,6 +27,7 @@ from trt_infer_ros.tools.cli.flags import (
     add_json,
     add_settings,
     between,
+    flag_for,
     given_settings,
 )
 from trt_infer_ros.tools.cli.imports import lasting_imports
@@ -48,6 +50,16 @@ speed = between(0.001, 1e6)
 growth = between(0, 1e12)
 fraction = between(0, 1)
 
+# The limits that are one number. Each may also be given for one model, as --people.max-loss.
+LIMIT_TYPES = {
+    "max_p99_ms": milliseconds,
+    "max_loss": fraction,
+    "max_late": fraction,
+    "max_slip_ms": milliseconds,
+    "max_regression": growth,
+    "max_changed": fraction,
+}
+LIMITS = tuple(limit.name for limit in fields(Limits))
 
 _MANY: dict = {"nargs": "+", "action": "extend", "default": []}
 _FILE: dict = {"type": parsers.path, "metavar": "FILE"}
@@ -84,13 +96,21 @@ def _add_playing_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_limit_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("limits, for each camera").add_argument
+    add = parser.add_argument_group(
+        "limits, for each camera; for one of several models, as --NAME.max-loss"
+    ).add_argument
     add("--max-p99-ms", type=milliseconds, metavar="MS", help="on end-to-end latency")
     add(
         "--max-loss",
         type=fraction,
         metavar="F",
         help=f"with no answer, or none in 3D ({Limits.max_loss})",
+    )
+    add(
+        "--max-late",
+        type=fraction,
+        metavar="F",
+        help=f"results over deadline_ms ({Limits.max_late})",
     )
     add("--max-stage-ms", **_MANY, metavar="STAGE=MS", help="on a stage's p99")
     slip = f"the player's p99 (one frame period, and at least {SMALLEST_SLIP_LIMIT_MS:g})"
@@ -121,6 +141,7 @@ def _add_node_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the node that is started").add_argument
     add("--launch", metavar="NAME", help="a preset, such as orin_dla (default: detect)")
     add("--params-file", **_FILE, help="wins over the preset; flags win over it")
+    add("--params-node", metavar="NAME", help="whose parameters, if that file is for several nodes")
     add("--namespace", help="default: a private one, in a ROS domain of its own")
     add("--use-sim-time", nargs="?", const="true", metavar="VALUE", help="no /clock is played")
     add_settings(parser, *NODE_GROUPS, without=OWN_FLAGS)
@@ -174,12 +195,17 @@ def _replay(args: argparse.Namespace) -> "Run":
         )
     if not args.baseline:
         _refuse(args, ("max_regression", "max_changed"), "without --baseline")
+        _refuse(args, _for_one_model(args, "max_regression", "max_changed"), "without --baseline")
+    if not args.params_file:
+        _refuse(args, ["params_node"], "without --params-file")
+    limits = _limits(args)
     return replay(
         args.bag,
         _target(args),
         topics=_listed(args.image_topics),
         pace=Pace(rate=args.rate or 1.0, hz=args.hz, loops=args.loops, duration_s=args.duration),
-        limits=_limits(args),
+        limits=limits,
+        model_limits=_model_limits(args, limits),
         baseline=read_report(args.baseline) if args.baseline else None,
         search=args.find_max_rate,
         shared_frames=args.shared_frames,
@@ -194,7 +220,13 @@ def _target(args: argparse.Namespace) -> Target:
 
 
 def _attached_detector(args: argparse.Namespace) -> AttachedDetector:
-    unused = [name for name in NODE_FLAGS if name not in ATTACH_FLAGS]
+    unused = [name for name in NODE_FLAGS if name not in (*ATTACH_FLAGS, "models")]
+    detection_topics = {}
+    for name, text in given_settings(args).items():
+        if model_of(name) and unprefixed(name) == "detection_topics":
+            detection_topics[model_of(name)] = _listed([text])
+        elif model_of(name) and unprefixed(name) not in LIMITS:
+            unused.append(name)
     _refuse(args, (*unused, "launch", "params_file", "namespace"), "with --attach")
     if not args.depth_topics:
         _refuse(args, ATTACH_FLAGS, "with --attach, unless --depth-topics is given")
@@ -207,20 +239,25 @@ def _attached_detector(args: argparse.Namespace) -> AttachedDetector:
         detection_topics=_listed(args.detection_topics),
         pid=args.pid,
         settings=settings,
+        models=read_models(args.models),
+        model_detection_topics=detection_topics,
     )
 
 
 def _launched_detector(args: argparse.Namespace) -> LaunchedDetector:
     _refuse(args, ("remap", "detection_topics", "pid"), "without --attach")
+    _refuse(args, _for_one_model(args, "detection_topics"), "without --attach")
     given = given_settings(args) | {"use_sim_time": args.use_sim_time}
     flags = {}
     for name, text in given.items():
-        if text and name in NODE_FLAGS:
+        is_model_option = model_of(name) and unprefixed(name) not in LIMITS
+        if text and (name in NODE_FLAGS or is_model_option):
             flags[name] = text
     return LaunchedDetector(
         launch=args.launch or "detect",
         flags=flags,
         params_file=args.params_file,
+        params_node=args.params_node,
         namespace=args.namespace,
     )
 
@@ -231,12 +268,41 @@ def _limits(args: argparse.Namespace) -> Limits:
         value = getattr(args, limit.name)
         if value is not None:
             given[limit.name] = value
-    stages = _pairs("--max-stage-ms", args.max_stage_ms, "=", "inference=5")
-    try:
-        given["max_stage_ms"] = {stage: milliseconds(ms) for stage, ms in stages.items()}
-    except argparse.ArgumentTypeError as error:
-        raise SettingsError(f"--max-stage-ms: {error}.\nWrite it as inference=5.") from error
+    given["max_stage_ms"] = _stage_limits("--max-stage-ms", args.max_stage_ms)
     return Limits(**given)
+
+
+def _stage_limits(flag: str, words: list[str]) -> dict[str, float]:
+    stages = _pairs(flag, words, "=", "inference=5")
+    try:
+        return {stage: milliseconds(ms) for stage, ms in stages.items()}
+    except argparse.ArgumentTypeError as error:
+        raise SettingsError(f"{flag}: {error}.\nWrite it as inference=5.") from error
+
+
+def _model_limits(args: argparse.Namespace, defaults: Limits) -> dict[str, Limits]:
+    """Those of each model that has a limit of its own."""
+    given = given_settings(args)
+    limits: dict[str, Limits] = {}
+    for name in _for_one_model(args, *LIMITS):
+        limit = unprefixed(name)
+        flag = flag_for(name)
+        value: Any
+        if limit == "max_stage_ms":
+            value = {**defaults.max_stage_ms, **_stage_limits(flag, [given[name]])}
+        else:
+            try:
+                value = LIMIT_TYPES[limit](given[name])
+            except argparse.ArgumentTypeError as error:
+                raise SettingsError(f"{flag} {error}\nGive it as for {flag_for(limit)}.") from error
+        model = model_of(name)
+        limits[model] = replace(limits.get(model, defaults), **{limit: value})
+    return limits
+
+
+def _for_one_model(args: argparse.Namespace, *options: str) -> list[str]:
+    """The given flags that are one of those options under a model's name."""
+    return [name for name in given_settings(args) if model_of(name) and unprefixed(name) in options]
 
 
 def _refuse(args: argparse.Namespace, names: Iterable[str], when: str) -> None:
@@ -261,9 +327,12 @@ def _pairs(flag: str, given: list[str], sign: str, example: str) -> dict[str, st
 
 def _summary_lines(report: Report) -> Iterator[str]:
     yield f"The frames were played {summary.way(report)}."
-    yield summary.headline(report)
-    yield from summary.results_3d(report)
-    if usage := summary.node_usage(report):
+    reports = by_model(report)
+    for model, own in reports.items():
+        prefix = f"{model}: " if model else ""
+        for sentence in (summary.headline(own), *summary.results_3d(own)):
+            yield prefix + sentence
+    if usage := summary.node_usage(next(iter(reports.values()))):  # each has the whole node's
         yield f"The node used {usage}."
     if max_rate := summary.max_rate(report):
         yield max_rate
@@ -276,7 +345,8 @@ def _summary_lines(report: Report) -> Iterator[str]:
 def _verdict_lines(checks: list[dict[str, Any]]) -> Iterator[str]:
     for check in checks:
         if check["passed"] and "compared_frames" in check:
-            yield f"Baseline of {check['camera']}: {check['message']}."
+            subject = check["name"].removeprefix(f"{check['key']} ")
+            yield f"Baseline of {subject}: {check['message']}."
     failed = [check for check in checks if not check["passed"]]
     for check in failed:
         yield f"FAILED {check['name']}: {check['message']}."
@@ -285,7 +355,7 @@ def _verdict_lines(checks: list[dict[str, Any]]) -> Iterator[str]:
         yield f"PASSED all {len(checks)} checks: {kinds}."
 
 
-def _show(report: Report) -> None:
+def _show_tables(report: Report) -> None:
     show.print_table(summary.CAMERA_COLUMNS, summary.camera_rows(report))
     if report["answered"]:
         used = {}
@@ -294,5 +364,12 @@ def _show(report: Report) -> None:
                 used[stage] = ms
         used["end to end"] = report["latency_ms"]
         show.print_stages(used)
+
+
+def _show(report: Report) -> None:
+    for model, own in by_model(report).items():
+        if model:
+            show.say(f"Model {model}:")
+        _show_tables(own)
     for line in (*_summary_lines(report), *_verdict_lines(report["checks"])):
         show.say(printable(line))

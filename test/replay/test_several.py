@@ -4,7 +4,7 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from support import models
+from support import task_models as models
 from support.rgbd_bag import COLOUR, DEPTH, write_rgbd
 
 from trt_infer_ros.replay import assert_replay_passes

@@ -25,6 +25,12 @@ def test_a_missed_deadline_names_the_model_that_was_waited_for(made_up, track):
     assert made_up(log, max_late=0.75)[0]["passed"]
 
 
+def test_a_run_that_is_too_short_for_a_model_s_rate_is_no_loss(made_up, track):
+    report, _ = made_up(track([None] * 4, counters={"received": 4, "dropped_rate_limited": 4}))
+    (failed,) = [check for check in report["checks"] if not check["passed"]]
+    assert failed["key"] == "answered" and "play for longer" in failed["message"]
+
+
 def test_a_report_of_several_models_is_saved_and_read(made_up, track, tmp_path):
     fast, _ = made_up(track([10]), max_p99_ms=20)
     slow, _ = made_up(track([30]), max_p99_ms=20)

@@ -58,7 +58,10 @@ def check_camera(camera: dict[str, Any], limits: Limits) -> Iterator[Check]:
     topic = camera["topic"]
     sent = camera["sent"]
     answered = camera["answered"]
-    yield Check("answered", topic, answered > 0, f"{answered} of {sent} frames were answered")
+    message = f"{answered} of {sent} frames were answered"
+    if not answered and (camera["dropped"] or {}).keys() == {"rate_limited"}:
+        message += ": max_rate_hz skipped them, so play for longer with --duration"
+    yield Check("answered", topic, answered > 0, message)
     if "failure" in camera:
         yield Check("running", topic, False, f"the model has stopped: {camera['failure']}")
     if not sent:
@@ -128,9 +131,11 @@ def _loss(camera: dict[str, Any], limit: float) -> Check:
 
 def _lost_share(camera: dict[str, Any], skipped: int) -> float:
     """With `max_rate_hz`, the transport is judged on all frames, and the node on those it took."""
-    if not skipped or skipped >= camera["received"]:
+    if not skipped:
         return camera["loss"]
     arrived = Fraction(camera["received"], camera["sent"])
+    if skipped >= camera["received"]:
+        return float(1 - arrived)
     answered = Fraction(camera["answered"], camera["received"] - skipped)
     return max(float(1 - arrived * answered), 0.0)
 

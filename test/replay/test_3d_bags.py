@@ -20,7 +20,8 @@ from trt_infer_ros.bags import Bag, BagWriter
 from trt_infer_ros.replay.cameras import open_cameras
 from trt_infer_ros.replay.depth import Scene, pictures
 from trt_infer_ros.replay.depth_sender import played_offset_ns
-from trt_infer_ros.replay.target import AttachedDetector, LaunchedDetector
+from trt_infer_ros.replay.launched_detector import LaunchedDetector
+from trt_infer_ros.replay.target import AttachedDetector
 from trt_infer_ros.replay.transforms import MovingTransforms
 from trt_infer_ros.transport.messages.image import ImageFields
 

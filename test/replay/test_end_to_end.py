@@ -75,6 +75,7 @@ def slowed(model, path):
 def test_a_good_run_passes_and_accounts_for_every_frame(good):
     report = good.report
     assert (good.returncode, report["passed"], report["format_version"]) == (0, True, 1)
+    assert "models" not in report and "max_late" not in report["limits"]
     assert [camera["topic"] for camera in report["cameras"]] == ["/front/image", SIDE]
     for camera in report["cameras"]:
         assert camera["sent"] == camera["received"] == 6  # without the warm-up

@@ -7,7 +7,7 @@ import pytest
 
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.replay.target import LaunchedDetector, read_parameters
+from trt_infer_ros.replay.launched_detector import LaunchedDetector, read_parameters
 from trt_infer_ros.ros.dds import PROFILE, localhost_only
 
 VERSION_1 = Path(__file__).with_name("report_v1.json")

@@ -6,10 +6,11 @@ import pytest
 
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import SettingsError, SetupError
+from trt_infer_ros.replay.launched_detector import LaunchedDetector
 from trt_infer_ros.replay.model_cameras import ModelCameras
 from trt_infer_ros.replay.overall import baseline_of, combine
 from trt_infer_ros.replay.report import as_json, read_report
-from trt_infer_ros.replay.target import AttachedDetector, LaunchedDetector, Route
+from trt_infer_ros.replay.target import AttachedDetector, Route
 
 
 def test_a_missed_deadline_names_the_model_that_was_waited_for(made_up, track):

@@ -10,13 +10,14 @@ from trt_infer_ros.bags import Bag
 from trt_infer_ros.replay.advice import gather_advice
 from trt_infer_ros.replay.baseline import compare, pace_warnings, require_same_bag, warnings_of_3d
 from trt_infer_ros.replay.checks import Check, Limits, check_camera
+from trt_infer_ros.replay.launched_detector import LaunchedDetector
 from trt_infer_ros.replay.overall import baseline_of, combine, left_out_warnings
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.recording import Recording
 from trt_infer_ros.replay.report import Report, describe_bag, make_report
-from trt_infer_ros.replay.session import open_session
+from trt_infer_ros.replay.session import Target, open_session
 from trt_infer_ros.replay.source import BagCamera
-from trt_infer_ros.replay.target import LaunchedDetector, Target, require_models
+from trt_infer_ros.replay.target import require_models
 from trt_infer_ros.telemetry.machine.snapshot import read_machine
 
 log = logging.getLogger(__name__)

@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.replay.launched_detector import LaunchedDetector
 from trt_infer_ros.replay.listener import Listener
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.player import Player
@@ -15,7 +16,7 @@ from trt_infer_ros.replay.recording import FrameLog, Recording
 from trt_infer_ros.replay.ros_node import ros_node
 from trt_infer_ros.replay.senders import require_shareable
 from trt_infer_ros.replay.source import BagCamera
-from trt_infer_ros.replay.target import AttachedDetector, LaunchedDetector, Target, require_models
+from trt_infer_ros.replay.target import AttachedDetector, require_models
 from trt_infer_ros.replay.usage import ProcessUsage
 from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
 from trt_infer_ros.steps.spatial.locator import WAIT_S
@@ -27,6 +28,8 @@ LEAD_S = 0.05  # for every player to hear of the start before it comes
 IN_TRANSIT_S = 0.3  # counts that are younger than this may lack the last frame
 QUIET_S = 2.0  # after which a detector that reports nothing is taken to have finished
 LONGEST_BACKLOG = 200
+
+Target = LaunchedDetector | AttachedDetector
 
 
 @contextmanager

@@ -9,13 +9,14 @@ from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
 from trt_infer_ros.replay import files
 from trt_infer_ros.replay.checks import SMALLEST_SLIP_LIMIT_MS, Limits
 from trt_infer_ros.replay.inputs import check_outputs
+from trt_infer_ros.replay.launched_detector import OWN_SETTINGS, LaunchedDetector
 from trt_infer_ros.replay.outputs import summary
 from trt_infer_ros.replay.outputs.junit import junit
 from trt_infer_ros.replay.outputs.page import page
 from trt_infer_ros.replay.outputs.trace import trace
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.report import Report, as_json, by_model, read_report
-from trt_infer_ros.replay.target import OWN_SETTINGS, AttachedDetector, LaunchedDetector, Target
+from trt_infer_ros.replay.target import AttachedDetector
 from trt_infer_ros.ros.confinement import choose_local_middleware
 from trt_infer_ros.settings import OPTIONS, parsers
 from trt_infer_ros.settings.options import model_of, read_models, unprefixed
@@ -213,7 +214,7 @@ def _replay(args: argparse.Namespace) -> "Run":
     )
 
 
-def _target(args: argparse.Namespace) -> Target:
+def _target(args: argparse.Namespace) -> LaunchedDetector | AttachedDetector:
     if args.attach:
         return _attached_detector(args)
     return _launched_detector(args)

@@ -115,6 +115,7 @@ def test_the_topics_of_a_running_node_s_models_can_be_named():
         (["--people.max-p99=20"], "people.max_p99"),
         (["--people.max-loss=2"], "--people.max-loss cannot be '2'"),
         (["--people.max-stage-ms=quue=2"], "no stage 'quue'"),
+        (["--people.max-stage-ms", "queue=1", "quue=2"], "no stage 'quue'"),
         (["--people.max-changed=0.1"], "no effect without --baseline"),
         (["--floor.image-topics=/other"], "floor reads /other"),
         (["--attach", "--people.model=x"], "--people.model has no effect with --attach"),

@@ -105,6 +105,9 @@ def add_prefixed_flags(parser: argparse.ArgumentParser, words: Sequence[str]) ->
         option = OPTIONS.get(unprefixed(name))
         if "--models" in flags:  # a wrong name is refused with the settings, which have advice
             shape = _shape(option) if option else {"nargs": "?", "const": "true"}
+            own = flags.get(flag_for(unprefixed(name)))
+            if not option and own and own.nargs == "+":  # the verb's own, as --max-stage-ms
+                shape = {"nargs": "+", "action": "extend"}
             parser.add_argument(flag, dest=name, help=argparse.SUPPRESS, **shape)
         elif option:
             raise SettingsError(

@@ -1,5 +1,6 @@
 """Whole JPEGs give OpenCV's pixels in silence; those that lost data are refused."""
 
+import codecs
 import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import simplejpeg
 from support.jpegs import DAMAGED, END, KINDS, PHOTO, PLAIN, WHOLE, packed, segment
 
 from trt_infer_ros.errors import FrameError, SetupError
+from trt_infer_ros.images import jpeg_spare
 from trt_infer_ros.images.compressed import decode_compressed
 from trt_infer_ros.images.files import read_picture
 
@@ -142,18 +144,55 @@ def test_a_loss_or_a_repeat_within_one_restart_interval_is_refused():
         assert "missing" in refusal(data[:place] + data[place - 500 :])
 
 
-def test_the_decoder_s_wording_decides_nothing(monkeypatch):
-    def in_other_words(*arguments, **options):
-        try:
-            return original(*arguments, **options)
-        except ValueError:
-            raise ValueError("no") from None
-
+@pytest.fixture
+def reword(monkeypatch):
+    """Changes what the decoder says, and returns a list with an item for each pass."""
     original = simplejpeg.decode_jpeg
-    monkeypatch.setattr(simplejpeg, "decode_jpeg", in_other_words)
+
+    def change(rewrite):
+        passes = []
+
+        def in_other_words(jpeg, *arguments, **options):
+            passes.append(len(jpeg))
+            try:
+                return original(jpeg, *arguments, **options)
+            except ValueError as error:
+                raise ValueError(rewrite(str(error))) from None
+
+        monkeypatch.setattr(simplejpeg, "decode_jpeg", in_other_words)
+        jpeg_spare._spare_warnings.cache_clear()
+        return passes
+
+    yield change
+    jpeg_spare._spare_warnings.cache_clear()
+
+
+WORDINGS = {
+    "other words": lambda text: codecs.encode(text, "rot13"),
+    "no number": lambda text: "no",
+    "another number": lambda text: f"error 12: {text}",
+}
+
+
+@pytest.mark.parametrize("wording", WORDINGS)
+def test_the_decoder_s_wording_decides_nothing(wording, reword):
+    reword(WORDINGS[wording])
     for data in KINDS.values():
         assert np.array_equal(decoded(WHOLE["bytes before the end"](data)), by_opencv(data))
         assert "missing" in refusal(data[:-300] + END)
+    assert "missing" in refusal(PLAIN[:9000] + PLAIN[7600:])
+
+
+@pytest.mark.parametrize("kind", ["plain", "grey", "restarts"])
+def test_padding_or_a_cut_costs_one_pass(kind, reword):
+    data = KINDS[kind]
+    passes = reword(WORDINGS["other words"])
+    decoded(WHOLE["bytes before the end"](data))
+    passes.clear()
+    for count in (9, 30, 60):
+        decoded(data[:-2] + bytes(range(1, count + 1)) + END)
+    refusal(data[:-300] + END)
+    assert len(passes) == 4
 
 
 def test_a_bad_code_is_not_excused_by_padding():

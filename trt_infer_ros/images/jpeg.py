@@ -11,7 +11,8 @@ import simplejpeg
 
 from trt_infer_ros.images.jpeg_decoder import OTHER_ENDING, Decoder
 from trt_infer_ros.images.jpeg_layout import LOST, RESTART_MARKER, JpegLayout, Scan
-from trt_infer_ros.images.jpeg_padding import is_only_padded
+from trt_infer_ros.images.jpeg_padding import is_padding
+from trt_infer_ros.images.jpeg_spare import find_spare
 
 _HOLE = bytes(64)  # more than two blocks of nothing but the same coefficient
 _LAST_ZEROS = 3  # bytes that an even last block can end in
@@ -25,14 +26,10 @@ def decode_jpeg(layout: JpegLayout) -> np.ndarray:
     for scan in earlier:
         check_restarts(scan.data, scan.restarts)
     check_restarts(unpadded, last.restarts)
-    has_zeros = len(unpadded) < len(last.data)
-    if has_zeros:  # most often all of them are padding, and then one pass is enough
-        image, is_accepted = Decoder.of(layout).decode(unpadded.rstrip(b"\0"))
-        if is_accepted:
-            return image
     try:
         return _decode(layout, unpadded, ends_in_zeros=False)
     except ValueError:
+        has_zeros = len(unpadded) < len(last.data)
         if not (has_zeros and last.zeros_can_be_picture):
             raise
     # The zeros are an even bottom edge if there are about as many as the picture needs.
@@ -59,14 +56,15 @@ def check_restarts(data: bytes, count: int) -> None:
 
 def _decode(layout: JpegLayout, last_data: bytes, *, ends_in_zeros: bool) -> np.ndarray:
     decoder = Decoder.of(layout)
-    image, is_accepted = decoder.decode(last_data)
-    if is_accepted:
+    image, warning = decoder.decode(last_data)
+    if warning is None:
         return image
     if _is_rare_kind(layout, decoder.file(last_data)):
         return _decode_rare_kind(decoder, last_data)
-    if not is_only_padded(layout, last_data, ends_in_zeros=ends_in_zeros):
+    spare = find_spare(decoder, last_data, warning)
+    if spare is None or not is_padding(layout, last_data, spare, ends_in_zeros=ends_in_zeros):
         raise ValueError(LOST)
-    if len(layout.scans) > 1 or layout.scans[0].restarts or decoder.components == 4:
+    if len(layout.scans) > 1 or not spare.is_at_end or decoder.components == 4:
         image = decoder.decode_leniently(last_data)  # the first pass may not have filled it
     if ends_in_zeros and not _has_even_bottom(image):
         raise ValueError(LOST)

@@ -28,10 +28,10 @@ class Decoder(NamedTuple):
     def file(self, data: bytes) -> bytes:
         return b"".join([self.start, data, END])
 
-    def decode(self, data: bytes) -> tuple[np.ndarray, bool]:
-        """The grey or BGR picture, and whether libjpeg accepts the data without a warning.
+    def decode(self, data: bytes) -> tuple[np.ndarray, str | None]:
+        """The grey or BGR picture, and libjpeg's first warning if it has one.
 
-        After a mere warning, a picture of one scan that is not CMYK has still been filled.
+        After a warning at the end, a picture of one scan that is not CMYK has still been filled.
         """
         space = "GRAY"
         shape: tuple[int, ...] = (self.height, self.width)
@@ -41,9 +41,9 @@ class Decoder(NamedTuple):
         image = np.empty(shape, np.uint8)
         try:
             simplejpeg.decode_jpeg(self.file(data), space, buffer=image, strict=True)
-        except ValueError:
-            return image, False
-        return image, True
+        except ValueError as error:
+            return image, str(error)
+        return image, None
 
     def decode_leniently(self, data: bytes) -> np.ndarray:
         """The grey or BGR picture, with any gap filled in."""
@@ -52,12 +52,8 @@ class Decoder(NamedTuple):
         return simplejpeg.decode_jpeg(self.file(data), "BGR", strict=False)
 
     def accepts(self, data: bytes) -> bool:
-        """Only the verdict, which is quicker at the smallest scale."""
-        try:
-            simplejpeg.decode_jpeg(self.file(data), "GRAY", min_height=1, min_width=1, strict=True)
-        except ValueError:
-            return False
-        return True
+        _, warning = self.decode(data)
+        return warning is None
 
     def preview(self, data: bytes) -> np.ndarray:
         """One BGR pixel for each block, whatever the verdict."""

@@ -39,7 +39,6 @@ class Scan(NamedTuple):
     data: bytes
     restarts: int  # how many restart markers the data must hold
     zeros_can_be_picture: bool  # as they are in an even area, under some Huffman tables
-    interval: int = 0  # the units between restart markers; 0 if there are none
 
 
 @dataclass
@@ -124,7 +123,7 @@ def _read_layout(data: bytes | memoryview) -> JpegLayout:
         tables = body[2:-3:2]
         is_even = all(zero_codes.get(0x10 | table & 15) == b"\0" for table in tables)
         zeros_can_be_picture = is_even or layout.process not in (0xC0, 0xC1)
-        scan = Scan(b"".join(header), following, restarts, zeros_can_be_picture, interval)
+        scan = Scan(b"".join(header), following, restarts, zeros_can_be_picture)
         layout.scans.append(scan)
         layout.data_start = end
         header = []

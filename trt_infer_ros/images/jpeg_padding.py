@@ -10,7 +10,7 @@ import numpy as np
 
 from trt_infer_ros.images.jpeg_decoder import Decoder
 from trt_infer_ros.images.jpeg_layout import RESTART_MARKER, JpegLayout
-from trt_infer_ros.images.jpeg_spare import MAX_SPARE, READ_AHEAD, Spare
+from trt_infer_ros.images.jpeg_spare import MAX_SPARE, READ_AHEAD, Spare, find_spare
 
 _FEW_SPARE = 64  # bytes that are taken for padding whatever they hold
 _FILLER = re.compile(rb"(.{1,8}?)\1{7,}|", re.DOTALL)
@@ -52,26 +52,45 @@ def _ends_as_picture(layout: JpegLayout, data: bytes) -> bool:
     """
     if b"Adobe" in layout.scans[0].header:
         return True  # RGB and CMYK share one table, so nothing shows where a unit starts
-    _, unit_height = layout.unit_size
-    tallest = _column_decoder(layout, _TALLEST)
     data = RESTART_MARKER.split(data[-MAX_SPARE:])[-1]
     while len(data) >= _FEW_SPARE:
-        has_data = (tallest.preview(data) != _NO_DATA_LEVEL).any(axis=(1, 2))
-        if has_data[-1] or not has_data.any():
+        begun = _count_begun_units(layout, data)
+        if begun is None:
             return True
-        begun_units = 8 * int(np.flatnonzero(has_data)[-1]) // unit_height + 1
-        for units in range(max(begun_units - 1, 1), begun_units + 1):
-            column = _column_decoder(layout, units * unit_height)
-            if column.accepts(data):
+        is_in_step = False
+        for units in range(max(begun - 1, 1), begun + 2):
+            column = _column_decoder(layout, units)
+            _, warning = column.decode(data)
+            if warning is None:
                 return not column.accepts(data[:-1])
+            if find_spare(column, data, warning) is None:
+                break
+            is_in_step = True
+        if is_in_step:
+            return False
         data = data[len(data) // 4 :]  # there may be bad codes before they fall into step
     return False
 
 
-def _column_decoder(layout: JpegLayout, height: int) -> Decoder:
+def _count_begun_units(layout: JpegLayout, data: bytes) -> int | None:
+    """The units that the data reaches as one column. None if it is an even area of a picture."""
+    _, unit_height = layout.unit_size
+    most = _TALLEST // unit_height - 2
+    for units in (len(data) // 8, most):  # the first is quicker, and most often enough
+        preview = _column_decoder(layout, units).preview(data)
+        has_data = (preview != _NO_DATA_LEVEL).any(axis=(1, 2))
+        if has_data.any() and not has_data[-1]:
+            last_block = int(np.flatnonzero(has_data)[-1])
+            return 8 * last_block // unit_height + 1
+    return None
+
+
+def _column_decoder(layout: JpegLayout, units: int) -> Decoder:
     """With the single scan's tables, for a picture one pixel wide without restart markers."""
     tables, _, scan = layout.scans[0].header.rpartition(_SCAN_MARKER)
     components = len(layout.sampling)
+    _, unit_height = layout.unit_size
+    height = units * unit_height
     old_size = struct.pack(">BHHB", 8, layout.height, layout.width, components)
     new_size = struct.pack(">BHHB", 8, height, 1, components)
     start = tables.replace(old_size, new_size) + _LONGEST_INTERVAL + _SCAN_MARKER + scan

@@ -165,7 +165,7 @@ def describe_values(outputs: Outputs) -> str:
 def _describe_channels(table: np.ndarray) -> str:
     """The range of each run of channels that are probabilities, and of each run that are not."""
     channels = table if len(table) < table.shape[1] else table.T
-    spans = []
+    spans: list[str] = []
     first = 0
     for _, group in groupby(channels, are_probabilities):
         if len(spans) == MOST_SPANS:

@@ -104,7 +104,7 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
 
     def on_one_device(self, device: Device) -> "Settings":
         """For a Detector that needs the engine which this model has on `device` in a node."""
-        first_camera = {}
+        first_camera: dict[str, Any] = {}
         for name in ("rotate", "roi", "tiles"):
             if getattr(self, name):
                 first_camera[name] = (self.for_camera(name, self.cameras[0]),)

@@ -54,11 +54,11 @@ def pinned_to_gpu(graph: BuildGraph) -> dict[str, str]:
     for name in graph.prediction.names_on("dla"):
         on_dla |= tensors[name]
     pinned = {}
-    for node in graph.prediction.nodes:
-        if node.device != "gpu":
+    for placed in graph.prediction.nodes:
+        if placed.device != "gpu":
             continue
-        if node.name in graph.prediction.pinned_to_gpu or on_dla.isdisjoint(tensors[node.name]):
-            pinned[node.name] = node.reason
+        if placed.name in graph.prediction.pinned_to_gpu or on_dla.isdisjoint(tensors[placed.name]):
+            pinned[placed.name] = placed.reason
     return pinned
 
 

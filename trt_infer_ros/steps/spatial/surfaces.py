@@ -203,13 +203,18 @@ def _place_keypoints(
     """[n, k, 4]. One on a hole, or far from its object's plane, is put on that plane."""
     x, y, scores = np.moveaxis(keypoints, 2, 0)
     offsets: np.ndarray = keypoints[..., :2] - samples.middles[:, None]
-    places: np.ndarray = offsets / np.maximum(samples.half_sizes[:, None], 1)
-    tilts = (places.clip(-1, 1) * planes.coefficients[:, None, 1:]).sum(axis=2)
-    on_plane: np.ndarray = 1 / np.maximum(planes.coefficients[:, :1] + tilts, 1e-3)
+    half_sizes: np.ndarray = np.maximum(samples.half_sizes, 1)
+    places: np.ndarray = offsets / half_sizes[:, None]
+    slopes: np.ndarray = planes.coefficients[:, None, 1:]
+    tilts: np.ndarray = places.clip(-1, 1) * slopes
+    inverse: np.ndarray = planes.coefficients[:, :1] + tilts.sum(axis=2)
+    inverse = inverse.clip(min=1e-3)
+    on_plane: np.ndarray = 1 / inverse
     across, down, z = sampler.sample_pixels(x, y)
     thickness: np.ndarray = SEED_DEPTH * slices.longer_sides * slices.near
-    is_near_plane: np.ndarray = np.abs(z - on_plane) <= np.maximum(planes.tolerance, thickness)
-    z = np.where(is_near_plane, z, on_plane)
+    tolerance: np.ndarray = np.maximum(planes.tolerance, thickness)
+    distances: np.ndarray = np.abs(z - on_plane)
+    z = np.where(distances <= tolerance, z, on_plane)
     scores = np.where(np.isnan(across), 0, scores)
     return np.stack([*_along_rays(sampler.camera, across, down, z), scores], axis=2)
 

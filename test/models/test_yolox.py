@@ -100,8 +100,8 @@ def test_a_generated_yolox_is_recognised_and_read(tmp_path):
             assert_colours(detector.detect(picture), boxes, within=2.5)
 
 
-def test_the_published_file_is_recognised_without_a_doubt(samples):
-    assert assert_finds_the_astronaut(samples / "models/yolox_nano.onnx").doubts == ()
+def test_the_published_file_is_recognised_without_a_warning(samples):
+    assert assert_finds_the_astronaut(samples / "models/yolox_nano.onnx").warnings == ()
 
 
 @pytest.mark.parametrize("size", [(160, 96), (224, 224), (640, 192), (384, 640), (960, 544)])

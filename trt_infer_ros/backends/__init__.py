@@ -49,7 +49,7 @@ def _checked(runner: Runner, settings: RuntimeSettings, device: Device) -> Runne
     if source := runner.model.normalised_by:
         log.info("the model's input gets %s, according to %s", runner.model.normalisation, source)
     try:
-        for text in (*runner.model.doubts, runner.model.threshold_warning(settings)):
+        for text in (*runner.model.warnings, runner.model.threshold_warning(settings)):
             if text:
                 runner.warn(text)
         limit_batch(runner, settings.batch_for(device))

@@ -38,7 +38,7 @@ class Model:
     scale_unknown: bool = False  # the photos gave no box, so each one must show its own scale
     certainty: Certainty = Certainty.KNOWN  # of its mean and std. A proven model's are known
     normalised_by: str | None = None  # what told them, if neither the family nor the user did
-    doubts: tuple[str, ...] = ()  # about this reading, for the user
+    warnings: tuple[str, ...] = ()  # about this reading, for the user
 
     @classmethod
     def describe(

@@ -12,7 +12,7 @@ import numpy as np
 
 from trt_infer_ros.errors import ModelError
 from trt_infer_ros.images.preprocessing import Preprocessing
-from trt_infer_ros.models import yolox_doubts
+from trt_infer_ros.models import yolox_warnings
 from trt_infer_ros.models.heads import (
     RAW_ADVICE,
     AmbiguousHeadError,
@@ -51,7 +51,7 @@ def needs_values(signature: Signature, settings: ModelSettings) -> bool:
 
 
 def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Model:
-    """The model, read by a head that its outputs confirm. Its `doubts` are warnings to log."""
+    """The model, read by a head that its outputs confirm. Its `warnings` are to be logged."""
     trials = _Trials(signature, settings, run)
     head: Head | None = None
     ambiguity = None
@@ -65,8 +65,8 @@ def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Mode
     if head is None:
         assert ambiguity
         for candidate in _heads_with_value_check(signature):
-            if doubt := trials.yolox_doubt(candidate):
-                raise ModelError(doubt)
+            if warning := trials.yolox_warning(candidate):
+                raise ModelError(warning)
         raise trials.refusal(str(ambiguity).splitlines()[0], ambiguity.fix)
     trial = trials.of(head, must_run=True)
     if trial.fault:
@@ -80,34 +80,34 @@ def prove_model(signature: Signature, settings: ModelSettings, run: Run) -> Mode
         model,
         boxes_in_fractions=trial.in_fractions,
         scale_unknown=trial.scale_unknown,
-        doubts=_doubts(model, settings, head, shown, trial),
+        warnings=_warnings(model, settings, head, shown, trial),
     )
 
 
-def _doubts(
+def _warnings(
     model: Model, settings: ModelSettings, head: Head, shown: list[Head], trial: Trial
 ) -> tuple[str, ...]:
     """The warnings about reading the model with `head`. `shown` are those that its values show."""
-    doubts = []
+    warnings = []
     if shown and head not in shown and settings.head:
-        doubts.append(
+        warnings.append(
             f"the model's values are those of head:={name_of(shown[0])}, not {head.name}.\n"
             "Leave head out, or check the boxes with 'trt-infer detect'."
         )
     elif head in shown and not settings.head and not trial.objects:
-        doubts.append(
+        warnings.append(
             f"the model is read as {head.name} by its values, but it finds nothing in two ordinary "
             "photos, so its preprocessing is unconfirmed.\nCheck it with 'trt-infer detect', and "
             f"set head:={head.name} to silence this."
         )
     first = model.names[0] if model.names else ""
     if isinstance(head, Torchvision) and first.strip("_").lower() not in (*BACKGROUNDS, "0"):
-        doubts.append(
+        warnings.append(
             f"torchvision's class 0 is the background, but it is named {first!r}, so every name "
             "may be one place off.\nUnless the model was trained without one, put 'background' "
             "first in labels."
         )
-    return tuple(doubts)
+    return tuple(warnings)
 
 
 def _heads_with_value_check(signature: Signature) -> list[Head]:
@@ -187,9 +187,9 @@ class _Trials:
 
     def shows(self, head: Head) -> bool:
         """Whether the values show this head, and no other as well."""
-        return self.of(head).shown and not self._rivals(head) and not self.yolox_doubt(head)
+        return self.of(head).shown and not self._rivals(head) and not self.yolox_warning(head)
 
-    def yolox_doubt(self, head: Head) -> str | None:
+    def yolox_warning(self, head: Head) -> str | None:
         """Why a model with YOLOX's values is not read as one, and the fix."""
         if not isinstance(head, YoloX | YoloXMaps) or self._signature.other_inputs:
             return None
@@ -203,13 +203,13 @@ class _Trials:
             in_units = self.run_photos(replace(model, preprocessing=usual))
             if not is_shown:
                 if all(map(head.is_shown_by, in_units)):
-                    return yolox_doubts.OTHER_INPUT
+                    return yolox_warnings.OTHER_INPUT
                 return None
-            if not yolox_doubts.takes_levels(head, self.photos(head), in_units):
-                return yolox_doubts.OTHER_INPUT
+            if not yolox_warnings.takes_levels(head, self.photos(head), in_units):
+                return yolox_warnings.OTHER_INPUT
         size = model.preprocessing.size
-        if is_shown and not yolox_doubts.has_its_grids(head, size, self.photos(head)):
-            return yolox_doubts.OTHER_GRIDS
+        if is_shown and not yolox_warnings.has_its_grids(head, size, self.photos(head)):
+            return yolox_warnings.OTHER_GRIDS
         return None
 
     def _rivals(self, head: Head) -> list[Head]:

@@ -26,7 +26,7 @@ from trt_infer_ros.transport.messages.results import DETECTIONS, READERS, read_d
 
 
 @dataclass(frozen=True)
-class Answer:
+class DemoResult:
     """The node's results for one frame, with its timing and the device that ran it."""
 
     detections: list[Detection]  # empty for a task that has no objects
@@ -73,7 +73,7 @@ class DemoClient:
             subscribe(message_class(kind), results, partial(self._on_result, read))
         self.wait(lambda: False, timeout=0.5)  # for the node to see these subscriptions
 
-    def answer(self, header: Header, timeout: float) -> Answer | None:
+    def answer(self, header: Header, timeout: float) -> DemoResult | None:
         """The results for the frame with that header, if they come in time."""
         awaited: list[Container[Header]] = [self._timings]
         if self.has_detections:
@@ -86,7 +86,7 @@ class DemoClient:
         status = self._timings.pop(header)
         picture = self._pictures.pop(header, None)
         found = self._results.pop(header, [])
-        return Answer(found, picture, status.stage_ms(), status.values["device"])
+        return DemoResult(found, picture, status.stage_ms(), status.values["device"])
 
     def stop_pictures(self) -> None:
         """The node then stops drawing, which costs it time."""

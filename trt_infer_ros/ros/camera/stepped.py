@@ -12,7 +12,7 @@ from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.ros.camera.publisher import CameraPublisher
 from trt_infer_ros.ros.camera.reconnect import reconnecting
 from trt_infer_ros.ros.camera.source import Capture, Captures, Source, SourceOptions
-from trt_infer_ros.ros.demo_client import Answer, DemoClient
+from trt_infer_ros.ros.demo_client import DemoClient, DemoResult
 from trt_infer_ros.transport.shared.protocol import JPEG
 from trt_infer_ros.transport.shared.publisher import FramePublisher
 
@@ -32,7 +32,7 @@ def require_a_frame(source: Source) -> None:
 
 def stepped_camera(
     source: Source, client: DemoClient, *, loop: bool
-) -> Generator[tuple[str, Answer], None, None]:
+) -> Generator[tuple[str, DemoResult], None, None]:
     """Each frame's name, and the node's answer."""
     with closing(CameraPublisher(client.node, "image")) as camera:
         client.wait(lambda: camera.frames.readers)
@@ -68,7 +68,7 @@ def _view(capture: Capture) -> Frame:
 
 def _ask(
     client: DemoClient, camera: CameraPublisher, capture: Capture, captures: Captures
-) -> Answer:
+) -> DemoResult:
     """Sends the frame again if DDS loses its answer, as it can until discovery has ended."""
     for attempt in range(ATTEMPTS):
         if attempt:

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         model = prove_on_cpu(proto, signature, settings)
     except UnknownNormalisationError as error:
-        model = replace(error.model, doubts=(str(error),))
+        model = replace(error.model, warnings=(str(error),))
     except ModelError as error:
         if settings.head:
             raise
@@ -105,7 +105,7 @@ def _describe(model: Model, settings: Settings) -> dict[str, Any]:
     if selection.iou_threshold < 1:  # at 1, nothing is suppressed
         iou_threshold = selection.iou_threshold
     warnings = []
-    for warning in (*model.doubts, model.threshold_warning(settings)):
+    for warning in (*model.warnings, model.threshold_warning(settings)):
         if warning:
             warnings.append(warning)
     return {

@@ -23,6 +23,8 @@ _NUMBER = re.compile(r"\b\d+\b")
 
 
 class Spare(NamedTuple):
+    """Bytes that the picture did not need."""
+
     size: int  # in bytes, up to READ_AHEAD too few
     is_at_end: bool  # or else before a restart marker
 

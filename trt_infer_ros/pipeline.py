@@ -189,13 +189,10 @@ class Pipeline:
     def adjust(self, settings: Settings) -> None:
         """Applies the cameras' own settings, and what has changed in their lanes."""
         self.settings = settings
-        highest = max(lane.settings.priority for lane in self.lanes)
-        urgent = [lane for lane in self.lanes if lane.settings.priority == highest]
-        first = urgent[0] if len(urgent) == 1 else None
         for camera in self.cameras:
             camera.reader.max_age_ms = settings.max_age_ms
             lanes = [lane for lane in self.lanes if camera.index in lane.stats]
-            camera.connect(lanes, self._listener_for(lanes), first)
+            camera.connect(lanes, self._listener_for(lanes), is_only_model=len(self.lanes) == 1)
 
     def _listener_for(self, lanes: Sequence[Lane]) -> DeviceThread | None:
         """The most urgent lane's device that never leaves its sockets for a whole batch."""

@@ -6,6 +6,7 @@ import threading
 from contextlib import closing
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,11 +15,18 @@ from support.models import assert_finds, colour_yolo, scene
 
 import trt_infer_ros
 from trt_infer_ros import FramePublisher
+from trt_infer_ros.backends.tensorrt.rerun import GpuRerun
 from trt_infer_ros.pipeline import Pipeline
+from trt_infer_ros.runtime import direct, shared_stream
 from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.runtime.shared_source import SharedSource
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.transport.messages.results import DetectionArrayWriter
+from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.results import (
+    DetectionArrayWriter,
+    pack_header,
+    read_detection_array,
+)
 from trt_infer_ros.transport.route import Route
 from trt_infer_ros.transport.shared.address import socket_path
 
@@ -31,7 +39,7 @@ _numbers = count()
 class Rig(Sink):
     def __init__(self, options):
         self.calls, self.jobs, self.threads = [], queue.Queue(), []
-        self._write = DetectionArrayWriter(["red", "green", "blue"])
+        self.write = DetectionArrayWriter(["red", "green", "blue"])
         self.camera = FramePublisher(f"/test_{os.getpid()}_{next(_numbers)}")
         threading.setprofile(self._note_call)
         try:
@@ -42,6 +50,7 @@ class Rig(Sink):
         finally:
             threading.setprofile(None)
         self.wait(lambda: self.source.is_connected)
+        self.messages, self.wants_jobs = queue.Queue(), True
 
     def _note_call(self, frame, event, _):
         code = frame.f_code
@@ -56,14 +65,32 @@ class Rig(Sink):
         raise AssertionError("timed out")
 
     def publish(self, job, result):
-        self._write(job.header, result)
+        self.send(self.write(job.header, result))
+
+    def send(self, message):
         self.calls.append(("", "published"))
+        self.messages.put(message)
+
+    def allow_direct_runs(self, monkeypatch):
+        monkeypatch.setattr(shared_stream, "FRAMES_BETWEEN_TRIES", 1)
+        self.lane.box_output = lambda _: SimpleNamespace(
+            pack_header=lambda stamp_ns, frame_id: pack_header(*Header.at(stamp_ns, frame_id)),
+            publish=lambda header, records: self.send(self.write.from_records(header, records)),
+            needs_job=lambda *_: self.wants_jobs,
+        )
+
+    def names_until_published(self):
+        """Of the calls from the latest frame's notice on, which are all the device's own."""
+        names = [name for _, name in self.calls]
+        calls = self.calls[names.index("on_readable") : names.index("published")]
+        assert {thread for thread, _ in calls} == {"gpu:0"}
+        return [name for _, name in calls]
 
     def follow_up(self, job, result):
         self.jobs.put(job)
 
     def ask(self, boxes, size=(64, 64), encoding="bgr8", **header):
-        """The frame's job, and the name of the thread that read it."""
+        """The frame's job, and whether the device's thread read it."""
         self.wait(lambda: self.lane.is_idle)
         threading.Event().wait(0.05)  # for the socket to change hands
         self.calls.clear()
@@ -72,6 +99,9 @@ class Rig(Sink):
         if frame.chroma is not None:
             pixels = np.vstack([pixels[..., 0], frame.chroma.reshape(-1, size[0])])
         self.camera.publish(pixels, encoding=encoding, **header)
+        self.message = self.messages.get(timeout=60)
+        if not self.wants_jobs:
+            return None, None
         job = self.jobs.get(timeout=60)
         is_hot = job.frame.format_token is not None
         return job, is_hot
@@ -83,38 +113,79 @@ class Rig(Sink):
 
 
 @pytest.fixture
-def rig(request, machine, tmp_path):
+def rig(request, machine, tmp_path, monkeypatch):
     if machine == "emulated":
         request.getfixturevalue("jetson")(kernels=request.getfixturevalue("cpu_kernels"))
     model = colour_yolo(tmp_path / "model.onnx", size=(64, 64))
     options = {"model": model, "device": "gpu", "cache_dir": tmp_path, "optimization_level": 0}
+    if machine == "emulated":  # which is slow, and may be busy
+        monkeypatch.setattr(direct, "LONGEST_FRAME_S", 60)
+    monkeypatch.setattr(shared_stream, "FRESH_S", 60)
     with closing(Rig(options | {"precision": "fp32"})) as rig:
         yield rig
 
 
 @pytest.mark.parametrize("machine", ["emulated"])
-def test_a_frame_needs_few_calls_and_one_thread_from_its_notice_to_its_result(rig):
+def test_a_frame_needs_few_calls_and_one_thread_from_its_notice_to_its_result(rig, monkeypatch):
     for _ in range(12):
         rig.ask(RED)
-    names = [name for _, name in rig.calls]
-    calls = rig.calls[names.index("on_readable") : names.index("published")]
-    assert {thread for thread, _ in calls} == {"gpu:0"}
-    launch = max(place for place, (_, name) in enumerate(calls) if name == "submit")
-    assert launch <= 8 and len(calls) <= 60, " ".join(name for _, name in calls)
+    assert len(names := rig.names_until_published()) <= 75, " ".join(names)
+    rig.allow_direct_runs(monkeypatch)
+    rig.wants_jobs = False
+    for _ in range(3):
+        rig.ask(RED)
+    names = rig.names_until_published()
+    assert names.index("launch") <= 5 and len(names) <= 16, " ".join(names)
 
 
 @pytest.mark.parametrize("machine", MACHINES)
-def test_every_check_and_count_holds_as_formats_and_settings_change(rig):
+def test_a_frame_without_a_job_is_counted_timed_and_given_back(rig, monkeypatch):
+    rig.allow_direct_runs(monkeypatch)
+    for _ in range(5):
+        job, _ = rig.ask(RED)
+    stats = rig.lane.stats[0]
+    rig.wait(lambda: rig.lane.is_idle)
+    stats.clear_times()
+    rig.wants_jobs = False
+    for boxes in (RED, GREEN, {}, RED | GREEN) * 3:  # more than a camera lends at once
+        rig.ask(boxes, frame_id="left")
+        header, found = read_detection_array(rig.message)
+        assert header.frame_id == b"left" and {each.label for each in found} == set(boxes)
+    rig.wait(lambda: stats.counts().published == 17)
+    assert stats.times.count == 12 and stats.times.summary().keys() == job.stage_ms.keys()
+    assert rig.lane.workers[0].frames == rig.lane.workers[0].batches == 17
+
+    settings = rig.lane.settings.updated({"classes": "green", "deadline_ms": 0.1})
+    rig.lane.adjust(settings)
+    for _ in range(4):
+        rig.ask(RED | GREEN)
+        assert [each.label for each in read_detection_array(rig.message)[1]] == ["green"]
+    rig.wait(lambda: stats.counts().late == 4)
+
+    monkeypatch.setattr(GpuRerun, "boxes", lambda _: False)  # as if the device took long
+    rig.ask(RED | GREEN)
+    assert "adopt" in rig.names_until_published()
+    assert [each.label for each in read_detection_array(rig.message)[1]] == ["green"]
+    rig.wait(lambda: stats.counts().published == 22)
+
+
+@pytest.mark.parametrize("is_direct", [False, True])
+@pytest.mark.parametrize("machine", MACHINES)
+def test_every_check_and_count_holds_as_formats_and_settings_change(rig, monkeypatch, is_direct):
+    if is_direct:
+        rig.allow_direct_runs(monkeypatch)
     formats = [((64, 64), "bgr8"), ((128, 128), "rgb8"), ((64, 64), "nv12"), ((64, 64), "bgr8")]
     for size, encoding in formats:
         ways = []
-        for number, boxes in enumerate((RED, GREEN, RED, GREEN)):
+        for number, boxes in enumerate((RED, GREEN) * 3):
             job, is_hot = rig.ask(boxes, size, encoding, frame_id=f"camera{number}")
             assert_finds(job.result, boxes)
+            assert rig.message == rig.write(job.header, job.result)
+            assert job.stage_ms["other"] > -0.05
             assert job.header.frame_id == f"camera{number}".encode()
             assert job.stage_ms["age"] >= job.stage_ms["total"] > job.stage_ms["inference"] > 0
             ways.append(is_hot)
-        assert ways == [False, True, True, True]
+        assert ways == [False, *[True] * 5]
 
     stats = rig.lane.stats[0]
     picture = scene(64, 64, **RED)
@@ -129,7 +200,7 @@ def test_every_check_and_count_holds_as_formats_and_settings_change(rig):
     assert [each.label for each in job.result] == ["red"] and not is_hot
     rig.wait(lambda: rig.lane.is_idle)
     counts = stats.counts()
-    assert (counts.received, counts.published, counts.in_flight, counts.missed) == (18, 17, 0, 0)
+    assert (counts.received, counts.published, counts.in_flight, counts.missed) == (26, 25, 0, 0)
 
 
 @pytest.mark.parametrize("machine", MACHINES)

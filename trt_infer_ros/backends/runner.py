@@ -34,6 +34,7 @@ class Timing(NamedTuple):
     stage_ms: dict[str, float]
     busy_ms: float  # the device's own time, and its thread's in submitting and reading
     device_ms: float = 0.0  # the device's own time alone
+    read_ms: float = 0.0  # the thread's part of `postprocess`
 
 
 class Batch(Protocol):
@@ -83,6 +84,33 @@ class FinishedBatch(NamedTuple):
         return Timing(self.stage_ms, self.busy_ms, self.device_ms)
 
 
+class Rerun(Protocol):
+    """Runs further frames like a runner's last one, until its next submit or `tidy`."""
+
+    stages: tuple[str, ...]  # that `stage_ms` times
+
+    def launch(self, address: int) -> None:
+        """Starts the frame that lies at this address on the GPU."""
+
+    def boxes(self) -> tuple[memoryview, bool] | bool:
+        """The boxes' records, and whether there were more. False while it runs; True if it failed.
+
+        A record has the corners and the score as floats, the class as an integer, and 8 more bytes.
+        """
+
+    def stage_ms(self) -> list[Any]:
+        """The device's times, once it has given boxes."""
+
+    def as_batch(
+        self,
+        regions: Sequence[Region],
+        started_at: float,
+        launched_at: float,
+        ended_at: float | None,
+    ) -> Batch:
+        """The frame that was launched last, as if it had been submitted."""
+
+
 class Runner(ABC):
     """A model loaded on one device.
 
@@ -121,6 +149,10 @@ class Runner(ABC):
 
     def bind_thread(self) -> None:  # noqa: B027 - most runners have nothing to do
         """Makes the calling thread ready to use this runner."""
+
+    def rerun(self, region: Region, selection: Selection) -> Rerun | None:
+        """None unless its last batch, now collected, was one such region and gave only boxes."""
+        return None
 
     def tidy(self) -> None:  # noqa: B027 - most runners have nothing to do
         """Called with no batch in flight, for work that must not delay one."""

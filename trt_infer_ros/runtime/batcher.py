@@ -96,14 +96,6 @@ class Batcher:
                 self._tell_all()
             return batch
 
-    def claim(self, state: DeviceState, until: float) -> bool:
-        """Lets an idle device run a frame that was not queued, if no other waits."""
-        with self._lock:
-            if self.waiting or self._is_held or not self._is_open or state not in self._states:
-                return False
-            state.busy_until = until
-            return True
-
     def finished(self, state: DeviceState, frames_still_running: int) -> None:
         with self._lock:
             state.busy_until = None

@@ -15,7 +15,6 @@ from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.rate import RateLimit
 from trt_infer_ros.runtime.receiver import Arrival, Receiver
 from trt_infer_ros.runtime.shared_stream import SharedStream, StreamFormat
-from trt_infer_ros.runtime.worker import Worker
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.transport.messages.image import ImageFields
 from trt_infer_ros.transport.route import Route
@@ -31,7 +30,7 @@ class Camera(Receiver):
         self.reader = FrameReader(index, self.arrivals, settings, self._clear_times)
         self.lanes: Sequence[Lane] = ()  # the most urgent first
         self.listener: DeviceThread | None = None  # the thread that may read its shared frames
-        self.sole_worker: Worker | None = None  # that may run each frame before it is counted
+        self.direct_lane: Lane | None = None  # if nothing stands between it and each frame
         self._rates: dict[float, RateLimit] = {}
         self._limits: Sequence[RateLimit | None] = ()  # for each lane; empty if none has one
         self._gpu: GpuContext | None = None
@@ -44,12 +43,9 @@ class Camera(Receiver):
         self._stream: SharedStream | None = None
 
     def connect(
-        self, lanes: Sequence[Lane], listener: DeviceThread | None, first: Lane | None
+        self, lanes: Sequence[Lane], listener: DeviceThread | None, *, is_only_model: bool
     ) -> None:
-        """Call it again whenever those lanes' models or settings have changed.
-
-        `first` is the lane that goes before all of the node's others, if one does.
-        """
+        """Call it again whenever those lanes' models or settings have changed."""
         lanes = sorted(lanes, key=lambda lane: -lane.settings.priority)
         rates = [lane.settings.for_camera("max_rate_hz", self.index) for lane in lanes]
         self._rates = {hz: self._rates.get(hz) or RateLimit(hz) for hz in rates if hz}
@@ -57,10 +53,8 @@ class Camera(Receiver):
         self._limits = [self._rates.get(hz) for hz in rates] if self._rates else ()
         self._needs_whole_frames = any(lane.cuts_frames or lane.takes_crops for lane in lanes)
         self.listener = None if self._needs_whole_frames else listener
-        self.sole_worker = None
         is_filtered = self._limits or self.reader.max_age_ms
-        if first and lanes == [first] and not is_filtered and first.runs_each_frame_alike:
-            self.sole_worker = first.workers[0]
+        self.direct_lane = lanes[0] if is_only_model and not is_filtered else None
 
     def use_gpu(self, gpu: GpuContext | None, stager: Stager | None, *, is_only_one: bool) -> None:
         """`is_only_one` says that no model needs the frames anywhere else."""

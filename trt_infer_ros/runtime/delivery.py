@@ -70,6 +70,10 @@ class Delivery:
             self._unpublished.append(batch)
         self._advance()
 
+    def note_published(self, batch: JobBatch) -> None:
+        """For a batch whose results have gone out another way. Call `finish` next."""
+        self._unfinished.append(batch)
+
     def finish(self, batch: JobBatch, stage_ms: Mapping[str, float]) -> None:
         """Counts the batch's jobs and gives their frames back, once they are published."""
         batch.stage_ms = stage_ms

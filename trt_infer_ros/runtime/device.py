@@ -23,8 +23,11 @@ SELECT_LIMIT = 1024  # only `select` waits for less than a millisecond, and on n
 class Listener(Protocol):
     """Reads a socket on a device's thread."""
 
-    def on_readable(self, busy_from: float, busy_until: float) -> None:
-        """The thread was last away from its sockets between those two times."""
+    def on_readable(self, busy_from: float, busy_until: float) -> bool:
+        """Returns whether it may have left work for the device.
+
+        The thread was last away from its sockets between those two times.
+        """
 
     def end(self) -> None:
         """The device will call it no more."""
@@ -103,7 +106,10 @@ class DeviceThread(threading.Thread):
             while self._calls:
                 self._calls.popleft()()
             wait_s = self._work()
-            self._wait(0.0 if self._has_news else wait_s)
+            if self._has_news:
+                wait_s = 0.0
+            while not self._wait(wait_s) and wait_s == math.inf:
+                pass
 
     def _work(self) -> float:
         """Does what is due first. Returns the seconds until there may be more to do."""
@@ -144,7 +150,8 @@ class DeviceThread(threading.Thread):
         except Exception as error:
             worker.stop(error)
 
-    def _wait(self, seconds: float) -> None:
+    def _wait(self, seconds: float) -> bool:
+        """Serves the sockets that become ready in that time. Returns whether there is news."""
         busy_from = self._woke_at
         busy_until = perf_counter()
         if seconds == math.inf:
@@ -156,12 +163,14 @@ class DeviceThread(threading.Thread):
         else:
             ready = []
         self._woke_at = perf_counter()
+        has_news = False
         for file, _ in ready:
             if listener := self._listeners.get(file):
-                listener.on_readable(busy_from, busy_until)
+                has_news |= listener.on_readable(busy_from, busy_until)
             else:
                 self._wake_reader.read(4096)
-        self._has_news = False
+                has_news = True
+        return has_news or self._has_news
 
     def watch(self, timeout_s: int) -> None:
         """Gives the device up if it hangs. Call it once a second, on another thread.

@@ -15,7 +15,6 @@ from trt_infer_ros.runtime.receiver import Arrival
 from trt_infer_ros.settings import CameraSettings
 from trt_infer_ros.telemetry import stamps
 from trt_infer_ros.telemetry.stats import Arrivals
-from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields, read_image
 
 log = logging.getLogger(__name__)
@@ -56,7 +55,8 @@ class FrameReader:
             kind = CompressedFields if arrival.is_compressed else ImageFields
             fields = kind.read(fields)
         stage_ms = arrival.stage_ms
-        age_ms = self.age_ms(fields.header, arrival.clock_ns, stage_ms)
+        in_transit_ms = stage_ms.get("transport", 0.0) + stage_ms.get("take", 0.0)
+        age_ms = self.age_ms(fields.header.stamp_ns, arrival.clock_ns, in_transit_ms)
         self.check_age(age_ms)
         frame = self._frame(fields, arrival)
         if frame.encoding is not self.encoding:
@@ -81,9 +81,8 @@ class FrameReader:
         is_known = self._given_bit_depth or image.coding.bit_depth
         return frame.encoding.sample_bytes > 1 and not is_known
 
-    def age_ms(self, header: Header, clock_ns: int, stage_ms: dict[str, float]) -> float | None:
+    def age_ms(self, stamp_ns: int, clock_ns: int, in_transit_ms: float) -> float | None:
         """A frame's age on arrival, if its stamp is credible."""
-        stamp_ns = header.stamp_ns
         if stamp_ns < self._last_stamp_ns - stamps.LOOP_NS:
             self._on_loop()
         self._last_stamp_ns = stamp_ns
@@ -95,7 +94,6 @@ class FrameReader:
         problem = None
         if not (stamp_ns > 0 and 0 <= clock_ns - stamp_ns <= stamps.USUAL_CAMERA_DELAY_MS * 1e6):
             age_ms = stamps.delay_ms(stamp_ns, clock_ns)
-            in_transit_ms = stage_ms.get("transport", 0.0) + stage_ms.get("take", 0.0)
             problem = stamps.find_stamp_problem(
                 stamp_ns, clock_ns, in_transit_ms, simulated=simulated_ns is not None
             )

@@ -91,13 +91,8 @@ class Job:
         for stage, ms in batch_ms.items():
             times[stage] = times.get(stage, 0.0) + ms
         times.update(self.step_ms)
-        steps_ms = sum(self.step_ms.values())
-        total_ms = (self.published_at - self.received_at) * 1e3
-        times["publish"] = (self.published_at - collected_at) * 1e3 - steps_ms
-        times["total"] = total_ms
-        times["other"] = total_ms - steps_ms - sum(map(times.setdefault, MEASURED, repeat(0.0)))
-        if self.age_on_arrival_ms is not None:
-            times["age"] = self.age_on_arrival_ms + total_ms
+        moments = self.received_at, collected_at, self.published_at
+        complete_stages(times, sum(self.step_ms.values()), moments, self.age_on_arrival_ms)
 
     def finish(self) -> None:
         """Called once, when the job has been published or dropped."""
@@ -122,3 +117,20 @@ class JobBatch:
     stage_ms: Mapping[str, float] | None = None  # read only after the results have gone out
     publishing: Iterator[Future[Any]] | None = None
     awaited: Future[Any] | None = None  # of a step, such as the second stage
+
+
+def complete_stages(
+    stage_ms: dict[str, float],
+    steps_ms: float,
+    moments: tuple[float, float, float],
+    age_on_arrival_ms: float | None,
+) -> None:
+    """Adds the stages that follow from when a frame was received, collected and published."""
+    received_at, collected_at, published_at = moments
+    total_ms = (published_at - received_at) * 1e3
+    stage_ms["publish"] = (published_at - collected_at) * 1e3 - steps_ms
+    stage_ms["total"] = total_ms
+    measured_ms = sum(map(stage_ms.setdefault, MEASURED, repeat(0.0)))
+    stage_ms["other"] = total_ms - steps_ms - measured_ms
+    if age_on_arrival_ms is not None:
+        stage_ms["age"] = age_on_arrival_ms + total_ms

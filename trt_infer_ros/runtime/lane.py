@@ -14,7 +14,7 @@ from trt_infer_ros.runtime.delivery import MERGE, Delivery
 from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.job import Job, JobBatch
 from trt_infer_ros.runtime.loading import LoadedModel
-from trt_infer_ros.runtime.roles import Sink, Step
+from trt_infer_ros.runtime.roles import BoxOutput, Sink, Step
 from trt_infer_ros.runtime.schedule import CameraState, Scheduler
 from trt_infer_ros.runtime.worker import Worker
 from trt_infer_ros.settings import Settings
@@ -54,6 +54,8 @@ class Lane:
         self.takes_crops = False  # whether a step reads parts of the frame on the GPU
         self.cuts_frames = settings.has_regions
         self.on_failure: Callable[[Exception], None] = lambda _: None
+        # For a model of this lane, what may publish its boxes in the place of the sinks.
+        self.box_output: Callable[[Model], BoxOutput | None] = lambda _: None
         self.batcher = _make_batcher(settings)
         self.delivery = Delivery(self.stats, self.batcher.hold, self._on_sink_failure)
         self.delivery.deadline_ms = settings.deadline_ms
@@ -75,9 +77,9 @@ class Lane:
         return not (self.batcher.waiting or is_running) and self.delivery.is_idle
 
     @property
-    def runs_each_frame_alike(self) -> bool:
-        """Whether it has no batch, device or detail to choose."""
-        return len(self.stats) == len(self.workers) == 1 and not self._has_images
+    def can_run_directly(self) -> bool:
+        """Whether it has no batch or device to choose, and no step."""
+        return len(self.stats) == len(self.workers) == 1 and not self.delivery.steps
 
     def use_steps(self, steps: Sequence[Step]) -> None:
         self.delivery.steps = steps

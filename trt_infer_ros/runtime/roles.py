@@ -41,3 +41,16 @@ class Sink(Protocol):
     def follow_up(self, job: Job, result: Any) -> None:
         """Called once the whole batch is published and the job's timing is complete."""
         return
+
+
+class BoxOutput(Protocol):
+    """Stands for all of a lane's sinks, for one camera's frames that have no job."""
+
+    def pack_header(self, stamp_ns: int, frame_id: bytes) -> bytes:
+        """What `publish` will need of the frame. This is called while the device works."""
+
+    def publish(self, header: bytes, records: memoryview) -> None:
+        """The records are as `Rerun.boxes` gives them."""
+
+    def needs_job(self, received_at: float, published_at: float, has_objects: bool) -> bool:
+        """Whether the frame that was just published must still reach the sinks' `follow_up`."""

@@ -1,4 +1,4 @@
-"""The hot path: shared frames of one format, read on the thread of the device that runs them."""
+"""Shared frames of one format, read on the thread of the device that runs them."""
 
 import threading
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from trt_infer_ros.images.encodings import Encoding
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.runtime.device import DeviceThread
+from trt_infer_ros.runtime.direct import DirectRun
 from trt_infer_ros.runtime.frame_reader import FrameReader
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.lane import Lane
-from trt_infer_ros.runtime.worker import Worker
 from trt_infer_ros.telemetry.stamps import CREDIBLE_DELAY_MS
 from trt_infer_ros.telemetry.stats import Arrivals
 from trt_infer_ros.transport.messages.cdr import Header
@@ -23,6 +23,7 @@ from trt_infer_ros.transport.shared.protocol import MAX_HELD
 from trt_infer_ros.transport.shared.reader import Notice, RingReader
 
 MOST_SLOTS = 256  # whose views are kept
+FRAMES_BETWEEN_TRIES = 8  # at running directly, which most models never can
 FRESH_S = 0.001  # no newer frame can be waiting behind one that was sent this recently
 
 
@@ -39,7 +40,7 @@ class StreamFormat(NamedTuple):
         """Cameras of one format get the very same object, so a device sees that they are alike."""
         return _shared_format(frame.width, frame.height, frame.step, frame.encoding)
 
-    def view(self, data: memoryview, device_address: int | None) -> Frame:
+    def view(self, data: memoryview, device_address: int) -> Frame:
         frame = Frame.from_buffer(
             data, width=self.width, height=self.height, step=self.step, encoding=self.encoding.name
         )
@@ -56,7 +57,7 @@ class StreamCamera(Protocol):
     arrivals: Arrivals
     reader: FrameReader
     listener: DeviceThread | None
-    sole_worker: Worker | None
+    direct_lane: Lane | None
 
     def lanes_due(self, now: float) -> Sequence[Lane]: ...
 
@@ -81,7 +82,10 @@ class SharedStream:
         self._ring = ring
         self._route = route
         self._format = format
-        self._slots: dict[int, list[Region]] = {}  # what a device takes of each, by its offset
+        self._views: dict[int, Frame] = {}  # by their offset in the ring
+        self._ring_address = ring.device_address or 0
+        self._direct: DirectRun | None = None
+        self._frames_not_direct = 0
         self._socket = ring.fileno()
         self._lock = threading.RLock()  # another thread may end it, and then close the ring
         self._has_ended = False
@@ -101,70 +105,84 @@ class SharedStream:
                 self._device.stop_listening(self._socket)
                 self._ended.set()
 
-    def on_readable(self, busy_from: float, busy_until: float) -> None:
+    def on_readable(self, busy_from: float, busy_until: float) -> bool:
         with self._lock:
             if self._has_ended:
-                return
+                return False
             if self._route.has_other_publishers or self._camera.listener is not self._device:
                 self.end()
-                return
+                return False
             try:
-                for _ in range(MAX_HELD):
-                    notice = self._ring.receive_alike()
-                    if not notice:
-                        self.end()
-                        return
-                    if self._take(notice, busy_from, busy_until):
-                        return
-            except BlockingIOError:  # that was the newest
+                return self._read(busy_from, busy_until)
+            except BlockingIOError:  # there is no newer frame
                 pass
             except Exception as error:
                 self._error = error
                 self.end()
+            return True
 
-    def _take(self, notice: Notice, busy_from: float, busy_until: float) -> bool:
-        """Gives the frame to its lanes. Returns whether it is surely the newest."""
-        sequence, offset, stamp_ns, sent_ns, frame_id = notice
-        camera = self._camera
-        now = perf_counter()
-        clock_ns = time_ns()
-        sent_at = now - (clock_ns - sent_ns) / 1e9
-        is_newest = busy_until <= sent_at <= now < sent_at + FRESH_S
-        slot = self._slots.get(offset) or self._add_slot(offset)
-        worker = camera.sole_worker
-        if not (worker and is_newest and worker.launch_at_once(slot)):
-            worker = None
+    def _read(self, busy_from: float, busy_until: float) -> bool:
+        for _ in range(MAX_HELD):
+            notice = self._ring.receive_alike()
+            if not notice:
+                self.end()
+                break
+            now = perf_counter()
+            clock_ns = time_ns()
+            sent_at = now - (clock_ns - notice[3]) / 1e9
+            is_newest = busy_until <= sent_at <= now < sent_at + FRESH_S
+            if is_newest and self._camera.direct_lane:
+                direct = self._direct or self._begin_direct(self._camera.direct_lane, notice)
+                address = self._ring_address + notice[1]
+                if direct and direct.run(notice, address, now, clock_ns):
+                    return direct.worker_has_frame
+                self._direct = None
+            received_at = now
+            transport_ms = None
+            if 0 <= now - sent_at < CREDIBLE_DELAY_MS / 1e3:
+                if sent_at < busy_until:  # it has waited for this thread, which is the node's time
+                    received_at = max(sent_at, busy_from)
+                    clock_ns -= round((now - received_at) * 1e9)
+                transport_ms = (received_at - sent_at) * 1e3
+            self._camera.arrivals.count(self._ring.note_sequence(notice[0]))
+            age_ms = self._camera.reader.age_ms(notice[2], clock_ns, transport_ms or 0.0)
+            self._offer(self._make_job(notice, received_at, transport_ms, age_ms), read_from=now)
+            if is_newest:
+                break
+        return True
 
-        # With that worker, the device is running the frame from here on.
-        missed, lease = self._ring.hold(sequence)
-        camera.arrivals.count(missed)
-        received_at = now
-        stage_ms = {"take": 0.0}
-        if 0 <= now - sent_at < CREDIBLE_DELAY_MS / 1e3:
-            if sent_at < busy_until:  # it has waited for this thread, which is the node's time
-                received_at = max(sent_at, busy_from)
-                clock_ns -= round((now - received_at) * 1e9)
-            stage_ms["transport"] = (received_at - sent_at) * 1e3
-        view, _, _, width, height, _ = slot[0]
-        address = view.device_address
-        frame = Frame(view.pixels, view.encoding, view.chroma, lease, address, None, self._format)
+    def _begin_direct(self, lane: Lane, notice: Notice) -> DirectRun | None:
+        self._frames_not_direct += 1
+        if self._frames_not_direct % FRAMES_BETWEEN_TRIES == 0 and lane.can_run_directly:
+            view = self._views.get(notice[1]) or self._add_view(notice[1])
+            reader = self._camera.reader
+            self._direct = DirectRun.after_batch(lane, view, reader, self._ring, self._make_job)
+        return self._direct
+
+    def _make_job(
+        self, notice: Notice, received_at: float, transport_ms: float | None, age_ms: float | None
+    ) -> Job:
+        sequence, offset, stamp_ns, _, frame_id = notice
+        view = self._views.get(offset) or self._add_view(offset)
+        lease = self._ring.hold(sequence)
+        format = self._format
+        frame = Frame(
+            view.pixels, view.encoding, view.chroma, lease, view.device_address, None, format
+        )
+        regions = [Region(frame, 0, 0, format.width, format.height)]
         header = Header(*divmod(stamp_ns, 1_000_000_000), frame_id)
-        regions = [Region(frame, 0, 0, width, height)]
-        job = Job(camera.index, header, frame, received_at, received_at, stage_ms, None, regions)
-        if worker:
-            worker.adopt(job)
-            job.age_on_arrival_ms = camera.reader.age_ms(job.header, clock_ns, stage_ms)
-        else:
-            self._offer(job, clock_ns, read_from=now)
-        return is_newest
+        stage_ms = {"take": 0.0}
+        if transport_ms is not None:
+            stage_ms["transport"] = transport_ms
+        camera = self._camera.index
+        return Job(camera, header, frame, received_at, received_at, stage_ms, age_ms, regions)
 
-    def _offer(self, job: Job, clock_ns: int, read_from: float) -> None:
+    def _offer(self, job: Job, read_from: float) -> None:
         camera = self._camera
         lanes = camera.lanes_due(job.received_at)
         if not lanes:
             job.finish()
             return
-        job.age_on_arrival_ms = camera.reader.age_ms(job.header, clock_ns, job.stage_ms)
         try:
             camera.reader.check_age(job.age_on_arrival_ms)
         except FrameError as error:
@@ -176,9 +194,9 @@ class SharedStream:
         job.queued_at += decode_s
         camera.offer(job, lanes)
 
-    def _add_slot(self, offset: int) -> list[Region]:
-        if len(self._slots) >= MOST_SLOTS:
-            self._slots.clear()
-        frame = self._format.view(*self._ring.locate_alike(offset))
-        self._slots[offset] = [Region.whole(frame)]
-        return self._slots[offset]
+    def _add_view(self, offset: int) -> Frame:
+        if len(self._views) >= MOST_SLOTS:
+            self._views.clear()
+        view = self._format.view(self._ring.bytes_alike(offset), self._ring_address + offset)
+        self._views[offset] = view
+        return view

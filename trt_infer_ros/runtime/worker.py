@@ -23,10 +23,8 @@ log = logging.getLogger(__name__)
 
 FAILURES_TO_RETIRE = 3  # in a row, after which it stops: a fatal CUDA error lasts
 WAKE_MARGIN_S = 0.0004  # a sleep can overrun by this much
-SHORTEST_NAP_S = 30e-6
-SPIN_S = 100e-6  # after the first look at a batch
-LEAD_STEP_S = 4e-6
-MOST_LEAD_S = 300e-6
+SHORTEST_NAP_S = 20e-6
+EARLY_LOOK_S = 40e-6  # a longer nap overruns by about this much
 NAP_SHARE = 0.03  # of the time that a batch has taken so far
 TIMES_REMEMBERED = 8  # for each batch size; a batch is first looked at after the shortest
 
@@ -67,17 +65,15 @@ class Worker:
         self.state = DeviceState(loaded.device, loaded.cost, wake=wake)
         self.priority = lane.settings.priority
         self.error: Exception | None = None
-        self.times = Timeline()  # a row for each batch
+        self.times = Timeline()  # a row for each of its own batches
         self.frames = 0
-        self.batches_ended = 0
+        self.batches = 0
+        self.batches_ended = 0  # well or badly, and not those that were run directly
         self.running = deque[Running]()
         # Told of each batch that ends, if other models share the device.
         self.on_collected: Callable[[Worker, Running], None] | None = None
         self._is_live = is_live
         self._failures = 0
-        self._frame_s = loaded.cost.seconds(1)
-        self._lead_s = 0.0  # by how much a nap must end early, because it overruns
-        self._looked_at = -1  # the batch, by `batches_ended`, that was last found running
         self._submit_s = 0.0  # how long the latest submit took
         self._device_s = defaultdict[int, deque[float]](lambda: deque(maxlen=TIMES_REMEMBERED))
 
@@ -99,28 +95,23 @@ class Worker:
             self._fail(batch, error)
         return 0.0
 
-    def launch_at_once(self, regions: list[Region]) -> bool:
-        """Starts a whole frame that has no job yet, if this worker is idle. `adopt` must follow."""
-        start = perf_counter()
-        lane = self.lane
-        if self.running or not lane.batcher.claim(self.state, until=start + self._frame_s):
-            return False
-        published = lane.published
-        try:
-            handle = self.runner.submit(regions, lane.selection)
-        except Exception:  # the usual way will meet it too, and report it
-            lane.batcher.finished(self.state, 0)
-            return False
-        self._note_launch(JobBatch([], selection=published), handle, start, regions=1)
-        return True
+    def adopt(self, job: Job, handle: Batch, launched_at: float) -> None:
+        """Takes over a frame that its runner was given directly, and has yet to answer."""
+        self.state.busy_until = launched_at
+        batch = JobBatch([job], selection=self.lane.published)
+        self.running.append(Running(batch, handle, launched_at, launched_at, can_poll=True))
 
-    def adopt(self, job: Job) -> None:
-        """Gives the frame that `launch_at_once` has started its job."""
-        running = self.running[-1]
-        running.batch.jobs.append(job)
-        job.lane = self.lane.name
-        job.stage_ms["queue"] = (running.launched_at - job.queued_at) * 1e3
-        self.lane.batcher.cameras[0].note_arrival(job)
+    def finish_published(self, job: Job, handle: Batch, collected_at: float) -> None:
+        """Takes over such a frame once its result is out, for all that follows that."""
+        batch = JobBatch([job], selection=self.lane.published, collected_at=collected_at)
+        (job.result,) = handle.results()
+        self._describe_jobs(batch)
+        self.lane.delivery.note_published(batch)
+        self._account_for(batch, handle, regions=1, is_read_late=True)
+
+    def usual_device_s(self, regions: int) -> float:
+        """The shortest time that such a batch has lately taken the device."""
+        return min(self._device_s[regions], default=0.0)
 
     def _too_early_by(self, now: float) -> float:
         """The next batch is taken just in time to be staged while this one runs, so it is fresh."""
@@ -154,7 +145,7 @@ class Worker:
         if can_poll:
             if self.running:
                 ends_at = max(ends_at, self.running[-1].ends_at)
-            ends_at += min(self._device_s[regions], default=0.0)
+            ends_at += self.usual_device_s(regions)
         self.running.append(Running(batch, handle, start, ends_at, can_poll))
 
     def _run_in_parts(self, regions: list[Region], selection: Selection) -> Batch:
@@ -185,15 +176,11 @@ class Worker:
             self._fail(running.batch, error)
             return 0.0
         batch = running.batch
-        for job in batch.jobs:
-            job.model = self.runner.model
-            job.selection = batch.selection
-            job.device = self.name
-            job.batch_size = len(batch.jobs)
+        self._describe_jobs(batch)
         if self.on_collected:
             self.on_collected(self, running)
         self.lane.delivery.publish(batch, results)
-        self._account_for(running, regions=len(results))
+        self._account_for(batch, running.handle, len(results))
         return 0.0
 
     def _poll(self, running: Running, now: float, may_block: bool) -> float:
@@ -201,36 +188,39 @@ class Worker:
         waits_by = self.runner.waits_by
         if waits_by == "spinning":
             return 0.0 if running.handle.is_done() else math.ulp(0.0)
-        look_at = running.ends_at - self._lead_s
+        look_at = running.ends_at - EARLY_LOOK_S
         if now < look_at:
             return look_at - now
-        if waits_by == "sleeping" and may_block:
+        if (waits_by == "sleeping" and may_block) or running.handle.is_done():
             return 0.0
-        if running.handle.is_done():
-            if self._looked_at != self.batches_ended:  # it may have ended long ago
-                self._lead_s = min(self._lead_s + 2 * LEAD_STEP_S, MOST_LEAD_S)
-            return 0.0
-        if self._looked_at != self.batches_ended:
-            self._looked_at = self.batches_ended
-            self._lead_s = max(self._lead_s - LEAD_STEP_S, 0.0)
-            while perf_counter() < now + SPIN_S:  # a nap this short would cost as much
-                if running.handle.is_done():
-                    return 0.0
         return max(SHORTEST_NAP_S, NAP_SHARE * (now - running.launched_at))
 
-    def _account_for(self, running: Running, regions: int) -> None:
+    def _describe_jobs(self, batch: JobBatch) -> None:
+        for job in batch.jobs:
+            job.lane = self.lane.name
+            job.model = self.runner.model
+            job.selection = batch.selection
+            job.device = self.name
+            job.batch_size = len(batch.jobs)
+
+    def _account_for(
+        self, batch: JobBatch, handle: Batch, regions: int, *, is_read_late: bool = False
+    ) -> None:
         try:
-            timing = running.handle.timing()
+            timing = handle.timing()
         except InferenceError:  # the next batch will fail too, and say why
             timing = Timing({}, 0.0)
-        frames = len(running.batch.jobs)
+        if is_read_late:  # reading the results was no part of the frame's time
+            timing.stage_ms["postprocess"] -= timing.read_ms
+        frames = len(batch.jobs)
         self._failures = 0
         self.frames += frames
+        self.batches += 1
         self.times.add(timing.stage_ms)
         self._device_s[regions].append(timing.device_ms / 1e3)
         if self._is_live:
             self.state.cost.observe(frames, timing.busy_ms)
-        self.lane.delivery.finish(running.batch, timing.stage_ms)
+        self.lane.delivery.finish(batch, timing.stage_ms)
         if not self.running:
             self.runner.tidy()
         self._report_progress()

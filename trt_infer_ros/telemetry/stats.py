@@ -3,20 +3,21 @@
 import logging
 import math
 import threading
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from trt_infer_ros.errors import TrtInferError
 from trt_infer_ros.telemetry.stamps import StampProblem
-from trt_infer_ros.telemetry.timeline import Timeline
+from trt_infer_ros.telemetry.timeline import WINDOW, Timeline
 from trt_infer_ros.transport.loss import RecentLoss
 
 log = logging.getLogger(__name__)
 
 REPEAT_FAULT_S = 10
+StagesOf = Callable[..., Mapping[str, float]]
 
 
 class Fault(NamedTuple):
@@ -78,7 +79,8 @@ class CameraStats:
         self.arrivals = arrivals
         self.name = f"{model} {arrivals.topic}".lstrip()
         self.steps: Sequence[str] = ()
-        self.times = Timeline()
+        self._times = Timeline()
+        self._raw_rows = deque[tuple[StagesOf, tuple[Any, ...]]](maxlen=WINDOW)
         self.last_fault: Fault | None = None
         self.last_late: LateResult | None = None
         self._lock = arrivals.lock
@@ -108,14 +110,32 @@ class CameraStats:
         with self._lock:
             self._published += 1
             self._truncated += truncated
-            self.times.add(stage_ms)
+            self._times.add(stage_ms)
             if late:
                 self._late += 1
                 self.last_late = late
 
+    def publish_raw(self, stages_of: StagesOf, row: tuple[Any, ...], truncated: bool) -> None:
+        """Counts a frame whose stage times `stages_of(*row)` will give, when they are read."""
+        with self._lock:
+            self._published += 1
+            self._truncated += truncated
+            self._raw_rows.append((stages_of, row))
+
     def clear_times(self) -> None:
         """Forgets the latencies, which were another model's or another run's. Counts go on."""
-        self.times = Timeline(self.steps)
+        with self._lock:
+            self._raw_rows.clear()
+            self._times = Timeline(self.steps)
+
+    @property
+    def times(self) -> Timeline:
+        """The latest frames' stage times, with the raw rows worked out."""
+        with self._lock:
+            while self._raw_rows:
+                stages_of, row = self._raw_rows.popleft()
+                self._times.add(stages_of(*row))
+            return self._times
 
     @property
     def in_flight(self) -> int:

@@ -86,7 +86,7 @@ class BoxDecoder:
         self._frame_bytes = (1 + capacity) * CANDIDATE_BYTES
         self._results = DeviceBuffer(gpu, max_batch * self._frame_bytes)
         self._host = PinnedBuffer(gpu, self._results.size)
-        self._downloaded = self._host.array.data
+        self.downloaded = self._host.array.data
 
         finder = CandidateSteps(program, parameters, self._levels, candidates, ranks)
         if top:
@@ -145,12 +145,12 @@ class BoxDecoder:
 
     def _detections(self, index: int, frame: Size) -> Detections:
         start = index * self._frame_bytes
-        count, truncated, faults = SUMMARY.unpack_from(self._downloaded, start)
+        count, truncated, faults = SUMMARY.unpack_from(self.downloaded, start)
         if faults:
             raise error_for(faults, classes=len(self._model.names))
         # One copy, and one kind of NumPy call to view its columns. A view needs a row to start in.
         start += CANDIDATE_BYTES
-        rows = bytearray(self._downloaded[start : start + max(count, 1) * CANDIDATE_BYTES])
+        rows = bytearray(self.downloaded[start : start + max(count, 1) * CANDIDATE_BYTES])
         step = (CANDIDATE_BYTES,)
         angles: np.ndarray | None = None
         if self._is_oriented:

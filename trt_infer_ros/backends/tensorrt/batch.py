@@ -13,6 +13,7 @@ from trt_infer_ros.backends.cuda.bindings import SUCCESS, check, driver
 from trt_infer_ros.backends.cuda.decoder import choose_decoder
 from trt_infer_ros.backends.cuda.gpu import Gpu
 from trt_infer_ros.backends.cuda.known_batch import KnownBatch
+from trt_infer_ros.backends.cuda.object_decoders import BoxDecoder
 from trt_infer_ros.backends.cuda.parameters import Parameters
 from trt_infer_ros.backends.cuda.preprocessor import (
     HostPreprocessor,
@@ -23,11 +24,12 @@ from trt_infer_ros.backends.cuda.program import Program
 from trt_infer_ros.backends.cuda.stream import Event, PolledEvent, Stream
 from trt_infer_ros.backends.runner import Results, Timing, Waiting
 from trt_infer_ros.backends.tensorrt.engine import Engine
+from trt_infer_ros.backends.tensorrt.rerun import GpuRerun
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model
-from trt_infer_ros.models.tasks.selection import Selection
+from trt_infer_ros.models.tasks.selection import Detail, Selection
 
 ACCESS_TRIALS = 6
 DMA_MUST_WIN_BY = 0.8  # its calls cost more after a pause between frames than in this tight loop
@@ -89,6 +91,7 @@ class GpuBatch:
             self._done = Event(gpu, sleeps=waits_by == "sleeping")
 
         self._known: dict[tuple[object, ...], KnownBatch] = {}
+        self._last_known: KnownBatch | None = None
         self._regions: Sequence[Region] = ()
         self._sizes: Sequence[Size] = ()
         self._is_prepared = False  # whether the decoder is ready for those sizes and this selection
@@ -127,7 +130,7 @@ class GpuBatch:
         key: tuple[object, ...] = ()
         for region in regions:
             key += (id(region.frame.format_token), region.frame.staged is None, region[1:])
-        known = self._known.get(key)
+        known = self._last_known = self._known.get(key)
         if known:
             known.stage(regions)
             sizes = known.sizes
@@ -186,6 +189,38 @@ class GpuBatch:
         self._sizes = sizes
         self._selection = selection
         self._is_prepared = True
+
+    def rerun(self, region: Region, selection: Selection) -> GpuRerun | None:
+        """None unless these buffers are set up for that region alone, and read it in place."""
+        known = self._known.get((id(region.frame.format_token), True, region[1:]))
+        if not known or known is not self._last_known or known.copies or self.is_running:
+            return None
+        if not self._is_prepared or self._selection is not selection.by_detail[Detail.ALL]:
+            return None
+        if type(self.decoder) is not BoxDecoder:
+            return None
+        events = [self._submitted, self._started, self._preprocessed]
+        events += [self._inferred, self._decoded, self._done]
+        start = self.graphs.get(1) or partial(self._enqueue, 1)
+        records = self._parameters.records
+        return GpuRerun(self._stream, events, start, records, self.decoder.downloaded, self._adopt)
+
+    def _adopt(
+        self,
+        regions: Sequence[Region],
+        started_at: float,
+        launched_at: float,
+        ended_at: float | None,
+    ) -> "GpuBatch":
+        self._regions = regions
+        self._submitted_at = started_at
+        self._staged_at = started_at
+        self._launched_at = launched_at
+        self._ended_at = ended_at or 0.0
+        self._status = (SUCCESS,) if ended_at else None
+        self._timing = None
+        self.is_running = True
+        return self
 
     def grow(self) -> None:
         """Allocates what frames have lacked. That stalls the GPU, so call it while idle."""
@@ -254,7 +289,8 @@ class GpuBatch:
         ms["sync_wait"] = (self._ended_at - self._launched_at) * 1e3
         ms[self.preprocessor.host_stage] += staging_ms
         ms["postprocess"] += read_ms
-        self._timing = Timing(ms, device_ms + staging_ms + ms["enqueue"] + read_ms, device_ms)
+        busy_ms = device_ms + staging_ms + ms["enqueue"] + read_ms
+        self._timing = Timing(ms, busy_ms, device_ms, read_ms)
         return self._timing
 
     def is_dma_faster(self, frames: Sequence[Frame]) -> bool:

@@ -15,7 +15,7 @@ from trt_infer_ros.backends.cuda.pinned_access import BY_CPU, describe_access
 from trt_infer_ros.backends.cuda.preprocessor import KernelPreprocessor
 from trt_infer_ros.backends.cuda.program import Program
 from trt_infer_ros.backends.cuda.stream import Stream, shorten_timer_slack
-from trt_infer_ros.backends.runner import Batch, Runner, Waiting, mebibytes
+from trt_infer_ros.backends.runner import Batch, Rerun, Runner, Waiting, mebibytes
 from trt_infer_ros.backends.substitute import INSTEAD_OF
 from trt_infer_ros.backends.tensorrt.batch import GpuBatch
 from trt_infer_ros.backends.tensorrt.loading import LoadedEngine, load_engine
@@ -239,6 +239,11 @@ class TensorRtRunner(Runner):
         assert not batch.is_running
         batch.submit(regions, selection, is_behind=other.is_running)
         return batch
+
+    def rerun(self, region: Region, selection: Selection) -> Rerun | None:
+        if self._settings.wait != "auto":
+            return None
+        return self.batches[0].rerun(region, selection)
 
     def bind_thread(self) -> None:
         self.gpu.bind_thread()

@@ -73,7 +73,7 @@ class ConfiguredNode:
         for model in self.models:
             model.lane.on_failure = lambda _: self._on_news()
             if model.lane.has_model:
-                model.prepare(model.lane.model, self.depths, [self._timing])
+                model.prepare(model.lane.model, self.depths, self._timing)
                 self._announce(model)
         self._log_capacity()
         freeze_objects()
@@ -223,7 +223,7 @@ class ConfiguredNode:
     def replace_model(self, model: ModelTopics, candidate: Candidate, settings: Settings) -> None:
         """Raises SettingsError, and changes nothing, if the settings do not suit the candidate."""
         candidate.loaded.model.selection(settings)
-        model.prepare(candidate.loaded.model, self.depths, [self._timing])
+        model.prepare(candidate.loaded.model, self.depths, self._timing)
         self.pipeline.install(model.lane, candidate, settings)
         self._announce(model)
         self._log_capacity()

@@ -206,7 +206,7 @@ def _device_condition(worker: Worker) -> tuple[Level, str]:
 def _device_values(worker: Worker) -> dict[str, str]:
     values = {key: str(value) for key, value in worker.runner.facts.items()}
     values["max_batch"] = str(worker.runner.max_batch)
-    values["batches"] = str(worker.times.count)
+    values["batches"] = str(worker.batches)
     values["frames"] = str(worker.frames)
     for size, ms in worker.state.cost.measured_ms.items():
         values[f"cost_batch_{size}_ms"] = f"{ms:.3f}"

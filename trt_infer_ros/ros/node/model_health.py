@@ -26,21 +26,21 @@ class ModelHealth(Sink):
         self._lane = lane
         self._on_news = on_news
         self._periods = {camera: FramePeriod() for camera in lane.stats}
-        self._watches: dict[int, CameraWatch] = {}  # of the cameras that are read
+        self.watches: dict[int, CameraWatch] = {}  # of the cameras that are read
         self._unwatched = INACTIVE  # the health of the others
 
     def watch(self, cameras: Collection[int], *, active: bool) -> None:
         """Says which cameras are being read."""
         unwatched = DISABLED if active else INACTIVE
         own = self._periods.keys() & cameras
-        if own == self._watches.keys() and unwatched is self._unwatched:
+        if own == self.watches.keys() and unwatched is self._unwatched:
             return
         watches = {}
         for camera in own:
-            watches[camera] = self._watches.get(camera) or CameraWatch(
+            watches[camera] = self.watches.get(camera) or CameraWatch(
                 self._lane.stats[camera], self._periods[camera], perf_counter()
             )
-        self._watches = watches
+        self.watches = watches
         self._unwatched = unwatched
 
     def wants(self, camera: int) -> Detail:
@@ -50,7 +50,7 @@ class ModelHealth(Sink):
         """The results of the whole batch go out first."""
 
     def follow_up(self, job: Job, result: Any) -> None:
-        watch = self._watches.get(job.camera)
+        watch = self.watches.get(job.camera)
         has_objects = isinstance(result, Detections) and result.scores.size > 0
         region = job.regions[0]
         if watch and watch.note_result(region, job.received_at, job.published_at, has_objects):
@@ -64,7 +64,7 @@ class ModelHealth(Sink):
         stale_timeout_s: float | None,
     ) -> Health:
         """`others` are the troubles that only the node knows."""
-        watch = self._watches.get(camera)
+        watch = self.watches.get(camera)
         if not watch:
             return self._unwatched
         return watch.judge(
@@ -77,7 +77,7 @@ class ModelHealth(Sink):
     def next_deadline(self, after: float) -> float:
         """When a frame or a result will be overdue. Any thread may ask."""
         soonest = math.inf
-        for watch in self._watches.values():
+        for watch in self.watches.values():
             for at in watch.deadlines():
                 if after < at < soonest:
                     soonest = at

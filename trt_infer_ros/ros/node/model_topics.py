@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from rclpy.node import Node
 
 from trt_infer_ros.models.model import Model
+from trt_infer_ros.ros.node.box_output import RosBoxOutput
 from trt_infer_ros.ros.node.claims import ResultClaims
 from trt_infer_ros.ros.node.depths import Depths
 from trt_infer_ros.ros.node.health_topics import HealthTopics
@@ -13,6 +15,7 @@ from trt_infer_ros.ros.node.image_source import ImageSource
 from trt_infer_ros.ros.node.model_health import ModelHealth
 from trt_infer_ros.ros.node.publishers import Publishers
 from trt_infer_ros.ros.node.spatial import Spatial
+from trt_infer_ros.ros.node.timing import TimingTopic
 from trt_infer_ros.ros.topics import CameraTopics, check_result_topics
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.roles import Sink
@@ -38,7 +41,7 @@ class ModelTopics:
         self._publishers: Publishers | None = None
         self._opened = ExitStack()
 
-    def prepare(self, model: Model, depths: Depths | None, shared_sinks: Sequence[Sink]) -> None:
+    def prepare(self, model: Model, depths: Depths | None, timing: TimingTopic) -> None:
         """Call it before the lane runs a frame with that model."""
         if self._publishers:
             self._publishers.use(model)
@@ -58,7 +61,7 @@ class ModelTopics:
             opened.callback(claims.close)
             publishers = Publishers(node, self.own_cameras, model, settings)
             opened.callback(publishers.close)
-            sinks = [publishers, *shared_sinks, self.health]
+            sinks: list[Sink] = [publishers, timing, self.health]
             if spatial and spatial.cameras:
                 spatial.open(model, self._on_news)
                 opened.callback(spatial.close)
@@ -69,6 +72,17 @@ class ModelTopics:
         self.claims = claims
         self._publishers = publishers
         self.lane.use_sinks(sinks)
+        self.lane.box_output = partial(self._box_output, publishers, timing)
+
+    def _box_output(
+        self, publishers: Publishers, timing: TimingTopic, model: Model
+    ) -> RosBoxOutput | None:
+        (camera,) = self.own_cameras
+        found = publishers.for_boxes(camera, model)
+        if not found:
+            return None
+        writer, boxes, pictures = found
+        return RosBoxOutput(camera, writer, boxes, [pictures, timing.publisher], self.health)
 
     def publish_labels(self) -> None:
         if self._publishers:

@@ -19,7 +19,7 @@ from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.transport.messages.arrays import as_image
 from trt_infer_ros.transport.messages.cdr import Header
-from trt_infer_ros.transport.messages.results import write_label_info
+from trt_infer_ros.transport.messages.results import DetectionArrayWriter, write_label_info
 
 
 class Publishers(Sink):
@@ -66,6 +66,13 @@ class Publishers(Sink):
     def names(self, camera: int) -> list[str]:
         """The topics of a camera's results."""
         return [publisher.topic for publisher in self._results[camera]]
+
+    def for_boxes(self, camera: int, model: Model) -> tuple[DetectionArrayWriter, Any, Any] | None:
+        """For a model of only boxes: their writer, their publisher, and that of its pictures."""
+        topic, *others = self._topics[id(model)]
+        if others or not isinstance(topic.write, DetectionArrayWriter):
+            return None
+        return topic.write, self._results[camera][0], self._pictures[camera]
 
     def publish(self, job: Job, result: Any) -> None:
         topics = self._topics[id(job.model)]

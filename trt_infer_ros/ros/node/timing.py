@@ -20,7 +20,7 @@ class TimingTopic(Sink):
         self._node = node
         self._node_name = node.get_name()
         self._images = images
-        self._publisher = node.create_publisher(DiagnosticArray, "~/timing", 100)
+        self.publisher = node.create_publisher(DiagnosticArray, "~/timing", 100)
 
     def wants(self, camera: int) -> Detail:
         return Detail.OBJECTS
@@ -29,7 +29,7 @@ class TimingTopic(Sink):
         """The timing is complete only after this."""
 
     def follow_up(self, job: Job, result: Any) -> None:
-        if not self._publisher.get_subscription_count():
+        if not self.publisher.get_subscription_count():
             return
         values = {}
         for stage in (*STAGES, *job.step_ms):
@@ -43,7 +43,7 @@ class TimingTopic(Sink):
             values["waited_for"] = job.waited_for
         title = f"{job.lane} {self._images[job.camera]}".lstrip()
         status = Status(0, f"{self._node_name}: {title}", "", job.device, values)
-        self._publisher.publish(write_diagnostics(job.header, [status]))
+        self.publisher.publish(write_diagnostics(job.header, [status]))
 
     def close(self) -> None:
-        self._node.destroy_publisher(self._publisher)
+        self._node.destroy_publisher(self.publisher)

@@ -74,7 +74,7 @@ class Outcome:
         for lane in pipeline.all_lanes:
             for worker in lane.workers:
                 name = f"{lane.name} {worker.name}".lstrip()
-                self.devices[name] = {"batches": worker.times.count, "frames": worker.frames}
+                self.devices[name] = {"batches": worker.batches, "frames": worker.frames}
 
     def _warn_of_missing_3d(self, model: str, counts: Counts) -> None:
         if missing := counts["published"] - counts["frames_located"]:

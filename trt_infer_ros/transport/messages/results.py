@@ -23,7 +23,13 @@ _SIZE = slice(47, 49)
 _COVARIANCE = bytes(36 * 8)
 _ONE = struct.pack("<I", 1)
 _STAMP = struct.Struct("<iII")  # and the length of the frame id
+_RECORD = struct.Struct("<5fi8x")  # a box's corners, its score and its class
 CROWD = 64  # for fewer detections, NumPy's calls cost more than they save
+
+
+def pack_header(sec: int, nanosec: int, frame_id: bytes) -> bytes:
+    """A header at the start of a message, with its id's final zero, padded to four bytes."""
+    return _STAMP.pack(sec, nanosec, len(frame_id) + 1) + frame_id + bytes(4 - len(frame_id) % 4)
 
 
 class DetectionArrayWriter:
@@ -45,9 +51,7 @@ class DetectionArrayWriter:
             or detections.positions is not None
         ):
             return self._with_additions(header, detections)
-        sec, nanosec, frame_id = header
-        packed_header = _STAMP.pack(sec, nanosec, len(frame_id) + 1) + frame_id
-        packed_header += bytes(4 - len(frame_id) % 4)  # its final zero, and the padding
+        packed_header = pack_header(*header)
         class_ids = detections.class_ids.tolist()
         lead = packed_header + _ONE  # the header again, and one hypothesis
         parts = [LITTLE_ENDIAN, packed_header, len(class_ids).to_bytes(4, "little")]
@@ -56,6 +60,19 @@ class DetectionArrayWriter:
         for class_id, tail in zip(class_ids, tails, strict=True):
             parts += lead, names[class_id], tail
             names = self._padded[len(lead) % 8]
+        return b"".join(parts)
+
+    def from_records(self, packed_header: bytes, records: memoryview) -> bytes:
+        """The same message, from upright boxes as the GPU's kernels leave them."""
+        lead = packed_header + _ONE
+        count = len(records) // _RECORD.size
+        parts = [LITTLE_ENDIAN, packed_header, count.to_bytes(4, "little")]
+        names = self._padded[2 * len(lead) % 8]
+        later_names = self._padded[len(lead) % 8]
+        for x0, y0, x1, y1, score, class_id in _RECORD.iter_unpack(records):
+            tail = _TAIL.pack(score, 1.0, (x0 + x1) / 2, (y0 + y1) / 2, 0.0, x1 - x0, y1 - y0, 1)
+            parts += lead, names[class_id], tail
+            names = later_names
         return b"".join(parts)
 
     def _with_additions(self, header: Header, found: Detections) -> bytes:

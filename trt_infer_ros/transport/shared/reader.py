@@ -156,9 +156,10 @@ class RingReader:
         return data, extras
 
     def receive_alike(self) -> Notice | None:
-        """The next frame, if it has the format of the one that `receive` gave last. `hold` it.
+        """The next frame, if it has the format of the one that `receive` gave last.
 
-        None leaves the message for `receive`. Raises BlockingIOError if there is none.
+        `hold` it or `give_back`. None leaves the message for `receive`.
+        Raises BlockingIOError if there is none.
         """
         data, extras = self._next_message(_RECEIVE_AT_ONCE)
         if self._ring and FRAME_PARTS.size <= len(data) <= LONGEST_MESSAGE and not extras:
@@ -169,27 +170,34 @@ class RingReader:
         self._unread = data, extras
         return None
 
-    def locate_alike(self, offset: int) -> tuple[memoryview, int | None]:
-        """The bytes of a frame that `receive_alike` has given, and their address on the GPU."""
+    def bytes_alike(self, offset: int) -> memoryview:
+        """Those of a frame that `receive_alike` has given."""
         assert self._ring and self._format
-        address = self._ring.device_address
-        data = self._ring.data[offset : offset + self._format[1]]
-        return data, address + offset if address else None
+        return self._ring.data[offset : offset + self._format[1]]
+
+    @property
+    def device_address(self) -> int | None:
+        """Of the present ring, if the GPU can read it."""
+        return self._ring.device_address if self._ring else None
 
     def fileno(self) -> int:
         return self._connection.fileno()
 
-    def hold(self, sequence: int) -> tuple[int, Lease]:
-        """The frames that were missed before this one, and its lease."""
-        ring = self._ring
-        assert ring
-        missed = max(sequence - self._sequence - 1, 0) if self._sequence else 0
+    def note_sequence(self, sequence: int) -> int:
+        """Returns how many frames were missed before this one."""
+        missed = sequence - self._sequence - 1 if 0 < self._sequence < sequence else 0
         self._sequence = sequence
-        ring.lease.hold()
-        return missed, Lease(partial(self._give_back, sequence, ring))
+        return missed
+
+    def hold(self, sequence: int) -> Lease:
+        """Keeps a frame's bytes until the lease is released."""
+        assert self._ring
+        self._ring.lease.hold()
+        return Lease(partial(self._release, sequence, self._ring))
 
     def _lend(self, frame: Descriptor, ring: _MappedRing) -> SharedFrame:
-        missed, lease = self.hold(frame.sequence)
+        missed = self.note_sequence(frame.sequence)
+        lease = self.hold(frame.sequence)
         end = frame.offset + frame.size
         if end > len(ring.data) or not 0 <= frame.stamp_ns < _STAMP_LIMIT_NS:
             lease.release()
@@ -208,12 +216,16 @@ class RingReader:
         address = ring.device_address + frame.offset if ring.device_address else None
         return SharedFrame(image, lease, address, frame.sent_ns, missed)
 
-    def _give_back(self, sequence: int, ring: _MappedRing) -> None:
+    def _release(self, sequence: int, ring: _MappedRing) -> None:
+        self.give_back(sequence)
+        ring.lease.release()
+
+    def give_back(self, sequence: int) -> None:
+        """Lets the camera use a frame's slot again. A frame that is held has its lease for that."""
         try:  # noqa: SIM105 - `suppress` would add three calls to each frame
             self._connection.send(RELEASE_PREFIX + sequence.to_bytes(8, "little"), _SEND_AT_ONCE)
         except OSError:  # the camera has gone
             pass
-        ring.lease.release()
 
     def _forget_ring(self) -> None:
         if self._ring:

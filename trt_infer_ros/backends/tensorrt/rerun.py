@@ -1,0 +1,77 @@
+"""Runs a set of buffers again for one more frame of the same format, with nothing to decide."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from trt_infer_ros.backends.cuda.bindings import SUCCESS, check, driver
+from trt_infer_ros.backends.cuda.object_decoders import CANDIDATE_BYTES, SUMMARY
+from trt_infer_ros.backends.cuda.parameters import ADDRESS
+from trt_infer_ros.backends.cuda.stream import Event, Stream
+from trt_infer_ros.backends.runner import Batch, Rerun
+from trt_infer_ros.images.region import Region
+
+HandOver = Callable[[Sequence[Region], float, float, float | None], Batch]
+
+
+class GpuRerun(Rerun):
+    """Each call to the driver is bound to its arguments beforehand."""
+
+    stages = ("queue", "preprocess", "inference", "postprocess", "download")
+
+    def __init__(
+        self,
+        stream: Stream,
+        events: Sequence[Event],
+        start: Callable[[], None],
+        record: memoryview,
+        downloaded: memoryview,
+        hand_over: HandOver,
+    ) -> None:
+        """`events` lie before, between and after the stages. `start` records all but those ends."""
+        cu = driver()
+        self._patch_address = partial(ADDRESS.pack_into, record, 0)
+        self._record_first = partial(cu.cuEventRecordWithFlags, events[0].handle, stream.handle, 0)
+        self._record_last = partial(cu.cuEventRecordWithFlags, events[-1].handle, stream.handle, 0)
+        self._query = partial(cu.cuEventQuery, events[-1].handle)
+        self._not_ready = cu.CUresult.CUDA_ERROR_NOT_READY
+        self._spans = [
+            partial(cu.cuEventElapsedTime, first.handle, last.handle)
+            for first, last in pairwise(events)
+        ]
+        self._start = start
+        self._downloaded = downloaded
+        self._hand_over = hand_over
+
+    def launch(self, address: int) -> None:
+        self._patch_address(address)
+        self._record_first()
+        self._start()
+        status = self._record_last()  # a fault of the first record lasts until here
+        if status[0] != SUCCESS:
+            check(status)
+
+    def boxes(self) -> tuple[memoryview, bool] | bool:
+        status = self._query()[0]
+        if status != SUCCESS:
+            return status != self._not_ready
+        count, truncated, faults = SUMMARY.unpack_from(self._downloaded)
+        if faults:
+            return True
+        return self._downloaded[CANDIDATE_BYTES : CANDIDATE_BYTES * (1 + count)], truncated > 0
+
+    def stage_ms(self) -> list[Any]:
+        times = []
+        for span in self._spans:
+            times.append(span()[1])
+        return times
+
+    def as_batch(
+        self,
+        regions: Sequence[Region],
+        started_at: float,
+        launched_at: float,
+        ended_at: float | None,
+    ) -> Batch:
+        return self._hand_over(regions, started_at, launched_at, ended_at)

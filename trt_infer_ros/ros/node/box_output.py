@@ -1,0 +1,40 @@
+"""Publishes a detector's boxes from the GPU's own records, for frames that have no job."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from trt_infer_ros.ros.node.model_health import ModelHealth
+from trt_infer_ros.runtime.roles import BoxOutput
+from trt_infer_ros.transport.messages.results import DetectionArrayWriter, pack_header
+
+
+class RosBoxOutput(BoxOutput):
+    """It calls the publishers' handles, which rclpy's own methods only wrap."""
+
+    def __init__(
+        self,
+        camera: int,
+        writer: DetectionArrayWriter,
+        publisher: Any,
+        on_demand: Sequence[Any],
+        health: ModelHealth,
+    ) -> None:
+        """`on_demand` are the publishers that need a frame's job while they have a subscriber."""
+        self._camera = camera
+        self._write = writer.from_records
+        self._publish = publisher.handle.publish_raw
+        self._subscriber_counts = [each.handle.get_subscription_count for each in on_demand]
+        self._health = health
+
+    def pack_header(self, stamp_ns: int, frame_id: bytes) -> bytes:
+        return pack_header(*divmod(stamp_ns, 1_000_000_000), frame_id)
+
+    def publish(self, header: bytes, records: memoryview) -> None:
+        self._publish(self._write(header, records))
+
+    def needs_job(self, received_at: float, published_at: float, has_objects: bool) -> bool:
+        for count_subscribers in self._subscriber_counts:
+            if count_subscribers():
+                return True
+        watch = self._health.watches.get(self._camera)
+        return watch is not None and not watch.note_routine(received_at, published_at, has_objects)

@@ -135,7 +135,7 @@ def test_a_frame_needs_few_calls_and_one_thread_from_its_notice_to_its_result(ri
     for _ in range(3):
         rig.ask(RED)
     names = rig.names_until_published()
-    assert names.index("launch") <= 5 and len(names) <= 16, " ".join(names)
+    assert names.index("launch") <= 5 and len(names) <= 18, " ".join(names)
 
 
 @pytest.mark.parametrize("machine", MACHINES)

@@ -21,7 +21,7 @@ PERIOD_S = 10
 
 
 class Adviser:
-    """The executor's thread owns it. Each kind of advice is logged once."""
+    """The node's lock guards it. Each kind of advice is logged once."""
 
     def __init__(self, configured: ConfiguredNode) -> None:
         self._configured = configured

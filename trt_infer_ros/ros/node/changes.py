@@ -16,7 +16,7 @@ from trt_infer_ros.telemetry.findings import Level
 
 
 class ParameterChanges:
-    """Gives each model its part of a change, on the executor's thread.
+    """Gives each model its part of a change, under the node's lock.
 
     A parameter shows either the value in force, or one that waits for a model that is loading.
     If that model fails, those that wait go back.

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class ConfiguredNode:
-    """Everything between configuring and cleaning up. The executor's thread calls it."""
+    """Everything between configuring and cleaning up. The node's lock guards it."""
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class ConfiguredNode:
         cancelled: Callable[[], bool],
         on_news: Callable[[], None],
     ) -> None:
-        """Any thread calls `on_news`, which must have the executor's call `refresh`."""
+        """Any thread calls `on_news`, which must have the node call `refresh`."""
         self._node = node
         self._on_news = on_news
         self._judged_at = perf_counter()

@@ -13,7 +13,7 @@ from trt_infer_ros.transport.route import Route
 
 
 class DdsSource:
-    """One type of image on one topic. The executor's thread owns it."""
+    """One type of image on one topic. The node's lock guards it."""
 
     def __init__(
         self,

@@ -28,7 +28,7 @@ Take = Callable[[], tuple[Taken, int] | None]
 
 
 class DdsTopic:
-    """The subscriptions to one topic. The executor's thread owns it."""
+    """The subscriptions to one topic. The node's lock guards it."""
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
 
 
 class DepthSource(Receiver):
-    """Feeds a DepthCamera while it lives. The executor's thread owns it."""
+    """Feeds a DepthCamera while it lives. The node's lock guards it."""
 
     def __init__(
         self, node: Node, camera: DepthCamera, settings: Settings, on_change: Callable[[], None]

@@ -16,7 +16,7 @@ from trt_infer_ros.steps.spatial.depth_camera import DepthCamera, DepthSettings,
 class Depths:
     """One for the node. Open it before any model's `Spatial`, and close it after them.
 
-    Only the executor's thread calls it. A camera is named by its place in `image_topics`.
+    The node's lock guards it. A camera is named by its place in `image_topics`.
     """
 
     def __init__(

@@ -30,7 +30,7 @@ ModelChange = tuple[Level, str]
 
 
 class Diagnostics:
-    """Makes the statuses, once a second on the executor's thread."""
+    """Makes the statuses, once a second under the node's lock."""
 
     def __init__(self, node: Node, configured: ConfiguredNode) -> None:
         self._node_name = node.get_name()

@@ -24,7 +24,7 @@ _ORDINARY = ("starting", "disabled", "idle")  # these are logged as information
 
 
 class HealthTopics:
-    """A latched topic for each camera. The executor's thread owns it."""
+    """A latched topic for each camera. The node's lock guards it."""
 
     def __init__(
         self, node: Node, cameras: Mapping[int, CameraTopics], *, is_logged: bool = True

@@ -21,7 +21,7 @@ SILENT_AFTER_S = 3
 
 
 class ImageSource:
-    """Gives the topic's frames to a receiver while it is started. The executor's thread owns it."""
+    """Gives the topic's frames to a receiver while it is started. The node's lock guards it."""
 
     def __init__(
         self,
@@ -33,7 +33,7 @@ class ImageSource:
     ) -> None:
         """`given` is the topic as the user wrote it: ROS applies the remapping when subscribing.
 
-        Any thread calls `on_change`, which must have the executor's call `start` again.
+        Any thread calls `on_change`, which must have the node call `start` again.
         """
         self.topic = receiver.arrivals.topic
         self.dds: DdsSource | None = None

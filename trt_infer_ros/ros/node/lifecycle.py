@@ -1,14 +1,13 @@
 """The lifecycle node. Configuring loads and warms up the model; activating subscribes."""
 
 import logging
-import math
+import threading
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from rcl_interfaces.msg import SetParametersResult
-from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
@@ -25,16 +24,15 @@ from trt_infer_ros.transport.messages.diagnostics import write_diagnostics
 
 log = logging.getLogger(__name__)
 
-JUDGING_S = 0.05  # for the executor to judge health, before it is asked again
-
 
 class InferenceNode(LifecycleNode):
-    """The detector as a ROS node. Its callbacks all run on one thread, the executor's."""
+    """The detector as a ROS node. Its callbacks and `tend` run one at a time, under `lock`."""
 
     def __init__(self, *, cancelled: Callable[[], bool] = lambda: False, **options: Any) -> None:
         """`cancelled` is polled while a model loads. `options` go to rclpy's node."""
         super().__init__("trt_infer", **options)
         send_logs_to(self.get_logger())
+        self.lock = threading.Lock()
         self._cancelled = cancelled
         self.configured: ConfiguredNode | None = None
         self._transition_error: Exception | None = None
@@ -43,8 +41,7 @@ class InferenceNode(LifecycleNode):
         guard_services(self)
         self._news = self.create_guard_condition(self._on_news)
         self._status = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        # The node's own clock stands still under use_sim_time without /clock.
-        self.create_timer(1.0, self._each_second, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        self._next_second_at = perf_counter() + 1
 
     def start(self) -> None:
         """Configures and activates the node, unless `autostart` is false. Raises on failure."""
@@ -63,18 +60,21 @@ class InferenceNode(LifecycleNode):
         configured = self.configured
         return configured.failure if configured else None
 
-    def check_deadlines(self) -> float:
-        """Wakes the executor if a camera has fallen silent. Returns the seconds until one can.
+    def tend(self) -> float:
+        """Does the work that is due by the clock, and returns the seconds until more is.
 
-        Another thread calls it: a timer would wake the executor twice a second, which costs more
-        than all the rest of health.
+        The main thread calls it. As ROS timers, these wake-ups would cost more than their work.
         """
-        configured = self.configured
-        left_s = configured.next_deadline() - perf_counter() if configured else math.inf
-        if left_s > 0:
-            return left_s
-        self._news.trigger()
-        return JUDGING_S
+        with self.lock:
+            if perf_counter() >= self._next_second_at:
+                self._next_second_at = max(self._next_second_at + 1, perf_counter() + 0.5)
+                self._each_second()
+            due_at = self._next_second_at
+            if self.configured:
+                if self.configured.next_deadline() <= perf_counter():
+                    self.configured.update_health()
+                due_at = min(due_at, self.configured.next_deadline())
+        return max(due_at - perf_counter(), 0.0)
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
         return self._attempt(self._configure)

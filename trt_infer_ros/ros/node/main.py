@@ -16,7 +16,7 @@ from rclpy.signals import SignalHandlerOptions
 from trt_infer_ros.errors import SettingsError, SetupError
 from trt_infer_ros.ros.dead_segments import remove_dead_segments
 from trt_infer_ros.ros.node.lifecycle import InferenceNode
-from trt_infer_ros.ros.node.requests import GuardedExecutor
+from trt_infer_ros.ros.node.requests import GuardedExecutor, log_unexpected
 from trt_infer_ros.ros.params_file import readable_arguments
 from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
 from trt_infer_ros.runtime.device import DeviceThread
@@ -25,7 +25,7 @@ from trt_infer_ros.signals import heeded_signals
 
 log = logging.getLogger(__name__)
 
-POLL_S = 0.25
+POLL_S = 0.5
 # A thread that wants Python's lock gets it after this long. By default, the once-a-second work
 # could keep a device waiting for 5 ms at each of its calls.
 SWITCH_INTERVAL_S = 0.0001
@@ -75,14 +75,14 @@ def _serve(node: InferenceNode, stop: Callable[[], bool]) -> int:
         return 0
     except Exception as error:  # the node has logged it
         return 2 if isinstance(error, SetupError) else 1
-    executor = GuardedExecutor()
+    executor = GuardedExecutor(node.lock)
     executor.add_node(node)
     # Signals reach only this thread, and not while it waits in ROS.
     with ThreadPoolExecutor(1, "executor") as thread:
         spinning = thread.submit(executor.spin_until_stopped)
         try:
             while not (stop() or node.failure or spinning.done()):
-                time.sleep(min(node.check_deadlines(), POLL_S))
+                time.sleep(min(_tend(node), POLL_S))
         finally:
             executor.stop()
     spinning.result()
@@ -90,3 +90,11 @@ def _serve(node: InferenceNode, stop: Callable[[], bool]) -> int:
         log.error("exiting, because nothing can run any more: %s", node.failure)
         return 1
     return 0
+
+
+def _tend(node: InferenceNode) -> float:
+    try:
+        return node.tend()
+    except Exception as error:
+        log_unexpected("the node's regular work", error)
+        return POLL_S

@@ -19,10 +19,10 @@ INACTIVE = Health("idle", "the node is inactive.\nActivate it.")
 
 
 class ModelHealth(Sink):
-    """The executor's thread owns it, and device threads call it as a sink."""
+    """The node's lock guards it, and device threads call it as a sink."""
 
     def __init__(self, lane: Lane, on_news: Callable[[], None]) -> None:
-        """Any thread calls `on_news`, which must have the executor's call `judge` again."""
+        """Any thread calls `on_news`, which must have the node call `judge` again."""
         self._lane = lane
         self._on_news = on_news
         self._periods = {camera: FramePeriod() for camera in lane.stats}

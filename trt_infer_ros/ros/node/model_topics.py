@@ -23,7 +23,7 @@ from trt_infer_ros.telemetry.health.words import Health
 
 
 class ModelTopics:
-    """Only the executor's thread calls it. Its health is published before its model has loaded."""
+    """The node's lock guards it. Its health is published before its model has loaded."""
 
     def __init__(
         self, node: Node, lane: Lane, cameras: Sequence[CameraTopics], on_news: Callable[[], None]

@@ -23,7 +23,7 @@ from trt_infer_ros.transport.messages.results import DetectionArrayWriter, write
 
 
 class Publishers(Sink):
-    """The executor's thread makes and closes it, and device threads publish."""
+    """It is made and closed under the node's lock, and device threads publish."""
 
     def __init__(
         self, node: Node, cameras: Mapping[int, CameraTopics], model: Model, settings: Settings

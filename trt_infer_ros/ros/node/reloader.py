@@ -77,7 +77,7 @@ def _check_same_topics(old: Model, new: Model) -> None:
 
 
 class ModelReloader:
-    """One model's, on the executor's thread."""
+    """One model's, under the node's lock."""
 
     def __init__(self, configured: ConfiguredNode, model: ModelTopics) -> None:
         self.name = model.lane.name

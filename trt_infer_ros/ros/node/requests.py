@@ -5,6 +5,7 @@ rclpy raises a callback's exception out of the executor, and leaves the caller w
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.msg import SetParametersResult
 from rcl_interfaces.srv import SetParameters, SetParametersAtomically
+from rclpy.exceptions import InvalidHandle
 from rclpy.executors import SingleThreadedExecutor, TimeoutException
 from rclpy.lifecycle import LifecycleNode
 from rclpy.service import Service
@@ -85,7 +87,11 @@ class GuardedExecutor(SingleThreadedExecutor):
     That includes a reply to a caller that has gone. A failure of the wait itself is still raised.
     """
 
-    _is_stopped = False
+    def __init__(self, lock: AbstractContextManager[Any]) -> None:
+        """`lock` is held while a callback runs."""
+        super().__init__()
+        self._callback_lock = lock
+        self._is_stopped = False
 
     def spin_until_stopped(self) -> None:
         while not self._is_stopped:
@@ -99,10 +105,12 @@ class GuardedExecutor(SingleThreadedExecutor):
     def spin_once(self, timeout_sec: float | None = None) -> None:
         try:
             task, _, _ = self.wait_for_ready_callbacks(timeout_sec=timeout_sec)
-        except TimeoutException:
+        except (TimeoutException, InvalidHandle):  # another thread may destroy what it waits on
             return
-        task()
-        if error := task.exception():
+        with self._callback_lock:
+            task()
+        error = task.exception()
+        if error and not isinstance(error, InvalidHandle):
             log_unexpected("a callback", error)
 
     def _take_service(self, service: Service) -> Any:

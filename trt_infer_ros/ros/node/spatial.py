@@ -28,7 +28,7 @@ _UNTRIED = Health("starting", "no frame is placed in 3D yet.\nWait for the first
 
 
 class Spatial(Sink):
-    """The executor's thread opens and closes it. The model's device threads run it as a step.
+    """It is made and closed under the node's lock. The model's device threads run it as a step.
 
     `settings` and `cameras` are the model's own. A camera is named by its place in the node's
     `image_topics`.
@@ -51,7 +51,7 @@ class Spatial(Sink):
         self._timer_at = math.inf  # when the executor will next flush
 
     def open(self, model: Model, on_change: Callable[[], object]) -> None:
-        """`on_change` is called on the executor's thread, when a camera's trouble has changed."""
+        """`on_change` is called under the node's lock, when a camera's trouble has changed."""
         self._on_change = on_change
         self._publishers = SpatialPublishers(
             self._node,

@@ -14,7 +14,7 @@ from trt_infer_ros.transport.messages.diagnostics import Status, write_diagnosti
 
 
 class TimingTopic(Sink):
-    """The executor's thread makes and closes it, and device threads publish."""
+    """It is made and closed under the node's lock, and device threads publish."""
 
     def __init__(self, node: Node, images: Sequence[str]) -> None:
         self._node = node

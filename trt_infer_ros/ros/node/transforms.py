@@ -26,7 +26,7 @@ def subscribe_to_mounts(node: Node, mounts: Mounts) -> Subscription | None:
 
 
 class Transforms:
-    """Listens on the executor's thread. Any thread may look up, and none waits."""
+    """Listens under the node's lock. Any thread may look up, and none waits."""
 
     def __init__(self, node: Node, target: str) -> None:
         try:

@@ -28,7 +28,7 @@ class _NotForExecutors(ReentrantCallbackGroup):
 
 
 class Subscription(threading.Thread):
-    """Calls `on_ready` whenever there may be a message to take. The executor's thread owns it."""
+    """Calls `on_ready` whenever there may be a message to take. The node's lock guards it."""
 
     def __init__(
         self,

@@ -43,12 +43,12 @@ FAULTY_NODE = """
 import sys
 from rclpy.node import Node
 from trt_infer_ros.tools.cli.main import node_main
-from trt_infer_ros.ros.node.reloader import ModelReloader
+from trt_infer_ros.ros.node.changes import ParameterChanges
 
 def fail(*_):
     raise ZeroDivisionError("unforeseen")
 
-ModelReloader.apply = ModelReloader.poll = Node.describe_parameter = fail
+ParameterChanges.apply = ParameterChanges.poll = Node.describe_parameter = fail
 sys.exit(node_main())
 """
 

@@ -55,7 +55,7 @@ def yuv_to_rgb(yuv: Yuv) -> np.ndarray:
 
 @cache
 def yuv_factors(yuv: Yuv) -> tuple[int, ...]:
-    """The same in the kernel's fixed point. Mirrors YuvFactors in cuda/kernels/common.cuh."""
+    """The same in the kernel's fixed point. Mirrors YuvFactors in common.cuh."""
     if yuv == ROS_YUV:  # OpenCV's, which are rounded to three places
         return 16, 1220542, 1673527, -409993, -852492, 2116026
     red, green, blue, _ = np.rint(yuv_to_rgb(yuv) * (1 << 20)).astype(int).tolist()

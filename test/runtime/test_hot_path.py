@@ -33,6 +33,8 @@ from trt_infer_ros.transport.shared.address import socket_path
 PACKAGE = str(Path(trt_infer_ros.__file__).parent)
 RED, GREEN = {"red": (8, 8, 24, 40)}, {"green": (32, 16, 56, 48)}
 MACHINES = ["emulated", pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.tensorrt])]
+# How often these are called depends on how long the device takes.
+WAITING = {"nap_before", "boxes", "_poll", "collect", "_work", "_work_for", "_wait", "is_done"}
 _numbers = count()
 
 
@@ -72,7 +74,8 @@ class Rig(Sink):
         self.messages.put(message)
 
     def allow_direct_runs(self, monkeypatch):
-        monkeypatch.setattr(shared_stream, "FRAMES_BETWEEN_TRIES", 1)
+        monkeypatch.setattr(shared_stream, "FRAMES_BETWEEN_TRIES", 0)
+        self.pipeline.cameras[0].hand_back()
         self.lane.box_output = lambda _: SimpleNamespace(
             pack_header=lambda stamp_ns, frame_id: pack_header(*Header.at(stamp_ns, frame_id)),
             publish=lambda header, records: self.send(self.write.from_records(header, records)),
@@ -82,9 +85,9 @@ class Rig(Sink):
     def names_until_published(self):
         """Of the calls from the latest frame's notice on, which are all the device's own."""
         names = [name for _, name in self.calls]
-        calls = self.calls[names.index("on_readable") : names.index("published")]
+        calls = self.calls[: names.index("published")]
         assert {thread for thread, _ in calls} == {"gpu:0"}
-        return [name for _, name in calls]
+        return [name for _, name in calls if name not in WAITING]
 
     def follow_up(self, job, result):
         self.jobs.put(job)
@@ -120,7 +123,9 @@ def rig(request, machine, tmp_path, monkeypatch):
     options = {"model": model, "device": "gpu", "cache_dir": tmp_path, "optimization_level": 0}
     if machine == "emulated":  # which is slow, and may be busy
         monkeypatch.setattr(direct, "LONGEST_FRAME_S", 60)
-    monkeypatch.setattr(shared_stream, "FRESH_S", 60)
+    for module in (direct, shared_stream):
+        monkeypatch.setattr(module, "FRESH_S", 60)
+    monkeypatch.setattr(direct, "LONGEST_PAUSE_S", 0.9)
     with closing(Rig(options | {"precision": "fp32"})) as rig:
         yield rig
 
@@ -129,13 +134,13 @@ def rig(request, machine, tmp_path, monkeypatch):
 def test_a_frame_needs_few_calls_and_one_thread_from_its_notice_to_its_result(rig, monkeypatch):
     for _ in range(12):
         rig.ask(RED)
-    assert len(names := rig.names_until_published()) <= 75, " ".join(names)
+    assert len(names := rig.names_until_published()) <= 72, " ".join(names)
     rig.allow_direct_runs(monkeypatch)
     rig.wants_jobs = False
-    for _ in range(3):
+    for _ in range(6):
         rig.ask(RED)
     names = rig.names_until_published()
-    assert names.index("launch") <= 5 and len(names) <= 18, " ".join(names)
+    assert names.index("launch") == 0 and len(names) <= 14, " ".join(names)
 
 
 @pytest.mark.parametrize("machine", MACHINES)
@@ -163,10 +168,12 @@ def test_a_frame_without_a_job_is_counted_timed_and_given_back(rig, monkeypatch)
     rig.wait(lambda: stats.counts().late == 4)
 
     monkeypatch.setattr(GpuRerun, "boxes", lambda _: False)  # as if the device took long
+    rig.pipeline.adjust(rig.pipeline.settings)
+    rig.ask(RED | GREEN)
     rig.ask(RED | GREEN)
     assert "adopt" in rig.names_until_published()
     assert [each.label for each in read_detection_array(rig.message)[1]] == ["green"]
-    rig.wait(lambda: stats.counts().published == 22)
+    rig.wait(lambda: stats.counts().published == 23)
 
 
 @pytest.mark.parametrize("is_direct", [False, True])

@@ -89,8 +89,8 @@ class Rerun(Protocol):
 
     stages: tuple[str, ...]  # that `stage_ms` times
 
-    def launch(self, address: int) -> None:
-        """Starts the frame that lies at this address on the GPU."""
+    def launch(self, offset: int) -> None:
+        """Starts the frame that lies so far behind the base address."""
 
     def boxes(self) -> tuple[memoryview, bool] | bool:
         """The boxes' records, and whether there were more. False while it runs; True if it failed.
@@ -150,7 +150,7 @@ class Runner(ABC):
     def bind_thread(self) -> None:  # noqa: B027 - most runners have nothing to do
         """Makes the calling thread ready to use this runner."""
 
-    def rerun(self, region: Region, selection: Selection) -> Rerun | None:
+    def rerun(self, region: Region, selection: Selection, base_address: int) -> Rerun | None:
         """None unless its last batch, now collected, was one such region and gave only boxes."""
         return None
 

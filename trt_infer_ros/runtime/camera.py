@@ -55,6 +55,8 @@ class Camera(Receiver):
         self.listener = None if self._needs_whole_frames else listener
         is_filtered = self._limits or self.reader.max_age_ms
         self.direct_lane = lanes[0] if is_only_model and not is_filtered else None
+        if listener:
+            listener.wake()  # which ends a direct run
 
     def use_gpu(self, gpu: GpuContext | None, stager: Stager | None, *, is_only_one: bool) -> None:
         """`is_only_one` says that no model needs the frames anywhere else."""

@@ -23,11 +23,8 @@ SELECT_LIMIT = 1024  # only `select` waits for less than a millisecond, and on n
 class Listener(Protocol):
     """Reads a socket on a device's thread."""
 
-    def on_readable(self, busy_from: float, busy_until: float) -> bool:
-        """Returns whether it may have left work for the device.
-
-        The thread was last away from its sockets between those two times.
-        """
+    def on_readable(self, busy_from: float, busy_until: float) -> None:
+        """The thread was last away from its sockets between those two times."""
 
     def end(self) -> None:
         """The device will call it no more."""
@@ -50,7 +47,7 @@ class DeviceThread(threading.Thread):
         self._wake_reader = open(reading, "rb", buffering=0)  # noqa: SIM115
         self._wake_writer = open(writing, "wb", buffering=0)  # noqa: SIM115
         self._poller.register(reading, select.EPOLLIN)
-        self._has_news = False
+        self.has_news = False  # whether it has been woken since it last looked for work
         self._is_closed = False
         self._woke_at = 0.0
         self._stalls: dict[Worker, tuple[int, int]] = {}  # at which batch, and for how many seconds
@@ -87,7 +84,7 @@ class DeviceThread(threading.Thread):
 
     def wake(self) -> None:
         """Has it look for work. Any thread may call it."""
-        self._has_news = True
+        self.has_news = True
         if threading.get_ident() != self._thread_id:
             with suppress(ValueError):  # it is closed
                 self._wake_writer.write(b"!")
@@ -102,14 +99,11 @@ class DeviceThread(threading.Thread):
 
     def run(self) -> None:
         while not self._is_closed:
-            self._has_news = False
+            self.has_news = False
             while self._calls:
                 self._calls.popleft()()
             wait_s = self._work()
-            if self._has_news:
-                wait_s = 0.0
-            while not self._wait(wait_s) and wait_s == math.inf:
-                pass
+            self._wait(0.0 if self.has_news else wait_s)
 
     def _work(self) -> float:
         """Does what is due first. Returns the seconds until there may be more to do."""
@@ -150,8 +144,8 @@ class DeviceThread(threading.Thread):
         except Exception as error:
             worker.stop(error)
 
-    def _wait(self, seconds: float) -> bool:
-        """Serves the sockets that become ready in that time. Returns whether there is news."""
+    def _wait(self, seconds: float) -> None:
+        """Serves the sockets that become ready in that time."""
         busy_from = self._woke_at
         busy_until = perf_counter()
         if seconds == math.inf:
@@ -163,14 +157,11 @@ class DeviceThread(threading.Thread):
         else:
             ready = []
         self._woke_at = perf_counter()
-        has_news = False
         for file, _ in ready:
             if listener := self._listeners.get(file):
-                has_news |= listener.on_readable(busy_from, busy_until)
+                listener.on_readable(busy_from, busy_until)
             else:
                 self._wake_reader.read(4096)
-                has_news = True
-        return has_news or self._has_news
 
     def watch(self, timeout_s: int) -> None:
         """Gives the device up if it hangs. Call it once a second, on another thread.

@@ -1,4 +1,4 @@
-"""The shortest way from a shared frame to its boxes: one function, and no object for the frame.
+"""The shortest way from a shared frame to its boxes: one loop, and no object for the frame.
 
 After a pause between frames the CPU's caches are cold, and each line of Python costs about a
 microsecond. So the commonest node, with one camera and a detector, skips the queue, the job and
@@ -8,23 +8,37 @@ published.
 
 import math
 from collections.abc import Callable
-from time import perf_counter, sleep
+from time import perf_counter, sleep, time_ns
+from typing import NamedTuple
 
 from trt_infer_ros.backends.runner import Rerun
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
+from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.frame_reader import FrameReader
 from trt_infer_ros.runtime.job import Job, complete_stages
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.roles import BoxOutput
-from trt_infer_ros.runtime.worker import EARLY_LOOK_S, SHORTEST_NAP_S
+from trt_infer_ros.runtime.worker import SHORTEST_NAP_S, nap_before
 from trt_infer_ros.transport.shared.reader import Notice, RingReader
 
 LONGEST_FRAME_S = 0.01  # for a slower model, the host's microseconds do not matter
+LONGEST_PAUSE_S = 0.11  # between frames, for which the device's other news must wait
+FRESH_S = 0.005  # a frame that was sent longer ago may have a newer one behind it
 PATIENCE_S = 0.002  # beyond a frame's usual time, after which the device's loop waits for it
 
 # Makes a frame's job from its notice, its arrival, and its milliseconds of transport and of age.
 MakeJob = Callable[[Notice, float, float, float | None], Job]
+
+
+class Leftover(NamedTuple):
+    """How a direct run has ended."""
+
+    notice: Notice | None  # of a frame that it has received and not run
+    # When the thread was last away from the socket.
+    busy_from: float
+    busy_until: float
+    is_unlike: bool = False  # whether the next message is anything but another such frame
 
 
 class DirectRun:
@@ -47,85 +61,115 @@ class DirectRun:
         self._reader = reader
         self._ring = ring
         self._make_job = make_job
-        self._selection = lane.selection
-        self.worker_has_frame = False  # whether the latest was left for the device's loop
-        self._note_worker()
 
     @classmethod
     def after_batch(
         cls, lane: Lane, frame: Frame, reader: FrameReader, ring: RingReader, make_job: MakeJob
     ) -> "DirectRun | None":
         """None unless the lane is idle, and its last batch was one frame like `frame`."""
-        worker = lane.workers[0]
-        if worker.running or worker.error or worker.state.cost.seconds(1) > LONGEST_FRAME_S:
+        if not lane.can_run_directly:
             return None
-        rerun = worker.runner.rerun(Region.whole(frame), lane.selection)
+        worker = lane.workers[0]
+        if worker.running or worker.error or lane.batcher.waiting:
+            return None
+        if worker.state.cost.seconds(1) > LONGEST_FRAME_S:
+            return None
+        rerun = worker.runner.rerun(Region.whole(frame), lane.selection, ring.device_address or 0)
         output = lane.box_output(worker.runner.model) if rerun else None
         return cls(lane, rerun, output, reader, ring, make_job) if rerun and output else None
 
-    def _note_worker(self) -> None:
-        self._batches_ended = self._worker.batches_ended
-        self._usual_s = self._worker.usual_device_s(1)
-        deadline_ms = self._lane.settings.deadline_ms
-        self._deadline_s = deadline_ms / 1e3 if deadline_ms else math.inf
+    def serve(self, first: Notice, device: DeviceThread) -> Leftover:
+        """Answers frames from `first` on, and waits on the socket between them.
 
-    def run(self, notice: Notice, address: int, now: float, clock_ns: int) -> bool:
-        """Answers the frame. Returns False, having done nothing, once the lane has moved on."""
-        worker = self._worker
+        It ends when the device has news, the camera pauses, or a frame needs the usual way.
+        Raises BlockingIOError after such a pause.
+        """
+        self._ring.limit_waits(LONGEST_PAUSE_S)
+        try:
+            return self._serve(first, device)
+        finally:
+            self._ring.limit_waits(None)
+
+    def _serve(self, notice: Notice, device: DeviceThread) -> Leftover:
         lane = self._lane
-        if worker.batches_ended != self._batches_ended or lane.selection is not self._selection:
-            return False
-        if worker.running or lane.batcher.waiting:
-            return False
-        rerun = self._rerun
-        try:
-            rerun.launch(address)
-        except Exception:  # the usual way will meet it too, and report it
-            return False
-        launched_at = perf_counter()
+        worker = self._worker
+        selection = lane.selection
+        receive = self._ring.receive_alike
+        note_sequence = self._ring.note_sequence
+        give_back = self._ring.give_back
+        launch = self._rerun.launch
+        boxes = self._rerun.boxes
+        device_ms = self._rerun.stage_ms
+        pack_header = self._output.pack_header
+        publish = self._output.publish
+        needs_job = self._output.needs_job
+        count_arrival = self._stats.arrivals.count
+        count_result = self._stats.publish_raw
+        age_of = self._reader.age_ms
+        deadline_s = (lane.settings.deadline_ms or math.inf) / 1e3
+        stages = self._rerun.stages
+        usual_s = worker.usual_device_s(1)
+        now = perf_counter()
+        clock_ns = time_ns()
+        while True:
+            sequence, offset, stamp_ns, sent_ns, frame_id = notice
+            try:
+                launch(offset)
+            except Exception:  # the usual way will meet it too, and report it
+                return Leftover(notice, now, now)
+            launched_at = perf_counter()
 
-        # While the GPU works.
-        sequence, _, stamp_ns, sent_ns, frame_id = notice
-        stats = self._stats
-        stats.arrivals.count(self._ring.note_sequence(sequence))
-        transport_ms = (clock_ns - sent_ns) / 1e6
-        age_ms = self._reader.age_ms(stamp_ns, clock_ns, transport_ms)
-        header = self._output.pack_header(stamp_ns, frame_id)
-        ends_at = launched_at + self._usual_s
-        sleep(max(ends_at - EARLY_LOOK_S - perf_counter(), 0.0))
-        while not (found := rerun.boxes()) and perf_counter() < ends_at + PATIENCE_S:
-            sleep(SHORTEST_NAP_S)
-        ended_at = perf_counter()
+            # While the GPU works.
+            count_arrival(note_sequence(sequence))
+            transport_ms = (clock_ns - sent_ns) / 1e6
+            age_ms = age_of(stamp_ns, clock_ns, transport_ms)
+            header = pack_header(stamp_ns, frame_id)
+            ends_at = launched_at + usual_s
+            while (nap_s := nap_before(ends_at - perf_counter())) > 0:
+                sleep(nap_s)
+            while not (found := boxes()) and perf_counter() < ends_at + PATIENCE_S:
+                sleep(SHORTEST_NAP_S)
+            ended_at = perf_counter()
+            if found is True or found is False:  # it has failed, or takes long
+                job = self._make_job(notice, now, transport_ms, age_ms)
+                handle = self._rerun.as_batch(job.regions, now, launched_at, None)
+                worker.adopt(job, handle, launched_at)
+                return Leftover(None, now, now)
 
-        if found is True or found is False:  # it has failed, or takes long
-            job = self._make_job(notice, now, transport_ms, age_ms)
-            worker.adopt(job, rerun.as_batch(job.regions, now, launched_at, None), launched_at)
-            self.worker_has_frame = True
-            return True
-        rows, is_truncated = found
-        try:
-            self._output.publish(header, rows)
-        except Exception as error:
-            stats.reject("publish_failed", error)
-            self._ring.give_back(sequence)
-            return True
-        published_at = perf_counter()
+            records, is_truncated = found
+            try:
+                publish(header, records)
+            except Exception as error:
+                self._stats.reject("publish_failed", error)
+                give_back(sequence)
+                return Leftover(None, now, now)
+            published_at = perf_counter()
 
-        is_late = published_at - now > self._deadline_s
-        if self._output.needs_job(now, published_at, len(rows) > 0) or is_late:
-            job = self._make_job(notice, now, transport_ms, age_ms)
-            job.published_at = published_at
-            handle = rerun.as_batch(job.regions, now, launched_at, ended_at)
-            worker.finish_published(job, handle, ended_at)
-            self._note_worker()
-            return True
-        self._ring.give_back(sequence)
-        worker.frames += 1
-        worker.batches += 1
-        times = now, launched_at, ended_at, published_at
-        row = rerun.stages, rerun.stage_ms(), times, transport_ms, age_ms
-        stats.publish_raw(_stages_of, row, is_truncated)
-        return True
+            if needs_job(now, published_at, len(records) > 0) or published_at - now > deadline_s:
+                job = self._make_job(notice, now, transport_ms, age_ms)
+                job.published_at = published_at
+                handle = self._rerun.as_batch(job.regions, now, launched_at, ended_at)
+                worker.finish_published(job, handle, ended_at)
+                usual_s = worker.usual_device_s(1)
+            else:
+                give_back(sequence)
+                worker.frames += 1
+                worker.batches += 1
+                moments = now, launched_at, ended_at, published_at
+                row = stages, device_ms(), moments, transport_ms, age_ms
+                count_result(_stages_of, row, is_truncated)
+
+            busy_from = now
+            idle_from = perf_counter()
+            following = receive(True)
+            now = perf_counter()
+            clock_ns = time_ns()
+            if not following:
+                return Leftover(None, busy_from, idle_from, is_unlike=True)
+            notice = following
+            is_fresh = 0 <= (clock_ns - notice[3]) / 1e9 < min(now - idle_from, FRESH_S)
+            if not is_fresh or device.has_news or lane.selection is not selection:
+                return Leftover(notice, busy_from, idle_from)
 
 
 def _stages_of(

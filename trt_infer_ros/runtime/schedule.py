@@ -42,13 +42,19 @@ class CameraState:
     last_arrival: float = -math.inf
     last_stamp_ns: int = 0
     period: float = math.inf
+    last_interval: float = math.inf
 
     def note_arrival(self, job: Job) -> None:
         interval = job.queued_at - self.last_arrival
-        if math.isfinite(self.period):
+        longer = max(interval, self.last_interval)
+        if not math.isfinite(self.period):
+            self.period = interval
+        elif 8 * longer < self.period:  # it has started again after a pause
+            self.period = longer
+        else:
             # One long gap is a pause and not a new rate, so it at most doubles the estimate.
-            interval = (3 * self.period + min(interval, 5 * self.period + 1e-3)) / 4
-        self.period = interval
+            self.period = (3 * self.period + min(interval, 5 * self.period + 1e-3)) / 4
+        self.last_interval = interval
         self.last_arrival = job.queued_at
         self.last_stamp_ns = job.header.stamp_ns
 

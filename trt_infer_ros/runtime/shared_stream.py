@@ -11,7 +11,7 @@ from trt_infer_ros.images.encodings import Encoding
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.runtime.device import DeviceThread
-from trt_infer_ros.runtime.direct import DirectRun
+from trt_infer_ros.runtime.direct import FRESH_S, DirectRun
 from trt_infer_ros.runtime.frame_reader import FrameReader
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.lane import Lane
@@ -24,7 +24,7 @@ from trt_infer_ros.transport.shared.reader import Notice, RingReader
 
 MOST_SLOTS = 256  # whose views are kept
 FRAMES_BETWEEN_TRIES = 8  # at running directly, which most models never can
-FRESH_S = 0.001  # no newer frame can be waiting behind one that was sent this recently
+NEWEST_S = 0.002  # no newer frame can be waiting behind one that was sent this recently
 
 
 class StreamFormat(NamedTuple):
@@ -84,8 +84,7 @@ class SharedStream:
         self._format = format
         self._views: dict[int, Frame] = {}  # by their offset in the ring
         self._ring_address = ring.device_address or 0
-        self._direct: DirectRun | None = None
-        self._frames_not_direct = 0
+        self._frames_until_try = 0
         self._socket = ring.fileno()
         self._lock = threading.RLock()  # another thread may end it, and then close the ring
         self._has_ended = False
@@ -99,65 +98,86 @@ class SharedStream:
             raise self._error
 
     def end(self) -> None:
+        self._device.wake()  # a direct run holds the lock until it sees that
         with self._lock:
             if not self._has_ended:
                 self._has_ended = True
                 self._device.stop_listening(self._socket)
                 self._ended.set()
 
-    def on_readable(self, busy_from: float, busy_until: float) -> bool:
+    def on_readable(self, busy_from: float, busy_until: float) -> None:
         with self._lock:
             if self._has_ended:
-                return False
+                return
             if self._route.has_other_publishers or self._camera.listener is not self._device:
                 self.end()
-                return False
+                return
             try:
-                return self._read(busy_from, busy_until)
+                self._read(busy_from, busy_until)
             except BlockingIOError:  # there is no newer frame
                 pass
             except Exception as error:
                 self._error = error
                 self.end()
-            return True
 
-    def _read(self, busy_from: float, busy_until: float) -> bool:
+    def _read(self, busy_from: float, busy_until: float) -> None:
         for _ in range(MAX_HELD):
-            notice = self._ring.receive_alike()
+            notice = self._ring.receive_alike(False)
             if not notice:
                 self.end()
-                break
-            now = perf_counter()
-            clock_ns = time_ns()
-            sent_at = now - (clock_ns - notice[3]) / 1e9
-            is_newest = busy_until <= sent_at <= now < sent_at + FRESH_S
-            if is_newest and self._camera.direct_lane:
-                direct = self._direct or self._begin_direct(self._camera.direct_lane, notice)
-                address = self._ring_address + notice[1]
-                if direct and direct.run(notice, address, now, clock_ns):
-                    return direct.worker_has_frame
-                self._direct = None
-            received_at = now
-            transport_ms = None
-            if 0 <= now - sent_at < CREDIBLE_DELAY_MS / 1e3:
-                if sent_at < busy_until:  # it has waited for this thread, which is the node's time
-                    received_at = max(sent_at, busy_from)
-                    clock_ns -= round((now - received_at) * 1e9)
-                transport_ms = (received_at - sent_at) * 1e3
-            self._camera.arrivals.count(self._ring.note_sequence(notice[0]))
-            age_ms = self._camera.reader.age_ms(notice[2], clock_ns, transport_ms or 0.0)
-            self._offer(self._make_job(notice, received_at, transport_ms, age_ms), read_from=now)
-            if is_newest:
-                break
-        return True
+                return
+            if self._camera.direct_lane and (direct := self._direct_run(notice, busy_until)):
+                notice, busy_from, busy_until, is_unlike = direct.serve(notice, self._device)
+                if is_unlike:
+                    self.end()
+            if not notice or self._offer(notice, busy_from, busy_until):
+                return
 
-    def _begin_direct(self, lane: Lane, notice: Notice) -> DirectRun | None:
-        self._frames_not_direct += 1
-        if self._frames_not_direct % FRAMES_BETWEEN_TRIES == 0 and lane.can_run_directly:
-            view = self._views.get(notice[1]) or self._add_view(notice[1])
-            reader = self._camera.reader
-            self._direct = DirectRun.after_batch(lane, view, reader, self._ring, self._make_job)
-        return self._direct
+    def _direct_run(self, notice: Notice, busy_until: float) -> DirectRun | None:
+        if self._frames_until_try > 0:
+            self._frames_until_try -= 1
+            return None
+        lane = self._camera.direct_lane
+        waited_s = (time_ns() - notice[3]) / 1e9
+        is_fresh = 0 <= waited_s < min(perf_counter() - busy_until, FRESH_S)
+        if not (lane and is_fresh) or self._device.has_news:
+            return None
+        view = self._views.get(notice[1]) or self._add_view(notice[1])
+        direct = DirectRun.after_batch(lane, view, self._camera.reader, self._ring, self._make_job)
+        if not direct:
+            self._frames_until_try = FRAMES_BETWEEN_TRIES
+        return direct
+
+    def _offer(self, notice: Notice, busy_from: float, busy_until: float) -> bool:
+        """Gives the frame to its lanes. Returns whether it is surely the newest."""
+        sequence, _, stamp_ns, sent_ns, _ = notice
+        camera = self._camera
+        now = received_at = perf_counter()
+        clock_ns = time_ns()
+        sent_at = now - (clock_ns - sent_ns) / 1e9
+        transport_ms = None
+        if 0 <= now - sent_at < CREDIBLE_DELAY_MS / 1e3:
+            if sent_at < busy_until:  # it has waited for this thread, which is the node's time
+                received_at = max(sent_at, busy_from)
+                clock_ns -= round((now - received_at) * 1e9)
+            transport_ms = (received_at - sent_at) * 1e3
+        camera.arrivals.count(self._ring.note_sequence(sequence))
+        age_ms = camera.reader.age_ms(stamp_ns, clock_ns, transport_ms or 0.0)
+        job = self._make_job(notice, received_at, transport_ms, age_ms)
+        lanes = camera.lanes_due(received_at)
+        try:
+            camera.reader.check_age(age_ms if lanes else None)
+        except FrameError as error:
+            camera.refuse(error, lanes)
+            lanes = ()
+        if lanes:
+            decode_s = perf_counter() - now
+            job.stage_ms["decode"] = decode_s * 1e3
+            job.queued_at += decode_s
+            camera.offer(job, lanes)
+        else:
+            job.finish()
+        return 0 <= now - sent_at < NEWEST_S
 
     def _make_job(
         self, notice: Notice, received_at: float, transport_ms: float | None, age_ms: float | None
@@ -176,23 +196,6 @@ class SharedStream:
             stage_ms["transport"] = transport_ms
         camera = self._camera.index
         return Job(camera, header, frame, received_at, received_at, stage_ms, age_ms, regions)
-
-    def _offer(self, job: Job, read_from: float) -> None:
-        camera = self._camera
-        lanes = camera.lanes_due(job.received_at)
-        if not lanes:
-            job.finish()
-            return
-        try:
-            camera.reader.check_age(job.age_on_arrival_ms)
-        except FrameError as error:
-            camera.refuse(error, lanes)
-            job.finish()
-            return
-        decode_s = perf_counter() - read_from
-        job.stage_ms["decode"] = decode_s * 1e3
-        job.queued_at += decode_s
-        camera.offer(job, lanes)
 
     def _add_view(self, offset: int) -> Frame:
         if len(self._views) >= MOST_SLOTS:

@@ -24,9 +24,19 @@ log = logging.getLogger(__name__)
 FAILURES_TO_RETIRE = 3  # in a row, after which it stops: a fatal CUDA error lasts
 WAKE_MARGIN_S = 0.0004  # a sleep can overrun by this much
 SHORTEST_NAP_S = 20e-6
-EARLY_LOOK_S = 40e-6  # a longer nap overruns by about this much
+SHALLOW_NAP_S = 150e-6  # after a longer one, a core takes up to 0.2 ms to wake
+LONG_NAP_MARGIN_S = 300e-6
+EARLY_LOOK_S = 50e-6  # a batch starts a little before its launch returns
 NAP_SHARE = 0.03  # of the time that a batch has taken so far
 TIMES_REMEMBERED = 8  # for each batch size; a batch is first looked at after the shortest
+
+
+def nap_before(left_s: float) -> float:
+    """How long to sleep now, for a batch that ends in `left_s`. Zero or less means to look."""
+    if left_s > LONG_NAP_MARGIN_S + SHALLOW_NAP_S:
+        return left_s - LONG_NAP_MARGIN_S
+    left_s -= EARLY_LOOK_S
+    return min(left_s, SHALLOW_NAP_S) if left_s > SHORTEST_NAP_S else 0.0
 
 
 class Owner(Protocol):
@@ -188,9 +198,8 @@ class Worker:
         waits_by = self.runner.waits_by
         if waits_by == "spinning":
             return 0.0 if running.handle.is_done() else math.ulp(0.0)
-        look_at = running.ends_at - EARLY_LOOK_S
-        if now < look_at:
-            return look_at - now
+        if (nap_s := nap_before(running.ends_at - now)) > 0:
+            return nap_s
         if (waits_by == "sleeping" and may_block) or running.handle.is_done():
             return 0.0
         return max(SHORTEST_NAP_S, NAP_SHARE * (now - running.launched_at))

@@ -190,7 +190,7 @@ class GpuBatch:
         self._selection = selection
         self._is_prepared = True
 
-    def rerun(self, region: Region, selection: Selection) -> GpuRerun | None:
+    def rerun(self, region: Region, selection: Selection, base_address: int) -> GpuRerun | None:
         """None unless these buffers are set up for that region alone, and read it in place."""
         known = self._known.get((id(region.frame.format_token), True, region[1:]))
         if not known or known is not self._last_known or known.copies or self.is_running:
@@ -203,7 +203,9 @@ class GpuBatch:
         events += [self._inferred, self._decoded, self._done]
         start = self.graphs.get(1) or partial(self._enqueue, 1)
         records = self._parameters.records
-        return GpuRerun(self._stream, events, start, records, self.decoder.downloaded, self._adopt)
+        return GpuRerun(
+            self._stream, events, start, records, base_address, self.decoder.downloaded, self._adopt
+        )
 
     def _adopt(
         self,

@@ -26,6 +26,7 @@ class GpuRerun(Rerun):
         events: Sequence[Event],
         start: Callable[[], None],
         record: memoryview,
+        base_address: int,
         downloaded: memoryview,
         hand_over: HandOver,
     ) -> None:
@@ -41,11 +42,12 @@ class GpuRerun(Rerun):
             for first, last in pairwise(events)
         ]
         self._start = start
+        self._base_address = base_address
         self._downloaded = downloaded
         self._hand_over = hand_over
 
-    def launch(self, address: int) -> None:
-        self._patch_address(address)
+    def launch(self, offset: int) -> None:
+        self._patch_address(self._base_address + offset)
         self._record_first()
         self._start()
         status = self._record_last()  # a fault of the first record lasts until here

@@ -240,10 +240,10 @@ class TensorRtRunner(Runner):
         batch.submit(regions, selection, is_behind=other.is_running)
         return batch
 
-    def rerun(self, region: Region, selection: Selection) -> Rerun | None:
+    def rerun(self, region: Region, selection: Selection, base_address: int) -> Rerun | None:
         if self._settings.wait != "auto":
             return None
-        return self.batches[0].rerun(region, selection)
+        return self.batches[0].rerun(region, selection, base_address)
 
     def bind_thread(self) -> None:
         self.gpu.bind_thread()

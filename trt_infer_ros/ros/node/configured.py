@@ -14,6 +14,7 @@ from trt_infer_ros.ros.node.depths import Depths
 from trt_infer_ros.ros.node.health_topics import HealthTopics
 from trt_infer_ros.ros.node.image_source import ImageSource
 from trt_infer_ros.ros.node.model_topics import ModelTopics
+from trt_infer_ros.ros.node.pauses import Pauses
 from trt_infer_ros.ros.node.timing import TimingTopic
 from trt_infer_ros.ros.rcl.allocator import freeze_objects, release_free_memory
 from trt_infer_ros.ros.topics import camera_topics
@@ -41,6 +42,7 @@ class ConfiguredNode:
         self._on_news = on_news
         self._judged_at = perf_counter()
         self.active = False
+        self.pause = Pauses()
         # Whatever can be wrong without a model is found before minutes are spent on it.
         self.topics = camera_topics(node, settings)
         self.disabled(settings)
@@ -152,12 +154,14 @@ class ConfiguredNode:
 
     def tend(self) -> None:
         """Call it once a second, and then `update_health`."""
+        self.pause.begin(sum(each.arrivals.received for each in self.pipeline.cameras))
         self.pipeline.watch()
         for source in self.sources:
             source.tend()
         if self.depths:
             self.depths.tend()
         for model in self.models:
+            self.pause()
             model.health_topics.tend()
         if self._overall_health:
             self._overall_health.tend()
@@ -179,6 +183,7 @@ class ConfiguredNode:
         clock: Any = self._node.get_clock()
         simulated_ns = (lambda: clock.now().nanoseconds) if clock.ros_time_is_active else None
         for camera, source in zip(self.pipeline.cameras, self.sources, strict=True):
+            self.pause()
             camera.reader.simulated_ns = simulated_ns
             if camera.index in wanted:
                 source.start()

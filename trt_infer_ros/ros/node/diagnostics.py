@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from time import perf_counter, sleep
+from time import perf_counter
 
 from rclpy.node import Node
 
@@ -17,13 +17,12 @@ from trt_infer_ros.telemetry.findings import Level
 from trt_infer_ros.telemetry.health.camera import FAULT_SHOWN_S
 from trt_infer_ros.telemetry.health.words import Health
 from trt_infer_ros.telemetry.stats import CameraStats
+from trt_infer_ros.telemetry.timeline import Summary
 from trt_infer_ros.text import one_line
 from trt_infer_ros.transport.messages.diagnostics import Status
 
 log = logging.getLogger(__name__)
 
-# Between two cameras' statuses. Devices share Python's lock with this thread, and catch up then.
-PAUSE_S = 0.004
 _UNREAD = {"disabled": "disabled", "idle": "inactive"}  # by the health's word
 _MEMORY = ("gpu_memory_mib", "host_memory_mib")
 ModelChange = tuple[Level, str]
@@ -55,14 +54,17 @@ class Diagnostics:
     ) -> list[Status]:
         lane = model.lane
         pipeline = self._configured.pipeline
+        pause = self._configured.pause
         devices = _device_names(lane)
         statuses = []
         for camera, health in healths.items():
-            if statuses:
-                sleep(PAUSE_S)
+            pause()
             stats = lane.stats[camera]
             level, message = self._camera_message(model, camera, health)
-            values = _camera_values(stats, has_deadline=bool(lane.settings.deadline_ms))
+            pause()
+            times = stats.times.summary()
+            pause()
+            values = _camera_values(stats, times, has_deadline=bool(lane.settings.deadline_ms))
             values |= self._how_it_is_read(camera)
             values["health"] = health.word
             name = f"{self._node_name}: {stats.name}"
@@ -138,7 +140,7 @@ def _status_name(node: str, lane: Lane, subject: str) -> str:
     return f"{node}: {lane.name} {subject}" if lane.name else f"{node}: {subject}"
 
 
-def _camera_values(stats: CameraStats, *, has_deadline: bool) -> dict[str, str]:
+def _camera_values(stats: CameraStats, times: Summary, *, has_deadline: bool) -> dict[str, str]:
     counts = stats.counts()
     values = {
         "received": str(counts.received),
@@ -152,7 +154,7 @@ def _camera_values(stats: CameraStats, *, has_deadline: bool) -> dict[str, str]:
     values["truncated"] = str(counts.truncated)
     if has_deadline or counts.late:
         values["late"] = str(counts.late)
-    for stage, percentiles in stats.times.summary().items():
+    for stage, percentiles in times.items():
         for name, ms in percentiles.items():
             values[f"{stage}_{name}_ms"] = f"{ms:.3f}"
     return values

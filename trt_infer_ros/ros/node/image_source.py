@@ -57,6 +57,8 @@ class ImageSource:
                 path = socket_path(self.topic, self._node.context.get_domain_id())
                 self.shared = SharedSource(path, self._receiver, self.route, group=self._group)
             self.route.has_other_publishers = self._node.count_publishers(self.topic) > 1
+            if self.route.has_other_publishers:
+                self._receiver.hand_back()
         if not self.route.needs_dds:
             self._unsubscribe(forget_loss=True)
         elif not self.dds:

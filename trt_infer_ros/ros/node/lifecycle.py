@@ -133,7 +133,7 @@ class InferenceNode(LifecycleNode):
             self._changes.poll()
             statuses = self._diagnostics.statuses(self._changes.states)
             header = Header.at(self.get_clock().now().nanoseconds)
-            self._status.publish(write_diagnostics(header, statuses))
+            self._status.publish(write_diagnostics(header, statuses, self.configured.pause))
 
     def _on_set_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
         changes = {each.name: each.value for each in parameters if unprefixed(each.name) in OPTIONS}

@@ -1,6 +1,6 @@
 """diagnostic_msgs/DiagnosticArray and DiagnosticStatus."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -22,10 +22,15 @@ class Status(NamedTuple):
         return {key.removesuffix("_ms"): float(value) for key, value in times.items()}
 
 
-def write_diagnostics(header: Header, statuses: Sequence[Status]) -> bytes:
+def write_diagnostics(
+    header: Header, statuses: Sequence[Status], pause: Callable[[], None] | None = None
+) -> bytes:
+    """`pause` is called after each status."""
     writer = Writer().header(header).uint32(len(statuses))
     for status in statuses:
         _write(writer, status)
+        if pause:
+            pause()
     return writer.message()
 
 

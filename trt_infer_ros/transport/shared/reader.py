@@ -4,6 +4,7 @@ import mmap
 import os
 import socket
 import stat
+import struct
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
@@ -155,13 +156,13 @@ class RingReader:
             return b"", []
         return data, extras
 
-    def receive_alike(self) -> Notice | None:
+    def receive_alike(self, wait: bool) -> Notice | None:
         """The next frame, if it has the format of the one that `receive` gave last.
 
         `hold` it or `give_back`. None leaves the message for `receive`.
         Raises BlockingIOError if there is none.
         """
-        data, extras = self._next_message(_RECEIVE_AT_ONCE)
+        data, extras = self._next_message(_RECEIVE if wait else _RECEIVE_AT_ONCE)
         if self._ring and FRAME_PARTS.size <= len(data) <= LONGEST_MESSAGE and not extras:
             prefix, number, offset, size, stamp_ns, sent_ns, picture = FRAME_PARTS.unpack_from(data)
             is_in_bounds = offset + size <= len(self._ring.data) and 0 <= stamp_ns < _STAMP_LIMIT_NS
@@ -169,6 +170,11 @@ class RingReader:
                 return number, offset, stamp_ns, sent_ns, data[FRAME_PARTS.size :]
         self._unread = data, extras
         return None
+
+    def limit_waits(self, seconds: float | None) -> None:
+        """Makes a wait of `receive_alike` end after less than a second, as if told not to wait."""
+        limit = struct.pack("ll", 0, round((seconds or 0) * 1e6))
+        self._connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
 
     def bytes_alike(self, offset: int) -> memoryview:
         """Those of a frame that `receive_alike` has given."""

@@ -140,6 +140,9 @@ class Pipeline:
 
     def load(self, lane: Lane, settings: Settings, cancelled: Cancelled) -> Candidate:
         """Loads a model for that lane, while its present one runs. Any thread may call it."""
+        for worker in lane.workers:
+            if hang := self._threads[worker.name].hang:
+                raise hang
         devices = self._devices[lane]
         loaded = self._load(settings, devices, cancelled, measure=self._is_live)
         candidate = Candidate(loaded, None)
@@ -260,12 +263,17 @@ class Pipeline:
 
         `done` then gets a job for each lane that reads the frame, with its `result` or its `error`,
         which is then not logged. Each lane's jobs come in the source's order if it is lossless.
+        If `done` raises, reading ends, and the error is raised here.
         """
         finished = queue.SimpleQueue[None]()
+        errors: list[Exception] = []
 
         def finish(job: Job) -> None:
-            if done:
-                done(job)
+            try:
+                if done:
+                    done(job)
+            except Exception as error:  # this is a device's thread, which must go on
+                errors.append(error)
             finished.put(None)
 
         jobs = iter(source)
@@ -273,7 +281,7 @@ class Pipeline:
         count = 0
         is_whole = False
         try:
-            while frames := list(islice(jobs, size)):
+            while not errors and (frames := list(islice(jobs, size))):
                 for job in frames:
                     job.done = finish
                     job.is_logged = done is None
@@ -285,6 +293,8 @@ class Pipeline:
             is_whole = True
         finally:  # the frames that were queued are the caller's again only when they are done
             self._wait_for(count, finished, all_queued=is_whole)
+        if errors:
+            raise errors[0]
 
     def _batch_size(self) -> int:
         sizes = [min(each.runner.max_batch for each in lane.workers) for lane in self.lanes]

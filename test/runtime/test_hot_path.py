@@ -1,8 +1,10 @@
 """Shared frames that a device's thread reads itself."""
 
+import gc
 import os
 import queue
 import threading
+import weakref
 from contextlib import closing
 from itertools import count
 from pathlib import Path
@@ -12,10 +14,13 @@ import numpy as np
 import pytest
 from support.encodings import encode
 from support.models import assert_finds, colour_yolo, scene
+from support.scripted import fail
 
 import trt_infer_ros
 from trt_infer_ros import FramePublisher
+from trt_infer_ros.backends.tensorrt.batch import GpuBatch
 from trt_infer_ros.backends.tensorrt.rerun import GpuRerun
+from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime import direct, shared_stream
 from trt_infer_ros.runtime.roles import Sink
@@ -94,7 +99,7 @@ class Rig(Sink):
 
     def ask(self, boxes, size=(64, 64), encoding="bgr8", **header):
         """The frame's job, and whether the device's thread read it."""
-        self.wait(lambda: self.lane.is_idle)
+        self.wait(lambda: not self.lane.stats[0].in_flight)
         threading.Event().wait(0.05)  # for the socket to change hands
         self.calls.clear()
         frame = encode(scene(*size, **boxes), encoding)
@@ -224,6 +229,62 @@ def test_a_backlog_is_answered_with_its_newest_frame_and_its_wait_is_the_node_s(
     first, last = rig.jobs.get(timeout=60), rig.jobs.get(timeout=60)
     assert (first.header.frame_id, last.header.frame_id) == (b"0", b"3")
     assert last.stage_ms["queue"] >= 100 and rig.lane.stats[0].counts().dropped["superseded"] == 2
+
+
+def run_directly(rig, monkeypatch):
+    rig.allow_direct_runs(monkeypatch)
+    for _ in range(5):
+        rig.ask(RED)
+    assert "boxes" in rig.names_until_published()
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_a_lane_that_has_failed_runs_no_frame_directly(rig, monkeypatch):
+    run_directly(rig, monkeypatch)
+    rig.lane.fail(InferenceError("it has failed"))
+    rig.camera.publish(scene(64, 64, **RED))
+    stats = rig.lane.stats[0]
+    rig.wait(lambda: stats.counts().received == 6 and not stats.in_flight)
+    assert stats.counts().dropped == {"stopped": 1}
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_a_direct_frame_whose_times_cannot_be_read_is_still_counted(rig, monkeypatch):
+    run_directly(rig, monkeypatch)
+    monkeypatch.setattr(GpuBatch, "timing", lambda _: fail())
+    rig.camera.publish(scene(64, 64, **RED))
+    rig.wait(lambda: rig.lane.stats[0].counts().published == 6 or rig.source.error)
+    assert rig.source.error is None
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_a_camera_s_ring_goes_with_it_and_needs_no_garbage_collection(rig, monkeypatch):
+    run_directly(rig, monkeypatch)
+    stream = weakref.ref(rig.pipeline.cameras[0]._stream)  # which has views of the ring
+    gc.disable()
+    try:
+        rig.source.close()
+        rig.pipeline.close()
+        assert stream() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_a_format_that_changes_in_a_frame_over_the_rate_is_read_anew(rig, monkeypatch):
+    camera = rig.pipeline.cameras[0]
+    listener = camera.listener
+    camera.listener = None  # as with a roi
+    rig.ask(RED)
+    threading.Event().wait(0.05)
+    camera.listener = listener
+    with monkeypatch.context() as patch:
+        skipped = threading.Event()
+        patch.setattr(camera, "lanes_due", lambda _: skipped.set())
+        rig.camera.publish(scene(64, 64, **RED), encoding="rgb8")
+        assert skipped.wait(60)
+    job, _ = rig.ask(RED, encoding="rgb8")
+    assert_finds(job.result, RED)
 
 
 class Stall:

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -89,6 +90,24 @@ def test_the_higher_priority_goes_first_and_then_the_earlier_deadline(start):
     soon = pipeline.lanes[2].stats[1]
     assert soon.counts().late == 1 and soon.counts().published == 1
     assert soon.last_late.waited_for == "busy" and soon.last_late.waited_ms >= 50
+
+
+def test_an_urgent_model_that_never_rests_leaves_no_other_s_result_on_the_device(start):
+    options = {"image_topics": "a,b", "models": "low,urgent", "urgent.priority": 1}
+    pipeline, log = start(options | {"low.image_topics": "a", "urgent.image_topics": "b"})
+    low, urgent = (lane.workers[0].runner for lane in pipeline.lanes)
+    numbers = iter(range(20))
+
+    def send_urgent():
+        for number in islice(numbers, 1):
+            send(pipeline, number, camera=1)
+
+    submit = low.submit
+    low.submit = lambda *given: send_urgent() or submit(*given)
+    urgent.on_collect = send_urgent
+    send(pipeline, 0)
+    until(lambda: len(log) == 21)
+    assert log[0].lane == "low"
 
 
 def test_models_with_one_rate_take_the_same_frames_and_each_counts_the_rest(start):

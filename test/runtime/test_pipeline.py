@@ -5,10 +5,12 @@ import queue
 import random
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from support.scripted import FRAME, Scripted, fail, until
 
+from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Lease
 from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.job import Job
@@ -119,6 +121,8 @@ def test_a_device_that_holds_a_batch_too_long_is_given_up(rig):
     assert rig.pipeline.failure is None
     rig.pipeline.watch()
     assert "has hung" in str(rig.pipeline.failure)
+    with pytest.raises(InferenceError, match="has hung"):
+        rig.pipeline.load(rig.pipeline.lanes[0], rig.pipeline.settings, lambda: False)
     gate.put(None)
 
 
@@ -174,6 +178,25 @@ def test_a_lossless_source_is_not_left_waiting_for_a_device_that_has_gone(rig):
     until(lambda: rig.send(0) >= 0 and rig.pipeline.failure)
     rig.pipeline.consume(Recording(3), lambda job: errors.append(job.error))
     assert errors == [rig.pipeline.failure] * 3
+
+
+def test_an_error_in_done_is_raised_to_the_reader_and_stops_no_device(rig):
+    rig = rig(1)
+    with pytest.raises(ZeroDivisionError):
+        rig.pipeline.consume(Recording(10**9), lambda _: 1 / 0)
+    assert rig.pipeline.failure is None and rig.counts().in_flight == 0
+
+
+def test_a_batch_that_outlasts_its_model_is_counted_and_given_back(rig):
+    rig = rig(1)
+    rig.runners[0].waits_by = "polling"
+    rig.runners[0].submit = lambda *_: SimpleNamespace(is_done=lambda: False)
+    number = rig.send(0)
+    lane = rig.pipeline.lanes[0]
+    until(lambda: lane.workers[0].running)
+    lane.close(timeout_s=0)
+    until(lambda: rig.returned == [number])
+    assert rig.counts().dropped == {"stopped": 1}
 
 
 def test_percentiles_are_of_the_latest_frames_only():

@@ -16,11 +16,11 @@ class Batcher:
     def __init__(self, cameras: Mapping[int, CameraState], scheduler: Scheduler) -> None:
         self.cameras = list(cameras.values())
         self.waiting = 0  # live frames and lossless batches
+        self.is_open = False  # whether it takes frames
         self._by_index = cameras
         self._scheduler = scheduler
         self._states: list[DeviceState] = []
         self._lossless = deque[JobBatch]()
-        self._is_open = False
         self._is_held = False
         # Ctrl-C can leave a Condition locked, as its `with` is Python code. An RLock's is not.
         self._lock = threading.RLock()
@@ -31,7 +31,7 @@ class Batcher:
         """From now on, only these take its frames."""
         with self._lock:
             self._states = list(states)
-            self._is_open = True
+            self.is_open = True
             self._tell_all()
 
     def remove(self, state: DeviceState) -> None:
@@ -42,7 +42,7 @@ class Batcher:
     def close(self) -> None:
         """It takes no more frames. Those that wait stay until they are flushed."""
         with self._lock:
-            self._is_open = False
+            self.is_open = False
             self._tell_all()
 
     def hold(self, is_held: bool) -> None:
@@ -55,7 +55,7 @@ class Batcher:
         """Never waits for a device. Returns the frame that will now not be run, if any."""
         camera = self._by_index[job.camera]
         with self._lock:
-            if not self._is_open:
+            if not self.is_open:
                 return job
             displaced = camera.waiting
             camera.waiting = job
@@ -70,7 +70,7 @@ class Batcher:
     def append(self, batch: JobBatch) -> None:
         """Queues a lossless batch, unless no device can run it any more."""
         with self._lock:
-            if self._is_open:
+            if self.is_open:
                 # Ctrl-C is raised only after a call, so it cannot come between these three.
                 batch.is_queued = True
                 self.waiting += 1
@@ -117,7 +117,7 @@ class Batcher:
 
         With none waiting, a device would stand idle whenever reading takes longer than staging.
         """
-        self.wait_until(lambda: len(self._lossless) <= 1 or not self._is_open, None)
+        self.wait_until(lambda: len(self._lossless) <= 1 or not self.is_open, None)
 
     def wait_until(self, condition: Callable[[], bool], timeout_s: float | None) -> bool:
         """For a condition on its frames or its devices. False after the timeout."""

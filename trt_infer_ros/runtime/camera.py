@@ -85,8 +85,8 @@ class Camera(Receiver):
     def receive(self, arrival: Arrival) -> None:
         job = None
         with self._lock:
+            self._format = None
             if lanes := self.lanes_due(arrival.received_at):
-                self._format = None
                 try:
                     job = self.reader.read(arrival)
                 except Exception as error:  # whatever one frame does, the next must not pay for it

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import Protocol
 
@@ -67,6 +68,7 @@ class DeviceThread(threading.Thread):
 
         def end() -> None:
             self._use([each for each in self.workers if each is not worker])
+            worker.drop_running("stopped")
             is_gone.set()
 
         self._call(end)
@@ -116,6 +118,10 @@ class DeviceThread(threading.Thread):
                 worker.stop(error)
             if not wait_s:  # a more urgent frame may have come meanwhile
                 break
+        if rivals and not wait_s:  # an urgent model that never rests must not strand the others
+            now = perf_counter()
+            for worker in rivals.overdue(now):
+                self._guarded(worker, partial(worker.collect, now, may_block=False))
         return wait_s
 
     def _work_for(self, worker: Worker, rivals: Rivals | None) -> float:
@@ -138,7 +144,7 @@ class DeviceThread(threading.Thread):
             return math.inf
         return min(launch_s, collect_s)
 
-    def _guarded(self, worker: Worker, function: Callable[[], None]) -> None:
+    def _guarded(self, worker: Worker, function: Callable[[], object]) -> None:
         try:
             function()
         except Exception as error:

@@ -67,7 +67,7 @@ class DirectRun:
         cls, lane: Lane, frame: Frame, reader: FrameReader, ring: RingReader, make_job: MakeJob
     ) -> "DirectRun | None":
         """None unless the lane is idle, and its last batch was one frame like `frame`."""
-        if not lane.can_run_directly:
+        if not (lane.can_run_directly and lane.batcher.is_open):
             return None
         worker = lane.workers[0]
         if worker.running or worker.error or lane.batcher.waiting:

@@ -10,6 +10,7 @@ from trt_infer_ros.runtime.worker import Running, Worker
 USUAL_DEADLINE_MS = 1000.0  # orders a model that has none, so that it is not left out for ever
 MOST_JITTER_S = 0.002  # for so long after it was due, an urgent frame is still expected
 HOST_WORK_S = 0.0005  # about what publishing a batch takes the device's thread
+OVERDUE_S = 0.008  # after a batch's usual end, its results wait for no urgent model
 SPANS_REMEMBERED = 64
 
 
@@ -31,6 +32,16 @@ class Rivals:
         if len(busy) > 1:
             busy.sort(key=_rank)
         return busy
+
+    def overdue(self, now: float) -> list[Worker]:
+        """Those whose oldest batch has ended, or should have long ago."""
+        workers = []
+        for worker in self._workers:
+            if worker.running:
+                oldest = worker.running[0]
+                if not oldest.can_poll or now - oldest.ends_at > OVERDUE_S:
+                    workers.append(worker)
+        return workers
 
     def delay_of_launch(self, worker: Worker, now: float) -> float:
         """For how long a batch should wait, because a more urgent one runs or is about to."""
@@ -58,7 +69,7 @@ class Rivals:
         """For how long results should wait, because a more urgent one is all but there."""
         for urgent in self._more_urgent[worker]:
             if urgent.running and abs(urgent.running[0].ends_at - now) < HOST_WORK_S:
-                is_overdue = now - worker.running[0].ends_at > 4 * MOST_JITTER_S
+                is_overdue = now - worker.running[0].ends_at > OVERDUE_S
                 return 0.0 if is_overdue else HOST_WORK_S
         return 0.0
 

@@ -217,10 +217,10 @@ class Worker:
     ) -> None:
         try:
             timing = handle.timing()
+            if is_read_late:  # reading the results was no part of the frame's time
+                timing.stage_ms["postprocess"] -= timing.read_ms
         except InferenceError:  # the next batch will fail too, and say why
             timing = Timing({}, 0.0)
-        if is_read_late:  # reading the results was no part of the frame's time
-            timing.stage_ms["postprocess"] -= timing.read_ms
         frames = len(batch.jobs)
         self._failures = 0
         self.frames += frames
@@ -256,10 +256,14 @@ class Worker:
         who = f"{self.lane.name} on {self.name}" if self.lane.name else self.name
         log.error("%s has stopped: %s", who, error, exc_info=None if is_expected else error)
         self.lane.batcher.remove(self.state)
-        while self.running:
-            self.lane.delivery.drop_batch(self.running.popleft().batch, "inference_failed", error)
-        self._report_progress()
+        self.drop_running("inference_failed", error)
         self.give_up(error)
+
+    def drop_running(self, reason: str, error: Exception | None = None) -> None:
+        """Counts the frames of the batches that it will never collect, and gives them back."""
+        while self.running:
+            self.lane.delivery.drop_batch(self.running.popleft().batch, reason, error)
+        self._report_progress()
 
     def give_up(self, error: Exception) -> None:
         """Any thread may call this one, for a device that has hung."""

@@ -197,11 +197,12 @@ class GpuBatch:
             return None
         if not self._is_prepared or self._selection is not selection.by_detail[Detail.ALL]:
             return None
-        if type(self.decoder) is not BoxDecoder:
+        # Enqueueing can block on a hung device, where no watchdog would see it.
+        if type(self.decoder) is not BoxDecoder or 1 not in self.graphs:
             return None
         events = [self._submitted, self._started, self._preprocessed]
         events += [self._inferred, self._decoded, self._done]
-        start = self.graphs.get(1) or partial(self._enqueue, 1)
+        start = self.graphs[1]
         records = self._parameters.records
         return GpuRerun(
             self._stream, events, start, records, base_address, self.decoder.downloaded, self._adopt

@@ -109,6 +109,7 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
             if getattr(self, name):
                 first_camera[name] = (self.for_camera(name, self.cameras[0]),)
         without_topics: dict[str, Any] = {
+            "own_cameras": (),
             "camera_devices": (),
             "depth_topics": (),
             "camera_info_topics": (),

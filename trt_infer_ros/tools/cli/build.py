@@ -182,7 +182,7 @@ def _print_fields(report: Report) -> None:
     text = ""
     for key, value in report.items():
         if value is not None:
-            text += f"{key + ':':15}{value}\n"
+            text += f"{key + ':':14} {value}\n"
     say(text)
 
 

@@ -109,6 +109,19 @@ def test_each_model_is_built_for_its_own_cameras(report, built):
     assert built[2:] == [("floor", "cpu", 3)]
 
 
+def test_a_model_of_only_the_second_camera_is_checked_on_frames(report, capsys):
+    words = "build", "--params-file=robot.yaml", "--models=floor", "--check-on=in"
+    (part,) = report(*words)["models"]
+    assert part["passed"] and part["engines"][0]["agreement"]["matched"] == 1
+    assert main(words) == 0
+    assert "host_memory_mib: " in capsys.readouterr().out
+
+
+def test_models_nested_under_models_are_refused_with_the_right_layout():
+    with pytest.raises(SettingsError, match=r"\nWrite 'models: \[people, ...]', and indent"):
+        settings_of(section("/**", "models: {people: {model: a.onnx}}"))
+
+
 @pytest.mark.parametrize(
     "fault", ["people.model:=absent.onnx", "people.device:=cpu,dla:7", "people.classes:=unicorn"]
 )

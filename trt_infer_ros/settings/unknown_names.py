@@ -23,6 +23,8 @@ def check_unknown_names(values: Mapping[str, Any], models: Sequence[str]) -> Non
         if name in known or prefix in _ROS_NAMES:
             continue
         outer, _, inner = name.rpartition(".")
+        if prefix == "models":
+            raise _nested_model(rest.partition(".")[0])
         if prefix in OPTIONS:
             raise _nested(prefix, rest)
         if outer in known:
@@ -40,6 +42,13 @@ def check_unknown_names(values: Mapping[str, Any], models: Sequence[str]) -> Non
 
 def _nested(outer: str, inner: str) -> SettingsError:
     return SettingsError(f"{outer} has '{inner}' nested under it.\nWrite it as '{outer}: VALUE'.")
+
+
+def _nested_model(model: str) -> SettingsError:
+    return SettingsError(
+        f"models has '{model}' nested under it.\n"
+        f"Write 'models: [{model}, ...]', and indent '{model}:' as far as 'models:'."
+    )
 
 
 def _is_a_model(prefix: str, values: Mapping[str, Any], models: Sequence[str]) -> bool:

@@ -34,7 +34,7 @@ def started(replay, bag, small_model, floor_model, tmp_path_factory):
     parameters = {
         "image_topics": ["rear/image", "front/image"],
         "models": ["people", "floor", "broken"],
-        "people": {"model": str(small_model), "deadline_ms": 0.1, "score_threshold": 0.5},
+        "people": {"model": str(small_model), "deadline_ms": 0.1, "score_threshold": 0.4},
         "floor": {
             "model": str(floor_model),
             "head": "semantic",
@@ -47,7 +47,7 @@ def started(replay, bag, small_model, floor_model, tmp_path_factory):
     file.write_text(json.dumps({"/robot/trt_infer": {"ros__parameters": parameters}}))
     done = replay(
         *(bag, "--launch=cpu", "--params-file", file, *PATIENT),
-        *("--max-p99-ms=5000", "--people.max-p99-ms", "0.001"),
+        *("--max-p99-ms=5000", "--people.max-p99-ms", "0.001", "--people.score-threshold=0.5"),
         *(f"--{name}={folder}/{name}" for name in ("report", "junit", "html", "trace")),
     )
     assert done.returncode == 1, done.stderr
@@ -68,6 +68,7 @@ def test_each_model_is_judged_on_its_own_cameras_and_limits(started):
         assert camera["sent"] == camera["received"] == 8  # each was played once
         assert camera["late"] == camera["answered"] > 0
     assert people["node"]["score_threshold"] == 0.5
+    assert "wins over" not in started.stderr
     assert list(people["node"]["devices"]) == ["cpu"]
     assert {box[0] for box in people["detections"][FRONT]["0"]} == {"red", "blue"}
     assert "broken.onnx" in broken["cameras"][0]["failure"]

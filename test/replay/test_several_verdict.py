@@ -1,16 +1,20 @@
 """Several models' cameras, limits and reports, without a node."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import SettingsError, SetupError
+from trt_infer_ros.replay.advice import gather_advice
 from trt_infer_ros.replay.launched_detector import LaunchedDetector
 from trt_infer_ros.replay.model_cameras import ModelCameras
 from trt_infer_ros.replay.overall import baseline_of, combine
 from trt_infer_ros.replay.report import as_json, read_report
 from trt_infer_ros.replay.target import AttachedDetector, Route
+from trt_infer_ros.telemetry.findings import Level
+from trt_infer_ros.transport.messages.diagnostics import Status
 
 
 def test_a_missed_deadline_names_the_model_that_was_waited_for(made_up, track):
@@ -30,6 +34,35 @@ def test_a_run_that_is_too_short_for_a_model_s_rate_is_no_loss(made_up, track):
     report, _ = made_up(track([None] * 4, counters={"received": 4, "dropped_rate_limited": 4}))
     (failed,) = [check for check in report["checks"] if not check["passed"]]
     assert failed["key"] == "answered" and "play for longer" in failed["message"]
+
+
+@pytest.mark.parametrize("key", ["load of cpu", "deadline of people"])
+def test_a_shortfall_of_the_warm_up_is_no_advice_for_a_run_that_kept_up(made_up, track, key):
+    status = Status(Level.WARN, f"trt_infer: advice {key}", "too slow", "cpu", {"fix": "wait"})
+    kept_up, _ = made_up(track([10, 10]))
+    assert gather_advice(kept_up, [status]) == []
+    lossy, _ = made_up(track([10, None]))
+    assert key in [each.key for each in gather_advice(lossy, [status])]
+
+
+@pytest.mark.ros
+def test_the_warm_up_pauses_for_a_model_that_an_urgent_one_leaves_no_time(monkeypatch):
+    from trt_infer_ros.replay.session import Session
+
+    logs = [SimpleNamespace(model=name, topic="/image") for name in ("people", "floor")]
+    listener = SimpleNamespace(
+        routes=logs, logs=logs, backlog=[], missing=list, subscribe_to_detector=list, shared=False
+    )
+    session = Session([], LaunchedDetector(), listener, timeout_s=5)
+    events = []
+    monkeypatch.setattr(session, "_new_logs", list)
+    monkeypatch.setattr(session, "_require_depth", list)
+    monkeypatch.setattr(session, "_send", lambda _: events.append("play"))
+    monkeypatch.setattr(session, "_settle", lambda: events.append("pause"))
+    monkeypatch.setattr(session, "_is_warm", lambda camera: camera == 0 or "pause" in events)
+    monkeypatch.setattr(session, "_is_warm_in_3d", lambda _: True)
+    session.warm_up()
+    assert events[:4] == ["play", "pause", "play", "pause"]
 
 
 def test_a_report_of_several_models_is_saved_and_read(made_up, track, tmp_path):

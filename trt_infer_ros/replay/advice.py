@@ -11,6 +11,7 @@ from trt_infer_ros.transport.messages.diagnostics import Status
 from trt_infer_ros.transport.shared.protocol import MAX_HELD
 
 ABOUT_DDS = ("slow_take", "transport_dominates", "dds", "shared_memory")  # of the node's keys
+ABOUT_CAPACITY = ("load of ", "deadline of ")  # how the node's keys begin
 
 
 def gather_advice(report: Report, statuses: Sequence[Status]) -> list[Finding]:
@@ -19,14 +20,20 @@ def gather_advice(report: Report, statuses: Sequence[Status]) -> list[Finding]:
     for finding in _of_the_run(report):
         findings.setdefault(finding.key, finding)
     for finding in _of_the_node(statuses):
-        # An attached node's advice may be from before the replay.
-        is_outdated = report["shared_frames"] and finding.key in ABOUT_DDS
-        if not is_outdated:
+        if not _is_outdated(finding, report):
             findings.setdefault(finding.key, finding)
     for finding in _of_the_devices(report):
         if finding.key != "transport_dominates":  # the run's own figures have decided that one
             findings.setdefault(finding.key, finding)
     return list(findings.values())
+
+
+def _is_outdated(finding: Finding, report: Report) -> bool:
+    """The node's advice may be from the warm-up, or if it is attached, from before the replay."""
+    if finding.key.startswith(ABOUT_CAPACITY):
+        checks = [check for check in report["checks"] if check["key"] in ("loss", "deadline")]
+        return all(check["passed"] for check in checks)
+    return report["shared_frames"] and finding.key in ABOUT_DDS
 
 
 def _of_the_run(report: Report) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from typing import Any
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.replay.cameras import open_cameras
-from trt_infer_ros.replay.model_cameras import FOR_EACH_CAMERA, ModelCameras
+from trt_infer_ros.replay.model_cameras import ModelCameras
 from trt_infer_ros.replay.source import BagCamera, RecordedDepth
 from trt_infer_ros.replay.target import DepthRoute, Route, full_name
 from trt_infer_ros.replay.usage import child_of
@@ -30,7 +30,6 @@ from trt_infer_ros.settings.options import (
     options_for,
     read_models,
     refuse_option,
-    unprefixed,
     without_models,
 )
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
@@ -221,9 +220,9 @@ class LaunchedDetector:
             arguments |= ModelCameras(self._given()).arguments(sources, images)
         else:
             arguments["detection_topics"] = ",".join(route.detections for route in routes)
-        replaced += [name for name in arguments if unprefixed(name) in FOR_EACH_CAMERA]
         with tempfile.NamedTemporaryFile("w", prefix="trt-infer-", suffix=".yaml") as file:
-            theirs = _without(self._from_file, replaced)
+            # The launch would warn of each argument that wins over the file.
+            theirs = _without(self._from_file, [*replaced, *arguments])
             if theirs:
                 file.write(format_parameters(theirs))
                 file.flush()

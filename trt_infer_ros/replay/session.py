@@ -100,8 +100,11 @@ class Session:
             self._send(WARM_UP)
             if not listener.missing():  # its other topics may have been discovered since
                 listener.subscribe_to_detector()
-            if all(map(self._is_warm, cameras)) or time.monotonic() > deadline:
+            are_warm = [self._is_warm(camera) for camera in cameras]
+            if all(are_warm) or time.monotonic() > deadline:
                 break
+            if any(are_warm) and len(self.topics_by_model) > 1:
+                self._settle()  # at this pace, an urgent model may leave the others no time
         self._require_depth()
         for _ in range(WARM_UPS_FOR_3D):
             if all(map(self._is_warm_in_3d, cameras)):

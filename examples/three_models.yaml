@@ -1,5 +1,6 @@
 # Three models on two cameras, in one node:
 #   ros2 launch trt_infer_ros detect.launch.py params_file:=three_models.yaml
+# Run it in the folder of the three ONNX files. Without a GPU, lower the rates as the log says.
 /**:
   ros__parameters:
     image_topics: [front/image, rear/image]

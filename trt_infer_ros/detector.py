@@ -66,7 +66,8 @@ class Detector:
         self.model = self._lane.model
         self.facts = self._lane.workers[0].runner.facts
         self.stage_ms = {}
-        self._bit_depth = BitDepth(self.settings.for_camera("bit_depth", 0))
+        self._camera = self.settings.cameras[0]  # one of a node's models may not read its first
+        self._bit_depth = BitDepth(self.settings.for_camera("bit_depth", self._camera))
 
     def detect(self, image: np.ndarray | Frame, encoding: str | None = None) -> Any:
         """`Detections`, or by the model's task a `LabelMap`, a `DepthMap` or `Tensors`.
@@ -89,7 +90,7 @@ class Detector:
             )
         frames = (self.frame(image, encoding) for image in images)
         in_memory = type(images) in (list, tuple) or isinstance(images, np.ndarray)
-        source = _Images(list(frames) if in_memory else map(_copy, frames))
+        source = _Images(list(frames) if in_memory else map(_copy, frames), self._camera)
         results: list[Any] = []
         stage_ms = dict.fromkeys(MEASURED[1:-1], 0.0)
 
@@ -166,11 +167,12 @@ class _Images:
 
     lossless = True
 
-    def __init__(self, frames: Iterable[Frame]) -> None:
+    def __init__(self, frames: Iterable[Frame], camera: int) -> None:
         self._frames = frames
+        self._camera = camera
 
     def __iter__(self) -> Iterator[Job]:
-        return (Job(0, Header(), frame) for frame in self._frames)
+        return (Job(self._camera, Header(), frame) for frame in self._frames)
 
 
 def _copy(frame: Frame) -> Frame:

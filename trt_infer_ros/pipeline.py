@@ -78,7 +78,11 @@ class Pipeline:
             lane.use_sinks(sinks)
         self._is_live = live
         self._open_runner = load
-        self._devices = {lane: backends.resolve_devices(lane.settings) for lane in self.lanes}
+        resolved: dict[tuple[Device, ...], list[Device]] = {}  # so that a warning comes once
+        for lane in self.lanes:
+            if lane.settings.device not in resolved:
+                resolved[lane.settings.device] = backends.resolve_devices(lane.settings)
+        self._devices = {lane: resolved[lane.settings.device] for lane in self.lanes}
         self._chains: dict[Lane, StepChain] = {}
         self._threads: dict[str, DeviceThread] = {}
         self._threads_lock = threading.Lock()
@@ -229,6 +233,17 @@ class Pipeline:
             if device not in self._threads:
                 self._threads[device] = DeviceThread(device)
             return self._threads[device]
+
+    def ahead_of(self, lane: Lane) -> list[str]:
+        """The models that have a higher priority on one of that lane's devices."""
+        devices = {worker.name for worker in lane.workers}
+        names = []
+        for other in self.lanes:
+            if other.failure or other.settings.priority <= lane.settings.priority:
+                continue
+            if any(worker.name in devices for worker in other.workers):
+                names.append(other.name)
+        return names
 
     def second_stage_of(self, lane: Lane) -> SecondStage | None:
         chain = self._chains.get(lane)

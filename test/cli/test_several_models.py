@@ -208,3 +208,11 @@ def test_one_model_s_file_gives_the_first_format(report, colour_model):
 def test_what_cannot_be_done_is_refused(capsys, words, message):
     assert main(words.split()) == 2
     assert message in capsys.readouterr().err
+
+
+def test_each_of_a_node_s_models_can_be_a_detector(colour_model):
+    given = {"model": colour_model, "device": "cpu", "image_topics": "a,b", "models": "p,q"}
+    picture = scene(320, 240, red=(10, 10, 90, 90))
+    for settings in Settings.parse(given | {"q.image_topics": "b"}).each_model():
+        with build.Detector(settings=settings) as detector:
+            assert [each.label for each in detector.detect(picture)] == ["red"]

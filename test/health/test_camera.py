@@ -200,3 +200,18 @@ def test_an_error_is_reported_before_a_warning(camera):
 def test_other_figures_are_no_change_of_health():
     assert Health("late", "1.5 s old").is_like(Health("late", "12 s old"))
     assert not Health("no_frames", "no publisher").is_like(Health("no_frames", "wrong type"))
+
+
+def test_a_model_that_an_urgent_one_leaves_no_time_is_late_and_names_it(camera):
+    camera.stats.arrivals.count()
+    messages = []
+    for _ in range(40):
+        camera.now += 0.1
+        camera.stats.arrivals.count()
+        camera.stats.drop("superseded")
+        health = camera.watch.judge(
+            camera.now, stale_timeout_s=None, explain_silence=str, ahead=["people"]
+        )
+        messages.append(health.message)
+    assert messages[25].startswith("starting")
+    assert messages[-1].startswith("late") and "priority of people" in messages[-1]

@@ -235,7 +235,7 @@ def run_directly(rig, monkeypatch):
     rig.allow_direct_runs(monkeypatch)
     for _ in range(5):
         rig.ask(RED)
-    assert "boxes" in rig.names_until_published()
+    assert "from_records" in rig.names_until_published()
 
 
 @pytest.mark.parametrize("machine", ["emulated"])
@@ -280,7 +280,7 @@ def test_a_format_that_changes_in_a_frame_over_the_rate_is_read_anew(rig, monkey
     camera.listener = listener
     with monkeypatch.context() as patch:
         skipped = threading.Event()
-        patch.setattr(camera, "lanes_due", lambda _: skipped.set())
+        patch.setattr(camera, "lanes_due", lambda _: camera.skip("rate_limited") or skipped.set())
         rig.camera.publish(scene(64, 64, **RED), encoding="rgb8")
         assert skipped.wait(60)
     job, _ = rig.ask(RED, encoding="rgb8")

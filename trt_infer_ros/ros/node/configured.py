@@ -162,6 +162,7 @@ class ConfiguredNode:
             self.depths.tend()
         for model in self.models:
             self.pause()
+            model.health.ahead = self.pipeline.ahead_of(model.lane)
             model.health_topics.tend()
         if self._overall_health:
             self._overall_health.tend()

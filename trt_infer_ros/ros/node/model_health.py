@@ -27,6 +27,7 @@ class ModelHealth(Sink):
         self._on_news = on_news
         self._periods = {camera: FramePeriod() for camera in lane.stats}
         self.watches: dict[int, CameraWatch] = {}  # of the cameras that are read
+        self.ahead: Sequence[str] = ()  # the models that go first on its devices
         self._unwatched = INACTIVE  # the health of the others
 
     def watch(self, cameras: Collection[int], *, active: bool) -> None:
@@ -72,6 +73,7 @@ class ModelHealth(Sink):
             stale_timeout_s=stale_timeout_s,
             explain_silence=source.explain_silence,
             others=others,
+            ahead=self.ahead,
         )
 
     def next_deadline(self, after: float) -> float:

@@ -101,10 +101,12 @@ class CameraWatch:
         stale_timeout_s: float | None,
         explain_silence: Callable[[float | None], str],
         others: Sequence[Health] = (),
+        ahead: Sequence[str] = (),
     ) -> Health:
         """The most serious trouble, of its own and of `others`.
 
         `explain_silence` takes the timeout that has passed, or None if no frame ever came.
+        `ahead` names the models that go first on this one's device.
         """
         last_at = self._stats.arrivals.last_at
         if last_at is None or last_at < self._started_at:
@@ -117,7 +119,7 @@ class CameraWatch:
         if now >= last_at + timeout_s:
             return Health("no_frames", explain_silence(timeout_s))
         self._note_waiting(now, self._stats.in_flight)
-        troubles = [*self._troubles(now, timeout_s), *others]
+        troubles = [*self._troubles(now, timeout_s, ahead), *others]
         if picture := self.pictures.trouble:
             troubles.append(picture)
         return most_serious(troubles)
@@ -128,7 +130,7 @@ class CameraWatch:
         elif self._waiting_since is None or self._answered_at > self._waiting_since:
             self._waiting_since = now
 
-    def _troubles(self, now: float, timeout_s: float) -> Iterator[Health]:
+    def _troubles(self, now: float, timeout_s: float, ahead: Sequence[str]) -> Iterator[Health]:
         patience_s = max(timeout_s, TIMEOUT_PERIODS * self._total_s)
         fault = self._stats.last_fault
         if fault and fault.at > self._started_at:
@@ -137,9 +139,19 @@ class CameraWatch:
                 return
             if now - fault.at < FAULT_SHOWN_S:
                 yield Health("losing_frames", f"some are dropped: {fault.text}")
-        if self._answered_at < self._started_at:
+        waited_s = 0.0
+        if self._waiting_since is not None:
+            waited_s = now - self._waiting_since
+        if ahead and waited_s > max(patience_s, STARTING_S):
+            names = " and ".join(ahead)
+            yield Health(
+                "late",
+                f"no frame was answered for {waited_s:.1f} s, behind the priority of {names}.\n"
+                f"Give {names} a lower max_rate_hz, or this model another device.",
+            )
+        elif self._answered_at < self._started_at:
             yield Health("starting", "no frame is answered yet.\nWait for the first result.")
-        elif self._waiting_since is not None and now - self._waiting_since > patience_s:
+        elif waited_s > patience_s:
             yield Health(
                 "late",
                 f"a frame has waited for over {patience_s:.1f} s.\n"

@@ -18,6 +18,7 @@ from precision.fragile import fragile_yolo, write_scenes
 from support.models import scene
 
 from trt_infer_ros.bags.make import make_bag
+from trt_infer_ros.tools.cli.flags import add_prefixed_flags
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -49,12 +50,14 @@ def run(tmp_path, colour_model):
         (tmp_path / folder).mkdir()
         cv2.imwrite(str(tmp_path / folder / "red.png"), scene(640, 480, red=(30, 60, 210, 180)))
     shutil.copy(tmp_path / "photos/red.png", tmp_path / "street.jpg")
-    for name in ("yolo11n.onnx", "MODEL"):
+    for name in ("yolo11n.onnx", "deeplab.onnx", "MODEL"):
         shutil.copy(colour_model, tmp_path / name)
     make_bag(tmp_path / "photos", tmp_path / "BAG", frames=10)
     fragile_yolo(tmp_path / "yolov8n.onnx")
     make_bag(write_scenes(tmp_path / "scenes"), tmp_path / "my_bag", frames=12)
     (tmp_path / "trt_infer_ros").symlink_to(ROOT / "trt_infer_ros")
+    robot = {"models": ["people"], "people": {"model": "yolo11n.onnx"}}
+    (tmp_path / "robot.yaml").write_text(json.dumps({"/**": {"ros__parameters": robot}}))
     (tmp_path / "data.yaml").write_text("val: photos\nnames: [red]\n")
     (tmp_path / "photos/red.txt").write_text("0 0.1875 0.25 0.28125 0.25\n")
     box = {"image_id": 1, "category_id": 1, "bbox": [30, 60, 180, 120]}
@@ -117,6 +120,7 @@ def test_a_command_has_only_flags_that_exist(line):
     verb, *words = shlex.split(line)
     parser = ArgumentParser(allow_abbrev=False)
     importlib.import_module(f"trt_infer_ros.tools.cli.{verb.replace('-', '_')}").configure(parser)
+    add_prefixed_flags(parser, words)
     assert parser.parse_known_args(words)[1] == []
 
 

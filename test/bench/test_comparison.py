@@ -21,8 +21,8 @@ def verdict(figure, **scenarios):
 @pytest.mark.parametrize(
     ("rate", "limit", "wanted"),
     [
-        (2000, "node", "met"),
-        (2000, "cameras", "met, although the cameras set the limit"),
+        (3000, "node", "met"),
+        (3000, "cameras", "met, although the cameras set the limit"),
         (1000, "listener", "in doubt: the listener set the limit"),
         (1000, "node", "**missed**"),
     ],

@@ -106,7 +106,7 @@ def test_a_batch_that_was_seen_done_needs_no_more_calls(
         assert batch.is_done()
         assert_finds(batch.results()[0], BOXES)
         assert driver.calls == ["cuEventQuery"] * 2
-        stage_ms, _, device_ms = batch.timing()
+        stage_ms, _, device_ms, _ = batch.timing()
     assert stage_ms["sync_wait"] == 500
     on_device = ("preprocess", "inference", "postprocess", "download")
     assert device_ms == pytest.approx(sum(stage_ms[name] for name in on_device))

@@ -43,7 +43,7 @@ class Robot:
             **options,
         )
         self.topics = camera_topics(self.node, self.settings)
-        self.depths = Depths(self.node, self.topics, self.settings)
+        self.depths = Depths(self.node, self.topics, self.settings, lambda: None)
         self.depths.open()
         self.depths.subscribe({0, 1})
         for camera in self.depths.cameras.values():

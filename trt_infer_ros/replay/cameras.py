@@ -10,7 +10,6 @@ from trt_infer_ros.bags.cameras import camera_topics, holds_depth
 from trt_infer_ros.bags.contents import CAMERA_INFO, IMAGE_TYPES, TRANSFORMS
 from trt_infer_ros.errors import FrameError, SettingsError, SetupError, did_you_mean
 from trt_infer_ros.replay.source import BagCamera, RecordedDepth, RecordedInfo, stamped_messages
-from trt_infer_ros.replay.transforms import require_tf2
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.groups import MAX_CAMERAS
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
@@ -144,6 +143,9 @@ def _tf_topics(source: BagCamera, target_frame: str) -> list[str]:
         if topic.type == TRANSFORMS and topic.count and topic.name.endswith(tuple(endings)):
             recorded.append(topic.name)
     if recorded:
+        # Not before now: importing rclpy loads the middleware, which the verb must choose first.
+        from trt_infer_ros.replay.transforms import require_tf2
+
         require_tf2()
         own = [name for name in recorded if source.topic.name.startswith(_namespace(name))]
         return own or recorded

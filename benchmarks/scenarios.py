@@ -26,6 +26,7 @@ from benchmarks.several_models import measure_memory, measure_priority
 from benchmarks.shared_cameras import open_shared_cameras
 from benchmarks.station import Entry, Station, open_stations
 from benchmarks.tasks import measure_tasks
+from benchmarks.watching import measure_watching
 from trt_infer_ros import Detector
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
@@ -157,6 +158,11 @@ def priority(rig: Rig, plan: Plan) -> Figures:
 def three_models(rig: Rig, plan: Plan) -> Figures:
     """The memory of boxes, masks and poses in one node, and in three."""
     return measure_memory(rig, plan.frames, plan.hz)
+
+
+def watching(rig: Rig, plan: Plan) -> Figures:
+    """One shared 1080p camera, with `top` attached and with the recorder armed."""
+    return measure_watching(rig, *plan)
 
 
 def jpeg(rig: Rig, plan: Plan) -> Figures:
@@ -291,6 +297,6 @@ def _first_answer(topic: str, message: bytes, check: Callable[[], None]) -> floa
 
 _DEFAULT = engine, one_camera, driver, eight_cameras, jpeg, four_cameras, without_ros, recordings
 _EXTRA = tasks, ablations, crowd, many_cameras, four_cores, dds_rate, start_and_idle
-_COMPARISONS = baseline, baseline_cpu, priority, three_models
+_COMPARISONS = baseline, baseline_cpu, priority, three_models, watching
 SCENARIOS = {each.__name__: each for each in (*_DEFAULT, *_EXTRA, *_COMPARISONS)}
 DEFAULT = [each.__name__ for each in _DEFAULT]

@@ -34,7 +34,7 @@ from trt_infer_ros.transport.shared.publisher import FIRST_SLOTS
 
 START_S, LEAD_S, NAP_S, IN_TRANSIT_S = 60, 0.05, 0.02, 0.2
 WARM_UP_HZ, WARM_UP_S = 10, 0.5
-Answer = tuple[bytes, int]  # a result, and when the node published it
+Answer = tuple[bytes, int]  # a result, and when this process's DDS received it
 
 
 def _camera(topic: str, pictures: Sequence[tuple[int, np.ndarray]], pipe: Connection) -> None:
@@ -163,7 +163,7 @@ class SharedCameras:
             for number, message in latest.items()
         }
         spread = percentiles(np.array(ms))
-        figures = {f"camera to publish {rank} ms": spread[rank] for rank in ("p50", "p99")}
+        figures = {f"camera to result {rank} ms": spread[rank] for rank in ("p50", "p99")}
         figures["same boxes"] = boxes_agree(self._rig, str(HD), "the shared cameras' node", found)
         for key, value in self._statuses()[0].items():  # of that camera's last 1,000 frames
             if key.endswith("_p50_ms"):
@@ -183,7 +183,7 @@ class SharedCameras:
         time.sleep(NAP_S)
         for each, answers in zip(self._results, self._answers, strict=True):
             while taken := each.handle.take_message(each.msg_type, True):
-                answers.append((taken[0], taken[1]["source_timestamp"]))
+                answers.append((taken[0], taken[1]["received_timestamp"]))
         self._listener.take(0)
         while self._listener.backlog:
             self._listener.read_next()

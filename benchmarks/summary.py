@@ -77,6 +77,9 @@ TARGETS = {
         Target("Shared frames: camera to result / the other checkout's",
                Figure("baseline", f"{OURS}, shared", TO_RESULT),
                Figure("baseline", f"{EARLIER}, shared", TO_RESULT), 0.68),
+        Target("The same without a subscriber to `~/timing`, until DDS has the result",
+               Figure("baseline_cpu", OURS, TO_RESULT), Figure("baseline_cpu", EARLIER, TO_RESULT),
+               0.68),
         Target("Shared frames: CPU for a frame / the other checkout's",
                Figure("baseline_cpu", OURS, CPU), Figure("baseline_cpu", EARLIER, CPU), 0.45),
         Target("An urgent model's `total` beside a busy rival / alone",
@@ -86,6 +89,10 @@ TARGETS = {
                  Figure("three_models", names.ONE_NODE, memory),
                  Figure("three_models", names.SEPARATE_NODES, memory), 0.55)
           for memory in (names.HOST_MEMORY, names.GPU_MEMORY)),
+        *(Target(f"{figure} {watcher} / unwatched", Figure("watching", watcher, figure),
+                 Figure("watching", names.UNWATCHED, figure), 1.1)
+          for watcher in (names.WITH_TOP, names.WITH_RECORDER)
+          for figure in (TO_RESULT, names.TO_RESULT_P99)),
         Target("JPEG: camera to result / the same with CPU decoding",
                Figure("jpeg", names.GPU_JPEG, TO_RESULT), Figure("jpeg", names.CPU_JPEG, TO_RESULT),
                1 / 3),

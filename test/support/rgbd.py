@@ -64,6 +64,7 @@ class Rig:
         info=None,
         depth_topic="/depth",
         picture_info=None,
+        ground=None,
         **options,
     ):
         self.frame = frame
@@ -73,7 +74,9 @@ class Rig:
         settings = DepthSettings(
             topic, depth_topic, InfoTopics("/info", "/picture_info"), 50, **options
         )
-        self.camera = DepthCamera(settings, self.mounts, target and Target(*target))
+        self.camera = DepthCamera(
+            settings, self.mounts, target and Target(*target), ground and Target(*ground)
+        )
         self.locator = Locator(self.camera, self.results.append)
         if info is not False:
             self.camera.read_info("/info", info or camera_info(frame=frame))
@@ -100,6 +103,18 @@ class Rig:
         self.locator.flush(give_up=not wait)
         return found.positions
 
+    def answer(self, found, metres=None, part=None):
+        """One frame's 3D result, or None. `part` is the left, top, width and height of an roi."""
+        self.results.clear()
+        if metres is not None:
+            self.depth(1000, metres)
+        seen = Region.whole(Frame.from_array(np.full(VGA[::-1], self.brightness, np.uint8)))
+        if part:
+            seen = Region(seen.frame, *part)
+        self.locator.place(Header.at(1000 * MS, self.frame.encode()), seen, found, 1000 * MS)
+        self.locator.flush(give_up=True)
+        return self.results[-1] if self.results else None
+
     def centre(self, values=2, boxes=MIDDLE_BOX, size=VGA):
         """Of the first object in one frame."""
         self.depth(1000, values)
@@ -120,3 +135,15 @@ class Rig:
     @property
     def distances(self):
         return [round(float(each.centres[0, 2]), 2) for each in self.results]
+
+
+def robot_rig(to_base, *, has_depth=True, has_ground=False, **options):
+    """A camera on a robot, whose base is on the floor."""
+    base = "base_footprint", lambda *_: to_base
+    return Rig(
+        frame="cam_optical",
+        target=base,
+        ground=base if has_ground else None,
+        depth_topic="/depth" if has_depth else "",
+        **options,
+    )

@@ -112,6 +112,7 @@ class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
             "own_cameras": (),
             "camera_devices": (),
             "depth_topics": (),
+            "ground_frame": None,
             "camera_info_topics": (),
             "tracking": False,
         }

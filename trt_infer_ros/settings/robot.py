@@ -39,7 +39,7 @@ class RobotSettings(CameraSettings):
         "For each image topic, a depth topic that is registered to it, or none. Adds 3D results")
     camera_info_topics: tuple[str, ...] = option(
         "robot", (), read.list_of(read.text), "camera_info beside the depth and the picture",
-        "For each depth topic, the only CameraInfo to read, or auto")
+        "For each image topic, the only CameraInfo to read, or auto")
     depth_tolerance_ms: float = option(
         "robot", 50.0, read.number(0, 10_000), "50",
         "The most that the stamps of a picture and its depth may differ by, or else their arrivals")
@@ -55,6 +55,9 @@ class RobotSettings(CameraSettings):
     target_frame: str | None = option(
         "robot", None, read.text, "the camera's",
         "The TF frame of the 3D results")
+    ground_frame: str | None = option(
+        "robot", None, read.text, "none",
+        "A TF frame whose plane z = 0 is the floor. Objects without depth are placed on it")
     # fmt: on
 
     def __post_init__(self) -> None:
@@ -62,8 +65,17 @@ class RobotSettings(CameraSettings):
         self.check_counts(each=("depth_topics", "camera_info_topics"))
         self.check_counts(one_or_each=("rotate", "roi", "tiles"))
         self.check_counts(one_or_each=("depth_scale", "rectified", "camera_axes"))
-        if self.camera_info_topics and not self.depth_topics:
+        if self.camera_info_topics and not self.has_3d:
             raise SettingsError("camera_info_topics has no use alone.\nSet depth_topics too.")
+        if self.ground_frame and len(self.ground_frame.lstrip("/").split()) != 1:
+            raise SettingsError(
+                "ground_frame is not the name of a frame.\nGive one such as base_footprint."
+            )
+
+    @property
+    def has_3d(self) -> bool:
+        """Whether objects are placed, by depth or on the floor."""
+        return bool(self.depth_topics or self.ground_frame)
 
     @property
     def has_regions(self) -> bool:

@@ -19,7 +19,7 @@ NODE_ONLY = (
     *("camera_encodings", "bit_depth", "disabled_topics", "jpeg_decoder"),
     *("reliability", "shared_frames", "shared_frames_group"),
     *("depth_topics", "camera_info_topics", "depth_tolerance_ms", "depth_scale"),
-    *("rectified", "camera_axes", "target_frame"),
+    *("rectified", "camera_axes", "target_frame", "ground_frame"),
 )
 # The options with a value for each camera, and their value for a camera that a model does not read.
 _PER_CAMERA = {

@@ -46,9 +46,7 @@ class ConfiguredNode:
         # Whatever can be wrong without a model is found before minutes are spent on it.
         self.topics = camera_topics(node, settings)
         self.disabled(settings)
-        self.depths = (
-            Depths(node, self.topics, settings, on_news) if settings.depth_topics else None
-        )
+        self.depths = Depths(node, self.topics, settings, on_news) if settings.has_3d else None
         images = [each.image for each in self.topics]
         self.pipeline = Pipeline(settings, images)
         self.sources = [

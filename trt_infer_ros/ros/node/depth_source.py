@@ -30,8 +30,14 @@ class DepthSource(Receiver):
         for name in dict.fromkeys(camera.settings.info_topics.names):  # remapping can make two one
             read = partial(camera.read_info, name)
             self._infos.append(node.create_subscription(CameraInfo, name, read, qos, raw=True))
-        self.images = ImageSource(node, topic, self, settings, on_change)
-        self.images.start()
+        self.images: ImageSource | None = None  # for a camera that has depth
+        if topic:
+            self.images = ImageSource(node, topic, self, settings, on_change)
+        self.start()
+
+    def start(self) -> None:
+        if self.images:
+            self.images.start()
 
     def receive(self, arrival: Arrival) -> None:
         message = arrival.message
@@ -46,11 +52,14 @@ class DepthSource(Receiver):
 
     def tend(self) -> None:
         """Call it once a second. The 2D results need no depth, so a fault here stops no node."""
+        if not self.images:
+            return
         if self.images.error:
             self.images.stop()
         self.images.tend()
 
     def close(self) -> None:
-        self.images.stop()
+        if self.images:
+            self.images.stop()
         for subscription in self._infos:
             self._node.destroy_subscription(subscription)

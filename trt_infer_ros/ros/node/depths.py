@@ -1,15 +1,17 @@
 """The depth, CameraInfo and TF of the node's cameras, read once for all models."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from rclpy.node import Node
 from rclpy.subscription import Subscription
 
 from trt_infer_ros.ros.node.depth_source import DepthSource
 from trt_infer_ros.ros.node.transforms import Transforms, subscribe_to_mounts
-from trt_infer_ros.ros.topics import CameraTopics, depth_topics
+from trt_infer_ros.ros.topics import CameraTopics, depth_topics, resolve_topic
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.spatial.camera_axes import Mounts
+from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.steps.spatial.depth_camera import DepthCamera, DepthSettings, Target
 
 
@@ -30,9 +32,19 @@ class Depths:
         self._node = node
         self._settings = settings
         self._on_change = on_change
-        self.camera_settings: dict[int, DepthSettings] = {}  # of the cameras that have depth
-        for camera, (depth, infos) in depth_topics(node, cameras, settings).items():
-            topics = (cameras[camera].image, depth, infos)
+        self.camera_settings: dict[int, DepthSettings] = {}  # of the cameras that get 3D
+        with_depth = depth_topics(node, cameras, settings)
+        for camera, names in enumerate(cameras):
+            if camera in with_depth:
+                depth, infos = with_depth[camera]
+            elif settings.ground_frame:
+                depth = ""
+                given = settings.for_camera("camera_info_topics", camera)
+                (info,) = InfoTopics.choose(names.image, depth, given).names
+                infos = InfoTopics(resolve_topic(node, info))
+            else:
+                continue
+            topics = (names.image, depth, infos)
             self.camera_settings[camera] = DepthSettings.of_camera(settings, camera, topics)
         self.cameras: dict[int, DepthCamera] = {}  # the same cameras, once it is open
         self.sources: dict[int, DepthSource] = {}  # of those that are being read
@@ -42,13 +54,19 @@ class Depths:
     def open(self) -> None:
         """Starts to listen to TF."""
         target = None
-        if frame := (self._settings.target_frame or "").lstrip("/"):
+        ground = None
+        frame = (self._settings.target_frame or "").lstrip("/")
+        floor = (self._settings.ground_frame or "").lstrip("/")
+        if frame or floor:
             self._transforms = Transforms(self._node, frame)
-            target = Target(frame, self._transforms.lookup)
+            if frame:
+                target = Target(frame, self._transforms.lookup)
+            if floor:
+                ground = Target(floor, partial(self._transforms.lookup, ground=floor))
         mounts = Mounts()
         self._mounts_subscription = subscribe_to_mounts(self._node, mounts)
         for camera, settings in self.camera_settings.items():
-            self.cameras[camera] = DepthCamera(settings, mounts, target)
+            self.cameras[camera] = DepthCamera(settings, mounts, target, ground)
 
     def subscribe(self, cameras: set[int]) -> None:
         """Subscribes to the depth of these cameras, and unsubscribes from the others'."""
@@ -57,7 +75,7 @@ class Depths:
                 if source := self.sources.pop(camera, None):
                     source.close()
             elif camera in self.sources:
-                self.sources[camera].images.start()
+                self.sources[camera].start()
             else:
                 depth_camera.reset()
                 self.sources[camera] = DepthSource(

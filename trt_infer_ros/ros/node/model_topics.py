@@ -50,7 +50,7 @@ class ModelTopics:
         settings = self.lane.settings
         spatial = None
         if depths and model.task.has_boxes:
-            spatial = Spatial(node, depths, self.cameras, settings)
+            spatial = Spatial(node, depths, self.cameras, settings, self._can_see)
         names = [each.name for each in model.topics()]
         check_result_topics(self.cameras, names)
         claimed = {camera: list(names) for camera in self.own_cameras}
@@ -73,6 +73,11 @@ class ModelTopics:
         self._publishers = publishers
         self.lane.use_sinks(sinks)
         self.lane.box_output = partial(self._box_output, publishers, timing)
+
+    def _can_see(self, camera: int) -> bool:
+        """On any thread. It does not wait for the executor to judge the camera's health."""
+        watch = self.health.watches.get(camera)
+        return watch is not None and not watch.pictures.trouble and not self.lane.failure
 
     def _box_output(
         self, publishers: Publishers, timing: TimingTopic, model: Model

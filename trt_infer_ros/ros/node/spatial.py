@@ -38,9 +38,16 @@ class Spatial(Sink):
     detail = Detail.IMAGES
 
     def __init__(
-        self, node: Node, depths: Depths, cameras: Sequence[CameraTopics], settings: Settings
+        self,
+        node: Node,
+        depths: Depths,
+        cameras: Sequence[CameraTopics],
+        settings: Settings,
+        can_see: Callable[[int], bool] = lambda _: True,
     ) -> None:
-        # Those of the model's cameras that have depth.
+        """`can_see` says whether a camera's pictures can be trusted. Any thread calls it."""
+        self._can_see = can_see
+        # Those of the model's cameras that have depth, or a floor.
         self.cameras = [each for each in settings.cameras if each in depths.camera_settings]
         self._node = node
         self._depths = depths
@@ -57,6 +64,7 @@ class Spatial(Sink):
             self._node,
             self._topics,
             self._settings.class_id_format,
+            self._can_see,
             has_keypoints="keypoints" in model.task.columns,
         )
         self._wake = self._node.create_guard_condition(self._flush)
@@ -133,12 +141,12 @@ class Spatial(Sink):
         if not (locator and source):
             return []
         troubles = [_health_of(locator)]
-        if loss := source.images.explain_loss():
+        if source.images and (loss := source.images.explain_loss()):
             troubles.append(Health("losing_frames", f"of {source.images.topic}, {loss}"))
         return troubles
 
     def statuses(self, hardware: str, healths: Mapping[int, Health]) -> list[Status]:
-        """One for each camera that has depth. `healths` are those of the cameras."""
+        """One for each camera that gets 3D. `healths` are those of the cameras."""
         prefix = f"{self._node.get_name()}: "
         if self._settings.name:
             prefix += f"{self._settings.name} "
@@ -147,8 +155,9 @@ class Spatial(Sink):
             level, message = self._condition(camera, healths[camera])
             source = self._depths.sources.get(camera)
             values = {key: str(count) for key, count in locator.counts.copy().items()}
-            values["source"] = source.images.way if source else "dds"
-            name = prefix + self._depths.camera_settings[camera].depth_topic
+            values["source"] = source.images.way if source and source.images else "dds"
+            own = self._depths.camera_settings[camera]
+            name = prefix + (own.depth_topic or own.info_topics.depth)
             statuses.append(Status(level, name, message, hardware, values))
         return statuses
 

@@ -1,6 +1,6 @@
 """The topics of one model's 3D results."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from rclpy.node import Node
 from rclpy.publisher import Publisher
@@ -9,27 +9,30 @@ from vision_msgs.msg import Detection3DArray
 
 from trt_infer_ros.ros.topics import CameraTopics, message_class
 from trt_infer_ros.runtime.latest_only import LatestOnlyWorker
-from trt_infer_ros.transport.messages.arrays import write_keypoints
+from trt_infer_ros.transport.messages.arrays import write_keypoints, write_points
 from trt_infer_ros.transport.messages.spatial import Boxes3D, write_boxes
 
 QUEUE_DEPTH = 10
 
 
 class SpatialPublishers:
-    """Publishes each camera's boxes. Keypoints and markers are made only for a subscriber."""
+    """Publishes each camera's boxes. All else is made only for a subscriber."""
 
     def __init__(
         self,
         node: Node,
         cameras: Mapping[int, CameraTopics],
         class_id_format: str,
+        can_see: Callable[[int], bool],
         *,
         has_keypoints: bool,
     ) -> None:
         self._node = node
         self._class_id_format = class_id_format
+        self._can_see = can_see
         kinds = {
             "detections_3d": Detection3DArray,
+            "points": PointCloud2,
             "markers": message_class("visualization_msgs/msg/MarkerArray"),
         }
         if has_keypoints:
@@ -49,6 +52,9 @@ class SpatialPublishers:
         if self._class_id_format == "index":
             class_ids = tuple(str(index) for index in range(len(class_ids)))
         self._publishers[camera, "detections_3d"].publish(write_boxes(boxes, class_ids))
+        points = self._publishers[camera, "points"]
+        if boxes.cloud and points.get_subscription_count() and self._can_see(camera):
+            points.publish(write_points(boxes.header, boxes.cloud()))
         if boxes.keypoints is not None:
             keypoints = self._publishers[camera, "keypoints_3d"]
             if keypoints.get_subscription_count():

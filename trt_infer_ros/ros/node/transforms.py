@@ -33,33 +33,40 @@ class Transforms:
             import tf2_ros
         except ImportError as error:
             raise MissingDependencyError(
-                f"target_frame needs tf2_ros: {error}.\nsudo apt install ros-$ROS_DISTRO-tf2-ros-py"
+                f"target_frame and ground_frame need tf2_ros: {error}.\n"
+                "sudo apt install ros-$ROS_DISTRO-tf2-ros-py"
             ) from error
         self._target = target
         self._lookup_error = tf2_ros.TransformException
         self._buffer = tf2_ros.Buffer()
         self._listener = tf2_ros.TransformListener(self._buffer, node)
         self._newest: dict[str, Moment] = {}  # each frame's picture that arrived last
-        self._first_used: dict[str, Moment] = {}  # each frame's latest transform
+        self._first_used: dict[tuple[str, str], Moment] = {}  # the latest between two frames
 
-    def lookup(self, header: Header, arrived_ns: int) -> np.ndarray:
-        """4x4, from the header's frame at its stamp; without one, the latest."""
+    def lookup(self, header: Header, arrived_ns: int, ground: str = "") -> np.ndarray:
+        """4x4, from the header's frame at its stamp; without one, the latest.
+
+        It leads to the target frame, unless the `ground` frame is named.
+        """
+        target = ground or self._target
+        option = "ground_frame" if ground else "target_frame"
         source = frame_of(header)
         stamp_ns = header.stamp_ns
         self._note_picture(source, Moment(stamp_ns, arrived_ns))
         try:
             found = self._buffer.lookup_transform(
-                self._target, source, Time(nanoseconds=max(stamp_ns, 0))
+                target, source, Time(nanoseconds=max(stamp_ns, 0))
             )
         except self._lookup_error as error:
             raise FrameError(
                 "without_transform",
-                f"there is no transform from '{source}' to '{self._target}' at that stamp: "
+                f"there is no transform from '{source}' to '{target}' at that stamp: "
                 f"{str(error).strip().rstrip('.')}.\nPublish it on /tf or /tf_static, or correct "
-                "target_frame.",
+                f"{option}.",
             ) from None
         if stamp_ns <= 0:
-            self._check_fresh(source, Time.from_msg(found.header.stamp).nanoseconds, arrived_ns)
+            found_ns = Time.from_msg(found.header.stamp).nanoseconds
+            self._check_fresh(source, target, found_ns, arrived_ns)
         translation = found.transform.translation
         rotation = found.transform.rotation
         position = (translation.x, translation.y, translation.z)
@@ -74,15 +81,15 @@ class Transforms:
             self._buffer.clear()  # a bag has started again, and tf2 would ignore its old data
         self._newest[source] = picture
 
-    def _check_fresh(self, source: str, stamp_ns: int, arrived_ns: int) -> None:
+    def _check_fresh(self, source: str, target: str, stamp_ns: int, arrived_ns: int) -> None:
         """tf2 gives its latest transform however old that is. A static one has no stamp."""
-        first = self._first_used.get(source)
+        first = self._first_used.get((source, target))
         if not first or first.stamp_ns != stamp_ns:
-            self._first_used[source] = Moment(stamp_ns, self._newest[source].arrived_ns)
+            self._first_used[source, target] = Moment(stamp_ns, self._newest[source].arrived_ns)
         elif stamp_ns and arrived_ns - first.arrived_ns > STALE_TRANSFORM_NS:
             raise FrameError(
                 "without_transform",
-                f"the transform from '{source}' to '{self._target}' has stopped coming.\n"
+                f"the transform from '{source}' to '{target}' has stopped coming.\n"
                 "Check its publisher, and have the camera's driver stamp its pictures.",
             )
 

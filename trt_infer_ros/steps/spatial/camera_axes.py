@@ -51,6 +51,13 @@ class Mounts:
                 return bool(np.abs(pose - others[name]).max() < COINCIDENT)
         return False
 
+    def to_base(self, frame: str) -> np.ndarray | None:
+        """The transform from `frame` into the furthest level frame that it is fixed to."""
+        for name, pose in reversed(self._poses(frame).items()):
+            if name != frame and _LEVEL_NAME.search(name):
+                return pose
+        return None
+
     def _poses(self, frame: str) -> dict[str, np.ndarray]:
         """The transform from `frame` into itself and each frame above it, the nearest first."""
         found = {frame: np.eye(4)}

@@ -11,7 +11,7 @@ MOST_CAMERAS = 16  # that send their CameraInfo on one topic
 class InfoTopics(NamedTuple):
     """The CameraInfo topics of one camera."""
 
-    depth: str
+    depth: str  # the picture's, for a camera without depth
     picture: str | None = None
 
     @classmethod
@@ -19,8 +19,10 @@ class InfoTopics(NamedTuple):
         """The one that camera_info_topics gives, or else those beside the depth and the picture."""
         if given and given != "auto":
             return cls(given)
-        depth = _beside(depth_topic.removesuffix("/compressedDepth"))
         picture = _beside(image_topic.removesuffix("/compressed"))
+        if not depth_topic:
+            return cls(picture)
+        depth = _beside(depth_topic.removesuffix("/compressedDepth"))
         if picture == depth:
             return cls(depth)
         return cls(depth, picture)

@@ -15,15 +15,19 @@ from trt_infer_ros.steps.spatial.camera_axes import OPTICAL_TO_BODY, AxesCheck, 
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.steps.spatial.depth_check import check_depth
 from trt_infer_ros.steps.spatial.depth_pairing import DepthFrame
+from trt_infer_ros.steps.spatial.ground import Bounds, Floor
+from trt_infer_ros.steps.spatial.placed import Placed
 from trt_infer_ros.steps.spatial.registration import Registration
 from trt_infer_ros.steps.spatial.surfaces import Surfaces, find_surfaces
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
 from trt_infer_ros.transport.messages.spatial import frame_of
 
+LOWEST_MOUNT_M = 0.1  # a camera that is lower in target_frame does not have the floor at its z = 0
+
 
 class Target(NamedTuple):
-    """The TF frame of the results."""
+    """The TF frame of the results, or of the floor."""
 
     frame: str
     # The 4x4 transform into it, from a header's frame at its stamp. Without a stamp, it goes by
@@ -32,10 +36,10 @@ class Target(NamedTuple):
 
 
 class DepthSettings(NamedTuple):
-    """What the settings say about one camera that has depth. None stands for `auto`."""
+    """What the settings say about one camera that gets 3D results. None stands for `auto`."""
 
     image_topic: str
-    depth_topic: str
+    depth_topic: str  # empty for a camera that goes by the floor alone
     info_topics: InfoTopics
     tolerance_ms: float
     rectified: bool | None = None
@@ -76,10 +80,16 @@ class DepthCamera:
     """
 
     def __init__(
-        self, settings: DepthSettings, mounts: Mounts, target: Target | None = None
+        self,
+        settings: DepthSettings,
+        mounts: Mounts,
+        target: Target | None = None,
+        ground: Target | None = None,
     ) -> None:
         self.settings = settings
         self.target = target
+        self.ground = ground
+        self._mounts = mounts
         self.fault: FrameError | None = None  # of the latest depth message
         # From the optical axes into the picture's own frame; None if they are the same.
         self.to_picture_frame = OPTICAL_TO_BODY if settings.axes == "body" else None
@@ -90,7 +100,8 @@ class DepthCamera:
             settings.rectified,
             mounts,
         )
-        self._axes = AxesCheck(mounts, target.frame if target else None)
+        level = target or ground
+        self._axes = AxesCheck(mounts, level.frame if level else None)
         self._listeners: list[DepthListener] = []  # replaced, not changed: other threads read it
 
     def add_listener(self, listener: DepthListener) -> None:
@@ -138,8 +149,52 @@ class DepthCamera:
         """The surfaces of the objects in a picture of that header and size. Raises FrameError."""
         lenses = self._registration.lenses(frame_of(header), size, depth)
         surfaces = find_surfaces(found, size, depth.image, lenses.picture, lenses.depth)
-        check_depth(depth.image, surfaces, self.settings.depth_topic)
+        try:
+            check_depth(depth.image, surfaces, self.settings.depth_topic)
+        except FrameError as error:
+            # An object that is too near can fill the view, and the floor still places it.
+            if not (error.reason == "with_blank_depth" and self.ground and len(found)):
+                raise
         return surfaces
+
+    def locate(
+        self,
+        header: Header,
+        arrived_ns: int,
+        view: tuple[Size, Bounds],
+        found: Detections,
+        measured: Surfaces | None,
+    ) -> Placed:
+        """Adds the objects that only the floor can place. Raises FrameError.
+
+        `view` is the picture's size, and the part that the model saw. `measured` is None for a
+        camera without depth.
+        """
+        transform = self.transform(header, arrived_ns)
+        if not self.ground:
+            return Placed(found, measured, None, transform, self._guess_floor(header, transform))
+        size, bounds = view
+        if measured and measured.fit:
+            lens = measured.fit.sampler.camera
+        else:
+            lens = self._registration.picture_lens(frame_of(header), size)
+        to_ground = self._from_optical(self.ground.lookup(header, arrived_ns))
+        standing = Floor(lens, size, to_ground).place(found, bounds)
+        return Placed(found, measured, standing, transform, to_ground)
+
+    def _guess_floor(self, header: Header, transform: np.ndarray | None) -> np.ndarray | None:
+        """Without ground_frame, heights count from the robot's base, or else in target_frame."""
+        to_base = self._mounts.to_base(frame_of(header))
+        if to_base is not None:
+            return self._from_optical(to_base)
+        if transform is not None and transform[2, 3] >= LOWEST_MOUNT_M:
+            return transform
+        return None
+
+    def _from_optical(self, from_picture_frame: np.ndarray) -> np.ndarray:
+        if self.to_picture_frame is None:
+            return from_picture_frame
+        return from_picture_frame @ self.to_picture_frame
 
     def transform(self, header: Header, arrived_ns: int) -> np.ndarray | None:
         """From the optical axes into the results' frame; None if the same. Raises FrameError."""
@@ -148,12 +203,13 @@ class DepthCamera:
         if self.target and self.target.frame != frame:
             to_target = self.target.lookup(header, arrived_ns)
         if self.settings.axes is None:
-            self._axes.check(frame, to_target)
-        if self.to_picture_frame is None:
-            return to_target
+            to_level = to_target
+            if self.ground and not self.target:
+                to_level = self.ground.lookup(header, arrived_ns)
+            self._axes.check(frame, to_level)
         if to_target is None:
             return self.to_picture_frame
-        return to_target @ self.to_picture_frame
+        return self._from_optical(to_target)
 
 
 def _decode(fields: ImageFields | CompressedFields) -> DepthImage:

@@ -24,6 +24,8 @@ from trt_infer_ros.steps.spatial.depth_trouble import (
     DepthTrouble,
     describe_lost_objects,
 )
+from trt_infer_ros.steps.spatial.ground import Bounds
+from trt_infer_ros.steps.spatial.placed import Placed
 from trt_infer_ros.steps.spatial.surfaces import Surfaces
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.spatial import Boxes3D
@@ -50,6 +52,7 @@ class _Waiting:
     header: Header
     moment: Moment
     size: Size
+    bounds: Bounds
     found: Detections
     is_blank: bool  # the picture shows nothing, so an empty result says nothing
     deadline: float
@@ -74,13 +77,16 @@ class Locator:
         self.counts = Counter(
             {"frames_located": 0, "objects_located": 0, "objects_without_depth": 0}
         )
+        if camera.ground:
+            self.counts.update(objects_on_ground=0, objects_above_horizon=0)
         self.last_fault: Fault | None = None
         self.last_located_at: float | None = None
         self.retry_at = math.inf  # when `flush` is to be called, if no depth comes before
         self._camera = camera
         self._publish = publish
         self._notify = notify
-        self._topic = camera.settings.depth_topic
+        self._has_depth = bool(camera.settings.depth_topic)
+        self._topic = camera.settings.depth_topic or camera.settings.image_topic
         self._pairing = DepthPairing(self._topic, camera.settings.tolerance_ms)
         self._trouble = DepthTrouble(self._topic)
         self._waiting = deque[_Waiting]()
@@ -114,12 +120,13 @@ class Locator:
             header,
             Moment(header.stamp_ns, arrived_ns, is_repeat),
             Size(seen.frame.width, seen.frame.height),
+            (seen.left, seen.top, seen.left + seen.width, seen.top + seen.height),
             found,
             is_blank=not len(found) and is_blind(seen),
             deadline=perf_counter() + WAIT_S,
         )
         positions = np.full((len(found), 3), np.nan)
-        if surfaces := self._trusted_so_far(waiting):
+        if self._has_depth and (surfaces := self._trusted_so_far(waiting)):
             centres, _, _ = surfaces.boxes(self._camera.to_picture_frame)
             positions[surfaces.indices] = centres
         with self._lock:
@@ -176,15 +183,15 @@ class Locator:
             waiting = self._waiting[0]
             is_late = perf_counter() > waiting.deadline
             is_due = give_up or is_late or len(self._waiting) > MOST_WAITING
-            if not (is_due or self._pairing.has_nearest(waiting.moment)):
+            if self._has_depth and not (is_due or self._pairing.has_nearest(waiting.moment)):
                 self._set_retry(waiting.deadline)
                 return False
         outcome = self._locate(waiting)
         with self._lock:
             if not self._waiting or self._waiting[0] is not waiting:  # it was reset meanwhile
                 return True
-            if isinstance(outcome, Boxes3D):
-                self._answer(waiting, outcome)
+            if not isinstance(outcome, FrameError):
+                self._answer(waiting, *outcome)
             elif is_due or outcome.reason not in MAY_STILL_COME:
                 self._refuse(waiting, outcome)
             else:
@@ -198,18 +205,18 @@ class Locator:
         self.retry_at = at
         self._notify()
 
-    def _locate(self, waiting: _Waiting) -> Boxes3D | FrameError:
+    def _locate(self, waiting: _Waiting) -> tuple[Placed, Boxes3D] | FrameError:
         header = waiting.header
         try:
-            surfaces = self._measure(waiting)
-            transform = self._camera.transform(header, waiting.moment.arrived_ns)
+            measured = self._measure(waiting) if self._has_depth else None
+            view = waiting.size, waiting.bounds
+            arrived_ns = waiting.moment.arrived_ns
+            placed = self._camera.locate(header, arrived_ns, view, waiting.found, measured)
         except FrameError as error:
             return error.with_traceback(None)
         if target := self._camera.target:
             header = header._replace(frame_id=target.frame.encode())
-        objects = replace(waiting.found, painted=None)[surfaces.indices]
-        centres, sizes, yaw = surfaces.boxes(transform)
-        return Boxes3D(header, objects, centres, sizes, yaw, surfaces.keypoints_in(transform))
+        return placed, placed.boxes(header)
 
     def _measure(self, waiting: _Waiting) -> Surfaces:
         """Finds the surfaces again only if a nearer depth has come."""
@@ -231,14 +238,17 @@ class Locator:
                 raise FrameError("without_depth", cause) from None
             raise
 
-    def _answer(self, waiting: _Waiting, boxes: Boxes3D) -> None:
+    def _answer(self, waiting: _Waiting, placed: Placed, boxes: Boxes3D) -> None:
         located = len(boxes.objects)
-        lost = len(waiting.found) - located
+        lost = len(placed.lost)
         if waiting.depth:
             self._pairing.drop_before(waiting.depth)
         self._had_transform = True
         self._trouble.note_usable(lost, waiting.moment.arrived_ns)
         self.counts.update(objects_located=located, objects_without_depth=lost)
+        if self._camera.ground:
+            self.counts["objects_on_ground"] += placed.on_ground
+            self.counts["objects_above_horizon"] += placed.above_horizon
         # In these two cases, an empty message would say that the way is clear.
         if waiting.is_blank:
             self._count_failure("with_blank_picture", _BLANK_PICTURE)

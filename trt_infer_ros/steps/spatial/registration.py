@@ -77,7 +77,18 @@ class Registration:
             with _naming(topic):
                 if info := self._infos[topic].get(picture.frame):
                     return self._from_one(info, picture)
-        raise FrameError(
+        raise self._without_info()
+
+    def picture_lens(self, frame: str, size: Size) -> Intrinsics:
+        """For a camera without depth. Raises FrameError."""
+        topic = self._info_topics.depth
+        with _naming(topic):
+            if info := self._infos[topic].get(frame):
+                return self._lens(info, _View(frame, size), self._image_topic, self._rectified)
+        raise self._without_info()
+
+    def _without_info(self) -> FrameError:
+        return FrameError(
             "without_camera_info",
             f"no CameraInfo has come on {' or '.join(self._infos)}.\n"
             "Publish it, or set camera_info_topics.",
@@ -146,7 +157,7 @@ def _naming(topic: str) -> Iterator[None]:
 
 def _of_another_camera(cause: str) -> FrameError:
     return FrameError(
-        "malformed", f"it is for {cause}.\nSet camera_info_topics to the depth's own."
+        "malformed", f"it is for {cause}.\nSet camera_info_topics to that camera's own."
     )
 
 

@@ -14,6 +14,7 @@ from trt_infer_ros.transport.messages.spatial import Intrinsics
 # first and the last lie outside it. What is seen there too is background, or is in front.
 _INNER = -np.cos(np.pi * (np.arange(14) + 0.5) / 14) * 0.985
 _GRID = np.array([-1.15, *_INNER, 1.15], np.float32)
+SIDE = len(_GRID)
 _MIDDLE = _GRID[len(_GRID) // 2]
 # Each sample's place in its box, row by row.
 X = np.tile(_GRID, len(_GRID))
@@ -23,6 +24,7 @@ MIDDLE_ROW = np.flatnonzero(INSIDE & (Y == _MIDDLE))
 MIDDLE_COLUMN = np.flatnonzero(INSIDE & (X == _MIDDLE))
 CENTRE = MIDDLE_ROW[len(MIDDLE_ROW) // 2]
 HOLE = np.float32(999)  # sorts after any depth
+EDGE_PIXELS = 3  # of the depth image: how far flying pixels reach from an edge
 
 
 class Samples(NamedTuple):
@@ -74,6 +76,23 @@ class DepthSampler:
         mask = _in_masks(found, self._size, xs, ys)
         allowed = INSIDE if mask is None else mask & INSIDE
         return Samples(middles, half_sizes, across, down, metres, has_ray, is_known, mask, allowed)
+
+    def nearest_around(self, samples: Samples) -> np.ndarray:
+        """The least depth a few pixels to either side of each sample, and above and below it."""
+        height, width = self._depth.values.shape
+        if self._rectified:
+            lens = self._rectified.scaled_to(width, height)
+            x = np.nan_to_num(samples.across * lens.fx + lens.cx + 0.5, nan=-1)
+            y = np.nan_to_num(samples.down * lens.fy + lens.cy + 0.5, nan=-1)
+        else:
+            x = samples.middles[:, :1] + samples.half_sizes[:, :1] * X
+            y = samples.middles[:, 1:] + samples.half_sizes[:, 1:] * Y
+            x *= width / self._size.width
+            y *= height / self._size.height
+        steps = EDGE_PIXELS * np.array([-1, 1, 0, 0])[:, None, None]
+        rows = (y.astype(np.intp) + steps).clip(0, height - 1)
+        columns = (x.astype(np.intp) + steps[::-1]).clip(0, width - 1)
+        return np.fmin.reduce(self._depth.metres_at(rows, columns))
 
     def sample_pixels(
         self, x: np.ndarray, y: np.ndarray

@@ -1,6 +1,7 @@
 """Finds each object's surface in a depth image, and the box around it."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.results.detections import Detections
+from trt_infer_ros.steps.spatial.fitted_box import THINNEST_M
 from trt_infer_ros.steps.spatial.sampling import (
     CENTRE,
     HOLE,
@@ -19,6 +21,7 @@ from trt_infer_ros.steps.spatial.sampling import (
     X,
     Y,
 )
+from trt_infer_ros.steps.spatial.visible import SurfaceFit, along_rays
 from trt_infer_ros.transport.messages.spatial import Intrinsics
 
 SEED_DEPTH = 0.3  # of the object's longer side: the slice of depth that its surface is sought in
@@ -27,7 +30,6 @@ MOST_RELIEF_M = 0.12
 NOISE_M = 0.03  # of a depth camera
 NOISE_SHARE = 0.005  # of the distance, by which that noise grows
 SMALLEST_SHARE = 0.02  # of a box, that must have depth
-THINNEST_M = 0.01
 
 _FROM_AXES: np.ndarray = np.minimum(np.abs(X), np.abs(Y))
 _CROSS = _FROM_AXES < 0.2  # few objects fill their box's corners
@@ -52,6 +54,23 @@ class Surfaces(NamedTuple):
     indices: np.ndarray  # [n], among the frame's objects
     points: np.ndarray  # [n, 3, samples]; a sample off the object repeats one that is on it
     keypoints: np.ndarray | None  # [n, k, 4]
+    fit: SurfaceFit | None = None  # of all the frame's objects, if these are from depth
+
+    @classmethod
+    def joined(cls, parts: Sequence["Surfaces"]) -> "Surfaces":
+        """One or more sets of a frame's objects, in the frame's order."""
+        if len(parts) == 1:
+            return parts[0]
+        indices = np.concatenate([part.indices for part in parts])
+        points = np.concatenate([part.points for part in parts])
+        keypoints = [part.keypoints for part in parts if part.keypoints is not None]
+        joined = cls(indices, points, np.concatenate(keypoints) if keypoints else None)
+        return joined.only(indices.argsort())
+
+    def only(self, rows: np.ndarray) -> "Surfaces":
+        """Those that `rows` selects."""
+        keypoints = None if self.keypoints is None else self.keypoints[rows]
+        return Surfaces(self.indices[rows], self.points[rows], keypoints, self.fit)
 
     def boxes(self, transform: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray, float]:
         """Centres, sizes and their yaw, in the frame that a 4x4 `transform` leads to.
@@ -111,12 +130,13 @@ def find_surfaces(
     samples = sampler.sample_objects(found)
     slices = _choose_slices(samples)
     planes = _fit_planes(samples, slices)
-    points = _place_samples(sampler.camera, samples, slices, planes)
+    fit = _classify_samples(sampler, samples, slices, planes)
+    points = _place_samples(fit, slices)
     keypoints = None
     if found.keypoints is not None:
         keypoints = _place_keypoints(found.keypoints, sampler, samples, slices, planes)
         keypoints = keypoints[slices.has_depth]
-    return Surfaces(np.flatnonzero(slices.has_depth), points[slices.has_depth], keypoints)
+    return Surfaces(np.flatnonzero(slices.has_depth), points[slices.has_depth], keypoints, fit)
 
 
 def _choose_slices(samples: Samples) -> _Slices:
@@ -174,10 +194,10 @@ def _fit_planes(samples: Samples, slices: _Slices) -> _Planes:
     return _Planes(coefficients, metres, residuals, np.maximum(3 * scatter, noise))
 
 
-def _place_samples(
-    camera: Intrinsics, samples: Samples, slices: _Slices, planes: _Planes
-) -> np.ndarray:
-    """[n, 3, samples]. The object is what lies near its plane."""
+def _classify_samples(
+    sampler: DepthSampler, samples: Samples, slices: _Slices, planes: _Planes
+) -> SurfaceFit:
+    """The object is what lies near its plane."""
     relief: np.ndarray = np.minimum(RELIEF * slices.shorter_sides * slices.near, MOST_RELIEF_M)
     if samples.mask is None:
         relief = relief * _BODY
@@ -189,11 +209,16 @@ def _place_samples(
     reach: np.ndarray = slices.longer_sides * slices.near
     is_in_reach: np.ndarray = np.abs(planes.metres - slices.near) <= reach
     is_hidden = _CROSS & samples.allowed & is_covered & is_in_reach
+    return SurfaceFit(sampler, samples, planes.metres, reach, is_own, is_hidden)
 
-    z = np.where(is_own, samples.metres, planes.metres)
-    points = np.stack(_along_rays(camera, samples.across, samples.down, z), axis=1)
+
+def _place_samples(fit: SurfaceFit, slices: _Slices) -> np.ndarray:
+    """[n, 3, samples]."""
+    samples = fit.samples
+    z = np.where(fit.is_own, samples.metres, fit.plane_metres)
+    points = np.stack(along_rays(fit.sampler.camera, samples.across, samples.down, z), axis=1)
     surest = points[np.arange(len(points)), :, slices.weights.argmax(axis=1)]
-    is_kept = samples.has_ray & (is_own | is_hidden)
+    is_kept = samples.has_ray & (fit.is_own | fit.is_hidden)
     return np.where(is_kept[:, None], points, surest[..., None])
 
 
@@ -216,13 +241,7 @@ def _place_keypoints(
     distances: np.ndarray = np.abs(z - on_plane)
     z = np.where(distances <= tolerance, z, on_plane)
     scores = np.where(np.isnan(across), 0, scores)
-    return np.stack([*_along_rays(sampler.camera, across, down, z), scores], axis=2)
-
-
-def _along_rays(
-    camera: Intrinsics, across: np.ndarray, down: np.ndarray, z: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return across * z + camera.origin[0], down * z + camera.origin[1], z
+    return np.stack([*along_rays(sampler.camera, across, down, z), scores], axis=2)
 
 
 def _span(slopes: np.ndarray) -> np.ndarray:

@@ -1,7 +1,9 @@
 """3D results from a bag's own depth, CameraInfo and TF."""
 
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from trt_infer_ros.steps.spatial.camera_axes import Mounts
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.steps.spatial.depth_camera import DepthCamera, DepthSettings, Target
 from trt_infer_ros.steps.spatial.locator import WAIT_S, Locator
+from trt_infer_ros.telemetry.health.pictures import PictureWatch
 from trt_infer_ros.tools.process.recordings import Entry, Recording
 from trt_infer_ros.tools.process.transforms import TransformTree
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
@@ -29,6 +32,10 @@ class BagDepth:
     """Reads a little ahead of the pictures, as the node waits a little. One thread calls it."""
 
     def __init__(self, recording: Recording, settings: Settings) -> None:
+        if not recording.bag and not settings.depth_topics:
+            raise SetupError(
+                f"{recording.path} has no CameraInfo or TF.\nGive a bag, or leave ground_frame out."
+            )
         if not recording.bag:
             raise SetupError(
                 f"{recording.path} has no depth.\nGive a bag, or leave depth_topics out."
@@ -41,12 +48,15 @@ class BagDepth:
         self._cameras: dict[int, DepthCamera] = {}
         self.locators: dict[str, dict[int, Locator]] = {}  # by model and camera
         target = Target(frame, self._tree.lookup) if frame else None
-        for camera, name in enumerate(settings.depth_topics):
-            if name.lower() == "none":
-                continue
-            own = _depth_settings(settings, camera, recording.topics[camera])
-            self._cameras[camera] = DepthCamera(own, self._mounts, target)
-        self._messages = self._bag.messages(self._topics_to_read(has_target=bool(frame)))
+        self._watches = defaultdict[tuple[str, int], PictureWatch](PictureWatch)
+        ground = None
+        if floor := (settings.ground_frame or "").lstrip("/"):
+            ground = Target(floor, partial(self._tree.lookup, ground=floor))
+        for camera, image_topic in enumerate(recording.topics):
+            own = _depth_settings(settings, camera, image_topic)
+            if own.depth_topic or ground:
+                self._cameras[camera] = DepthCamera(own, self._mounts, target, ground)
+        self._messages = self._bag.messages(self._topics_to_read(has_target=bool(frame or floor)))
         self._read_constants()
         self._next = next(self._messages, None)
 
@@ -68,14 +78,20 @@ class BagDepth:
             return job.result, None
         found = locator.place(job.header, job.regions[0], job.result, entry.time_ns)
         locator.flush(give_up=True)
+        watch = self._watches[job.lane, entry.camera]
+        watch.note(job.regions[0], entry.time_ns / 1e9, has_objects=len(found) > 0)
         if self._boxes:
-            return found, self._boxes.pop()
+            boxes = self._boxes.pop()
+            if watch.trouble:
+                boxes = boxes._replace(cloud=None)
+            return found, boxes
         return replace(found, positions=np.full((len(found), 3), np.nan)), None
 
     def _topics_to_read(self, *, has_target: bool) -> list[str]:
         topics = []
         for camera in self._cameras.values():
-            topics.append(camera.settings.depth_topic)
+            if camera.settings.depth_topic:
+                topics.append(camera.settings.depth_topic)
             topics += self._info_topics(camera)
         if TF_STATIC in self._bag.topics:
             topics.append(TF_STATIC)
@@ -120,7 +136,9 @@ class BagDepth:
 
 
 def _depth_settings(settings: Settings, camera: int, image_topic: str) -> DepthSettings:
-    depth_topic = _full_name(settings.depth_topics[camera])
+    depth_topic = ""
+    if settings.depth_topics and settings.depth_topics[camera].lower() != "none":
+        depth_topic = _full_name(settings.depth_topics[camera])
     given = settings.for_camera("camera_info_topics", camera)
     chosen = InfoTopics.choose(image_topic, depth_topic, given)
     info_topics = InfoTopics(*map(_full_name, chosen.names))

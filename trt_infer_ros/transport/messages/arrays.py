@@ -1,6 +1,7 @@
 """Arrays as sensor_msgs/Image and sensor_msgs/PointCloud2."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -41,11 +42,22 @@ def read_array(message: bytes) -> np.ndarray:
 
 def write_keypoints(header: Header, keypoints: np.ndarray) -> bytes:
     """A PointCloud2 with a row for each object, from [objects, points, 3]; or 4, with a z."""
-    objects, points, count = keypoints.shape
-    writer = Writer().header(header).uint32(objects).uint32(points).uint32(count)
-    for index, name in enumerate([*_AXES[: count - 1], b"score"]):
+    axes = _AXES[: keypoints.shape[2] - 1]
+    return write_cloud(header, keypoints, [*axes, b"score"])
+
+
+def write_points(header: Header, points: np.ndarray) -> bytes:
+    """A PointCloud2 of one row, from [points, 4]: x, y, z and the object's index."""
+    return write_cloud(header, points[None], [*_AXES, b"object"])
+
+
+def write_cloud(header: Header, values: np.ndarray, fields: Sequence[bytes]) -> bytes:
+    """A PointCloud2 of float32, from finite [rows, points, fields]."""
+    rows, points, count = values.shape
+    writer = Writer().header(header).uint32(rows).uint32(points).uint32(count)
+    for index, name in enumerate(fields):
         writer.string(name).uint32(4 * index).uint8(_FLOAT32).uint32(1)
-    data = keypoints.astype("<f4", copy=False).tobytes()
+    data = values.astype("<f4", copy=False).tobytes()
     writer.uint8(False).uint32(4 * count).uint32(4 * count * points).uint32(len(data))
     return writer.message(data, b"\x01")  # is_dense: every point is finite
 

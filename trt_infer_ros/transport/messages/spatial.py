@@ -1,7 +1,7 @@
 """sensor_msgs/CameraInfo, tf2_msgs/TFMessage and vision_msgs/Detection3DArray."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,18 +82,30 @@ class Link(NamedTuple):
 
 
 class Boxes3D(NamedTuple):
-    """Those of a frame's objects that have depth, in metres."""
+    """Those of a frame's objects that have a place, in metres."""
 
     header: Header  # the picture's stamp, and the frame that they are in
     objects: Detections
     centres: np.ndarray  # [n, 3]
     sizes: np.ndarray  # [n, 3]
-    yaw: float  # of every box, about that frame's z axis
+    yaw: float  # about that frame's z axis: of every box, unless there are `yaws`
     keypoints: np.ndarray | None  # [n, k, 4]: x, y, z and score
+    yaws: np.ndarray | None = None  # [n]: of boxes that are fitted to their masks' points
+    # Makes float32 [points, 4]: x, y, z and the index in the 2D result. None if it would mislead.
+    cloud: Callable[[], np.ndarray] | None = None
 
     @property
     def orientation(self) -> tuple[float, float, float, float]:
         return 0.0, 0.0, math.sin(self.yaw / 2), math.cos(self.yaw / 2)
+
+    def yaw_of(self, index: int) -> float:
+        if self.yaws is None:
+            return self.yaw
+        return float(self.yaws[index])
+
+    def orientation_of(self, index: int) -> tuple[float, float, float, float]:
+        half_yaw = self.yaw_of(index) / 2
+        return 0.0, 0.0, math.sin(half_yaw), math.cos(half_yaw)
 
     def as_json(self) -> list[dict[str, Any]]:
         """One entry for each object, as `process` writes it."""
@@ -103,7 +115,7 @@ class Boxes3D(NamedTuple):
                 "label": found.label,
                 "id": track_name(self.objects, index),
                 "frame_id": frame_of(self.header),
-                "yaw": round(self.yaw, 4),
+                "yaw": round(self.yaw_of(index), 4),
                 "centre": self.centres[index].astype(float).round(4).tolist(),
                 "size": self.sizes[index].astype(float).round(4).tolist(),
             }
@@ -152,6 +164,6 @@ def write_boxes(boxes: Boxes3D, class_ids: Sequence[str]) -> bytes:
     rows = zip(boxes.centres.tolist(), boxes.sizes.tolist(), strict=True)
     for index, (centre, size) in enumerate(rows):
         write_hypotheses(writer.header(boxes.header), class_ids, boxes.objects, index, centre)
-        writer.doubles(*centre, *boxes.orientation, *size)
+        writer.doubles(*centre, *boxes.orientation_of(index), *size)
         writer.string(track_name(boxes.objects, index).encode())
     return writer.message()

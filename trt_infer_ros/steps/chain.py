@@ -25,6 +25,7 @@ def fitted_to(model: Model, settings: Settings) -> Settings:
         "tracking": settings.tracking,
         "tiles": any(each.regions > 1 for each in settings.tiles),
         "depth_topics": bool(settings.depth_topics),
+        "ground_frame": bool(settings.ground_frame),
         "secondary.model": bool(settings.secondary.model),
     }
     for name, is_set in needs_objects.items():
@@ -34,6 +35,7 @@ def fitted_to(model: Model, settings: Settings) -> Settings:
                 f"Leave {name} out, or use a detector."
             )
     without: dict[str, Any] = {"tiles": (), "depth_topics": (), "camera_info_topics": ()}
+    without["ground_frame"] = None
     return replace(settings, tracking=False, secondary=SecondarySettings(), **without)
 
 

@@ -41,7 +41,7 @@ def _box(boxes: Boxes3D, index: int, shared: dict[str, Any]) -> Marker:
     box.points = _points(_EDGES * boxes.sizes[index])
     box.scale.x = LINE_M
     box.pose.position = _centre(boxes, index)
-    _, _, box.pose.orientation.z, box.pose.orientation.w = boxes.orientation
+    _, _, box.pose.orientation.z, box.pose.orientation.w = boxes.orientation_of(index)
     return box
 
 

@@ -37,6 +37,7 @@ _FOR_3D = (
     "camera_info_topics",
     "depth_tolerance_ms",
     "target_frame",
+    "ground_frame",
     "depth_scale",
     "rectified",
     "camera_axes",

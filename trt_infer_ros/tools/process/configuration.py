@@ -103,7 +103,10 @@ def _without_topic_options(from_file: Options, source: Path) -> Options:
     """For a video or a folder."""
     if not is_blank(from_file.get("depth_topics")):
         log.warning("%s has no depth, so it gets no 3D results", printable(source))
-    return {name: value for name, value in from_file.items() if unprefixed(name) not in _BAG_ONLY}
+    elif not is_blank(from_file.get("ground_frame")):
+        log.warning("%s has no CameraInfo or TF, so it gets no 3D results", printable(source))
+    unused = (*_BAG_ONLY, "ground_frame")
+    return {name: value for name, value in from_file.items() if unprefixed(name) not in unused}
 
 
 def _with_chosen_cameras(from_file: Options, flags: Options) -> Options:

@@ -22,7 +22,12 @@ from trt_infer_ros.tools.evaluate.coco import coco_results
 from trt_infer_ros.tools.evaluate.datasets import DataSet
 from trt_infer_ros.tools.process.recordings import Entry, Recording
 from trt_infer_ros.tools.strict_json import strict_json
-from trt_infer_ros.transport.messages.arrays import IMAGE, POINT_CLOUD, write_keypoints
+from trt_infer_ros.transport.messages.arrays import (
+    IMAGE,
+    POINT_CLOUD,
+    write_keypoints,
+    write_points,
+)
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import write_image
 from trt_infer_ros.transport.messages.results import LABEL_INFO, write_label_info
@@ -102,8 +107,8 @@ class _ModelTopics:
 
     def all_names(self, *, annotated: bool) -> set[str]:
         names = [topic.name for topic in self.results]
-        if self._settings.depth_topics:
-            names += ["detections_3d", "keypoints_3d"]
+        if self._settings.has_3d:
+            names += ["detections_3d", "keypoints_3d", "points"]
         if annotated:
             names.append("annotated")
         topics = {self.labels}
@@ -147,6 +152,8 @@ class BagOutput(Output):
             add(topic.name, topic.type, topic.write(header, result))
         if boxes:
             add("detections_3d", BOXES_3D, write_boxes(boxes, topics.class_ids))
+            if boxes.cloud:
+                add("points", POINT_CLOUD, write_points(boxes.header, boxes.cloud()))
             if boxes.keypoints is not None:
                 add("keypoints_3d", POINT_CLOUD, write_keypoints(boxes.header, boxes.keypoints))
         if self._extras.annotated:

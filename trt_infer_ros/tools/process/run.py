@@ -41,7 +41,7 @@ def process_into(
         destination.check()
     with request.open_source() as recording:
         settings = request.settings_for(recording)
-        depth = BagDepth(recording, settings) if settings.depth_topics else None
+        depth = BagDepth(recording, settings) if settings.has_3d else None
         with closing(Pipeline(settings, live=False)) as pipeline:
             pipeline.start()
             return _Run(request, recording, pipeline, depth).write_to(destinations, progress)

@@ -49,18 +49,23 @@ class TransformTree:
             while not links[0].stamp_ns and links[0].recorded_ns < recorded_ns - KEPT_NS:
                 links.popleft()
 
-    def lookup(self, header: Header, recorded_ns: int) -> np.ndarray:
-        """4x4, into the target from the header's frame at its stamp, or else at `recorded_ns`."""
+    def lookup(self, header: Header, recorded_ns: int, ground: str = "") -> np.ndarray:
+        """4x4, from the header's frame at its stamp, or else at `recorded_ns`.
+
+        It leads to the target frame, unless the `ground` frame is named.
+        """
+        target = ground or self._target
+        option = "ground_frame" if ground else "target_frame"
         moment = Moment(header.stamp_ns, recorded_ns)
         up = self._ancestors(frame_of(header), moment)
-        down = self._ancestors(self._target, moment)
+        down = self._ancestors(target, moment)
         for frame in up:
             if frame in down:  # the nearest that is above both
                 return np.linalg.inv(down[frame]) @ up[frame]
         raise FrameError(
             "without_transform",
-            f"the bag has no transform from '{frame_of(header)}' to '{self._target}' at that "
-            "stamp.\nRecord /tf and /tf_static too, or correct target_frame. A transform with a "
+            f"the bag has no transform from '{frame_of(header)}' to '{target}' at that "
+            f"stamp.\nRecord /tf and /tf_static too, or correct {option}. A transform with a "
             "zero quaternion or NaN counts as missing.",
         )
 

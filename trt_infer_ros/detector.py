@@ -15,6 +15,7 @@ import numpy as np
 from trt_infer_ros.backends.cuda.context import with_device_address
 from trt_infer_ros.errors import FrameError, SettingsError
 from trt_infer_ros.images.bit_depth import BitDepth
+from trt_infer_ros.images.compressed import decode_compressed
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.frame_reader import encoding_override
@@ -22,20 +23,25 @@ from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.detector_options import check_detector_settings, refuse_node_options
 from trt_infer_ros.settings.options import LIVE
+from trt_infer_ros.steps.given_depth import GivenDepth
 from trt_infer_ros.telemetry.stages import MEASURED
+from trt_infer_ros.transport.messages.arrays import POINT_CLOUD, write_keypoints
 from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import CompressedFields, read_image
+from trt_infer_ros.transport.messages.objects import as_object, header_from, image_from, is_message
+from trt_infer_ros.transport.messages.spatial import BOXES_3D, write_boxes
 
 _pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
 
 
 class Detector:
-    """Finds objects in arrays of pixels, without ROS. The options are the node's parameters.
+    """Finds objects in arrays of pixels, or in ROS messages. The options are the node's parameters.
 
         with Detector("yolo11n.onnx", device="gpu", score_threshold=0.4) as detector:
             for found in detector.detect(cv2.imread("street.jpg")):
                 print(found.label, found.score, found.box)
 
-    It refuses those that need topics or depth, such as `max_rate_hz` and `target_frame`.
+    It refuses those that need topics or TF, such as `max_rate_hz` and `target_frame`.
 
     Any thread may call it: a thread of its own holds the device. A forked process has no such
     thread, and must make its own Detector.
@@ -68,29 +74,68 @@ class Detector:
         self.stage_ms = {}
         self._camera = self.settings.cameras[0]  # one of a node's models may not read its first
         self._bit_depth = BitDepth(self.settings.for_camera("bit_depth", self._camera))
+        self._depth = GivenDepth(self.settings, self._camera)
 
-    def detect(self, image: np.ndarray | Frame, encoding: str | None = None) -> Any:
+    def detect(
+        self, image: Any, encoding: str | None = None, *, depth: Any = None, camera_info: Any = None
+    ) -> Any:
         """`Detections`, or by the model's task a `LabelMap`, a `DepthMap` or `Tensors`.
 
-        Without `encoding`, channels are in OpenCV's order: BGR, BGRA or grey.
+        `image` is an array, an `Image` or a `CompressedImage`. Without `encoding`, an array's
+        channels are in OpenCV's order: BGR, BGRA or grey. With `depth`, a message or an array that
+        is aligned to the picture, and a `CameraInfo` as `camera_info`, objects get `positions`.
         """
-        return self.detect_batch([image], encoding)[0]
+        if depth is None and camera_info is None:
+            return self.detect_batch([image], encoding)[0]
+        if depth is None or camera_info is None:
+            raise SettingsError("positions need depth and camera_info.\nGive both, or neither.")
+        if not self.model.task.has_boxes:
+            raise SettingsError(
+                "this model finds no objects to place.\nLeave out depth and camera_info."
+            )
+        self._require_open()
+        header = _header_of(image)
+        frame = self.frame(image, encoding)
+        (found,) = self._run([(header, frame)])
+        return self._depth.place(header, frame, found, depth, camera_info)
 
-    def detect_batch(
-        self, images: Iterable[np.ndarray | Frame], encoding: str | None = None
-    ) -> list[Any]:
+    def messages(self, result: Any, header: Any) -> dict[str, Any]:
+        """The ROS messages that the node would publish for a result, by their topics' last names.
+
+        `header` is a `std_msgs/Header`, usually the picture's. This call alone needs ROS.
+        """
+        own_header = header_from(header)
+        class_id_format = self.settings.class_id_format
+        messages = {}
+        for topic in self.model.topics(class_id_format):
+            if (data := topic.write(own_header, result)) is not None:
+                messages[topic.name] = as_object(topic.type, data)
+        if boxes := getattr(result, "boxes_3d", None):
+            class_ids = self.model.class_ids(class_id_format)
+            data = write_boxes(boxes._replace(header=own_header), class_ids)
+            messages["detections_3d"] = as_object(BOXES_3D, data)
+            if boxes.keypoints is not None:
+                data = write_keypoints(own_header, boxes.keypoints)
+                messages["keypoints_3d"] = as_object(POINT_CLOUD, data)
+        return messages
+
+    def detect_batch(self, images: Iterable[Any], encoding: str | None = None) -> list[Any]:
         """Any number of images of any sizes, run `max_batch` at a time.
 
         A generator is read a few batches at a time, and may fill the same buffer for each image.
         """
         self._require_open()
-        if isinstance(images, np.ndarray) and (images.ndim < 3 or images.shape[2:] in ((3,), (4,))):
+        if _is_one_image(images):
             raise FrameError(
                 "malformed", "detect_batch was given one image.\nUse detect, or put it in a list."
             )
-        frames = (self.frame(image, encoding) for image in images)
-        in_memory = type(images) in (list, tuple) or isinstance(images, np.ndarray)
-        source = _Images(list(frames) if in_memory else map(_copy, frames), self._camera)
+        frames = ((_header_of(image), self.frame(image, encoding)) for image in images)
+        if type(images) in (list, tuple) or isinstance(images, np.ndarray):
+            return self._run(list(frames))
+        return self._run((header, _copy(frame)) for header, frame in frames)
+
+    def _run(self, frames: Iterable[tuple[Header, Frame]]) -> list[Any]:
+        source = _Images(frames, self._camera)
         results: list[Any] = []
         stage_ms = dict.fromkeys(MEASURED[1:-1], 0.0)
 
@@ -131,11 +176,13 @@ class Detector:
         self._require_open()
         return self._lane.workers[0].runner.allocate(width, height, encoding)
 
-    def frame(self, image: np.ndarray | Frame, encoding: str | None = None) -> Frame:
+    def frame(self, image: Any, encoding: str | None = None) -> Frame:
         """The image as this detector reads it."""
         if isinstance(image, Frame):
             return image
         encoding = encoding or encoding_override(self.settings, 0)
+        if is_message(image):
+            return self._bit_depth.apply(_read_message(image, encoding))
         frame = self._bit_depth.apply(Frame.from_array(image, encoding))
         return with_device_address(frame) if self._pipeline.gpu else frame
 
@@ -167,12 +214,31 @@ class _Images:
 
     lossless = True
 
-    def __init__(self, frames: Iterable[Frame], camera: int) -> None:
+    def __init__(self, frames: Iterable[tuple[Header, Frame]], camera: int) -> None:
         self._frames = frames
         self._camera = camera
 
     def __iter__(self) -> Iterator[Job]:
-        return (Job(self._camera, Header(), frame) for frame in self._frames)
+        return (Job(self._camera, header, frame) for header, frame in self._frames)
+
+
+def _is_one_image(images: Any) -> bool:
+    if isinstance(images, np.ndarray):
+        return images.ndim < 3 or images.shape[2:] in ((3,), (4,))
+    return is_message(images)
+
+
+def _header_of(image: Any) -> Header:
+    """A message's stamp is the time that tracking goes by."""
+    return header_from(image.header) if is_message(image) else Header()
+
+
+def _read_message(message: Any, encoding: str | None) -> Frame:
+    fields = image_from(message)
+    if isinstance(fields, CompressedFields):
+        return decode_compressed(fields.data, fields.format, encoding=encoding)
+    _, frame = read_image(fields, encoding=encoding)
+    return frame
 
 
 def _copy(frame: Frame) -> Frame:

@@ -64,6 +64,8 @@ class Detections:
     mask_patches: np.ndarray | None = field(default=None, repr=False)
     frame_shape: tuple[int, int] = field(default=(0, 0), repr=False)  # the masks' height and width
     painted: np.ndarray | None = field(default=None, repr=False)
+    # The 3D boxes, if a Detector was given depth. A selection of the objects has none.
+    boxes_3d: Any = field(default=None, repr=False)
     _built: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -142,7 +144,7 @@ class Detections:
             raise IndexError("an index must be a number, a slice, or an array of one dimension")
         if self.painted is not None:
             chosen["painted"] = renumber(self.painted, np.arange(len(self))[index])
-        return replace(self, **chosen)
+        return replace(self, boxes_3d=None, **chosen)
 
     def best(self, count: int) -> "Detections":
         """Those with the highest scores, the best first."""

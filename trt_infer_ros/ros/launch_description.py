@@ -27,6 +27,7 @@ from trt_infer_ros.ros.launch_camera import (
     SOURCE,
     camera_environment,
     camera_flags,
+    each_camera,
 )
 from trt_infer_ros.ros.params_file import (
     NODE_NAME,
@@ -100,9 +101,7 @@ def describe(
                 )
         nodes: list[Action] = [_detector(values, preset, models)]
         if SOURCE in given:
-            name = given.get("node_name", NODE_NAME)
-            flags = camera_flags(values, parameters, name)
-            nodes.append(_node("camera", f"{name}_camera", flags, [], values))
+            nodes += _cameras(values, parameters)
         return nodes
 
     return LaunchDescription([*declared, OpaqueFunction(function=start)])
@@ -175,6 +174,19 @@ def _detector(given: Arguments, preset: str | None, models: Sequence[str]) -> No
         if name in given:
             flags.append(f"--{name.replace('_', '-')}={given[name]}")
     return _node("node", given.get("node_name", NODE_NAME), flags, files, given)
+
+
+def _cameras(given: Arguments, parameters: Mapping[str, Any]) -> list[Node]:
+    detector = given.get("node_name", NODE_NAME)
+    nodes = []
+    for camera, own in each_camera(given, parameters).items():
+        name = f"{detector}_camera"
+        if camera:
+            name += f"_{camera}"
+        nodes.append(
+            _node("camera", name, camera_flags(own, parameters, detector, camera), [], own)
+        )
+    return nodes
 
 
 def _node(verb: str, name: str, flags: list[str], files: Sequence[Path], given: Arguments) -> Node:

@@ -1,4 +1,4 @@
-"""Which of the node's options a Detector takes. It has arrays, and no topics, rates or depth."""
+"""Which of the node's options a Detector takes. It has pictures, and no topics, rates or TF."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,7 +12,10 @@ _ELSEWHERE = {
     "several": ("a node's several models", "Give it to the node"),
     "robot": ("3D results", "Give it to the node, or to 'trt-infer process' with a bag"),
 }
-_ALSO_FOR_ARRAYS = ("camera_encodings", "bit_depth", "tracking", "track_memory_s")
+_ALSO_FOR_ARRAYS = (
+    *("camera_encodings", "bit_depth", "tracking", "track_memory_s"),
+    *("depth_scale", "depth_tolerance_ms", "rectified", "camera_axes"),
+)
 _NEEDS = {"track_memory_s": "tracking", "tile_overlap": "tiles"}
 
 

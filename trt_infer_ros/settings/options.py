@@ -9,6 +9,7 @@ from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.settings import several
 from trt_infer_ros.settings.device import Device
 from trt_infer_ros.settings.groups import RuntimeSettings
+from trt_infer_ros.settings.on_request import RequestSettings
 from trt_infer_ros.settings.option import Option as Option
 from trt_infer_ros.settings.option import is_blank, options_of, spelling, unknown_option
 from trt_infer_ros.settings.robot import RobotSettings, SecondarySettings
@@ -19,7 +20,7 @@ LARGEST_USUAL_BATCH = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings):
+class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings, RequestSettings):
     """Every group. Code that needs only one of them asks for that one.
 
     With `models`, these are the defaults, and `each_model` gives each model's own settings.
@@ -271,6 +272,8 @@ LIVE = (
     "deadline_ms",
     "max_age_ms",
     "stale_timeout_s",
+    "on_demand",
+    "look_timeout_s",
 )
 # For a change of these, it loads a new model while the old one keeps running.
 RELOADING = (

@@ -17,6 +17,7 @@ MAX_MODELS = 16
 NODE_ONLY = (
     *("models", "autostart", "hang_timeout_s", "stale_timeout_s", "max_age_ms"),
     *("camera_encodings", "bit_depth", "disabled_topics", "jpeg_decoder"),
+    *("on_demand", "look_timeout_s"),
     *("reliability", "shared_frames", "shared_frames_group"),
     *("depth_topics", "camera_info_topics", "depth_tolerance_ms", "depth_scale"),
     *("rectified", "camera_axes", "target_frame", "ground_frame"),

@@ -41,6 +41,10 @@ class InfoPublisher:
         self._contested: set[str] = set()
         self._next_check = 0.0
 
+    @property
+    def is_read(self) -> bool:
+        return any(publisher.get_subscription_count() for publisher in self._publishers)
+
     def publish(self, info: Any) -> None:
         """Sends a CameraInfo on each topic that is this camera's alone."""
         if time.monotonic() >= self._next_check:

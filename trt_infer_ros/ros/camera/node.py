@@ -12,7 +12,7 @@ from rclpy.signals import SignalHandlerOptions
 
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.ros.camera.publisher import CameraPublisher
-from trt_infer_ros.ros.camera.source import POLL_S, Captures
+from trt_infer_ros.ros.camera.source import POLL_S, WAKE_S, Captures
 from trt_infer_ros.ros.node.lifecycle import send_logs_to
 from trt_infer_ros.ros.node.main import watch_for_stop
 from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
@@ -31,13 +31,20 @@ class CameraNode:
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
 
-    def play(self, captures: Captures, publisher: CameraPublisher, wait_for_reader: bool) -> None:
-        """Returns when the source ends, or on a signal to stop."""
+    def play(
+        self, captures: Captures, publisher: CameraPublisher, wait_for_reader: bool, *, loop: bool
+    ) -> None:
+        """Returns when the source ends, or on a signal to stop.
+
+        A recording pauses while nobody reads it, unless it is to play once from now on.
+        """
         due = None
         for capture in captures:
             if capture and capture.captured_ns is None:
                 if due is None and wait_for_reader:
                     self._wait_for_reader(publisher)
+                elif due is not None and (wait_for_reader or loop):
+                    self._pause_while_unwanted(publisher)
                 # A player that is late does not hurry to catch up.
                 now = time.monotonic()
                 due = max(due + capture.duration_s, now) if due else now
@@ -56,6 +63,13 @@ class CameraNode:
         log.info("waiting for a reader of %s", publisher.frames.topic)
         while not (publisher.is_read or self._stop()):
             self._wait_until(time.monotonic() + POLL_S)
+
+    def _pause_while_unwanted(self, publisher: CameraPublisher) -> None:
+        if publisher.is_wanted():
+            return
+        log.info("nobody reads %s, so it is paused", publisher.frames.topic)
+        while not (publisher.is_wanted() or self._stop()):
+            self._wait_until(time.monotonic() + WAKE_S)
 
     def _wait_until(self, moment: float) -> None:
         while not self._stop():

@@ -51,6 +51,10 @@ class CameraPublisher:
         """Whether anything takes the frames, in shared memory or over DDS."""
         return bool(self.frames.readers or self._node.count_subscribers(self._topic))
 
+    def is_wanted(self) -> bool:
+        """Whether anything takes the frames, or the CameraInfo that comes with each."""
+        return self.is_read or self._infos.is_read
+
     def publish(self, capture: Capture) -> Header:
         """Gives the capture's slot back, whatever happens."""
         stamp_ns = self._node.get_clock().now().nanoseconds

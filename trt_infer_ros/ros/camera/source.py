@@ -9,6 +9,7 @@ from trt_infer_ros.transport.shared.publisher import FramePublisher
 from trt_infer_ros.transport.shared.ring import Slot
 
 POLL_S = 0.1  # how long a source waits for a frame before it yields None
+WAKE_S = 0.02  # between two looks for a reader, while nothing is decoded
 
 
 class CameraError(SetupError):

@@ -11,10 +11,12 @@ from rclpy.node import Node
 from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.pipeline import Candidate, Pipeline
 from trt_infer_ros.ros.node.depths import Depths
-from trt_infer_ros.ros.node.health_topics import HealthTopics
+from trt_infer_ros.ros.node.health_topics import STOPPED, HealthTopics
 from trt_infer_ros.ros.node.image_source import ImageSource
+from trt_infer_ros.ros.node.look_service import LookService
 from trt_infer_ros.ros.node.model_topics import ModelTopics
 from trt_infer_ros.ros.node.pauses import Pauses
+from trt_infer_ros.ros.node.switches import CameraSwitches
 from trt_infer_ros.ros.node.timing import TimingTopic
 from trt_infer_ros.ros.rcl.allocator import freeze_objects, release_free_memory
 from trt_infer_ros.ros.topics import camera_topics
@@ -60,6 +62,11 @@ class ConfiguredNode:
         self._overall_health: HealthTopics | None = None
         if settings.models:
             self._overall_health = HealthTopics(node, dict(enumerate(self.topics)), is_logged=False)
+        pipeline = self.pipeline
+        self._looks = LookService(
+            node, self.models, lambda: pipeline.settings.look_timeout_s, on_news
+        )
+        self._switches = CameraSwitches(node, self.topics, lambda: self.disabled(pipeline.settings))
         try:
             self._start(cancelled)
         except Exception as error:
@@ -169,14 +176,23 @@ class ConfiguredNode:
     def refresh(self) -> None:
         """Follows a change of the cameras that are wanted, of their routes or of their health."""
         self._subscribe()
-        self.update_health()
+        asked_for = self._looks.cameras
+        self._looks.note_results()
+        self._looks.answer(self.update_health())
+        if self._looks.cameras != asked_for:  # with on_demand, they may rest again
+            self._subscribe()
+            self.update_health()
 
     def _subscribe(self) -> None:
         wanted = set()
         if self.active:
             wanted = set(range(len(self.topics))) - self.disabled(self.pipeline.settings)
+        resting: set[int] = set()
+        if self.pipeline.settings.on_demand:
+            resting = wanted - self._looks.cameras
+            wanted -= resting
         for model in self.models:
-            model.health.watch(wanted, active=self.active)
+            model.health.watch(wanted, active=self.active, resting=resting)
         if self.depths:
             self.depths.subscribe(wanted)
         clock: Any = self._node.get_clock()
@@ -238,6 +254,8 @@ class ConfiguredNode:
 
     def _release(self, failure: Exception | None) -> None:
         self.active = False
+        self._looks.close(Health("model_failed", str(failure)) if failure else STOPPED)
+        self._switches.close()
         for source in self.sources:
             source.stop()
         if self.depths:

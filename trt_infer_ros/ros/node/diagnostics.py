@@ -10,6 +10,7 @@ from trt_infer_ros.backends.cuda.pinned_access import BY_CPU
 from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.ros.node.adviser import Adviser
 from trt_infer_ros.ros.node.configured import ConfiguredNode
+from trt_infer_ros.ros.node.model_health import ON_DEMAND
 from trt_infer_ros.ros.node.model_topics import ModelTopics
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.worker import Worker
@@ -84,6 +85,8 @@ class Diagnostics:
 
     def _camera_message(self, model: ModelTopics, camera: int, health: Health) -> tuple[Level, str]:
         """How the camera is read, or else its health. The level is at least that of its health."""
+        if health is ON_DEMAND:
+            return health.level, health.message
         if health.word in _UNREAD:
             return health.level, _UNREAD[health.word]
         if health.level == Level.ERROR and health.word not in ("no_frames", "unreadable"):

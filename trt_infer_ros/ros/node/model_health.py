@@ -16,6 +16,7 @@ from trt_infer_ros.telemetry.health.words import Health
 
 DISABLED = Health("disabled", "it is in disabled_topics.\nTake it out of them to see again.")
 INACTIVE = Health("idle", "the node is inactive.\nActivate it.")
+ON_DEMAND = Health("idle", "on_demand is true, and nobody asks.\nCall ~/look.")
 
 
 class ModelHealth(Sink):
@@ -29,12 +30,16 @@ class ModelHealth(Sink):
         self.watches: dict[int, CameraWatch] = {}  # of the cameras that are read
         self.ahead: Sequence[str] = ()  # the models that go first on its devices
         self._unwatched = INACTIVE  # the health of the others
+        self._resting: Collection[int] = ()
 
-    def watch(self, cameras: Collection[int], *, active: bool) -> None:
-        """Says which cameras are being read."""
-        unwatched = DISABLED if active else INACTIVE
+    def watch(
+        self, cameras: Collection[int], *, active: bool, resting: Collection[int] = ()
+    ) -> None:
+        """Says which cameras are being read, and which are `resting` until somebody asks."""
+        self._unwatched = DISABLED if active else INACTIVE
+        self._resting = resting
         own = self._periods.keys() & cameras
-        if own == self.watches.keys() and unwatched is self._unwatched:
+        if own == self.watches.keys():
             return
         watches = {}
         for camera in own:
@@ -42,7 +47,11 @@ class ModelHealth(Sink):
                 self._lane.stats[camera], self._periods[camera], perf_counter()
             )
         self.watches = watches
-        self._unwatched = unwatched
+
+    def examine_next(self, camera: int) -> None:
+        """Has the camera's next picture judged, which also gives it a job. Any thread may ask."""
+        if watch := self.watches.get(camera):
+            watch.pictures.next_glance_at = -math.inf
 
     def wants(self, camera: int) -> Detail:
         return Detail.OBJECTS
@@ -67,7 +76,7 @@ class ModelHealth(Sink):
         """`others` are the troubles that only the node knows."""
         watch = self.watches.get(camera)
         if not watch:
-            return self._unwatched
+            return ON_DEMAND if camera in self._resting else self._unwatched
         return watch.judge(
             perf_counter(),
             stale_timeout_s=stale_timeout_s,

@@ -3,10 +3,12 @@
 import argparse
 import os
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 from trt_infer_ros.ros.camera.calibration import read_calibration
 from trt_infer_ros.ros.camera.reconnect import reconnecting
+from trt_infer_ros.ros.camera.resting import may_rest, resting
 from trt_infer_ros.ros.camera.source import Source, SourceOptions
 from trt_infer_ros.ros.camera.sources import find_source, full_source
 from trt_infer_ros.ros.dds import large_frame_profile
@@ -26,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--rate", metavar="HZ", help="frames a second (default: the source's; 10 for pictures)")
     add("--encoding", help="of a V4L2 device, such as jpeg or yuyv (default: the one it is in)")
     add("--loop", action="store_true", help="play a recording again and again")
-    add("--wait-for-reader", action="store_true", help="start a video or pictures only once read")
+    add("--wait-for-reader", action="store_true", help="play a video or pictures only while read")
     add("--retry", action="store_true", help="wait for a camera that is not there at the start")
     add("--timeout", default=10, metavar="S", help="reconnect after this silence (default: 10)")
     add("--group", help="a Unix group whose members may read the shared frames too")
@@ -77,5 +79,8 @@ def _publish(
         )
         frames = publisher.frames
         captures = reconnecting(source, frames, timeout_s=timeout_s, retry=args.retry)
+        if may_rest(full_source(args.source), loop=args.loop):
+            reopen = partial(reconnecting, source, frames, timeout_s=timeout_s, retry=True)
+            captures = resting(captures, reopen, publisher.is_wanted)
         with closing(publisher), closing(captures):
-            camera.play(captures, publisher, args.wait_for_reader)
+            camera.play(captures, publisher, args.wait_for_reader, loop=args.loop)

@@ -11,8 +11,8 @@ from rich.table import Table
 from trt_infer_ros.models.tasks.base import ResultTable
 from trt_infer_ros.models.tasks.boxes import detection_as_json, detections_as_table
 from trt_infer_ros.results.detections import Detection
+from trt_infer_ros.results.strict_json import strict_json
 from trt_infer_ros.text import printable, printable_lines
-from trt_infer_ros.tools.strict_json import strict_json
 
 
 def to_json(document: Any) -> str:

@@ -17,11 +17,12 @@ from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.tasks.selection import Detail
+from trt_infer_ros.results.strict_json import strict_json
+from trt_infer_ros.runtime.json_line import describe_result, name_line
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.tools.evaluate.coco import coco_results
 from trt_infer_ros.tools.evaluate.datasets import DataSet
 from trt_infer_ros.tools.process.recordings import Entry, Recording
-from trt_infer_ros.tools.strict_json import strict_json
 from trt_infer_ros.transport.messages.arrays import (
     IMAGE,
     POINT_CLOUD,
@@ -266,20 +267,12 @@ class JsonLines(Output):
 
     def write(self, lane: Lane, processed: ProcessedFrame) -> None:
         entry, header, frame, result, boxes = processed
-        line: dict[str, Any] = {}
-        if lane.name:
-            line["model"] = lane.name
-        line["topic"] = self._source.topics[entry.camera]
+        line = name_line(lane.name, self._source.topics[entry.camera])
         line["frame"] = entry.number
         if entry.file:
             line["image"] = entry.file
         line["time_ns"] = entry.time_ns
-        line["stamp_ns"] = header.stamp_ns
-        line["width"] = frame.width
-        line["height"] = frame.height
-        line.update(lane.model.task.as_json(result))
-        if boxes:
-            line["detections_3d"] = boxes.as_json()
+        line |= describe_result(lane.model, header, (frame.width, frame.height), result, boxes)
         self._append(strict_json(line) + "\n")
 
     def _append(self, text: str) -> None:

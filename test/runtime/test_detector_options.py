@@ -14,6 +14,7 @@ WORKING = {
     *(name for name in OPTIONS if name.startswith("secondary.")),
     *("rotate", "roi", "tiles", "tile_overlap"),
     *("camera_encodings", "bit_depth", "tracking", "track_memory_s"),
+    *("depth_scale", "depth_tolerance_ms", "rectified", "camera_axes", "class_id_format"),
 }
 
 
@@ -24,7 +25,7 @@ def model(tmp_path_factory):
 
 def test_an_option_that_would_do_nothing_is_sent_to_the_node(model):
     refused = OPTIONS.keys() - WORKING
-    assert {"max_rate_hz", "depth_topics", "target_frame", "class_id_format"} < refused
+    assert {"max_rate_hz", "depth_topics", "target_frame", "on_demand"} < refused
     with Detector(model, device="cpu") as detector:
         for name in refused:
             message = f"^{name} does nothing in a Detector.*\nGive it to the node"

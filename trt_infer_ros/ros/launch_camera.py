@@ -39,6 +39,8 @@ def each_camera(
     """The arguments of each camera that is to start, by its place in image_topics."""
     sources = split_sources(given[SOURCE])
     count = len(_image_topics(parameters))
+    if count == 1 and not given[SOURCE].startswith("["):  # its commas are its own
+        sources = [given[SOURCE]]
     if len(sources) not in (1, count):
         raise SettingsError(
             f"{SOURCE} has {len(sources)} entries, and image_topics has {count}.\n"

@@ -14,7 +14,7 @@ _ELSEWHERE = {
 }
 _ALSO_FOR_ARRAYS = (
     *("camera_encodings", "bit_depth", "tracking", "track_memory_s"),
-    *("depth_scale", "depth_tolerance_ms", "rectified", "camera_axes"),
+    *("depth_scale", "depth_tolerance_ms", "rectified", "camera_axes", "class_id_format"),
 )
 _NEEDS = {"track_memory_s": "tracking", "tile_overlap": "tiles"}
 

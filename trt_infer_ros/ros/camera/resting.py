@@ -1,4 +1,4 @@
-"""Closes a stream that nobody reads. A decoder cannot skip frames, so nothing less would stop it."""
+"""Closes a stream that nobody reads. A decoder cannot skip frames, so only that stops it."""
 
 import logging
 import re

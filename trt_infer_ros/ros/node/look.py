@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from trt_infer_ros.results.strict_json import strict_json
 from trt_infer_ros.ros.node.sightings import Sighting, Sightings
@@ -17,11 +17,6 @@ _NOTHING_TO_PLACE = ("dark", "blinded")
 View = tuple[Sightings, int]  # one model on one camera
 
 
-class _Line(NamedTuple):
-    fields: dict[str, Any]
-    is_trusted: bool
-
-
 class Look:
     """Collects a line for each model on each of its cameras."""
 
@@ -29,7 +24,7 @@ class Look:
         self._timeout_s = timeout_s
         self._asked_at = perf_counter()
         self._views = views
-        self._lines: dict[View, _Line] = {}
+        self._lines: dict[View, dict[str, Any]] = {}
         self._first_seen_at: dict[View, float] = {}
 
     @property
@@ -45,14 +40,14 @@ class Look:
         sighting = sightings.latest(camera, self._asked_at)
         if not sighting:
             if is_due:
-                self._write(view, None, self._explain_absence(health), is_whole=False)
+                self._write(view, None, self._explain_absence(health))
             return
         is_whole = sighting.boxes is not None or not sightings.is_placed(camera)
         waited_s = now - self._first_seen_at.setdefault(view, now)
         if is_whole or is_due or health.word in _NOTHING_TO_PLACE or waited_s > DEPTH_PATIENCE_S:
             if not is_whole and health.word in ("ok", "starting"):
                 health = Health("no_depth", "the frame got no 3D result in time.\nAsk again.")
-            self._write(view, sighting, health, is_whole=is_whole)
+            self._write(view, sighting, health)
 
     def _explain_absence(self, health: Health) -> Health:
         if health.level == Level.ERROR or health.word in _NOTHING_WILL_COME:
@@ -63,9 +58,7 @@ class Look:
             "Check the camera and max_rate_hz, or raise look_timeout_s.",
         )
 
-    def _write(
-        self, view: View, sighting: Sighting | None, health: Health, *, is_whole: bool
-    ) -> None:
+    def _write(self, view: View, sighting: Sighting | None, health: Health) -> None:
         sightings, camera = view
         model = sightings.model
         fields = name_line(model.lane.name, model.cameras[camera].image)
@@ -73,14 +66,14 @@ class Look:
             fields |= sighting.as_json()
         fields["health"] = health.word
         fields["health_message"] = health.message
-        self._lines[view] = _Line(fields, is_whole and health.level < Level.ERROR)
+        self._lines[view] = fields
 
     @property
     def success(self) -> bool:
         """Whether a camera is switched on, and each that is can be trusted."""
-        lines = [each for each in self._lines.values() if each.fields["health"] != "disabled"]
-        return bool(lines) and all(each.is_trusted for each in lines)
+        words = {line["health"] for line in self._lines.values()}
+        return words - {"disabled"} == {"ok"}
 
     @property
     def message(self) -> str:
-        return strict_json([self._lines[view].fields for view in self._views])
+        return strict_json([self._lines[view] for view in self._views])

@@ -37,7 +37,8 @@ class Robot:
     def __init__(self, peer):
         self.peer = peer
         self.publishers = {}
-        self.client = peer.node.create_client(Trigger, "trt_infer/look")
+        replies = QoSProfile(depth=100)  # it stands for many callers
+        self.client = peer.node.create_client(Trigger, "trt_infer/look", qos_profile=replies)
         peer.wait(lambda: "ready:" in peer.log and self.client.service_is_ready())
         peer.spin(0.3)
 

@@ -22,6 +22,7 @@ from trt_infer_ros.telemetry.findings import Level
 from trt_infer_ros.telemetry.health.words import Health, most_serious
 from trt_infer_ros.text import one_line
 from trt_infer_ros.transport.messages.diagnostics import Status
+from trt_infer_ros.transport.messages.spatial import Boxes3D
 
 FAULT_SHOWN_S = 3
 _UNTRIED = Health("starting", "no frame is placed in 3D yet.\nWait for the first result.")
@@ -49,6 +50,7 @@ class Spatial(Sink):
         self._can_see = can_see
         # Those of the model's cameras that have depth, or a floor.
         self.cameras = [each for each in settings.cameras if each in depths.camera_settings]
+        self.on_placed: Callable[[int, Boxes3D], None] | None = None  # while ~/look waits
         self._node = node
         self._depths = depths
         self._topics = {camera: cameras[camera] for camera in self.cameras}
@@ -75,9 +77,14 @@ class Spatial(Sink):
         for camera in self.cameras:
             self._locators[camera] = Locator(
                 self._depths.cameras[camera],
-                partial(self._publishers.publish, camera),
+                partial(self._publish_boxes, camera),
                 partial(self._wake_if_needed, camera),
             )
+
+    def _publish_boxes(self, camera: int, boxes: Boxes3D) -> None:
+        self._publishers.publish(camera, boxes)
+        if on_placed := self.on_placed:
+            on_placed(camera, boxes)
 
     def close(self) -> None:
         """Call it once the model's device threads have finished. Other models go on."""

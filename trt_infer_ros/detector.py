@@ -28,7 +28,12 @@ from trt_infer_ros.telemetry.stages import MEASURED
 from trt_infer_ros.transport.messages.arrays import POINT_CLOUD, write_keypoints
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import CompressedFields, read_image
-from trt_infer_ros.transport.messages.objects import as_object, header_from, image_from, is_message
+from trt_infer_ros.transport.messages.rclpy_objects import (
+    as_object,
+    header_from,
+    image_from,
+    is_message,
+)
 from trt_infer_ros.transport.messages.spatial import BOXES_3D, write_boxes
 
 _pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()

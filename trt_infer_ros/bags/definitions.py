@@ -34,6 +34,17 @@ _FIELDS = {
     "vision_msgs/Classification": f"{_HEADER}; ObjectHypothesis[] results",
     "vision_msgs/VisionClass": "uint16 class_id; string class_name",
     "vision_msgs/LabelInfo": f"{_HEADER}; VisionClass[] class_map; float32 threshold",
+    "builtin_interfaces/Duration": "int32 sec; uint32 nanosec",
+    "std_msgs/ColorRGBA": "float32 r; float32 g; float32 b; float32 a",
+    "visualization_msgs/UVCoordinate": "float32 u; float32 v",
+    "visualization_msgs/MeshFile": "string filename; uint8[] data",
+    "visualization_msgs/MarkerArray": "Marker[] markers",
+    "visualization_msgs/Marker": f"{_HEADER}; string ns; int32 id; int32 type; int32 action; "
+    "geometry_msgs/Pose pose; geometry_msgs/Vector3 scale; std_msgs/ColorRGBA color; "
+    "builtin_interfaces/Duration lifetime; bool frame_locked; geometry_msgs/Point[] points; "
+    "std_msgs/ColorRGBA[] colors; string texture_resource; sensor_msgs/CompressedImage texture; "
+    "UVCoordinate[] uv_coordinates; string text; string mesh_resource; MeshFile mesh_file; "
+    "bool mesh_use_embedded_materials",
 }
 for _n in "23":
     _FIELDS[f"vision_msgs/Detection{_n}DArray"] = f"{_HEADER}; Detection{_n}D[] detections"

@@ -17,6 +17,7 @@ from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 _TAKEN = (
     *("/diagnostics", "/rosout", "/parameter_events", "/clock"),
     *("~/timing", "~/label_info", "~/transition_event"),
+    *("~/objects", "~/velocities", "~/markers"),
 )
 
 

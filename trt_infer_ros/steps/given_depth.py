@@ -19,7 +19,7 @@ from trt_infer_ros.steps.spatial.locator import Locator
 from trt_infer_ros.transport.messages.arrays import as_image
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
-from trt_infer_ros.transport.messages.objects import image_from, write_camera_info
+from trt_infer_ros.transport.messages.rclpy_objects import image_from, write_camera_info
 from trt_infer_ros.transport.messages.spatial import Boxes3D
 
 _INFO = "camera_info"
@@ -51,7 +51,10 @@ class GivenDepth:
             word, text = self._locator.trouble or ("", "")
             if word in (NO_DEPTH, BAD_GEOMETRY):
                 raise FrameError(word, _with_fix_for_caller(text))
-            return replace(found, boxes_3d=self._boxes.pop() if self._boxes else None)
+            if not self._boxes:
+                return found
+            # The cloud would keep the depth alive for as long as the result.
+            return replace(found, boxes_3d=self._boxes.pop()._replace(cloud=None))
 
 
 def _depth_fields(depth: Any, header: Header) -> ImageFields | CompressedFields:

@@ -13,6 +13,7 @@ from trt_infer_ros.ros.node.depths import Depths
 from trt_infer_ros.ros.node.health_topics import HealthTopics
 from trt_infer_ros.ros.node.image_source import ImageSource
 from trt_infer_ros.ros.node.model_health import ModelHealth
+from trt_infer_ros.ros.node.objects import ObjectTopics
 from trt_infer_ros.ros.node.publishers import Publishers
 from trt_infer_ros.ros.node.spatial import Spatial
 from trt_infer_ros.ros.node.timing import TimingTopic
@@ -39,6 +40,7 @@ class ModelTopics:
         self._node = node
         self._on_news = on_news
         self._publishers: Publishers | None = None
+        self._objects: ObjectTopics | None = None
         self._opened = ExitStack()
 
     def prepare(self, model: Model, depths: Depths | None, timing: TimingTopic) -> None:
@@ -65,6 +67,8 @@ class ModelTopics:
             if spatial and spatial.cameras:
                 spatial.open(model, self._on_news)
                 opened.callback(spatial.close)
+                self._objects = ObjectTopics(node, self.lane, spatial)
+                opened.callback(self._objects.close)
                 sinks.append(spatial)
                 self.lane.use_steps([*self.lane.delivery.steps, spatial])
                 self.spatial = spatial
@@ -110,6 +114,8 @@ class ModelTopics:
         for camera in self.own_cameras:
             healths[camera] = self._judge(camera, sources[camera], stale_timeout_s)
             self.health_topics.report(camera, healths[camera])
+        if self._objects:
+            self._objects.follow(healths)
         return healths
 
     def _judge(self, camera: int, source: ImageSource, stale_timeout_s: float | None) -> Health:

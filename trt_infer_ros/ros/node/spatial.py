@@ -86,6 +86,10 @@ class Spatial(Sink):
         if on_placed := self.on_placed:
             on_placed(camera, boxes)
 
+    def hand_boxes_to(self, listener: Callable[[int, Boxes3D], None] | None) -> None:
+        """Any thread then calls it with a camera and its published result. It must be quick."""
+        self._publishers.listener = listener
+
     def close(self) -> None:
         """Call it once the model's device threads have finished. Other models go on."""
         for locator in self._locators.values():

@@ -20,6 +20,7 @@ from trt_infer_ros.models.tasks.selection import Detail
 from trt_infer_ros.results.strict_json import strict_json
 from trt_infer_ros.runtime.json_line import describe_result, name_line
 from trt_infer_ros.runtime.lane import Lane
+from trt_infer_ros.steps.fusion.topics import list_topics
 from trt_infer_ros.tools.evaluate.coco import coco_results
 from trt_infer_ros.tools.evaluate.datasets import DataSet
 from trt_infer_ros.tools.process.recordings import Entry, Recording
@@ -31,6 +32,7 @@ from trt_infer_ros.transport.messages.arrays import (
 )
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import write_image
+from trt_infer_ros.transport.messages.objects import ObjectList
 from trt_infer_ros.transport.messages.results import LABEL_INFO, write_label_info
 from trt_infer_ros.transport.messages.spatial import BOXES_3D, Boxes3D, write_boxes
 
@@ -46,6 +48,7 @@ class ProcessedFrame(NamedTuple):
     frame: Frame
     result: Any
     boxes_3d: Boxes3D | None = None
+    objects: ObjectList | None = None  # of all cameras
 
 
 class Extras(NamedTuple):
@@ -100,6 +103,7 @@ class _ModelTopics:
         self._image_topics = image_topics
         self._namespace = f"/{lane.name}" if lane.name else ""
         self.labels = f"{NODE}{self._namespace}/label_info"
+        self.lists = list_topics(lane.settings, NODE)
 
     def full_name(self, camera: int, name: str) -> str:
         if name == "detections" and (own := self._settings.for_camera("detection_topics", camera)):
@@ -113,6 +117,8 @@ class _ModelTopics:
         if annotated:
             names.append("annotated")
         topics = {self.labels}
+        if "detections_3d" in names:
+            topics.update(topic.name for topic in self.lists)
         for camera in self._settings.cameras:
             for name in names:
                 topics.add(self.full_name(camera, name))
@@ -137,7 +143,7 @@ class BagOutput(Output):
         self._writer = BagWriter(self.path)
 
     def write(self, lane: Lane, processed: ProcessedFrame) -> None:
-        entry, header, frame, result, boxes = processed
+        entry, header, frame, result, boxes, objects = processed
         topics = self._topics[lane]
         self._copy_until(entry.time_ns)
 
@@ -157,6 +163,9 @@ class BagOutput(Output):
                 add("points", POINT_CLOUD, write_points(boxes.header, boxes.cloud()))
             if boxes.keypoints is not None:
                 add("keypoints_3d", POINT_CLOUD, write_keypoints(boxes.header, boxes.keypoints))
+        if objects:
+            for each in topics.lists:
+                self._writer.write(each.name, each.type, entry.time_ns, each.write(objects))
         if self._extras.annotated:
             drawn = Frame.from_array(lane.model.task.draw(frame, result))
             add("annotated", IMAGE, write_image(header, drawn))
@@ -266,13 +275,15 @@ class JsonLines(Output):
         self._ends = [start, start]  # of the last two whole writes
 
     def write(self, lane: Lane, processed: ProcessedFrame) -> None:
-        entry, header, frame, result, boxes = processed
+        entry, header, frame, result, boxes, objects = processed
         line = name_line(lane.name, self._source.topics[entry.camera])
         line["frame"] = entry.number
         if entry.file:
             line["image"] = entry.file
         line["time_ns"] = entry.time_ns
         line |= describe_result(lane.model, header, (frame.width, frame.height), result, boxes)
+        if objects:
+            line["objects"] = objects.as_json()
         self._append(strict_json(line) + "\n")
 
     def _append(self, text: str) -> None:

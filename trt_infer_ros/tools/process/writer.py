@@ -16,6 +16,7 @@ from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.tools.process.bag_depth import BagDepth
 from trt_infer_ros.tools.process.destination import DiskWatch
+from trt_infer_ros.tools.process.object_lists import ObjectLists
 from trt_infer_ros.tools.process.outcome import Outcome, about
 from trt_infer_ros.tools.process.outputs import Output, ProcessedFrame
 from trt_infer_ros.tools.process.recordings import Entry
@@ -49,6 +50,7 @@ class ResultWriter(Sink):
         self._outputs = outputs
         self._detail = max(output.detail for output in outputs.values())
         self._depth = depth
+        self._lists = ObjectLists()
         self._outcome = outcome
         self._progress = progress
         self._topics = [camera.arrivals.topic for camera in pipeline.cameras]
@@ -139,7 +141,10 @@ class ResultWriter(Sink):
         if self._depth:
             result, boxes = self._depth.place(entry, job)
         processed = ProcessedFrame(entry, job.header, job.frame, result, boxes)
-        self._outputs[lane.name].write(lane, processed)
+        objects = None
+        if self._depth and boxes:
+            objects = self._lists.join(lane, self._depth.locators[lane.name], entry, boxes)
+        self._outputs[lane.name].write(lane, processed._replace(objects=objects))
 
     def _count_skipped(self) -> None:
         with self._count_lock:

@@ -1,75 +1,83 @@
-"""rclpy's message objects, for a node of one's own. Reading them needs no ROS."""
+"""The list of all cameras' objects, as a Detection3DArray, a PointCloud2 and JSON."""
 
-import importlib
-import struct
-from typing import Any
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trt_infer_ros.errors import FrameError, MissingDependencyError
 from trt_infer_ros.transport.messages.cdr import Header, Writer
-from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
+from trt_infer_ros.transport.messages.spatial import frame_of
+
+_VELOCITY_FIELDS = (b"x", b"y", b"z", b"vx", b"vy", b"vz")
+_FLOAT32 = 7  # PointField's code
+_NO_COVARIANCE = (0.0,) * 36
 
 
-def is_message(value: Any) -> bool:
-    return hasattr(value, "header")
+class FusedObject(NamedTuple):
+    """One real object, in metres and seconds."""
+
+    id: int
+    class_id: int
+    label: str
+    score: float
+    secondary: tuple[str, float] | None  # the second stage's class and score
+    centre: np.ndarray
+    size: np.ndarray
+    yaw: float
+    velocity: np.ndarray
+
+    @property
+    def orientation(self) -> tuple[float, float, float, float]:
+        return 0.0, 0.0, math.sin(self.yaw / 2), math.cos(self.yaw / 2)
 
 
-def header_from(header: Any) -> Header:
-    """From a std_msgs/Header."""
-    try:
-        return Header(header.stamp.sec, header.stamp.nanosec, header.frame_id.encode())
-    except AttributeError:
-        raise _wrong_type("header", header, "a std_msgs/Header, such as image.header") from None
+class ObjectList(NamedTuple):
+    """What all cameras see at one moment."""
+
+    header: Header
+    objects: Sequence[FusedObject]
+
+    def as_json(self) -> list[dict[str, Any]]:
+        """One entry for each object, as `process` writes it."""
+        entries = []
+        for each in self.objects:
+            entry = {
+                "label": each.label,
+                "id": str(each.id),
+                "frame_id": frame_of(self.header),
+                "yaw": round(each.yaw, 4),
+                "centre": each.centre.round(4).tolist(),
+                "size": each.size.round(4).tolist(),
+                "velocity": each.velocity.round(4).tolist(),
+            }
+            entries.append(entry)
+        return entries
 
 
-def image_from(message: Any, name: str = "the image") -> ImageFields | CompressedFields:
-    """A view on an Image or a CompressedImage. `name` is for the error."""
-    try:
-        header = header_from(message.header)
-        data = _bytes_of(message.data)
-        if hasattr(message, "format"):
-            return CompressedFields(header, message.format, data)
-        layout = message.encoding, bool(message.is_bigendian), message.step
-        return ImageFields(header, message.height, message.width, *layout, data)
-    except AttributeError:
-        raise _wrong_type(name, message, "an Image, a CompressedImage or an array") from None
+def write_objects(found: ObjectList, class_id_format: str) -> bytes:
+    """A Detection3DArray."""
+    writer = Writer().header(found.header).uint32(len(found.objects))
+    for each in found.objects:
+        class_id = str(each.class_id) if class_id_format == "index" else each.label
+        hypotheses = [(class_id, each.score)]
+        if each.secondary:
+            hypotheses.append(each.secondary)
+        writer.header(found.header).uint32(len(hypotheses))
+        for name, score in hypotheses:
+            writer.string(name.encode()).doubles(score, *each.centre, 0, 0, 0, 1, *_NO_COVARIANCE)
+        writer.doubles(*each.centre, *each.orientation, *each.size)
+        writer.string(str(each.id).encode())
+    return writer.message()
 
 
-def write_camera_info(info: Any) -> bytes:
-    """Serialises a CameraInfo."""
-    try:
-        writer = Writer().header(header_from(info.header)).uint32(info.height).uint32(info.width)
-        writer.string(info.distortion_model.encode()).uint32(len(info.d))
-        writer.doubles(*info.d, *info.k, *info.r, *info.p)
-        writer.uint32(info.binning_x).uint32(info.binning_y)
-        roi = info.roi
-        writer.uint32(roi.x_offset).uint32(roi.y_offset).uint32(roi.height).uint32(roi.width)
-        return writer.uint8(roi.do_rectify).message()
-    except (AttributeError, struct.error):
-        raise _wrong_type("camera_info", info, "a sensor_msgs/CameraInfo") from None
-
-
-def as_object(kind: str, message: bytes) -> Any:
-    """Deserialises a message of a type such as vision_msgs/msg/Detection2DArray."""
-    package, _, name = kind.rpartition("/")
-    try:
-        from rclpy.serialization import deserialize_message
-
-        module = importlib.import_module(package.replace("/", "."))
-    except ImportError as error:
-        raise MissingDependencyError(
-            f"a {kind} needs ROS 2, and {error.name} cannot be imported.\n"
-            "Source ROS 2's setup file, and install that package."
-        ) from error
-    return deserialize_message(message, getattr(module, name))
-
-
-def _bytes_of(data: Any) -> memoryview:
-    if isinstance(data, list):
-        data = bytes(data)
-    return np.frombuffer(data, np.uint8).data
-
-
-def _wrong_type(name: str, value: Any, wanted: str) -> FrameError:
-    return FrameError("malformed", f"{name} is of type {type(value).__name__}.\nGive {wanted}.")
+def write_velocities(found: ObjectList) -> bytes:
+    """A PointCloud2 of one row, with a point for each object."""
+    rows = [(*each.centre, *each.velocity) for each in found.objects]
+    data = np.array(rows, "<f4").tobytes()
+    writer = Writer().header(found.header).uint32(1).uint32(len(rows))
+    writer.uint32(len(_VELOCITY_FIELDS))
+    for index, name in enumerate(_VELOCITY_FIELDS):
+        writer.string(name).uint32(4 * index).uint8(_FLOAT32).uint32(1)
+    writer.uint8(False).uint32(4 * len(_VELOCITY_FIELDS)).uint32(len(data)).uint32(len(data))
+    return writer.message(data, b"\x01")  # is_dense: every point is finite

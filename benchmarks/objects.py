@@ -29,16 +29,16 @@ def time_ten_objects() -> float:
 
 
 def main(seeds: int = 10, hz: int = 15) -> None:
-    print("| Scene | Lists | With a double | Extra ids | Velocity's error, m/s: median | Worst |")
+    print("| Scene | Doubles | Extra ids | Speed: median error | Worst | Velocity: worst |")
     print("|---|---|---|---|---|---|")
     for name, drive in SCENES.items():
         scores = [score(drive, seed, hz) for seed in range(seeds)]
-        lists = sum(each.lists for each in scores)
         doubles = sum(each.doubles for each in scores)
         extra = sum(each.ids - len(drive.people) for each in scores)
-        errors = np.concatenate([each.errors for each in scores])
-        velocity = f"{np.median(errors):.2f} | {errors.max():.2f}"
-        print(f"| {name.capitalize()} | {lists} | {doubles} | {extra} | {velocity} |")
+        errors = np.concatenate([each.speed_errors for each in scores])
+        worst = max(max(each.errors) for each in scores)
+        velocity = f"{np.median(errors):.2f} | {errors.max():.2f} | {worst:.2f}"
+        print(f"| {name.capitalize()} | {doubles} | {extra} | {velocity} |")
     print(f"\nTen objects take {time_ten_objects():.1f} ms for each result.")
 
 

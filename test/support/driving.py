@@ -95,7 +95,7 @@ class Drive:
             columns = np.flatnonzero(mask.any(axis=0))
             rows = np.flatnonzero(mask.any(axis=1))
             if len(columns) >= 6 and random.random() > 0.05:
-                box = (columns[0], rows[0], columns[-1] + 1, rows[-1] + 1) + random.normal(0, 1, 4)
+                box = random.normal((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1), 1)
                 edges.append(box.clip(0, [LENS.width, LENS.height] * 2))
         found = as_detections(edges)
         surfaces = find_surfaces(found, Size(*LENS[:2]), DepthImage(metres, 1.0), LENS)
@@ -137,17 +137,21 @@ class Score(NamedTuple):
     missing: int  # lists with fewer
     ids: int
     errors: list[float]  # of the velocities, in m/s, from a second after each object's first list
+    speed_errors: list[float]
 
 
 def score(drive, seed=0, hz=15):
     counts = []
     first_seen = {}
     errors = []
+    speed_errors = []
     for time_s, objects in drive.lists(seed, hz):
         counts.append(len(objects) - len(drive.people))
         for each in objects:
             person = min(drive.people, key=lambda p: math.dist(p.at(time_s), each.centre[:2]))
             if time_s - first_seen.setdefault(each.id, time_s) >= 1:
                 errors.append(math.dist(each.velocity, (*person.velocity, 0)))
+                speed_errors.append(abs(math.hypot(*each.velocity) - math.hypot(*person.velocity)))
     counts = np.array(counts)
-    return Score(len(counts), sum(counts > 0), sum(counts < 0), len(first_seen), errors)
+    ids = len(first_seen)
+    return Score(len(counts), sum(counts > 0), sum(counts < 0), ids, errors, speed_errors)

@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 QUEUE_DEPTH = 10
 REPORTED_AFTER_NS = 10**9  # the list waits for a moment at each start
 _UNTRUSTED = (*ERRORS, "frozen", "blurred")
-_SWITCHED_OFF = ("disabled", "idle")
 
 
 class _Result(NamedTuple):
@@ -55,8 +54,10 @@ class ObjectTopics:
             return
         switched_on = {}
         for camera in self._spatial.cameras:
-            if healths[camera].word not in _SWITCHED_OFF:
+            if healths[camera].word != "disabled":
                 switched_on[camera] = healths[camera]
+        if _are_idle(self._healths) and not _are_idle(switched_on):
+            self._stop()  # what the cameras saw before their rest is stale
         self._healths = switched_on
         if not self._worker:
             self._start()
@@ -113,3 +114,7 @@ class ObjectTopics:
         if problem != self._reported and now_ns - self._published_ns > REPORTED_AFTER_NS:
             self._reported = problem
             log.warning("%s is silent: %s", self._publishers[0].topic_name, problem)
+
+
+def _are_idle(healths: Mapping[int, Health]) -> bool:
+    return all(health.word == "idle" for health in healths.values())

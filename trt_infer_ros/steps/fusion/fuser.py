@@ -8,12 +8,7 @@ import numpy as np
 
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.fusion.clock import SharedClock
-from trt_infer_ros.steps.fusion.track import (
-    MOST_UNCERTAINTY_M,
-    Observation,
-    Track,
-    observations_of,
-)
+from trt_infer_ros.steps.fusion.track import Observation, Track, observations_of
 from trt_infer_ros.steps.tracking.boxes import Assignment
 from trt_infer_ros.telemetry.health.camera import SHORTEST_TIMEOUT_S
 from trt_infer_ros.transport.messages.cdr import Header
@@ -22,6 +17,8 @@ from trt_infer_ros.transport.messages.spatial import Boxes3D, frame_of
 
 LISTED_NS = 250_000_000  # for how long an object that no camera finds stays in the list
 MEMORY_S = 2.0  # and for how long it keeps its id, as in the gap between two cameras
+MATCH_MARGIN_M = 1.5  # the most by which a track's uncertainty widens the search for it
+MERGE_MARGIN_M = 0.1  # and the search for its double
 
 
 class _View(NamedTuple):
@@ -67,7 +64,9 @@ class Fuser:
         if len(self._frames()) > 1:
             return
         self._forget_old()
-        self._views[camera].tracks.update(self._match(observations_of(boxes, time_ns)))
+        tracks = self._match(observations_of(boxes, time_ns))
+        self._views[camera].tracks.update(tracks)
+        self._note_companions(tracks)
         self._merge_doubles(camera)
 
     def find_problem(self, cameras: Iterable[int]) -> str | None:
@@ -131,7 +130,7 @@ class Fuser:
 
     def _match(self, observations: Sequence[Observation]) -> list[Track]:
         """A track for each. Two objects in one picture never get the same."""
-        rows, columns = self._assign(_likelihoods(observations, self._tracks))
+        rows, columns = self._assign(_likelihoods(observations, self._tracks, MATCH_MARGIN_M))
         matches = dict(zip(rows.tolist(), columns.tolist(), strict=True))
         tracks = []
         for index, seen in enumerate(observations):
@@ -144,18 +143,24 @@ class Fuser:
             tracks.append(track)
         return tracks
 
+    def _note_companions(self, tracks: Sequence[Track]) -> None:
+        together = {track.id for track in tracks}
+        alive = {track.id for track in self._tracks}
+        for track in tracks:
+            track.companions = (track.companions & alive) | together
+
     def _merge_doubles(self, camera: int) -> None:
         """Two cameras may each have begun a track for one object. The older id stays."""
         own = self._views[camera].tracks
         ours = [track for track in self._tracks if track in own]
         in_view = self._in_view()
         theirs = [track for track in self._tracks if track in in_view and track not in own]
-        gains = _likelihoods([track.as_observation() for track in ours], theirs)
+        gains = _likelihoods([track.as_observation() for track in ours], theirs, MERGE_MARGIN_M)
         for row, column in zip(*self._assign(gains), strict=True):
-            pair = {ours[row], theirs[column]}
-            if any(pair <= view.tracks for view in self._views.values()):
+            older, younger = sorted((ours[row], theirs[column]), key=lambda track: track.id)
+            if older.id in younger.companions:
                 continue
-            older, younger = sorted(pair, key=lambda track: track.id)
+            older.companions |= younger.companions
             self._tracks.remove(younger)
             for view in self._views.values():
                 if younger in view.tracks:
@@ -163,7 +168,9 @@ class Fuser:
                     view.tracks.add(older)
 
 
-def _likelihoods(observations: Sequence[Observation], tracks: Sequence[Track]) -> np.ndarray:
+def _likelihoods(
+    observations: Sequence[Observation], tracks: Sequence[Track], margin_m: float
+) -> np.ndarray:
     """[observations, tracks]. Only pairs that are near each other are looked at closely."""
     gains = np.zeros((len(observations), len(tracks)))
     if not gains.size:
@@ -172,7 +179,7 @@ def _likelihoods(observations: Sequence[Observation], tracks: Sequence[Track]) -
     lengths = np.array([track.size.max() for track in tracks])
     for row, seen in enumerate(observations):
         distances = np.linalg.norm(places - seen.centre, axis=1)
-        reaches = np.maximum(lengths, seen.size.max()) + MOST_UNCERTAINTY_M
+        reaches = np.maximum(lengths, seen.size.max()) + margin_m
         for column in np.flatnonzero(distances < reaches):
-            gains[row, column] = tracks[column].likelihood(seen)
+            gains[row, column] = tracks[column].likelihood(seen, margin_m)
     return gains

@@ -17,7 +17,6 @@ SIZE_MEMORY_S = 1.0  # over which a smaller size is believed
 SIZE_NOISE = 0.1  # of a side: a box that is smaller by less than this is whole
 GATE_WIDTHS = 0.65  # how far two views of one object may differ, in its widths
 SMALLEST_GATE_M = 0.05
-MOST_UNCERTAINTY_M = 1.5
 LIKE_SIZE = 0.7  # the least ratio of sizes, at which an object may change its class
 CLASS_MEMORY = 0.9  # what each new view leaves of the earlier votes
 
@@ -73,6 +72,7 @@ class Track:
         self.size = seen.size
         self.yaw = seen.yaw
         self.latest = seen  # of its most likely class
+        self.companions: set[int] = set()  # the ids that were in one picture with it
         self._covariance = np.diag([seen.noise_m**2, FIRST_SPEED**2])
         self._votes = defaultdict(float, {seen.class_id: seen.score})
         self._secondary = seen.secondary
@@ -98,7 +98,7 @@ class Track:
             time_ns=self.time_ns, centre=self.position, size=self.size, yaw=self.yaw
         )
 
-    def likelihood(self, seen: Observation) -> float:
+    def likelihood(self, seen: Observation, most_uncertainty_m: float) -> float:
         """Above 0 if that may be this object. A track that is sure of its place gains more."""
         size = self._size_in_axes_of(seen)
         residual = self._residual(seen)
@@ -106,7 +106,7 @@ class Track:
         distance = math.hypot(*np.maximum(np.abs(residual) - slack, 0))
         width = sorted(np.maximum(size, seen.size))[1]
         variance = self._covariance_at(seen.time_ns)[0, 0] + seen.noise_m**2
-        uncertainty = min(2 * math.sqrt(variance), MOST_UNCERTAINTY_M)
+        uncertainty = min(2 * math.sqrt(variance), most_uncertainty_m)
         gate = max(GATE_WIDTHS * width, SMALLEST_GATE_M) + uncertainty
         weight = 1.0
         if seen.class_id != self.latest.class_id:
@@ -134,7 +134,7 @@ class Track:
         growth = np.maximum(seen.size - size, 0) / 2
         revealed = np.clip(residual, -growth, growth)
         self.position = self.position + to_frame @ revealed
-        self._covariance[0, 0] += 4 * float(revealed @ revealed)
+        self._covariance[0, 0] += float(revealed @ revealed) * 2**2  # it may be twice that
         residual = residual - revealed
 
         # A part of it is hidden.

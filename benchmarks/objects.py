@@ -16,7 +16,10 @@ from trt_infer_ros.steps.fusion.fuser import Fuser
 def time_ten_objects() -> float:
     """The median milliseconds of CPU time for one camera's result."""
     people = tuple(Person((5, 0.7 * place)) for place in range(10))
-    boxes = Drive(people).boxes(0, 0, np.random.default_rng(1))
+    random = np.random.default_rng(0)
+    boxes = Drive(people).boxes(0, 0, random)
+    while len(boxes.objects) < len(people):  # the detector misses some
+        boxes = Drive(people).boxes(0, 0, random)
     fuser = Fuser(Settings(image_topics=CAMERAS))
     spent = []
     for frame in range(200):

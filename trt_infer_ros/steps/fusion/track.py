@@ -38,7 +38,6 @@ class Observation(NamedTuple):
 def observations_of(boxes: Boxes3D, time_ns: int) -> list[Observation]:
     """A far object has fewer pixels for each metre, and so more noise."""
     observations = []
-    yaws = np.broadcast_to(boxes.yaw, len(boxes.objects))
     for index, found in enumerate(boxes.objects):
         size = boxes.sizes[index].astype(float)
         pixels = max(*found.cxcywh[2:], 1)
@@ -46,7 +45,7 @@ def observations_of(boxes: Boxes3D, time_ns: int) -> list[Observation]:
             time_ns=time_ns,
             centre=boxes.centres[index].astype(float),
             size=size,
-            yaw=float(yaws[index]),
+            yaw=boxes.yaw_of(index),
             noise_m=NOISE_M + NOISE_PIXELS * float(size.max()) / pixels,
             class_id=found.class_id,
             label=found.label,

@@ -75,12 +75,12 @@ class ObjectTopics:
         def hand_over(camera: int, boxes: Boxes3D) -> None:
             worker.put(camera, _Result(camera, boxes, perf_counter_ns()))
 
-        self._spatial.hand_boxes_to(hand_over)
+        self._spatial.listeners[self] = hand_over
 
     def _stop(self) -> None:
         if not self._worker:
             return
-        self._spatial.hand_boxes_to(None)
+        self._spatial.listeners.pop(self, None)
         self._worker.close()
         self._worker = None
         if self._fuser:

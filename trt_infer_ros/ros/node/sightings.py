@@ -63,7 +63,7 @@ class Sightings(Sink):
         if self not in lane.delivery.sinks:
             lane.use_sinks([*lane.delivery.sinks, self])  # last, so that health has seen the frame
         if self.model.spatial:
-            self.model.spatial.on_placed = self._note_boxes
+            self.model.spatial.listeners[self] = self._note_boxes
         for camera in self._results:
             self.model.health.examine_next(camera)
 
@@ -71,7 +71,7 @@ class Sightings(Sink):
         lane = self.model.lane
         lane.use_sinks([sink for sink in lane.delivery.sinks if sink is not self])
         if self.model.spatial:
-            self.model.spatial.on_placed = None
+            self.model.spatial.listeners.pop(self, None)
         self._forget()
 
     def _forget(self) -> None:

@@ -50,7 +50,8 @@ class Spatial(Sink):
         self._can_see = can_see
         # Those of the model's cameras that have depth, or a floor.
         self.cameras = [each for each in settings.cameras if each in depths.camera_settings]
-        self.on_placed: Callable[[int, Boxes3D], None] | None = None  # while ~/look waits
+        # By their owners. Any thread calls each with a camera and its published result.
+        self.listeners: dict[object, Callable[[int, Boxes3D], None]] = {}
         self._node = node
         self._depths = depths
         self._topics = {camera: cameras[camera] for camera in self.cameras}
@@ -83,12 +84,8 @@ class Spatial(Sink):
 
     def _publish_boxes(self, camera: int, boxes: Boxes3D) -> None:
         self._publishers.publish(camera, boxes)
-        if on_placed := self.on_placed:
-            on_placed(camera, boxes)
-
-    def hand_boxes_to(self, listener: Callable[[int, Boxes3D], None] | None) -> None:
-        """Any thread then calls it with a camera and its published result. It must be quick."""
-        self._publishers.listener = listener
+        for listener in list(self.listeners.values()):
+            listener(camera, boxes)
 
     def close(self) -> None:
         """Call it once the model's device threads have finished. Other models go on."""

@@ -30,7 +30,6 @@ class SpatialPublishers:
         self._node = node
         self._class_id_format = class_id_format
         self._can_see = can_see
-        self.listener: Callable[[int, Boxes3D], None] | None = None
         kinds = {
             "detections_3d": Detection3DArray,
             "points": PointCloud2,
@@ -56,8 +55,6 @@ class SpatialPublishers:
         points = self._publishers[camera, "points"]
         if boxes.cloud and points.get_subscription_count() and self._can_see(camera):
             points.publish(write_points(boxes.header, boxes.cloud()))
-        if listener := self.listener:
-            listener(camera, boxes)
         if boxes.keypoints is not None:
             keypoints = self._publishers[camera, "keypoints_3d"]
             if keypoints.get_subscription_count():

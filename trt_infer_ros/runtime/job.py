@@ -11,6 +11,7 @@ from trt_infer_ros.backends.cuda.split_copy import SplitCopy
 from trt_infer_ros.images.frame import Frame, Lease
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.tasks.selection import Detail
+from trt_infer_ros.telemetry.slow_frames import SlowFrame
 from trt_infer_ros.telemetry.stages import MEASURED
 from trt_infer_ros.telemetry.stats import LateResult
 from trt_infer_ros.transport.messages.cdr import Header
@@ -47,6 +48,7 @@ class Job:
     waited_for: str = ""  # the other model that had its device for longest meanwhile
     waited_ms: float = 0.0
     late: LateResult | None = None
+    slow: SlowFrame | None = None  # set before any sink's `follow_up`
     result: Any = None
     drop_reason: str = ""
     error: Exception | None = None

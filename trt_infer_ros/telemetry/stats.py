@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from trt_infer_ros.errors import TrtInferError
+from trt_infer_ros.telemetry.slow_frames import KEPT, SlowFrame
 from trt_infer_ros.telemetry.stamps import StampProblem
 from trt_infer_ros.telemetry.timeline import WINDOW, Timeline
 from trt_infer_ros.transport.loss import RecentLoss
@@ -83,6 +84,8 @@ class CameraStats:
         self._raw_rows = deque[tuple[StagesOf, tuple[Any, ...]]](maxlen=WINDOW)
         self.last_fault: Fault | None = None
         self.last_late: LateResult | None = None
+        # The latest, oldest first. Another thread appends, so read a `.copy()`.
+        self.slow_frames = deque[SlowFrame](maxlen=KEPT)
         self._lock = arrivals.lock
         self._published = 0
         self._truncated = 0

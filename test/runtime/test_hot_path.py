@@ -287,6 +287,22 @@ def test_a_format_that_changes_in_a_frame_over_the_rate_is_read_anew(rig, monkey
     assert_finds(job.result, RED)
 
 
+@pytest.mark.parametrize("limit", ["total_limit_ms", "arrival_limit_ms"])
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_a_slow_direct_frame_gets_a_job_that_says_so(rig, monkeypatch, limit):
+    run_directly(rig, monkeypatch)
+    stats = rig.lane.stats[0]
+    rig.wants_jobs = False
+    rig.ask(RED | GREEN)
+    rig.wait(lambda: not stats.in_flight)
+    assert stats.objects[-1] == 2
+    rig.lane.delivery.explain_slow = lambda *_: "slow"
+    setattr(stats, limit, 0.0)
+    rig.ask(RED)
+    rig.wait(lambda: stats.counts().published == 7 and rig.lane.is_idle)
+    assert rig.jobs.queue[-1].slow == "slow" and stats.counts().slow == 1
+
+
 class Stall:
     name = "stall"
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from trt_infer_ros.replay.report import Report
 from trt_infer_ros.telemetry.advice import NOTABLE_TRANSPORT_MS, USE_SHARE, Figures, advise
+from trt_infer_ros.telemetry.causes import UNKNOWN
 from trt_infer_ros.telemetry.findings import Finding, Level
 from trt_infer_ros.transport.loss import NOTABLE_LOSS
 from trt_infer_ros.transport.messages.diagnostics import Status
@@ -41,6 +42,7 @@ def _of_the_run(report: Report) -> Iterator[Finding]:
     yield from _about_lost_frames(report)
     yield from _about_dropped_frames(report)
     yield from _about_transport_time(report)
+    yield from _about_slow_frames(report)
 
 
 def _about_the_player(report: Report) -> Iterator[Finding]:
@@ -110,6 +112,17 @@ def _about_transport_time(report: Report) -> Iterator[Finding]:
         "ms: a faster model would gain little."
     )
     yield _warning("transport_dominates", message, fix)
+
+
+def _about_slow_frames(report: Report) -> Iterator[Finding]:
+    for cause, slowest in report.get("slow_frames", {}).items():
+        message = (
+            f"Slow frames ({cause}): {slowest['count']} of {report['answered']}. The slowest took "
+            f"{slowest['growth_ms']:.1f} ms longer than usual, most of it in {slowest['stage']}: "
+            f"{slowest['text']}."
+        )
+        if cause != UNKNOWN.word:
+            yield _warning(f"slow_{cause}", message, slowest["fix"])
 
 
 def _of_the_node(statuses: Sequence[Status]) -> Iterator[Finding]:

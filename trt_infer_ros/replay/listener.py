@@ -304,6 +304,8 @@ class Listener:
             log.time(header.stamp_ns, values)
             if status.values.get("late") == "true":
                 log.count_late(header.stamp_ns, status.values.get("waited_for", ""))
+            if "cause" in status.values:
+                log.count_slow(header.stamp_ns, status.values)
 
     def _on_labels(self, model: str, message: bytes, at_s: float) -> None:
         self.score_thresholds[model] = deserialize_message(message, vision.LabelInfo).threshold

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trt_infer_ros.replay.located import Located
+from trt_infer_ros.replay.slow_frames import SlowFrames
 from trt_infer_ros.results.detections import Detection
 from trt_infer_ros.settings.groups import MAX_CAMERAS
 from trt_infer_ros.telemetry.stages import MEASURED, STAGES
@@ -59,6 +60,7 @@ class FrameLog:
         self.failure: str | None = None  # why that model has stopped
         self.has_deadline = False
         self.late: Counter[str] = Counter()  # results, by the model that they waited for, if any
+        self.slow = SlowFrames()
         self.located = Located() if has_3d else None
         self.answered = 0
         self.timed = 0  # frames whose stage times have come
@@ -145,6 +147,12 @@ class FrameLog:
         """Counts a result that missed its model's deadline, if it answers a frame of this log."""
         if self._row(stamp_ns) is not None:
             self.late[waited_for] += 1
+
+    def count_slow(self, stamp_ns: int, values: Mapping[str, str]) -> None:
+        """Counts a frame whose timing names a cause, if it is a frame of this log."""
+        row = self._row(stamp_ns)
+        if row is not None:
+            self.slow.add(int(self._columns["place"][row]), values)
 
     def postpone(self, seconds: Sequence[float]) -> None:
         """Each frame left that much later than it was stamped, which is not the detector's time."""

@@ -17,6 +17,7 @@ from trt_infer_ros.errors import SetupError
 from trt_infer_ros.replay.pace import Pace
 from trt_infer_ros.replay.recording import ALL_STAGES, PATH, FrameLog, Recording
 from trt_infer_ros.replay.report_shape import malformed_part
+from trt_infer_ros.replay.slow_frames import slow_frame_figures
 from trt_infer_ros.replay.source import BagCamera
 from trt_infer_ros.telemetry.timeline import PERCENTILES, percentiles
 
@@ -147,6 +148,7 @@ def _figures(logs: Sequence[FrameLog]) -> dict[str, Any]:
         "latency_ms": _percentiles(latency),
         "stage_ms": stage_percentiles or None,
         "breakdown_ms": _breakdown(latency, stages),
+        "slow_frames": slow_frame_figures([log.slow for log in logs]),
         "mean_batch_size": _mean(_known(batch_sizes), digits=2),
         "slip_ms": _percentiles(slip_s * 1e3),
     }

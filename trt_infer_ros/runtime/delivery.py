@@ -9,8 +9,10 @@ from time import perf_counter
 from typing import Any
 
 from trt_infer_ros.images.region import Region
+from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.runtime.job import Job, JobBatch
 from trt_infer_ros.runtime.roles import Sink, Step
+from trt_infer_ros.telemetry.slow_frames import SlowFrame
 from trt_infer_ros.telemetry.stats import CameraStats, LateResult
 
 MERGE = "merge"  # the stage that makes one result of a frame's regions
@@ -40,6 +42,7 @@ class Delivery:
         self.sinks: Sequence[Sink] = ()
         self.merge: Merge = merge_regions
         self.deadline_ms: float | None = None
+        self.explain_slow: Callable[[Job, CameraStats], SlowFrame | None] = lambda *_: None
         self._stats = stats
         self._on_backlog = on_backlog
         self._on_failure = on_failure
@@ -193,4 +196,13 @@ class Delivery:
                 job.published_at, total_ms, self.deadline_ms, job.waited_for, job.waited_ms
             )
         truncated = job.model.task.is_truncated(job.result)
-        self._stats[job.camera].publish(job.stage_ms, truncated=truncated, late=job.late)
+        stats = self._stats[job.camera]
+        if isinstance(job.result, Detections):
+            job.objects = job.result.scores.size
+            stats.objects.append(job.objects)
+        arrival_ms = job.age_on_arrival_ms or job.stage_ms.get("transport", 0.0)
+        if total_ms > stats.total_limit_ms or arrival_ms > stats.arrival_limit_ms:
+            job.slow = self.explain_slow(job, stats)
+            if job.slow:
+                stats.note_slow(job.slow)
+        stats.publish(job.stage_ms, truncated=truncated, late=job.late)

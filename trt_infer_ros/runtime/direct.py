@@ -11,6 +11,7 @@ from collections.abc import Callable
 from time import perf_counter, sleep, time_ns
 from typing import NamedTuple
 
+from trt_infer_ros.backends.cuda.object_decoders import CANDIDATE_BYTES
 from trt_infer_ros.backends.runner import Rerun
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
@@ -103,10 +104,12 @@ class DirectRun:
         pack_header = self._output.pack_header
         publish = self._output.publish
         needs_job = self._output.needs_job
+        stats = self._stats
+        count_objects = stats.objects.append
         count_arrival = self._stats.arrivals.count
         count_result = self._stats.publish_raw
         age_of = self._reader.age_ms
-        deadline_s = (lane.settings.deadline_ms or math.inf) / 1e3
+        deadline_ms = lane.settings.deadline_ms or math.inf
         stages = self._rerun.stages
         usual_s = worker.usual_device_s(1)
         now = perf_counter()
@@ -124,6 +127,9 @@ class DirectRun:
             transport_ms = (clock_ns - sent_ns) / 1e6
             age_ms = age_of(stamp_ns, clock_ns, transport_ms)
             header = pack_header(stamp_ns, frame_id)
+            due_at = now + min(deadline_ms, stats.total_limit_ms) / 1e3  # or it is late or slow
+            if (age_ms or transport_ms) > stats.arrival_limit_ms:
+                due_at = now
             ends_at = launched_at + usual_s
             while (nap_s := nap_before(ends_at - perf_counter())) > 0:
                 sleep(nap_s)
@@ -145,7 +151,7 @@ class DirectRun:
                 return Leftover(None, now, now)
             published_at = perf_counter()
 
-            if needs_job(now, published_at, len(records) > 0) or published_at - now > deadline_s:
+            if needs_job(now, published_at, len(records) > 0) or published_at > due_at:
                 job = self._make_job(notice, now, transport_ms, age_ms)
                 job.published_at = published_at
                 handle = self._rerun.as_batch(job.regions, now, launched_at, ended_at)
@@ -155,6 +161,7 @@ class DirectRun:
                 give_back(sequence)
                 worker.frames += 1
                 worker.batches += 1
+                count_objects(len(records) // CANDIDATE_BYTES)
                 moments = now, launched_at, ended_at, published_at
                 row = stages, device_ms(), moments, transport_ms, age_ms
                 count_result(_stages_of, row, is_truncated)

@@ -49,6 +49,7 @@ class Job:
     waited_ms: float = 0.0
     late: LateResult | None = None
     slow: SlowFrame | None = None  # set before any sink's `follow_up`
+    objects: int = 0  # in its result, once that is published
     result: Any = None
     drop_reason: str = ""
     error: Exception | None = None

@@ -19,6 +19,7 @@ from trt_infer_ros.runtime.schedule import CameraState, Scheduler
 from trt_infer_ros.runtime.worker import Worker
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.values import Rectangle, Tiles
+from trt_infer_ros.telemetry.activities import LOADING
 from trt_infer_ros.telemetry.stats import Arrivals, CameraStats
 
 log = logging.getLogger(__name__)
@@ -90,6 +91,7 @@ class Lane:
     def use_sinks(self, sinks: Sequence[Sink]) -> None:
         self.delivery.sinks = sinks
 
+    @LOADING.running()
     def install(self, loaded: LoadedModel, settings: Settings) -> None:
         """Runs this model from the next batch on. Frames wait meanwhile, and none is lost.
 

@@ -13,6 +13,7 @@ from trt_infer_ros.errors import InferenceError, ModelError
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.runtime.cost import CostCurve, measure_cost
 from trt_infer_ros.settings import Device, RuntimeSettings
+from trt_infer_ros.telemetry.activities import LOADING
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,8 @@ class Loader(threading.Thread):
         try:
             for name, device in zip(_unique_names(self._devices), self._devices, strict=True):
                 if not self._is_abandoned:
-                    self._load_on(name, device)
+                    with LOADING.running():
+                        self._load_on(name, device)
         except BaseException as error:
             self._error = error
         with self._lock:

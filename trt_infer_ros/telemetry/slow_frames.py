@@ -12,7 +12,7 @@ class SlowFrame(NamedTuple):
     topic: str
     stamp_ns: int
     at_ns: int  # when it was published, by the system clock
-    total_ms: float
+    total_ms: float  # for one that arrived late, with that delay
     usual_ms: float
     stage: str  # the one that grew most
     stage_ms: float

@@ -13,6 +13,7 @@ from trt_infer_ros.errors import TrtInferError
 from trt_infer_ros.telemetry.slow_frames import KEPT, SlowFrame
 from trt_infer_ros.telemetry.stamps import StampProblem
 from trt_infer_ros.telemetry.timeline import WINDOW, Timeline
+from trt_infer_ros.telemetry.usual import FEWEST_FRAMES, Usual, find_usual
 from trt_infer_ros.transport.loss import RecentLoss
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Counts:
     late: int  # published after deadline_ms
     dropped: Counter[str]
     missed: int  # sent, and never received
+    slow: int = 0  # published, but much later than is usual
 
 
 class Arrivals:
@@ -86,6 +88,9 @@ class CameraStats:
         self.last_late: LateResult | None = None
         # The latest, oldest first. Another thread appends, so read a `.copy()`.
         self.slow_frames = deque[SlowFrame](maxlen=KEPT)
+        self.objects = deque[int](maxlen=WINDOW)  # in each of the latest results
+        self._use_usual(None)
+        self._slow = 0
         self._lock = arrivals.lock
         self._published = 0
         self._truncated = 0
@@ -125,11 +130,36 @@ class CameraStats:
             self._truncated += truncated
             self._raw_rows.append((stages_of, row))
 
+    def note_slow(self, frame: SlowFrame) -> None:
+        with self._lock:
+            self._slow += 1
+            self.slow_frames.append(frame)
+
+    def renew_usual(self) -> None:
+        """Works out the usual frame from the latest ones. Until then, none is slow."""
+        times = self.times
+        if times.count < FEWEST_FRAMES:
+            return
+        usual = find_usual(times.columns(), self.objects.copy())
+        with self._lock:
+            if times is self._times:  # they were not cleared meanwhile
+                self._use_usual(usual)
+
+    def _use_usual(self, usual: Usual | None) -> None:
+        self.usual = usual
+        self.total_limit_ms = math.inf
+        self.arrival_limit_ms = math.inf
+        if usual:
+            self.total_limit_ms = usual.total_limit_ms
+            self.arrival_limit_ms = usual.arrival_limit_ms
+
     def clear_times(self) -> None:
         """Forgets the latencies, which were another model's or another run's. Counts go on."""
         with self._lock:
             self._raw_rows.clear()
             self._times = Timeline(self.steps)
+            self.objects.clear()
+            self._use_usual(None)
 
     @property
     def times(self) -> Timeline:
@@ -156,4 +186,5 @@ class CameraStats:
                 late=self._late,
                 dropped=self._dropped.copy(),
                 missed=self.arrivals.missed,
+                slow=self._slow,
             )

@@ -40,6 +40,11 @@ class Timeline:
         self._row.pack_into(self._bytes, self.count % WINDOW * self._row.size, *times)
         self.count += 1
 
+    def columns(self) -> dict[str, np.ndarray]:
+        """A copy of each stage's times, in no order. NaN stands for one that was not measured."""
+        rows = self._rows[: min(self.count, WINDOW)]
+        return dict(zip(self.stages, rows.T.copy(), strict=True))
+
     def summary(self) -> Summary:
         """Percentiles by stage, for the stages that were measured."""
         count = min(self.count, WINDOW)

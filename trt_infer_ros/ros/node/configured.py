@@ -22,6 +22,7 @@ from trt_infer_ros.ros.rcl.allocator import freeze_objects, release_free_memory
 from trt_infer_ros.ros.topics import camera_topics
 from trt_infer_ros.runtime.capacity import USUAL_HZ, find_shortfalls
 from trt_infer_ros.runtime.placement import demands_of
+from trt_infer_ros.runtime.slow_frame_watch import SlowFrameWatch
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.parsers import shortened
 from trt_infer_ros.telemetry.health.words import Health, of_all_models
@@ -59,6 +60,7 @@ class ConfiguredNode:
             ModelTopics(node, lane, self.topics, on_news) for lane in self.pipeline.lanes
         ]
         self._timing = TimingTopic(node, images)
+        self._slow_frame_watch: SlowFrameWatch | None = None
         self._overall_health: HealthTopics | None = None
         if settings.models:
             self._overall_health = HealthTopics(node, dict(enumerate(self.topics)), is_logged=False)
@@ -75,6 +77,7 @@ class ConfiguredNode:
 
     def _start(self, cancelled: Callable[[], bool]) -> None:
         self.pipeline.start(cancelled)
+        self._slow_frame_watch = SlowFrameWatch(self.pipeline.lanes)
         if self.depths:
             self.depths.open()
         for model in self.models:
@@ -161,6 +164,8 @@ class ConfiguredNode:
         """Call it once a second, and then `update_health`."""
         self.pause.begin(sum(each.arrivals.received for each in self.pipeline.cameras))
         self.pipeline.watch()
+        if self._slow_frame_watch:
+            self._slow_frame_watch.tend()
         for source in self.sources:
             source.tend()
         if self.depths:
@@ -261,6 +266,9 @@ class ConfiguredNode:
         if self.depths:
             self.depths.subscribe(set())
         self.pipeline.close()
+        if self._slow_frame_watch:
+            self._slow_frame_watch.close()
+            self._slow_frame_watch = None
         for model in self.models:
             model.close(failure)
         if self._overall_health:

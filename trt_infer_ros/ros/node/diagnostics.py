@@ -155,6 +155,7 @@ def _camera_values(stats: CameraStats, times: Summary, *, has_deadline: bool) ->
         values[f"dropped_{reason}"] = str(count)
     values["missed"] = str(counts.missed)
     values["truncated"] = str(counts.truncated)
+    values["slow"] = str(counts.slow)
     if has_deadline or counts.late:
         values["late"] = str(counts.late)
     for stage, percentiles in times.items():

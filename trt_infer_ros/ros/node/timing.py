@@ -41,6 +41,13 @@ class TimingTopic(Sink):
             values["late"] = "true"
         if job.waited_for:
             values["waited_for"] = job.waited_for
+        if slow := job.slow:
+            values["cause"] = slow.cause
+            values["cause_text"] = slow.text
+            values["cause_fix"] = slow.fix
+            values["slow_stage"] = slow.stage
+            # Readers take every key that ends in _ms for a stage.
+            values["slow_by"] = f"{slow.total_ms - slow.usual_ms:.3f}"
         title = f"{job.lane} {self._images[job.camera]}".lstrip()
         status = Status(0, f"{self._node_name}: {title}", "", job.device, values)
         self.publisher.publish(write_diagnostics(job.header, [status]))

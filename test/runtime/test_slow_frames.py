@@ -1,0 +1,313 @@
+"""Slow frames in a real pipeline, whose usual frame is given and whose host is quiet."""
+
+import gc
+import mmap
+import os
+import queue
+import subprocess
+import threading
+import time
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support.scripted import FRAME, Scripted, until
+
+from trt_infer_ros.pipeline import Pipeline
+from trt_infer_ros.results.detections import Detections
+from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.roles import Sink
+from trt_infer_ros.runtime.slow_frame_watch import SlowFrameWatch
+from trt_infer_ros.settings import Settings
+from trt_infer_ros.telemetry import gpu_probe
+from trt_infer_ros.telemetry.activities import Activity
+from trt_infer_ros.telemetry.gpu_probe import GpuProbe, GpuState
+from trt_infer_ros.telemetry.host_counters import HostCounters, HostEvents
+from trt_infer_ros.telemetry.slow_frames import KEPT
+from trt_infer_ros.telemetry.stats import Arrivals, CameraStats
+from trt_infer_ros.transport.messages.cdr import Header
+
+USUAL = {"queue": 0.0, "inference": 2.0, "total": 2.0, "transport": 1.0, "age": 13.0}
+STALL_S = 0.2
+
+
+def stall():
+    time.sleep(STALL_S)
+
+
+class Host:
+    events = HostEvents()
+    asked = 0
+
+    def tick(self):
+        pass
+
+    close = tick
+
+    def unusual_since(self, start):
+        self.asked += 1
+        return self.events
+
+
+class Rig(Sink):
+    name = "step"
+
+    def __init__(self, host=None, gpu=None):
+        options = {"device": "cpu", "image_topics": "front,rear", "models": "people,floor"}
+        options |= {"people.image_topics": "front", "floor.image_topics": "rear"}
+        self.on_load = self.during = lambda: None
+        self.jobs = queue.Queue()
+        self.pipeline = Pipeline(
+            Settings.parse(options), steps=[self], sinks=[self], load=self.load
+        )
+        self.pipeline.start()
+        self.stats = self.pipeline.lanes[0].stats[0]
+        self.host = host or Host()
+        self.watch = SlowFrameWatch(self.pipeline.lanes, self.host, gpu)
+        self.learn(USUAL)
+
+    def load(self, *_):
+        self.on_load()
+        return Scripted(1)
+
+    def learn(self, stage_ms):
+        self.stats.clear_times()
+        for _ in range(40):
+            self.stats.publish(stage_ms, truncated=False)
+        self.watch.tend()
+
+    def __call__(self, job, result):
+        if job.camera == 0:
+            return self.during() or result
+        return result
+
+    def publish(self, job, result):
+        pass
+
+    def follow_up(self, job, result):
+        if job.camera == 0:
+            self.jobs.put(job.slow)
+
+    def slow(self, during=lambda: None, **fields):
+        self.during = during
+        self.pipeline.offer(Job(0, Header(7), FRAME, **fields))
+        return self.jobs.get(timeout=60)
+
+    def close(self):
+        self.pipeline.close()
+        self.watch.close()
+
+
+@pytest.fixture
+def rig():
+    with closing(Rig()) as rig:
+        yield rig
+
+
+def test_a_stall_without_evidence_is_unknown_and_names_its_stage(rig):
+    slow = rig.slow(stall)
+    assert slow[:3] == ("people", "front", 7 * 10**9)
+    assert (slow.stage, slow.cause, slow.usual_ms) == ("step", "unknown", 2)
+    assert slow.total_ms >= slow.stage_ms >= 200 and slow.text and slow.fix
+    assert abs(slow.at_ns - time.time_ns()) < 60e9
+    assert list(rig.stats.slow_frames) == [slow] and rig.stats.counts().slow == 1
+
+
+def test_a_quiet_run_blames_nothing_and_gathers_no_evidence(rig):
+    rig.learn(USUAL | {"total": 30_000.0, "age": 30_011.0})
+    rig.host.events = HostEvents(1e6, 1e6, 1e6, 1e6, 1)
+    for _ in range(100):
+        assert rig.slow(age_on_arrival_ms=12.0) is None
+    assert rig.host.asked == rig.stats.counts().slow == 0
+
+
+def test_another_model(rig):
+    floor = rig.pipeline.lanes[1].workers[0].runner
+    floor.on_collect = lambda: (until(lambda: rig.pipeline.lanes[0].batcher.waiting), stall())
+    rig.pipeline.offer(Job(1, Header(), FRAME))
+    until(lambda: floor.submitted)
+    slow = rig.slow()
+    assert (slow.cause, slow.stage) == ("another_model", "queue") and "for floor" in slow.text
+
+
+def test_garbage_collection(rig):
+    class Cycle:
+        def __del__(self):
+            stall()
+
+    def collect():
+        cycle = Cycle()
+        cycle.itself = cycle
+        del cycle
+        gc.collect(1)
+
+    assert rig.slow(collect).cause == "garbage_collection"
+    assert rig.slow(stall).cause == "unknown", "an earlier collection is no evidence"
+
+
+def test_loading(rig):
+    has_begun, may_end = threading.Event(), threading.Event()
+    rig.on_load = lambda: (has_begun.set(), may_end.wait(60))
+    lane = rig.pipeline.lanes[1]
+    loading = threading.Thread(target=rig.pipeline.load, args=(lane, lane.settings, lambda: False))
+    loading.start()
+    assert has_begun.wait(60)
+    assert rig.slow(stall).cause == "loading"
+    may_end.set()
+    loading.join()
+    assert rig.slow(stall).cause == "unknown"
+
+
+def test_a_crowd_is_blamed_until_it_is_usual(rig):
+    crowd = Detections(np.zeros((90, 4)), np.ones(90), np.zeros(90, int), ("a",))
+    slow = rig.slow(lambda: stall() or crowd)
+    assert (slow.cause, slow.text) == ("crowd", "it had 90 objects, and 0 are usual")
+    rig.stats.renew_usual()
+    assert rig.slow(lambda: stall() or crowd).cause == "unknown"
+
+
+@pytest.mark.parametrize(("transport_ms", "stage"), [(1.0, "camera"), (9001.0, "transport")])
+def test_a_frame_that_arrived_late(rig, transport_ms, stage):
+    slow = rig.slow(age_on_arrival_ms=9011.0, stage_ms={"transport": transport_ms})
+    assert (slow.cause, slow.stage) == ("arrived_late", stage) and slow.total_ms >= 9000
+
+
+@pytest.mark.parametrize(
+    ("events", "cause"),
+    [
+        (HostEvents(core_wait_ms=60_000), "not_scheduled"),
+        (HostEvents(stops=2), "not_scheduled"),
+        (HostEvents(major_faults=300_000), "page_faults"),
+        (HostEvents(minor_faults=5000, kernel_ms=60_000), "page_faults"),
+        (HostEvents(core_wait_ms=20, minor_faults=5000, major_faults=3, kernel_ms=9), "unknown"),
+    ],
+)
+def test_the_host_is_blamed_only_for_what_could_take_that_long(rig, events, cause):
+    rig.host.events = events
+    assert rig.slow(stall).cause == cause
+
+
+def test_the_host_s_counters_see_new_pages_a_busy_core_and_no_stop():
+    def spin():
+        os.sched_setaffinity(0, {core})
+        while not is_done:
+            time.sleep(0)
+            sum(range(10_000))
+
+    core, is_done = min(os.sched_getaffinity(0)), False
+    threads = set(threading.enumerate())
+    spinner = threading.Thread(target=spin)
+    with closing(HostCounters()) as host:
+        time.sleep(0.1)
+        host.tick()
+        host.tick()
+        spinner.start()
+        host.tick()
+        host._rates.extend([HostEvents()] * 2)  # as if this machine were usually idle
+        start = time.perf_counter()
+        with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as loop:
+            try:
+                os.sched_setaffinity(loop.pid, {core})
+                with mmap.mmap(-1, 2000 * mmap.PAGESIZE) as memory:
+                    np.frombuffer(memory, np.uint8)[:] = 1
+                time.sleep(0.3)
+            finally:
+                loop.kill()
+                is_done = True
+                events = host.unusual_since(start)
+                spinner.join()
+    assert events.core_wait_ms > 20 and events.minor_faults >= 2000 and not events.stops
+    assert set(threading.enumerate()) <= threads
+
+
+@pytest.mark.parametrize(
+    ("state", "stage", "cause", "words"),
+    [
+        (GpuState(400, 1200, ("overheating",)), "inference", "gpu_clock", "MHz, for overheating"),
+        (GpuState(400, 1200), "inference", "gpu_clock", "from 1200 to 400 MHz"),
+        (GpuState(1200, 1200, (), ("process 9",)), "inference", "another_process", "process 9"),
+        (GpuState(1150, 1200, ("power limit",)), "inference", "unknown", ""),
+        (GpuState(400, 1200, (), ("process 9",)), "decode", "unknown", ""),
+    ],
+)
+def test_the_gpu_with_faked_readings(state, stage, cause, words):
+    probe = SimpleNamespace(state=lambda: state, sample_clock=lambda: None, close=lambda: None)
+    with closing(Rig(gpu=probe)) as rig:
+        rig.learn({"inference": 10_000.0, "total": 10_000.0})
+        rig.pipeline.lanes[0].workers[0].name = "gpu:0"
+        stage_ms = {"inference": 10_000.0, "decode": 0.0}
+        stage_ms[stage] += 20_000
+        slow = rig.slow(received_at=time.perf_counter() - 30, stage_ms=stage_ms)
+        rig.pipeline.lanes[0].workers[0].name = "cpu"
+    assert (slow.stage, slow.cause) == (stage, cause) and words in slow.text
+
+
+def test_a_jetson_s_faked_clock_and_heat(tmp_path):
+    clock = tmp_path / "sys/class/devfreq/17000000.gpu/cur_freq"
+    cooler = tmp_path / "sys/class/thermal/cooling_device0"
+    clock.parent.mkdir(parents=True)
+    cooler.mkdir(parents=True)
+    (cooler / "type").write_text("devfreq-17000000.gpu\n")
+    (cooler / "cur_state").write_text("3\n")
+    clock.write_text("1300000000\n")
+    probe = GpuProbe(tmp_path, SimpleNamespace(call=lambda *_: None))
+    probe.sample_clock()
+    clock.write_text("306000000\n")
+    assert probe.state() == GpuState(306, 1300, ("heat (devfreq-17000000.gpu)",))
+
+
+@pytest.mark.parametrize(
+    ("own_pid", "loads", "rivals"),
+    [
+        (5, {5: 20, 9: 70, 11: 0}, ("process 9",)),
+        (5, {5: 20, 9: 0}, ()),
+        (1, {5: 20, 9: 0}, ()),  # in a container, 5 may be this process
+        (1, {5: 20, 9: 70}, ("another process",)),
+    ],
+)
+def test_nvml_s_faked_clock_and_processes(tmp_path, monkeypatch, own_pid, loads, rivals):
+    pynvml = pytest.importorskip("pynvml")
+    samples = [pynvml.c_nvmlProcessUtilizationSample_t(pid=p, smUtil=s) for p, s in loads.items()]
+    clocks = iter([1900, 600])
+    answers = {
+        "nvmlInit": lambda: None,
+        "nvmlDeviceGetCount": lambda: 1,
+        "nvmlDeviceGetHandleByIndex": lambda _: "handle",
+        "nvmlDeviceGetClockInfo": lambda _, kind: kind == pynvml.NVML_CLOCK_SM and next(clocks),
+        "nvmlDeviceGetCurrentClocksEventReasons": lambda _: 0x04,
+        "nvmlDeviceGetComputeRunningProcesses": lambda _: samples,
+        "nvmlDeviceGetProcessUtilization": lambda *_: samples,
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    monkeypatch.setattr(gpu_probe, "os", SimpleNamespace(getpid=lambda: own_pid))
+    probe = GpuProbe(tmp_path)
+    probe.sample_clock()
+    assert probe.state() == GpuState(600, 1900, ("power limit",), rivals)
+
+
+def test_the_limits_follow_the_camera_s_spread_and_go_with_its_model():
+    stats = CameraStats(Arrivals("/image"))
+    for frames, total_ms, limit_ms in ((19, 1, np.inf), (21, 1, 4), (20, 90, 4), (999, 20, 30)):
+        for _ in range(frames):
+            stats.publish({"total": total_ms}, truncated=False)
+        stats.renew_usual()
+        assert (stats.total_limit_ms, stats.arrival_limit_ms) == (limit_ms, np.inf)
+    for number in range(1000):
+        stats.publish({"total": 18 + number % 5 * 2}, truncated=False)
+    stats.renew_usual()
+    assert stats.total_limit_ms == 22 + 8 * 2
+    stats.clear_times()
+    assert stats.total_limit_ms == np.inf
+    for number in range(100):
+        stats.note_slow(number)
+    assert stats.counts().slow == 100 and list(stats.slow_frames) == [*range(100 - KEPT, 100)]
+
+
+def test_work_that_overlaps_itself_is_counted_once():
+    activity = Activity()
+    with activity.running(), activity.running():
+        start = time.perf_counter()
+        assert activity.ms_between(start, start + 1) == pytest.approx(1000)
+    assert activity.ms_between(start + 100, start + 101) == 0

@@ -1,0 +1,92 @@
+"""What the operating system has done to this process lately, beyond what it usually does."""
+
+import resource
+import statistics
+import threading
+from collections import deque
+from time import perf_counter
+from typing import NamedTuple
+
+from trt_infer_ros.telemetry.thread_files import ThreadFiles
+
+SECONDS_REMEMBERED = 30
+SAMPLES_REMEMBERED = 128
+
+
+class HostEvents(NamedTuple):
+    """What has happened in some span of time."""
+
+    core_wait_ms: float = 0.0  # of the thread that waited longest
+    minor_faults: float = 0.0
+    major_faults: float = 0.0
+    kernel_ms: float = 0.0
+    stops: float = 0.0
+
+
+class _Sample(NamedTuple):
+    at: float
+    waits_ns: dict[str, int]
+    usage: resource.struct_rusage
+    stop_count: int
+
+    def since(self, earlier: "_Sample") -> HostEvents:
+        wait_ns = 0
+        for thread, total_ns in self.waits_ns.items():
+            wait_ns = max(wait_ns, total_ns - earlier.waits_ns.get(thread, total_ns))
+        return HostEvents(
+            core_wait_ms=wait_ns / 1e6,
+            minor_faults=self.usage.ru_minflt - earlier.usage.ru_minflt,
+            major_faults=self.usage.ru_majflt - earlier.usage.ru_majflt,
+            kernel_ms=(self.usage.ru_stime - earlier.usage.ru_stime) * 1e3,
+            stops=self.stop_count - earlier.stop_count,
+        )
+
+
+class HostCounters:
+    """They are sampled once a second, and after each slow frame. Any thread may call it."""
+
+    def __init__(self) -> None:
+        self._files = ThreadFiles()
+        self._lock = threading.Lock()
+        self._samples = deque[_Sample](maxlen=SAMPLES_REMEMBERED)
+        self._last_tick: _Sample | None = None
+        self._rates = deque[list[float]](maxlen=SECONDS_REMEMBERED)  # of events, for each second
+
+    def tick(self) -> None:
+        """Call it once a second."""
+        with self._lock:
+            self._files.follow_threads()
+            sample = self._sample()
+            if last := self._last_tick:
+                seconds = sample.at - last.at
+                self._rates.append([count / seconds for count in sample.since(last)])
+            self._last_tick = sample
+
+    def unusual_since(self, start: float) -> HostEvents:
+        """The events since the last sample before `start`, less those of a usual such span."""
+        with self._lock:
+            earlier = next((each for each in reversed(self._samples) if each.at <= start), None)
+            sample = self._sample()
+            rates = list(self._rates)
+        if not earlier:
+            return HostEvents()
+        events = sample.since(earlier)
+        if not rates:
+            return HostEvents(stops=events.stops)
+        seconds = sample.at - earlier.at
+        excess = []
+        for index, count in enumerate(events):
+            usual_rate = statistics.median_low(each[index] for each in rates)
+            excess.append(max(count - usual_rate * seconds, 0.0))
+        return HostEvents(*excess)._replace(stops=events.stops)
+
+    def _sample(self) -> _Sample:
+        waits_ns = self._files.waits_ns()
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        stop_count = self._files.stop_count()
+        self._samples.append(_Sample(perf_counter(), waits_ns, usage, stop_count))
+        return self._samples[-1]
+
+    def close(self) -> None:
+        with self._lock:
+            self._files.close()

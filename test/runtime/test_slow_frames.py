@@ -298,6 +298,10 @@ def test_the_limits_follow_the_camera_s_spread_and_go_with_its_model():
         stats.publish({"total": 18 + number % 5 * 2}, truncated=False)
     stats.renew_usual()
     assert stats.total_limit_ms == 22 + 8 * 2
+    for number in range(1000):
+        stats.publish({"total": 2 + number % 5 * 10}, truncated=False)
+    stats.renew_usual()
+    assert stats.total_limit_ms == 3 * 22
     stats.clear_times()
     assert stats.total_limit_ms == np.inf
     for number in range(100):

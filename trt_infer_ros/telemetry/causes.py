@@ -150,7 +150,9 @@ def _page_faults(evidence: Evidence) -> Cause | None:
         )
     faults_ms = host.minor_faults * MINOR_FAULT_MS
     if host.minor_faults >= MANY_FAULTS:
-        faults_ms = max(faults_ms, host.kernel_ms)
+        faults_ms += host.kernel_ms
+    # On a busy machine, that work has also had to wait for a core, for up to as long again.
+    faults_ms += min(host.core_wait_ms, faults_ms)
     if not evidence.is_explained_by(faults_ms):
         return None
     return Cause(

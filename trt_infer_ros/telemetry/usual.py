@@ -14,6 +14,7 @@ FEWEST_FRAMES = 20  # from which the usual one is known
 LEAST_GROWTH_MS = 3.0
 LEAST_GROWTH_SHARE = 0.5
 LEAST_GROWTH_DEVIATIONS = 8  # median ones, which a spell of slow frames hardly widens
+WIDEST_SPREAD = 2  # medians: however unsteady a camera is, three times the usual is slow
 CAMERA = "camera"  # the stage from a frame's stamp until it is sent
 WAY_IN = (CAMERA, "transport", "take")  # the stages before `total` begins
 
@@ -73,5 +74,5 @@ def _limit_ms(times: np.ndarray) -> float:
     if median is None:
         return math.inf
     deviation = _median(np.abs(times - median)) or 0.0
-    spread_ms = LEAST_GROWTH_DEVIATIONS * deviation
+    spread_ms = min(LEAST_GROWTH_DEVIATIONS * deviation, WIDEST_SPREAD * median)
     return median + max(LEAST_GROWTH_MS, LEAST_GROWTH_SHARE * median, spread_ms)

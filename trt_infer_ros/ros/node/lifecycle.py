@@ -15,6 +15,7 @@ from trt_infer_ros.errors import SettingsError, TrtInferError
 from trt_infer_ros.ros.node.changes import ParameterChanges
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.diagnostics import Diagnostics
+from trt_infer_ros.ros.node.overview_topic import OverviewTopic
 from trt_infer_ros.ros.node.parameters import declare_settings, read_settings
 from trt_infer_ros.ros.node.requests import guard_services, log_unexpected
 from trt_infer_ros.settings import OPTIONS
@@ -41,6 +42,7 @@ class InferenceNode(LifecycleNode):
         guard_services(self)
         self._news = self.create_guard_condition(self._on_news)
         self._status = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._overview = OverviewTopic(self)
         self._next_second_at = perf_counter() + 1
 
     def start(self) -> None:
@@ -94,6 +96,7 @@ class InferenceNode(LifecycleNode):
 
     def destroy_node(self) -> None:
         self._release()
+        self._overview.close()
         super().destroy_node()
 
     def _attempt(self, transition: Callable[[], None]) -> TransitionCallbackReturn:
@@ -134,6 +137,9 @@ class InferenceNode(LifecycleNode):
             statuses = self._diagnostics.statuses(self._changes.states)
             header = Header.at(self.get_clock().now().nanoseconds)
             self._status.publish(write_diagnostics(header, statuses, self.configured.pause))
+            self._overview.publish(self.configured, self._changes.states)
+        else:
+            self._overview.publish(None, {})
 
     def _on_set_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
         changes = {each.name: each.value for each in parameters if unprefixed(each.name) in OPTIONS}

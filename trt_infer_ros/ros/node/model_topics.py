@@ -35,6 +35,7 @@ class ModelTopics:
         self.own_cameras = {camera: self.cameras[camera] for camera in lane.stats}
         self.health = ModelHealth(lane, on_news)
         self.health_topics = HealthTopics(node, self.own_cameras)
+        self.healths: dict[int, Health] = {}  # by camera, as last judged
         self.claims: ResultClaims | None = None
         self.spatial: Spatial | None = None
         self._node = node
@@ -91,7 +92,7 @@ class ModelTopics:
         if not found:
             return None
         writer, boxes, pictures = found
-        return RosBoxOutput(camera, writer, boxes, [pictures, timing.publisher], self.health)
+        return RosBoxOutput(camera, writer, boxes, [*pictures, timing.publisher], self.health)
 
     def publish_labels(self) -> None:
         if self._publishers:
@@ -116,6 +117,7 @@ class ModelTopics:
             self.health_topics.report(camera, healths[camera])
         if self._objects:
             self._objects.follow(healths)
+        self.healths = healths
         return healths
 
     def _judge(self, camera: int, source: ImageSource, stale_timeout_s: float | None) -> Health:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import cv2
 import vision_msgs.msg as vision
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from sensor_msgs.msg import Image
+from sensor_msgs.msg import CompressedImage, Image
 
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.tasks import ResultTopic
@@ -19,7 +20,11 @@ from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.transport.messages.arrays import as_image
 from trt_infer_ros.transport.messages.cdr import Header
+from trt_infer_ros.transport.messages.image import write_compressed_image
 from trt_infer_ros.transport.messages.results import DetectionArrayWriter, write_label_info
+
+JPEG_QUALITY = 80
+JPEG_FORMAT = "bgr8; jpeg compressed bgr8"  # as image_transport names it
 
 
 class Publishers(Sink):
@@ -35,12 +40,15 @@ class Publishers(Sink):
         self.use(model)
         self._results: dict[int, list[Any]] = {}
         self._pictures: dict[int, Any] = {}
+        self._jpegs: dict[int, Any] = {}
         for camera, names in cameras.items():
             self._results[camera] = [
                 node.create_publisher(message_class(each.type), names.result(each.name), 10)
                 for each in self._topics[id(model)]
             ]
             self._pictures[camera] = node.create_publisher(Image, names.annotated, 1)
+            compressed = f"{names.annotated}/compressed"
+            self._jpegs[camera] = node.create_publisher(CompressedImage, compressed, 1)
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         labels = f"~/{settings.name}/label_info" if settings.name else "~/label_info"
         self._labels = node.create_publisher(vision.LabelInfo, labels, latched)
@@ -55,7 +63,7 @@ class Publishers(Sink):
         self._latest = model
 
     def wants(self, camera: int) -> Detail:
-        if self._pictures[camera].get_subscription_count():
+        if self._is_watched(camera):
             return Detail.IMAGES
         topics = next(iter(self._topics.values()))
         for topic, publisher in zip(topics, self._results[camera], strict=True):
@@ -63,16 +71,23 @@ class Publishers(Sink):
                 return Detail.IMAGES
         return Detail.OBJECTS
 
+    def _is_watched(self, camera: int) -> bool:
+        if self._pictures[camera].handle.get_subscription_count():
+            return True
+        return bool(self._jpegs[camera].handle.get_subscription_count())
+
     def names(self, camera: int) -> list[str]:
         """The topics of a camera's results."""
         return [publisher.topic for publisher in self._results[camera]]
 
-    def for_boxes(self, camera: int, model: Model) -> tuple[DetectionArrayWriter, Any, Any] | None:
-        """For a model of only boxes: their writer, their publisher, and that of its pictures."""
+    def for_boxes(
+        self, camera: int, model: Model
+    ) -> tuple[DetectionArrayWriter, Any, list[Any]] | None:
+        """For a model of only boxes: their writer, their publisher, and those of its pictures."""
         topic, *others = self._topics[id(model)]
         if others or not isinstance(topic.write, DetectionArrayWriter):
             return None
-        return topic.write, self._results[camera][0], self._pictures[camera]
+        return topic.write, self._results[camera][0], [self._pictures[camera], self._jpegs[camera]]
 
     def publish(self, job: Job, result: Any) -> None:
         topics = self._topics[id(job.model)]
@@ -91,19 +106,24 @@ class Publishers(Sink):
         self._labels.publish(write_label_info(header, names, selection.score_threshold))
 
     def follow_up(self, job: Job, result: Any) -> None:
-        if self._pictures[job.camera].get_subscription_count():
+        if self._is_watched(job.camera):
             if job.frame.lease:
                 job.frame.lease.hold()
             self._painter.put(job.camera, job)
 
     def _paint(self, job: Job) -> None:
         picture = job.model.task.draw(job.frame, job.result)
-        send_image(self._pictures[job.camera], as_image(job.header, picture))
+        if self._pictures[job.camera].get_subscription_count():
+            send_image(self._pictures[job.camera], as_image(job.header, picture))
+        if self._jpegs[job.camera].get_subscription_count():
+            _, jpeg = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])
+            message = write_compressed_image(job.header, jpeg.tobytes(), JPEG_FORMAT)
+            self._jpegs[job.camera].publish(message)
 
     def close(self) -> None:
         self._painter.close()
         for camera, results in self._results.items():
-            for publisher in (*results, self._pictures[camera]):
+            for publisher in (*results, self._pictures[camera], self._jpegs[camera]):
                 self._node.destroy_publisher(publisher)
         self._node.destroy_publisher(self._labels)
 

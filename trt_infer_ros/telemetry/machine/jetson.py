@@ -29,11 +29,11 @@ _JETPACKS = {
     "39.2.": "7.2",
     "39.": "7",
 }
-_GPU_DEVFREQ = r".*\.(gpu|ga10b|gv11b)|gpu-gpc-\d+"
+GPU_DEVFREQ = r".*\.(gpu|ga10b|gv11b)|gpu-gpc-\d+"
 # Fans and the hot-surface alert are cooling devices too, and slow nothing down.
 _THROTTLES = re.compile(r"cpufreq-cpu.*|devfreq-.*(gpu|ga10b|gv11b).*|.*-throttle-alert")
 _POWER_MODE = re.compile(r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", re.MULTILINE)
-_OFFLINE_MILLIDEGREES = -256_000
+OFFLINE_MILLIDEGREES = -256_000
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def _read_power_modes(root: Path) -> dict[int, PowerMode]:
 
 def _read_clocks(root: Path) -> tuple[Clock, ...]:
     clocks = []
-    for gpu in entries(root / "sys/class/devfreq", _GPU_DEVFREQ):
+    for gpu in entries(root / "sys/class/devfreq", GPU_DEVFREQ):
         low = read_int(gpu / "min_freq")
         high = read_int(gpu / "max_freq")
         if low and high:
@@ -187,7 +187,7 @@ def _read_temperatures(root: Path) -> dict[str, float]:
     celsius = {}
     for zone in entries(root / "sys/class/thermal", r"thermal_zone\d+"):
         millidegrees = read_int(zone / "temp")
-        if millidegrees is not None and millidegrees > _OFFLINE_MILLIDEGREES:
+        if millidegrees is not None and millidegrees > OFFLINE_MILLIDEGREES:
             name = read_text(zone / "type") or zone.name
             celsius[name] = millidegrees / 1000
     return celsius

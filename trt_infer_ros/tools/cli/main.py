@@ -34,6 +34,7 @@ VERBS = {
     "node": "run the ROS 2 node",
     "camera": "publish a camera, a video or pictures as shared frames",
     "share": "run your own camera driver so that its frames bypass DDS",
+    "top": "watch running nodes: health, rates, stages, devices and slow frames",
     "detect": "find objects in pictures, without ROS",
     "process": "run every frame of bags, videos or folders, without ROS",
     "evaluate": "measure accuracy beside latency, for each device and precision",

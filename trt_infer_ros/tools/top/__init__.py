@@ -1,0 +1,1 @@
+"""`trt-infer top`: running nodes on one screen."""

@@ -29,7 +29,7 @@ _JETPACKS = {
     "39.2.": "7.2",
     "39.": "7",
 }
-GPU_DEVFREQ = r".*\.(gpu|ga10b|gv11b)|gpu-gpc-\d+"
+_GPU_DEVFREQ = r".*\.(gpu|ga10b|gv11b)|gpu-gpc-\d+"
 # Fans and the hot-surface alert are cooling devices too, and slow nothing down.
 _THROTTLES = re.compile(r"cpufreq-cpu.*|devfreq-.*(gpu|ga10b|gv11b).*|.*-throttle-alert")
 _POWER_MODE = re.compile(r"^\s*<\s*POWER_MODEL\s+ID=(\d+)\s+NAME=([^\s>]+)", re.MULTILINE)
@@ -154,9 +154,14 @@ def _read_power_modes(root: Path) -> dict[int, PowerMode]:
     return modes
 
 
+def gpu_folders(root: Path) -> list[Path]:
+    """The GPU's folders in /sys, which hold its clocks."""
+    return entries(root / "sys/class/devfreq", _GPU_DEVFREQ)
+
+
 def _read_clocks(root: Path) -> tuple[Clock, ...]:
     clocks = []
-    for gpu in entries(root / "sys/class/devfreq", GPU_DEVFREQ):
+    for gpu in gpu_folders(root):
         low = read_int(gpu / "min_freq")
         high = read_int(gpu / "max_freq")
         if low and high:

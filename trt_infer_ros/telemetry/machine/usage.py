@@ -11,7 +11,7 @@ from trt_infer_ros.backends.cuda.bindings import CudaError, check, driver
 from trt_infer_ros.board import entries, read_int, read_match, read_text
 from trt_infer_ros.errors import MissingDependencyError
 from trt_infer_ros.settings import Device
-from trt_infer_ros.telemetry.machine.jetson import GPU_DEVFREQ, OFFLINE_MILLIDEGREES, is_jetson
+from trt_infer_ros.telemetry.machine.jetson import OFFLINE_MILLIDEGREES, gpu_folders, is_jetson
 from trt_infer_ros.telemetry.machine.nvml import Nvml
 
 # The names of thermal zones and of hwmon chips.
@@ -46,7 +46,7 @@ class UsageMeter:
         self._nvml: Nvml | None = None
         self._handles: dict[int, Any] = {}
         self._sensors = {kind: _find_sensors(root, names) for kind, names in _SENSORS.items()}
-        self._jetson_gpus = entries(root / "sys/class/devfreq", GPU_DEVFREQ)
+        self._jetson_gpus = gpu_folders(root)
         policies = entries(root / "sys/devices/system/cpu/cpufreq", r"policy\d+")
         self._cpu_clocks = [each / "scaling_cur_freq" for each in policies[:_MOST_CPU_CLOCKS]]
         self._fixed_mhz = None

@@ -33,7 +33,7 @@ class Sections:
         self._glyphs = glyphs
         self._detail = detail
         self._now = now
-        self._camera_width = min(max(width - 53, 12), 60)
+        self._camera_width = min(max(width - 54, 12), 60)
         self._bar_width = min(max((width - 34) // 3, 4), 30)
         self._history_width = max(width - 34 - self._bar_width, 4)
 

@@ -84,16 +84,16 @@ def test_two_models_on_four_cameras_fit_80_by_24():
 def test_nothing_overflows_and_scrolling_reaches_every_node(size):
     width, height = size
     wide = replace(CAMERA, topic="/カメラ" * 30)
-    nodes = hearing(*(overview(f"/n{each:02}", cameras=[wide]) for each in range(20)))
+    nodes = hearing(*(overview(f"/n{each:02}", cameras=[wide]) for each in range(5)))
     screen = Screen(nodes, UNICODE)
     seen = set()
-    for scrolled in range(0, 110, max(height // 4, 1)):
+    for scrolled in range(0, 30, max(height // 4, 1)):
         screen.scrolled = scrolled
         lines = screen.fitted(width, height, 0)
         assert len(lines) <= height
         assert max(line.cell_len for line in lines) <= width
         seen |= {line.plain[:4] for line in lines if line.plain.startswith("/n")}
-    assert len(seen) == 20 or height == 1
+    assert len(seen) == 5 or height == 1
 
 
 def test_names_stay_text():

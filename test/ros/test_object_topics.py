@@ -20,18 +20,18 @@ BOXES = Drive((Person((3, 1)),)).boxes(0, 0, np.random.default_rng(1))
 
 def test_the_list_is_made_only_for_a_subscriber_and_a_trusted_camera(peer, caplog):
     settings = Settings(class_id_format="index")
-    listeners = [None]
-    spatial = SimpleNamespace(cameras=[0], hand_boxes_to=listeners.append)
+    listeners = {}
+    spatial = SimpleNamespace(cameras=[0], listeners=listeners)
     topics = ObjectTopics(peer.node, SimpleNamespace(settings=settings), spatial)
 
     def heard(word, until):
         topics.follow({0: Health(word)})
-        if listeners[-1]:
-            listeners[-1](0, BOXES)
+        for listener in listeners.values():
+            listener(0, BOXES)
         return until()
 
     topics.follow({0: Health("ok")})
-    assert listeners == [None]
+    assert listeners == {}
     lists = peer.listen(Detection3DArray, "peer/objects")
     clouds = peer.listen(PointCloud2, "peer/velocities")
     markers = peer.listen(MarkerArray, "peer/markers")
@@ -55,5 +55,5 @@ def test_the_list_is_made_only_for_a_subscriber_and_a_trusted_camera(peer, caplo
 
     for subscription in list(peer.node.subscriptions):
         peer.node.destroy_subscription(subscription)
-    peer.wait(lambda: heard("ok", lambda: listeners[-1] is None))
+    peer.wait(lambda: heard("ok", lambda: not listeners))
     topics.close()

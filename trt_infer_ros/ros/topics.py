@@ -16,8 +16,8 @@ from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 # The node's own topics. DDS refuses a second type on any of them.
 _TAKEN = (
     *("/diagnostics", "/rosout", "/parameter_events", "/clock"),
-    *("~/timing", "~/label_info", "~/transition_event"),
     *("~/objects", "~/velocities", "~/markers"),
+    *("~/timing", "~/label_info", "~/transition_event", "~/overview"),
 )
 
 
@@ -77,7 +77,8 @@ def camera_topics(node: Node, settings: Settings) -> list[CameraTopics]:
         answered += [cameras[camera].of_model(model, camera) for camera in model.cameras]
     images = {each.image for each in cameras}
     outputs = {resolve_topic(node, each.detections) for each in answered}
-    if both := outputs & {*images, *(each.annotated for each in answered)}:
+    jpegs = {f"{each.annotated}/compressed" for each in answered}
+    if both := outputs & {*images, *jpegs, *(each.annotated for each in answered)}:
         raise SettingsError(
             f"{min(both)} would carry both pictures and results.\nSet detection_topics to others."
         )

@@ -45,12 +45,16 @@ class Timeline:
         rows = self._rows[: min(self.count, WINDOW)]
         return dict(zip(self.stages, rows.T.copy(), strict=True))
 
-    def summary(self) -> Summary:
-        """Percentiles by stage, for the stages that were measured."""
-        count = min(self.count, WINDOW)
+    def summary(self, latest: int = WINDOW) -> Summary:
+        """Percentiles of that many of the latest rows, for the stages that were measured."""
+        end = self.count
+        count = min(end, latest, WINDOW)
         if not count:
             return {}
-        ordered = self._rows[:count].T.copy()
+        chosen = self._rows[:count]
+        if count < min(end, WINDOW):
+            chosen = self._rows[np.arange(end - count, end) % WINDOW]
+        ordered = chosen.T.copy()
         ordered.sort()  # frees the GIL while it runs, and puts the NaNs last
         summary = {}
         rows = ordered[:, [0, *_ranks(count)]].tolist()

@@ -12,7 +12,7 @@ PACKAGE = ROOT / "trt_infer_ros"
 ORDER = [
     "passwords", "text", "errors", "signals", "storage", "board", "child", "settings", "images",
     "results", "transport", "bags", "inputs", "models", "building", "backends", "telemetry",
-    "runtime", "steps", "pipeline", "detector", "ros", "replay", "tools",
+    "runtime", "steps", "incidents", "pipeline", "detector", "ros", "replay", "tools",
 ]
 # fmt: on
 

@@ -19,6 +19,7 @@ MIN_OVERLAP = 0.7
 PAIRS_AT_ONCE = 1 << 15  # few enough to stay in the processor's cache
 
 Box = Sequence[Any]  # label, score, left, top, right, bottom
+Results = tuple[Sequence[Box], dict[str, Any]]  # a frame's boxes, and the digests of the rest
 
 
 def require_same_bag(baseline: Report, bag: dict[str, Any]) -> None:
@@ -124,16 +125,11 @@ def _detections(topic: str, report: Report, baseline: Report, allowed: float) ->
         message = f"the baseline has {_kinds_of(before)}, and this run has {_kinds_of(after)}"
         return Check("baseline_detections", topic, False, message, 0)
 
-    def change_in(place: str) -> str | None:
-        change = difference(old[place], new[place], threshold)
-        if change or place not in before or place not in after:
-            return change
-        pairs, _, _ = _match(old[place], new[place])
-        return extras.difference(before[place], after[place], pairs)
-
     changes = []
     for place in shared:
-        if change := change_in(place):
+        then = (old[place], before.get(place, {}))
+        now = (new[place], after.get(place, {}))
+        if change := change_in_frame(then, now, threshold):
             changes.append(f"in frame {place}, {change}")
     message = f"detections changed in {len(changes)} of {len(shared)} compared frames"
     if changes:
@@ -141,6 +137,17 @@ def _detections(topic: str, report: Report, baseline: Report, allowed: float) ->
     message += f"; the bag has {report['bag']['topics'][topic]['frames']}"
     passed = len(changes) / len(shared) <= allowed
     return Check("baseline_detections", topic, passed, message, len(shared))
+
+
+def change_in_frame(old: Results, new: Results, threshold: float | None) -> str | None:
+    """In words, the first change in one frame's boxes, or else in its other results."""
+    old_boxes, old_digests = old
+    new_boxes, new_digests = new
+    change = difference(old_boxes, new_boxes, threshold)
+    if change or not (old_digests and new_digests):
+        return change
+    pairs, _, _ = _match(old_boxes, new_boxes)
+    return extras.difference(old_digests, new_digests, pairs)
 
 
 def _kinds_of(digests: dict[str, dict[str, Any]]) -> str:

@@ -8,6 +8,7 @@ from itertools import combinations
 from pathlib import Path
 
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.incidents.incident import FILES, is_incident
 from trt_infer_ros.inputs import Input, inputs_named_by, parts_of
 from trt_infer_ros.replay.files import failed_report_path
 from trt_infer_ros.ros.params_file import read_sections
@@ -39,6 +40,8 @@ def check_outputs(args: argparse.Namespace, settings: Mapping[str, str]) -> None
 
 def _inputs_of(args: argparse.Namespace, settings: Mapping[str, str]) -> list[Input]:
     inputs = [Input("the bag", args.bag), *inputs_named_by(settings)]
+    if is_incident(args.bag):
+        inputs += [Input("the incident", args.bag / name) for name in FILES]
     if args.params_file:
         inputs.append(Input("the params file", args.params_file))
         with suppress(SettingsError):  # it is reported once the JUnit file can take the error

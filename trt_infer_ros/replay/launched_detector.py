@@ -32,6 +32,7 @@ from trt_infer_ros.settings.options import (
     refuse_option,
     without_models,
 )
+from trt_infer_ros.settings.recorder import RECORDER_OPTIONS
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.storage import share_dir
 
@@ -77,6 +78,7 @@ class LaunchedDetector:
             values = parameters_without_node(self.params_file, self.params_node)
         else:
             values = read_parameters(self.params_file)
+        values = _without(values, RECORDER_OPTIONS)  # it would push out the robot's own incidents
         if "models" not in self.flags or is_null(values.get("models")):
             return values
         left_out = set(read_models(values.get("models"))) - set(read_models(self.flags["models"]))

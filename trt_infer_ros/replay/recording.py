@@ -39,7 +39,7 @@ def stamp_for(camera: int, now_ns: int, *, after: int) -> int:
     return max(now_ns - now_ns % MAX_CAMERAS + camera, after + MAX_CAMERAS)
 
 
-def _as_rows(detections: Iterable[Detection]) -> list[list[Any]]:
+def as_rows(detections: Iterable[Detection]) -> list[list[Any]]:
     """As the report stores them: label, score and edges. JSON has no NaN or infinity."""
     rows: list[list[Any]] = []
     for detection in detections:
@@ -77,6 +77,10 @@ class FrameLog:
         for name in (*_FROM_NODE, "has_depth", "is_located"):
             self._columns[name] = array("f")
 
+    def keep_every_frame(self) -> None:
+        """Otherwise the results of a long bag are only sampled."""
+        self._stride = 1
+
     def __len__(self) -> int:
         return len(self._stamps)
 
@@ -103,7 +107,7 @@ class FrameLog:
             if self._kept_rows.get(place, row) != row:  # they are of a frame whose boxes were lost
                 self.extras.pop(place, None)
             self._kept_rows[place] = row
-            self.detections[place] = _as_rows(read())
+            self.detections[place] = as_rows(read())
         return True
 
     def keep(self, stamp_ns: int, name: str, read: Callable[[], Any]) -> None:

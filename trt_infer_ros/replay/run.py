@@ -6,10 +6,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trt_infer_ros.bags import Bag
+from trt_infer_ros.incidents.incident_bag import IncidentBag, open_bag
 from trt_infer_ros.replay.advice import gather_advice
 from trt_infer_ros.replay.baseline import compare, pace_warnings, require_same_bag, warnings_of_3d
 from trt_infer_ros.replay.checks import Check, Limits, check_camera
+from trt_infer_ros.replay.incident import IncidentResults, add_missing_answers, unhurried_hz
 from trt_infer_ros.replay.launched_detector import LaunchedDetector
 from trt_infer_ros.replay.overall import baseline_of, combine, left_out_warnings
 from trt_infer_ros.replay.pace import Pace
@@ -18,6 +19,7 @@ from trt_infer_ros.replay.report import Report, describe_bag, make_report
 from trt_infer_ros.replay.session import Target, open_session
 from trt_infer_ros.replay.source import BagCamera
 from trt_infer_ros.replay.target import require_models
+from trt_infer_ros.settings.options import OPTIONS, unprefixed
 from trt_infer_ros.telemetry.machine.snapshot import read_machine
 
 log = logging.getLogger(__name__)
@@ -51,10 +53,16 @@ def replay(
 ) -> Run:
     """Forks, and takes over the environment and rclpy, so it needs a process of its own.
 
-    `limits` are those of every model that has none in `model_limits`.
+    `limits` are those of every model that has none in `model_limits`. Without a baseline, an
+    incident is compared with its own results.
     """
     own_limits = model_limits or {}
-    with Bag(path) as bag:
+    with open_bag(path) as bag:
+        recorded = None
+        if isinstance(bag, IncidentBag):
+            topics = topics or [camera.topic for camera in bag.incident.cameras]
+            if not (baseline or search):
+                recorded = IncidentResults(bag)
         sources = target.cameras(bag, topics)
         if isinstance(target, LaunchedDetector):  # before its engines are built
             planned = target.topics_by_model(sources)
@@ -71,6 +79,10 @@ def replay(
 
             def play(pace: Pace) -> Run:
                 recording = session.play(pace)
+                if recorded and recorded.lacks_exact_frames(recording):
+                    hz = unhurried_hz(recording, _max_rates_hz(target))
+                    log.info("an exact frame got no answer, so it is played again at %.1f Hz", hz)
+                    add_missing_answers(recording, session.play(Pace(hz=hz)))
                 reports = {}
                 for model, part in recording.by_model().items():
                     cameras = _only(sources, [each.topic for each in part.logs])
@@ -79,6 +91,8 @@ def replay(
                     report["limits"] = _stored_limits(held_to, part)
                     report["machine"] = machine
                     reports[model] = conclude(report, part, held_to, baselines.get(model))
+                    if recorded:
+                        _compare_with_incident(report, part, held_to, recorded)
                 overall = combine(reports)
                 if baseline:
                     overall["warnings"] += left_out_warnings(overall, baseline)
@@ -88,6 +102,25 @@ def replay(
             if search:
                 return _search(play, pace)
             return play(pace)
+
+
+def _max_rates_hz(target: Target) -> list[float]:
+    rates: list[float] = []
+    if isinstance(target, LaunchedDetector):
+        for name, value in target.settings.items():
+            if unprefixed(name) == "max_rate_hz":
+                rates += OPTIONS["max_rate_hz"].read(value)
+    return [hz for hz in rates if hz]
+
+
+def _compare_with_incident(
+    report: Report, recording: Recording, limits: Limits, recorded: IncidentResults
+) -> None:
+    threshold = report["node"]["score_threshold"]
+    checks, warnings = recorded.compare(recording, threshold, limits.max_changed)
+    report["passed"] = report["passed"] and all(check.passed for check in checks)
+    report["checks"] += [check.as_dict() for check in checks]
+    report["warnings"] += warnings
 
 
 def _only(sources: Sequence[BagCamera], topics: Collection[str]) -> list[BagCamera]:

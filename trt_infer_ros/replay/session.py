@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.incidents.incident_bag import IncidentBag
 from trt_infer_ros.replay.launched_detector import LaunchedDetector
 from trt_infer_ros.replay.listener import Listener
 from trt_infer_ros.replay.pace import Pace
@@ -232,9 +233,12 @@ class Session:
     def _new_logs(self) -> list[FrameLog]:
         logs = []
         for camera, route in enumerate(self._listener.routes):
-            topic = self._player_of[route.image].source.topic
+            source = self._player_of[route.image].source
+            topic = source.topic
             has_3d = self._listener.expects_3d(route)
             log = FrameLog(topic.name, topic.count, has_3d=has_3d, model=route.model)
+            if isinstance(source.bag, IncidentBag):
+                log.keep_every_frame()
             if log.located:
                 log.located.counts_before = self._listener.failures_3d.get(camera, {})
             logs.append(log)

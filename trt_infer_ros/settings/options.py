@@ -12,6 +12,7 @@ from trt_infer_ros.settings.groups import RuntimeSettings
 from trt_infer_ros.settings.on_request import RequestSettings
 from trt_infer_ros.settings.option import Option as Option
 from trt_infer_ros.settings.option import is_blank, options_of, spelling, unknown_option
+from trt_infer_ros.settings.recorder import RecorderSettings
 from trt_infer_ros.settings.robot import RobotSettings, SecondarySettings
 from trt_infer_ros.settings.values import Tiles
 
@@ -20,7 +21,9 @@ LARGEST_USUAL_BATCH = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(RobotSettings, RuntimeSettings, several.SeveralSettings, RequestSettings):
+class Settings(
+    RecorderSettings, RobotSettings, RuntimeSettings, several.SeveralSettings, RequestSettings
+):
     """Every group. Code that needs only one of them asks for that one.
 
     With `models`, these are the defaults, and `each_model` gives each model's own settings.

@@ -16,6 +16,7 @@ MAX_MODELS = 16
 # These say how the cameras are read, which is done once for all models.
 NODE_ONLY = (
     *("models", "autostart", "hang_timeout_s", "stale_timeout_s", "max_age_ms"),
+    *("record_dir", "record_on", "record_seconds", "record_max_mb"),
     *("camera_encodings", "bit_depth", "disabled_topics", "jpeg_decoder"),
     *("on_demand", "look_timeout_s"),
     *("reliability", "shared_frames", "shared_frames_group"),

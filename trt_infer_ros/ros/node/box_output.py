@@ -11,6 +11,8 @@ from trt_infer_ros.transport.messages.results import DetectionArrayWriter, pack_
 class RosBoxOutput(BoxOutput):
     """It calls the publishers' handles, which rclpy's own methods only wrap."""
 
+    is_recorded = False  # the recorder needs every frame's job
+
     def __init__(
         self,
         camera: int,
@@ -33,6 +35,8 @@ class RosBoxOutput(BoxOutput):
         self._publish(self._write(header, records))
 
     def needs_job(self, received_at: float, published_at: float, has_objects: bool) -> bool:
+        if self.is_recorded:
+            return True
         for count_subscribers in self._subscriber_counts:
             if count_subscribers():
                 return True

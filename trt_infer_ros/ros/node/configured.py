@@ -16,6 +16,7 @@ from trt_infer_ros.ros.node.image_source import ImageSource
 from trt_infer_ros.ros.node.look_service import LookService
 from trt_infer_ros.ros.node.model_topics import ModelTopics
 from trt_infer_ros.ros.node.pauses import Pauses
+from trt_infer_ros.ros.node.recording import Recording
 from trt_infer_ros.ros.node.switches import CameraSwitches
 from trt_infer_ros.ros.node.timing import TimingTopic
 from trt_infer_ros.ros.rcl.allocator import freeze_objects, release_free_memory
@@ -61,6 +62,7 @@ class ConfiguredNode:
         ]
         self._timing = TimingTopic(node, images)
         self._slow_frame_watch: SlowFrameWatch | None = None
+        self._recording = Recording(node, self.pipeline, self.models, self.depths)
         self._overall_health: HealthTopics | None = None
         if settings.models:
             self._overall_health = HealthTopics(node, dict(enumerate(self.topics)), is_logged=False)
@@ -76,8 +78,10 @@ class ConfiguredNode:
             raise
 
     def _start(self, cancelled: Callable[[], bool]) -> None:
+        self._recording.open(self.topics)
         self.pipeline.start(cancelled)
         self._slow_frame_watch = SlowFrameWatch(self.pipeline.lanes)
+        self._recording.check_rules()
         if self.depths:
             self.depths.open()
         for model in self.models:
@@ -215,6 +219,7 @@ class ConfiguredNode:
         self._judged_at = perf_counter()
         timeout_s = self.pipeline.settings.stale_timeout_s
         healths = [model.update_health(self.sources, timeout_s) for model in self.models]
+        self._recording.follow(healths)
         if self._overall_health:
             for camera in range(len(self.topics)):
                 by_model = {}
@@ -269,6 +274,7 @@ class ConfiguredNode:
         if self._slow_frame_watch:
             self._slow_frame_watch.close()
             self._slow_frame_watch = None
+        self._recording.close()
         for model in self.models:
             model.close(failure)
         if self._overall_health:

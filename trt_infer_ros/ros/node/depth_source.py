@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo
@@ -23,6 +24,7 @@ class DepthSource(Receiver):
     ) -> None:
         topic = camera.settings.depth_topic
         super().__init__(topic)
+        self.on_depth: Callable[[Any, bool], None] | None = None  # for the recorder
         self._node = node
         self._camera = camera
         qos = camera_qos(reliable=settings.reliability == "reliable")
@@ -46,6 +48,8 @@ class DepthSource(Receiver):
             message = message._replace(data=bytes(message.data))
             arrival.lease.release()
         self._camera.read_depth(message, CompressedFields if arrival.is_compressed else ImageFields)
+        if self.on_depth:
+            self.on_depth(message, arrival.is_compressed)
 
     def refuse(self, error: FrameError) -> None:
         self._camera.fault = error.with_traceback(None)

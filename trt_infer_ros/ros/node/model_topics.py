@@ -38,6 +38,7 @@ class ModelTopics:
         self.healths: dict[int, Health] = {}  # by camera, as last judged
         self.claims: ResultClaims | None = None
         self.spatial: Spatial | None = None
+        self.recorder: Sink | None = None  # set before `prepare`
         self._node = node
         self._on_news = on_news
         self._publishers: Publishers | None = None
@@ -74,6 +75,8 @@ class ModelTopics:
                 self.lane.use_steps([*self.lane.delivery.steps, spatial])
                 self.spatial = spatial
             self._opened = opened.pop_all()
+        if self.recorder:
+            sinks.append(self.recorder)
         self.claims = claims
         self._publishers = publishers
         self.lane.use_sinks(sinks)
@@ -92,7 +95,9 @@ class ModelTopics:
         if not found:
             return None
         writer, boxes, pictures = found
-        return RosBoxOutput(camera, writer, boxes, [*pictures, timing.publisher], self.health)
+        output = RosBoxOutput(camera, writer, boxes, [*pictures, timing.publisher], self.health)
+        output.is_recorded = self.recorder is not None
+        return output
 
     def publish_labels(self) -> None:
         if self._publishers:

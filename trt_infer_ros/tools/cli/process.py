@@ -1,20 +1,23 @@
 """Runs every frame of bags, videos or folders through the node's chain, without ROS.
 
-The output is a bag of the node's topics; or, by its suffix, an annotated .mp4, .jsonl, or COCO
-results in .json. For several recordings it is a folder, and a run that was stopped resumes.
-Of several models, each gets its own .mp4 or .json, as in OUT.people.mp4.
+The output is a bag of the node's topics; or, by its suffix, an annotated .mp4, .jsonl, COCO
+results in .json, or a .zip of the pictures with model-labelled COCO annotations. An incident runs
+with its own parameters. For several recordings the output is a folder, and a run that was stopped
+resumes. Of several models, each gets its own .mp4, .json or .zip, as in OUT.people.mp4.
 """
 
 import argparse
 import logging
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.listing import PICTURE_SUFFIXES
+from trt_infer_ros.incidents.incident import FILES, PARAMETERS, is_incident
 from trt_infer_ros.inputs import Input, inputs_named_by, protect_inputs
 from trt_infer_ros.text import counted, printable
 from trt_infer_ros.tools.cli.flags import (
@@ -31,8 +34,9 @@ from trt_infer_ros.tools.cli.show import print_json, say
 from trt_infer_ros.tools.evaluate.datasets import read_data_set
 from trt_infer_ros.tools.process import configuration, many
 from trt_infer_ros.tools.process import run as running
+from trt_infer_ros.tools.process.formats import FORMATS
 from trt_infer_ros.tools.process.outcome import Counts, ModelOutcome, Outcome
-from trt_infer_ros.tools.process.outputs import FORMATS, Extras
+from trt_infer_ros.tools.process.outputs import Extras
 from trt_infer_ros.tools.process.request import Request
 from trt_infer_ros.tools.process.resume import Finished, Result, resume
 
@@ -46,7 +50,7 @@ _WITHOUT_FLAGS = (*configuration.LIVE_ONLY, "detection_topics", "disabled_topics
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     formats = ["bag"] + [suffix.removeprefix(".") for suffix in FORMATS]
-    add("sources", nargs="+", type=Path, metavar="SOURCE", help="bags, videos or folders")
+    add("sources", nargs="+", type=Path, metavar="SOURCE", help="bags, incidents, videos, folders")
     add("--output", type=Path, required=True, metavar="OUT", help="a bag, a file or a folder")
     add("--format", choices=formats, help="makes OUT a folder, with one of these for each source")
     add("--overwrite", action="store_true", help="replace an output, once the new is whole")
@@ -61,9 +65,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = given_settings(args)
-    configuration.check_values(options)
-    configuration.warn_of_live_options(options)
+    for source in args.sources:
+        configuration.check_values(given_settings(_for_source(args, source)))
+    configuration.warn_of_live_options(given_settings(args))
     output = args.output.expanduser()
     is_many = bool(len(args.sources) > 1 or args.format or args.ray)
     _check_output_name(output, is_many)
@@ -85,19 +89,32 @@ def run(args: argparse.Namespace) -> int:
     return _run_one(requests[0], args)
 
 
+def _for_source(args: argparse.Namespace, source: Path) -> argparse.Namespace:
+    """An incident brings its own parameter file."""
+    if args.params_file or not is_incident(source):
+        return args
+    own = copy(args)
+    own.params_file = source / PARAMETERS
+    return own
+
+
 def _requests(args: argparse.Namespace, outputs: Sequence[Path]) -> list[Request]:
+    extras = Extras(args.copy_source, args.annotated)
+    requests = []
+    for source, output in zip(args.sources, outputs, strict=True):
+        options = _options(_for_source(args, source), source)
+        requests.append(Request(source, output, options, extras, args.hz))
+    return requests
+
+
+def _options(args: argparse.Namespace, source: Path) -> dict[str, str]:
     flags = given_flags(args)
     from_file = given_settings(args)
     for name in flags:
         del from_file[name]
     if "image_topics" in (args.from_params_file or {}):  # the flag chooses among these
         from_file["image_topics"] = args.from_params_file["image_topics"]
-    extras = Extras(args.copy_source, args.annotated)
-    requests = []
-    for source, output in zip(args.sources, outputs, strict=True):
-        options = configuration.fit_to_source(source, from_file, flags)
-        requests.append(Request(source, output, options, extras, args.hz))
-    return requests
+    return configuration.fit_to_source(source, from_file, flags)
 
 
 def _check_output_name(output: Path, is_many: bool) -> None:
@@ -135,6 +152,8 @@ def _check_flags_fit_format(args: argparse.Namespace, suffix: str) -> None:
 def _inputs(args: argparse.Namespace) -> list[Input]:
     role = "its own source" if len(args.sources) == 1 else "a source of this run"
     inputs = [Input(role, source) for source in args.sources]
+    for source in filter(is_incident, args.sources):
+        inputs += [Input("a part of the incident", source / name) for name in FILES]
     if args.annotations:
         inputs.append(Input("the annotations", args.annotations))
     if args.params_file:

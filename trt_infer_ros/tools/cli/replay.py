@@ -1,4 +1,7 @@
-"""Plays a bag at a detector, and judges latency, loss and detections."""
+"""Plays a bag at a detector, and judges latency, loss and detections.
+
+An incident is played with its own parameters, and compared with its own results.
+"""
 
 import argparse
 from collections.abc import Iterable, Iterator
@@ -6,6 +9,7 @@ from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any
 
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
+from trt_infer_ros.incidents.incident import PARAMETERS, is_incident
 from trt_infer_ros.replay import files
 from trt_infer_ros.replay.checks import SMALLEST_SLIP_LIMIT_MS, Limits
 from trt_infer_ros.replay.inputs import check_outputs
@@ -68,7 +72,7 @@ _FILE: dict = {"type": parsers.path, "metavar": "FILE"}
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Adds the verb's flags."""
-    parser.add_argument("bag", metavar="BAG", type=parsers.path, help="a bag's folder or file")
+    parser.add_argument("bag", metavar="BAG", type=parsers.path, help="a bag, or an incident")
     _add_playing_flags(parser)
     _add_limit_flags(parser)
     _add_output_flags(parser)
@@ -150,6 +154,8 @@ def _add_node_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Returns the exit status: 0 if every check passes, and 1 if one fails."""
+    if is_incident(args.bag) and not (args.params_file or args.attach):
+        args.params_file = args.bag / PARAMETERS
     check_outputs(args, given_settings(args))
     if args.junit and not is_stream(args.junit):  # this stays if the replay is stopped or killed
         files.save_error(args.junit, files.UNFINISHED)
@@ -195,8 +201,10 @@ def _replay(args: argparse.Namespace) -> "Run":
             args, ("baseline", "loops", "rate"), "with --find-max-rate, which sets its own pace"
         )
     if not args.baseline:
-        _refuse(args, ("max_regression", "max_changed"), "without --baseline")
-        _refuse(args, _for_one_model(args, "max_regression", "max_changed"), "without --baseline")
+        unused = ["max_regression"]
+        if not is_incident(args.bag):
+            unused.append("max_changed")
+        _refuse(args, [*unused, *_for_one_model(args, *unused)], "without --baseline")
     if not args.params_file:
         _refuse(args, ["params_node"], "without --params-file")
     limits = _limits(args)

@@ -12,6 +12,7 @@ from pathlib import Path
 from trt_infer_ros.bags import is_bag
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.images.files import exists
+from trt_infer_ros.incidents.incident import is_incident
 from trt_infer_ros.inputs import FILE_OPTIONS
 from trt_infer_ros.settings import OPTIONS, parsers, several
 from trt_infer_ros.settings.option import is_blank, spelling
@@ -23,6 +24,7 @@ from trt_infer_ros.settings.options import (
     unprefixed,
     without_models,
 )
+from trt_infer_ros.settings.recorder import RECORDER_OPTIONS
 from trt_infer_ros.text import printable
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ LIVE_ONLY = (
     *("max_rate_hz", "max_age_ms", "deadline_ms", "batch_timeout_ms", "sync_tolerance_ms"),
     *("camera_devices", "reliability", "shared_frames", "shared_frames_group"),
     *("stale_timeout_s", "hang_timeout_s", "autostart"),
+    *RECORDER_OPTIONS,
 )
 _BAG_ONLY = (
     *("detection_topics", "camera_encodings"),
@@ -69,7 +72,8 @@ def fit_to_source(source: Path, from_file: Options, flags: Options) -> Options:
         return flags
     from_file = _without_live_options(from_file)
     flags = _without_live_options(flags)
-    has_topics = is_bag(source) or not exists(source)  # an absent source is reported later
+    is_absent = not exists(source)  # which is reported later
+    has_topics = is_absent or is_bag(source) or is_incident(source)
     if not has_topics:
         from_file = _without_topic_options(from_file, source)
     options = _with_chosen_cameras(from_file, flags)

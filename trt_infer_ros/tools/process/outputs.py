@@ -355,6 +355,3 @@ class CocoJson(JsonLines):
         if has_earlier_results:
             text = "," + text
         self._append(text)
-
-
-FORMATS: dict[str, type[Output]] = {".mp4": VideoOutput, ".jsonl": JsonLines, ".json": CocoJson}

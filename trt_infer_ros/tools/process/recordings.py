@@ -17,6 +17,8 @@ from trt_infer_ros.images.files import Pictures, exists, is_pictures, video_rate
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.listing import list_pictures
 from trt_infer_ros.images.video import VideoReader, retrieve_array
+from trt_infer_ros.incidents.incident import is_incident
+from trt_infer_ros.incidents.incident_bag import open_bag
 from trt_infer_ros.text import printable, some
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import CompressedFields, ImageFields
@@ -77,7 +79,7 @@ def open_recording(
     """`topics` chooses among a bag's. `hz` and `bit_depth` are those of a folder's pictures."""
     if not exists(path):
         raise SetupError(f"{printable(path)} does not exist.\nGive a bag, a video or a folder.")
-    if is_bag(path):
+    if is_bag(path) or is_incident(path):
         return _BagRecording(path, topics)
     if is_pictures(path):
         return _Folder(path, hz or USUAL_HZ, bit_depth)
@@ -141,7 +143,7 @@ class _BagRecording(Recording):
 
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
         self.path = path
-        self.bag = Bag(path)
+        self.bag = open_bag(path)
         self.warnings = self.bag.warnings
         try:
             self._topics = self.bag.image_topics(wanted) if wanted else camera_topics(self.bag)

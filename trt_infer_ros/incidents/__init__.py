@@ -1,0 +1,1 @@
+"""The flight recorder, and the incidents that it writes."""

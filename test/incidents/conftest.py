@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from support.encodings import encode
-from support.models import scene
+from support.models import colour_yolo, scene
 
 from trt_infer_ros.images.frame import Frame, Lease
 from trt_infer_ros.incidents import recorder as recording
@@ -85,8 +85,6 @@ class Rig:
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    from support.models import colour_yolo
-
     return colour_yolo(tmp_path_factory.mktemp("models") / "tiny.onnx", size=(160, 160))
 
 

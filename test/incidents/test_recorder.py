@@ -22,6 +22,7 @@ from trt_infer_ros.settings import Settings
 from trt_infer_ros.telemetry.health.words import Health
 from trt_infer_ros.telemetry.slow_frames import SlowFrame
 from trt_infer_ros.tools.cli.main import main
+from trt_infer_ros.tools.process.earlier import is_start_of, is_whole
 from trt_infer_ros.transport.messages.image import read_image
 from trt_infer_ros.transport.messages.results import read_detection_array
 
@@ -251,6 +252,17 @@ def test_process_writes_pictures_with_model_labelled_annotations(make_rig, tmp_p
     assert annotation["category_id"] == 1
     assert annotation["attributes"] == {"model_labelled": True}
     assert coco["info"]["description"].startswith("Model-labelled by tiny.onnx")
+
+
+def test_a_data_set_that_was_cut_short_is_not_taken_for_whole(make_rig, tmp_path):
+    folder, _ = record(make_rig)
+    flags = "--output", str(tmp_path / "sets"), "--format", "zip"
+    assert main(["process", str(folder), *flags]) == 0
+    (whole,) = (tmp_path / "sets").glob("*.zip")
+    cut = tmp_path / "cut.zip"
+    cut.write_bytes(whole.read_bytes()[:6000])
+    assert is_whole(whole, 4) and not is_whole(cut, 4)
+    assert is_start_of(cut, whole) and is_start_of(whole, whole)
 
 
 def test_process_does_not_overwrite_a_part_of_the_incident(make_rig):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import zipfile
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -12,6 +13,7 @@ import cv2
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.bags.metadata import FILE_NAME
 from trt_infer_ros.errors import SetupError
+from trt_infer_ros.tools.process.data_set import ANNOTATIONS
 from trt_infer_ros.tools.process.destination import contents_of
 from trt_infer_ros.tools.process.outputs import CocoJson
 
@@ -49,6 +51,8 @@ def is_whole(output: Path, frames: int) -> bool:
                 return sum(block.count(b"\n") for block in _blocks(output)) == frames
             case ".json":
                 return isinstance(json.loads(output.read_bytes()), list)
+            case ".zip":
+                return len(_members(output)) == frames
             case ".mp4":
                 video = cv2.VideoCapture(str(output.absolute()))
                 count = video.get(cv2.CAP_PROP_FRAME_COUNT)
@@ -67,6 +71,8 @@ def is_start_of(earlier: Path, whole: Path) -> bool:
             return _has_same_bytes(earlier, whole, earlier.stat().st_size)
         case ".json":
             return _has_same_bytes(earlier, whole, _size_without_closing(earlier))
+        case ".zip":
+            return _is_start_of_data_set(earlier, whole)
         case ".mp4":
             if next(_pictures(earlier), None) is None:  # it was never closed
                 return _has_same_bytes(earlier, whole, MP4_HEADER_BYTES)
@@ -98,6 +104,33 @@ def _size_without_closing(path: Path) -> int:
         if file.read() == CocoJson.closing:
             return start
         return size
+
+
+def _is_start_of_data_set(earlier: Path, whole: Path) -> bool:
+    if not zipfile.is_zipfile(earlier):  # it was never closed
+        with earlier.open("rb") as file:
+            return file.read(2) == b"PK"
+    if not _is_prefix(iter(_members(earlier)), iter(_members(whole))):
+        return False
+    try:
+        return _is_prefix(_annotations(earlier), _annotations(whole))
+    except (zipfile.BadZipFile, ValueError, LookupError, TypeError):
+        return False
+
+
+def _annotations(path: Path) -> Iterator[object]:
+    with zipfile.ZipFile(path) as archive:
+        return iter(json.loads(archive.read(ANNOTATIONS))["annotations"])
+
+
+def _members(path: Path) -> list[tuple[str, int]]:
+    """The name and checksum of each of a data set's files, but for its annotations."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+    except zipfile.BadZipFile:
+        return []
+    return [(each.filename, each.CRC) for each in members if each.filename != ANNOTATIONS]
 
 
 def _blocks(path: Path) -> Iterator[bytes]:

@@ -136,6 +136,18 @@ def test_an_incident_ends_after_its_trigger_and_holds_only_the_last_seconds(make
     assert [each["stamp_ns"] // 10**9 for each in described["results"]] == [2, 3]
 
 
+def test_a_stall_does_not_push_out_the_frames_before_it(make_rig):
+    rig = make_rig(record_seconds=4)
+    rig.send()
+    rig.send()
+    rig.recorder._epoch_ns += 5 * 10**9
+    time.sleep(0.1)
+    rig.recorder.note_health("", {0: Health("no_frames")})
+    time.sleep(0.1)
+    ((_, described),) = rig.close()
+    assert [each["frame"] for each in described["results"]] == [0, 1]
+
+
 def test_memory_is_bounded_and_the_trigger_survives_that(make_rig):
     rig = make_rig(record_on="class=red", most_bytes=300_000)
     for _ in range(40):

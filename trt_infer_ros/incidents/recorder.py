@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 
 AFTER_S = 1.0  # that an incident goes on for after its last trigger
 LONGEST_S = 10.0  # from its first trigger, however many follow
+LONGEST_STALL_S = 10.0  # for which the time before the last frame is kept
 IDLE_S = 0.25  # between looks at the clock and at other topics, while no frame comes
 MOST_HELD = 3  # frames of a camera that wait to be copied, for each model
 MOST_UNCOMPRESSED = 4  # for each camera
@@ -311,26 +312,29 @@ class Recorder(Sink):
 
     def _forget(self) -> None:
         """What an open incident's triggers refer to is never forgotten: it ends early instead."""
-        before_ns = self._start_ns()
-        if self._open and self._history.is_full:
-            trigger = self._open.triggers[0]
-            needed_ns = min((each.time_ns for each in trigger.pictures), default=trigger.time_ns)
-            self._history.make_room(needed_ns)
+        onset_ns = self._onset_ns()
+        if self._open:
+            self._history.make_room(onset_ns)
             if self._history.is_full:
                 self._end_incident()
-        self._history.forget(before_ns)
+        self._history.forget(onset_ns - round(self._seconds * 1e9))
         while self._pictures:
             oldest = next(iter(self._pictures.values()))
             if oldest in self._history:
                 break
             self._pictures.popitem(last=False)
 
-    def _start_ns(self) -> int:
-        """Of the open incident, or of one that would be triggered now."""
-        trigger_ns = self.now_ns()
+    def _onset_ns(self) -> int:
+        """When the open incident's trouble began, or that of one that would be triggered now.
+
+        A stalled frame triggers only when it ends, and the time before it must still be there.
+        """
         if self._open:
-            trigger_ns = self._open.triggers[0].time_ns
-        return trigger_ns - round(self._seconds * 1e9)
+            trigger = self._open.triggers[0]
+            return min((each.time_ns for each in trigger.pictures), default=trigger.time_ns)
+        now_ns = self.now_ns()
+        newest_ns = max((each.time_ns for each in self._newest.values()), default=now_ns)
+        return max(newest_ns, now_ns - round(LONGEST_STALL_S * 1e9))
 
     def _trigger(self, trigger: Trigger) -> Contents:
         if not self._open:

@@ -28,7 +28,7 @@ PAGES = [
     *sorted(ROOT.glob("docs/*.md")),
 ]
 NEEDS_MORE = re.compile(
-    r"\b(gpu|dla:\d|transfer|resnet-50|accept|demo|share|camera(?= ))\b|--attach|--ray"
+    r"\b(gpu|dla:\d|transfer|resnet-50|accept|demo|share|camera(?= ))\b|--attach|--ray|INCIDENT"
 )
 
 

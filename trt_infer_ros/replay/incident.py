@@ -22,7 +22,7 @@ from trt_infer_ros.transport.messages.results import (
 )
 
 KEY = "incident_detections"
-SLOWEST_HZ = 1.0
+FASTEST_RETRY_HZ = 30.0
 
 
 class _Expected(NamedTuple):
@@ -119,8 +119,9 @@ class IncidentResults:
 def unhurried_hz(recording: Recording, max_rates_hz: Sequence[float]) -> float:
     """A rate at which every frame should be answered."""
     slowest_s = max(log.slowest_s for log in recording.logs)
-    hz = min(0.5 / max(slowest_s, 0.01), *(0.8 * each for each in max_rates_hz), 30.0)
-    return max(hz, SLOWEST_HZ)
+    rates = [FASTEST_RETRY_HZ, 0.5 / max(slowest_s, 0.001)]
+    rates += [0.8 * hz for hz in max_rates_hz]
+    return min(rates)
 
 
 def add_missing_answers(recording: Recording, again: Recording) -> None:

@@ -1,7 +1,6 @@
 """What the operating system has done to this process lately, beyond what it usually does."""
 
 import resource
-import statistics
 import threading
 from collections import deque
 from time import perf_counter
@@ -63,7 +62,7 @@ class HostCounters:
             self._last_tick = sample
 
     def unusual_since(self, start: float) -> HostEvents:
-        """The events since the last sample before `start`, less those of a usual such span."""
+        """The events since the last sample before `start`, less those usual up to `start`."""
         with self._lock:
             earlier = next((each for each in reversed(self._samples) if each.at <= start), None)
             sample = self._sample()
@@ -73,10 +72,11 @@ class HostCounters:
         events = sample.since(earlier)
         if not rates:
             return HostEvents(stops=events.stops)
-        seconds = sample.at - earlier.at
+        seconds = start - earlier.at
         excess = []
         for index, count in enumerate(events):
-            usual_rate = statistics.median_low(each[index] for each in rates)
+            ranked = sorted(each[index] for each in rates)
+            usual_rate = ranked[len(ranked) // 4]  # which a spell of load does not raise
             excess.append(max(count - usual_rate * seconds, 0.0))
         return HostEvents(*excess)._replace(stops=events.stops)
 

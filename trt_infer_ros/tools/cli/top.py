@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from trt_infer_ros.results.strict_json import strict_json
 from trt_infer_ros.ros.overview_listener import OverviewListener, listening
 from trt_infer_ros.tools.cli.terminal import library_output_to_stderr
-from trt_infer_ros.results.strict_json import strict_json
 from trt_infer_ros.tools.top.cells import ASCII, UNICODE
 from trt_infer_ros.tools.top.keys import QUIT, SCROLL, pressed_keys
 from trt_infer_ros.tools.top.nodes import Nodes

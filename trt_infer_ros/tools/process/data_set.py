@@ -8,10 +8,10 @@ from typing import Any
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.incidents.picture import as_jpeg
 from trt_infer_ros.models.model import Model
+from trt_infer_ros.results.strict_json import strict_json
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.tools.evaluate.coco import coco_results
 from trt_infer_ros.tools.process.outputs import Output, ProcessedFrame
-from trt_infer_ros.results.strict_json import strict_json
 
 IMAGES = "images/default"
 ANNOTATIONS = "annotations/instances_default.json"

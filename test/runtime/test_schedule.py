@@ -111,3 +111,12 @@ def test_the_cost_follows_the_device_but_not_one_outlier():
     for _ in range(9):
         curve.observe(2, 2.24)
     assert curve.seconds(1) == pytest.approx(1.88e-3)
+
+
+def test_a_nearly_full_device_waits_to_fill_its_batch_unless_another_can_help():
+    busy = {1: 9.4, 2: 11.2, 4: 15.1}
+    cameras = [camera(2), *(camera(33.3, waiting=False) for _ in range(3))]
+    assert decide(state(busy), cameras).ask_again_in == pytest.approx(0.0074)
+    assert decide(state(busy), cameras, state(busy)).ask_again_in < 0.001
+    cameras = [camera(ago) for ago in range(4)]
+    assert len(decide(state(busy), cameras).run) == 4

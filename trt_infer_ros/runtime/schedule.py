@@ -102,7 +102,8 @@ class Scheduler:
         others = [each for each in cameras if not each.waiting]
         if len(states) > 1:
             others = [each for each in others if state in _states_for(each, states)]
-        fills_batches = self.timeout_s is None and _needs_full_batches(state, cameras)
+        is_left_to_choose = self.timeout_s is None and len(states) == 1  # or another takes the rest
+        fills_batches = is_left_to_choose and _needs_full_batches(state, cameras)
         if count < state.cost.max_batch and (state.busy_until is None or fills_batches):
             limit_s = self.timeout_s
             if fills_batches:

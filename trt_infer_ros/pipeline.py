@@ -1,13 +1,11 @@
 """Frames in, results out: everything that the node does, without ROS."""
 
 import logging
-import queue
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 from trt_infer_ros import backends
@@ -16,6 +14,7 @@ from trt_infer_ros.backends.cuda.stager import Stager
 from trt_infer_ros.errors import TrtInferError, naming_model
 from trt_infer_ros.runtime.camera import Camera
 from trt_infer_ros.runtime.device import DeviceThread
+from trt_infer_ros.runtime.feeder import Feeder
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.lane import DRAIN_TIMEOUT_S, Lane
 from trt_infer_ros.runtime.loading import LoadedModel, Loader, OpenRunner
@@ -28,7 +27,6 @@ from trt_infer_ros.telemetry.stats import Arrivals
 
 log = logging.getLogger(__name__)
 
-POLL_S = 0.1
 Cancelled = Callable[[], bool]
 
 
@@ -269,9 +267,7 @@ class Pipeline:
 
     def offer(self, job: Job) -> None:
         """Queues a camera's newest frame in the place of an older one, and waits for no device."""
-        camera = self.cameras[job.camera]
-        camera.arrivals.count()
-        camera.offer(job, camera.lanes)
+        Feeder(self.cameras, self.lanes).offer(job)
 
     def consume(self, source: Source, done: Callable[[Job], None] | None = None) -> None:
         """Reads a source to its end, and returns once each of its frames is answered or dropped.
@@ -280,62 +276,7 @@ class Pipeline:
         which is then not logged. Each lane's jobs come in the source's order if it is lossless.
         If `done` raises, reading ends, and the error is raised here.
         """
-        finished = queue.SimpleQueue[None]()
-        errors: list[Exception] = []
-
-        def finish(job: Job) -> None:
-            try:
-                if done:
-                    done(job)
-            except Exception as error:  # this is a device's thread, which must go on
-                errors.append(error)
-            finished.put(None)
-
-        jobs = iter(source)
-        size = self._batch_size() if source.lossless else 1
-        count = 0
-        is_whole = False
-        try:
-            while not errors and (frames := list(islice(jobs, size))):
-                for job in frames:
-                    job.done = finish
-                    job.is_logged = done is None
-                    count += len(self.cameras[job.camera].lanes)
-                if source.lossless:
-                    self._append(frames)
-                else:
-                    self.offer(frames[0])
-            is_whole = True
-        finally:  # the frames that were queued are the caller's again only when they are done
-            self._wait_for(count, finished, all_queued=is_whole)
-        if errors:
-            raise errors[0]
-
-    def _batch_size(self) -> int:
-        sizes = [min(each.runner.max_batch for each in lane.workers) for lane in self.lanes]
-        return max(sizes)
-
-    def _append(self, frames: Sequence[Job]) -> None:
-        by_lane: dict[Lane, list[Job]] = {}
-        for job in frames:
-            camera = self.cameras[job.camera]
-            camera.arrivals.count()
-            for lane, own in camera.jobs_for(job, camera.lanes, is_live=False):
-                by_lane.setdefault(lane, []).append(own)
-        for lane, jobs in by_lane.items():
-            lane.append(jobs)
-        for lane in by_lane:
-            lane.batcher.wait_for_room()
-
-    def _wait_for(self, count: int, finished: queue.SimpleQueue[None], *, all_queued: bool) -> None:
-        """After Ctrl-C, some of the `count` jobs may never have reached a lane."""
-        while count:
-            try:
-                finished.get(timeout=POLL_S)
-                count -= 1
-            except queue.Empty:
-                if not all_queued and all(lane.is_idle for lane in self.lanes):
-                    return
+        Feeder(self.cameras, self.lanes).consume(source, done)
 
     def drain(self, timeout_s: float | None = DRAIN_TIMEOUT_S) -> None:
         """Drops the frames that wait, and waits for the batches that run."""

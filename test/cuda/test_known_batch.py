@@ -60,7 +60,7 @@ def shared_frame(runner, kind, place=0):
 
 
 def run(runner, frames, selection):
-    runner.tidy()
+    runner.grow_buffers()
     batch = runner.submit([Region.whole(frame) for frame in frames], selection)
     batch.results()
     return batch
@@ -127,7 +127,7 @@ def test_a_batch_behind_another_has_its_own_boxes_and_stages(request, load, mach
         selection = runner.model.selection(Settings())
         slots = [shared_frame(runner, 0, place) for place in range(2)]
         for _ in range(3):
-            runner.tidy()
+            runner.grow_buffers()
             assert runner.depth == 2
             running = [runner.submit([Region.whole(frame)], selection) for frame, _ in slots]
             for batch, (_, boxes) in zip(running, slots, strict=True):
@@ -179,7 +179,7 @@ def test_a_known_batch_takes_few_calls(driver, load, frames):
             runner.submit(regions, selection).results()
         driver.calls = calls = []
         with python_calls_in(calls):
-            runner.tidy()
+            runner.grow_buffers()
             assert runner.depth == 2
             batch = runner.submit(regions, selection)
             assert batch.is_done()
@@ -187,7 +187,7 @@ def test_a_known_batch_takes_few_calls(driver, load, frames):
             batch.timing()
         driver.calls = None
     submitted, read, timed = (calls.index(name) for name in ("submit", "is_done", "timing"))
-    assert calls[:submitted] == ["tidy", "depth"]
+    assert calls[:submitted] == ["grow_buffers", "depth"]
     assert calls.index("cuGraphLaunch") - submitted - 1 <= 8
     in_cuda = [name for name in calls[submitted:read] if name.startswith("cu")]
     assert in_cuda == ["cuEventRecordWithFlags", "cuGraphLaunch", "cuEventRecordWithFlags"]

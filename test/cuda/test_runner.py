@@ -148,7 +148,7 @@ def test_a_model_counts_its_own_memory_and_bench_shows_it(driver, load):
         with runner:
             first = runner.facts["host_memory_mib"]
             runner.run([encode(scene(2000, 1500, **BOXES), "bgr8")], selection)
-            runner.tidy()
+            runner.grow_buffers()
             host = allocated_mib(pinned=True) - host_before
             gpu = allocated_mib(pinned=False) - gpu_before + runner.plan.path.stat().st_size / 2**20
             assert first < runner.facts["host_memory_mib"] == pytest.approx(host, abs=0.1)

@@ -85,7 +85,7 @@ class FinishedBatch(NamedTuple):
 
 
 class Rerun(Protocol):
-    """Runs further frames like a runner's last one, until its next submit or `tidy`."""
+    """Runs further frames like a runner's last one, until its next submit or `grow_buffers`."""
 
     stages: tuple[str, ...]  # that `stage_ms` times
 
@@ -154,7 +154,7 @@ class Runner(ABC):
         """None unless its last batch, now collected, was one such region and gave only boxes."""
         return None
 
-    def tidy(self) -> None:  # noqa: B027 - most runners have nothing to do
+    def grow_buffers(self) -> None:  # noqa: B027 - most runners have nothing to do
         """Called with no batch in flight, for work that must not delay one."""
 
     def allocate(self, width: int, height: int, encoding: str) -> np.ndarray:
@@ -174,7 +174,7 @@ class Runner(ABC):
         self, batches: Iterable[Sequence[Frame]], selection: Selection
     ) -> list[FinishedBatch]:
         """Runs batches of whole frames back to back, each staged while the one before it runs."""
-        self.tidy()
+        self.grow_buffers()
         finished = []
         running = deque[Batch]()
         try:

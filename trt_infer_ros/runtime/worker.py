@@ -231,7 +231,7 @@ class Worker:
             self.state.cost.observe(frames, timing.busy_ms)
         self.lane.delivery.finish(batch, timing.stage_ms)
         if not self.running:
-            self.runner.tidy()
+            self.runner.grow_buffers()
         self._report_progress()
 
     def _fail(self, batch: JobBatch, error: Exception) -> None:

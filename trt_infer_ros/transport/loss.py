@@ -71,7 +71,9 @@ class GapCounter:
 
 def _skipped_beats(intervals: list[int]) -> int:
     """In the middle interval. None, unless the same steady rate holds before and after it."""
-    before, gap, after = intervals[:NEIGHBOURS], intervals[NEIGHBOURS], intervals[-NEIGHBOURS:]
+    before = intervals[:NEIGHBOURS]
+    gap = intervals[NEIGHBOURS]
+    after = intervals[-NEIGHBOURS:]
     # The third shortest is one period, even if most frames are lost or a few come early.
     period = max(sorted(before)[2], sorted(after)[2])
     if not (2 - JITTER) * period < gap < min(LONGEST_GAP_NS, LONGEST_GAP_PERIODS * period):

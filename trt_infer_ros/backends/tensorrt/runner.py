@@ -228,7 +228,7 @@ class TensorRtRunner(Runner):
 
     @property
     def depth(self) -> int:
-        # With one batch at a time, the device falls idle and `tidy` gets its turn.
+        # With one batch at a time, the device falls idle and `grow_buffers` gets its turn.
         first, second = self.batches
         return 1 if first.outgrown or second.outgrown else 2
 
@@ -249,7 +249,7 @@ class TensorRtRunner(Runner):
         self.gpu.bind_thread()
         shorten_timer_slack()
 
-    def tidy(self) -> None:
+    def grow_buffers(self) -> None:
         for batch in self.batches:
             if batch.outgrown:
                 batch.grow()

@@ -169,9 +169,11 @@ def model_status(node: str, pipeline: Pipeline, lane: Lane, change: ModelChange 
     if change:
         level, message = change
     elif lane.failure:
-        level, message = Level.ERROR, f"stopped: {lane.failure}"
+        level = Level.ERROR
+        message = f"stopped: {lane.failure}"
     else:
-        level, message = Level.OK, str(lane.model)
+        level = Level.OK
+        message = str(lane.model)
     workers = list(lane.workers)
     if second := pipeline.second_stage_of(lane):
         workers += second.lane.workers

@@ -61,8 +61,10 @@ def libraries() -> Libraries | None:
         from sensor_msgs import sensor_msgs_s__rosidl_typesupport_c as type_support
 
         # Making and freeing a message are too quick to be worth giving up the GIL for.
-        rcl, messages = ctypes.CDLL(_rclpy.__file__), ctypes.PyDLL(type_support.__file__)
-        rcl.rcl_take.argtypes, rcl.rcl_publish.argtypes = [c_void_p] * 4, [c_void_p] * 3
+        rcl = ctypes.CDLL(_rclpy.__file__)
+        messages = ctypes.PyDLL(type_support.__file__)
+        rcl.rcl_take.argtypes = [c_void_p] * 4
+        rcl.rcl_publish.argtypes = [c_void_p] * 3
         layouts = {"Image": CImage, "CompressedImage": CCompressedImage}
         for name in layouts:
             getattr(messages, f"sensor_msgs__msg__{name}__create").restype = c_void_p
@@ -88,7 +90,9 @@ def _has_our_layout(messages: Any, name: str, layout: Any) -> bool:
         getattr(messages, f"sensor_msgs__msg__{name}__Sequence__{verb}")
         for verb in ("create", "destroy")
     )
-    create.argtypes, create.restype, destroy.argtypes = [c_size_t], c_void_p, [c_void_p]
+    create.argtypes = [c_size_t]
+    create.restype = c_void_p
+    destroy.argtypes = [c_void_p]
     pair = create(2)
     try:
         images = (layout * 2).from_address(CSequence.from_address(pair).data)

@@ -106,7 +106,8 @@ class MessageTaker:
 
     def __call__(self) -> Taken | None:
         if self.held:
-            held, self.held = self.held, None
+            held = self.held
+            self.held = None
             return held
         if self._libraries is None:
             return self._take_through_rclpy()

@@ -93,7 +93,7 @@ class Contents:
 
         It takes shallow copies, because the recorder goes on with the same items.
         """
-        pictures = set()
+        pictures: set[Picture] = set()
         for trigger in self.triggers:
             pictures.update(trigger.pictures)
         for item in sorted(items, key=lambda each: each.time_ns):

@@ -1,19 +1,14 @@
-"""An incident's timeline for Perfetto, in the Trace Event format.
-
-A frame's arrival and its result are measured. Between them, the stages are laid end to end.
-"""
+"""An incident's timeline for Perfetto."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from trt_infer_ros.incidents.contents import Answer, Contents
+from trt_infer_ros.telemetry.causes import GPU_STAGES
 from trt_infer_ros.telemetry.stages import MEASURED, STAGES
-
-Event = dict[str, Any]
+from trt_infer_ros.telemetry.trace_format import Event, instant, span, stage_spans, title
 
 GROUPS = ("cameras", "models", "devices")  # each is a process to Perfetto
-ON_DEVICE = ("upload", "preprocess", "inference", "postprocess", "download")
 
 
 class _Tracks:
@@ -34,8 +29,9 @@ class _Tracks:
         free = [row for row in rows if not span_us or self._free_us[row["tid"]] <= span_us[0]]
         if not free:
             row = {"pid": GROUPS.index(group) + 1, "tid": len(self._free_us) + 10}
-            title = f"{name} ({len(rows) + 1})" if rows else name
-            self.names.append({"ph": "M", "name": "thread_name", **row, "args": {"name": title}})
+            if rows:
+                name += f" ({len(rows) + 1})"
+            self.names.append(title("thread_name", name, row))
             self._free_us[row["tid"]] = 0
             rows.append(row)
             free.append(row)
@@ -51,25 +47,25 @@ def trace_events(contents: Contents) -> Iterator[Event]:
         times += [each.time_ns for each in items[:1]]
     tracks = _Tracks(min(times))
     for pid, group in enumerate(GROUPS, start=1):
-        yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": group}}
+        yield title("process_name", group, {"pid": pid})
     for camera in contents.cameras:
         tracks.row("cameras", camera.image)
     places = contents.places()
     for picture in contents.pictures:
         row = tracks.row("cameras", contents.cameras[picture.camera].image)
-        args = {"frame": places[picture.camera, picture.time_ns], "exact": picture.is_exact}
-        yield _instant("frame", row, tracks.us(picture.time_ns), args)
+        args: Event = {"frame": places[picture.camera, picture.time_ns], "exact": picture.is_exact}
+        yield instant("frame", row, tracks.us(picture.time_ns), args)
     for change in contents.health:
         row = tracks.row("cameras", contents.cameras[change.camera].image)
         word = change.message.partition(":")[0]
         args = {"model": change.model, "message": change.message}
-        yield _instant(f"health: {word}", row, tracks.us(change.time_ns), args)
+        yield instant(f"health: {word}", row, tracks.us(change.time_ns), args)
     for answer in contents.answers:
         place = places.get((answer.camera, answer.time_ns))
         yield from _answer_events(answer, contents.cameras[answer.camera].image, place, tracks)
     for trigger in contents.triggers:
         row = tracks.row("cameras", "triggers")
-        yield _instant(trigger.rule, row, tracks.us(trigger.time_ns), {"text": trigger.text})
+        yield instant(trigger.rule, row, tracks.us(trigger.time_ns), {"text": trigger.text})
     yield from tracks.names
 
 
@@ -81,33 +77,19 @@ def _answer_events(
     end_us = start_us + round(answer.stage_ms["total"] * 1e3)
     row = tracks.row("models", model, (start_us, end_us))
     name = topic
-    args = {"topic": topic, "frame": place, "late": answer.is_late}
+    args: Event = {"topic": topic, "frame": place, "late": answer.is_late}
     if slow := answer.slow:
         name = f"slow: {slow.cause}"
         args |= {"stage": slow.stage, "usual_ms": slow.usual_ms, "why": slow.text, "fix": slow.fix}
-    yield _span(name, row, start_us, end_us) | {"args": args}
+    yield span(name, row, start_us, end_us) | {"args": args}
 
     steps = [stage for stage in answer.stage_ms if stage not in STAGES]
-    on_device = []
-    at_us = start_us
-    for stage in (*MEASURED[:-1], *steps, "publish", "other"):
-        until_us = min(at_us + round(answer.stage_ms.get(stage, 0.0) * 1e3), end_us)
-        if until_us <= at_us:
-            continue
-        yield _span(stage, row, at_us, until_us)
-        if stage in ON_DEVICE:
-            on_device += [at_us, until_us]
-        at_us = until_us
-    if on_device:
-        span_us = (on_device[0], on_device[-1])
+    order = (*MEASURED[:-1], *steps, "publish", "other")
+    stage_ms = {stage: answer.stage_ms.get(stage, 0.0) for stage in order}
+    stages = list(stage_spans(stage_ms, row, start_us, end_us))
+    yield from stages
+    if on_device := [each for each in stages if each["name"] in GPU_STAGES]:
+        span_us = (on_device[0]["ts"], on_device[-1]["ts"] + on_device[-1]["dur"])
         row = tracks.row("devices", answer.device, span_us)
         args = {"topic": topic, "frame": place, "batch_size": answer.batch_size}
-        yield _span(model, row, *span_us) | {"args": args}
-
-
-def _span(name: str, row: Event, start_us: int, end_us: int) -> Event:
-    return {"ph": "X", "name": name, **row, "ts": start_us, "dur": end_us - start_us}
-
-
-def _instant(name: str, row: Event, at_us: int, args: Event) -> Event:
-    return {"ph": "i", "s": "t", "name": name, **row, "ts": at_us, "args": args}
+        yield span(model, row, *span_us) | {"args": args}

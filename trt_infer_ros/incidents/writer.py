@@ -19,6 +19,7 @@ from trt_infer_ros.incidents.parameters import parameter_file
 from trt_infer_ros.incidents.picture import Picture, as_jpeg
 from trt_infer_ros.incidents.store import Store
 from trt_infer_ros.incidents.trace import trace_events
+from trt_infer_ros.telemetry.trace_format import trace_text
 from trt_infer_ros.transport.messages.image import write_compressed_image, write_image
 
 log = logging.getLogger(__name__)
@@ -89,8 +90,8 @@ class IncidentWriter:
 def _write(contents: Contents, folder: Path) -> None:
     _write_bag(contents, folder / BAG)
     (folder / PARAMETERS).write_text(parameter_file(contents), encoding="utf-8")
-    trace = {"displayTimeUnit": "ms", "traceEvents": trace_events(contents)}
-    _write_json(folder / TRACE, trace)
+    with (folder / TRACE).open("w", encoding="utf-8") as file:
+        file.writelines(trace_text(trace_events(contents)))
     _write_json(folder / DESCRIPTION, describe(contents))
 
 

@@ -8,14 +8,13 @@ from pathlib import Path
 from time import perf_counter, time_ns
 from typing import NamedTuple
 
-from trt_infer_ros.board import entries, read_int
-from trt_infer_ros.telemetry.machine.jetson import _GPU_DEVFREQ, read_speed
-from trt_infer_ros.telemetry.machine.nvml import Nvml, _read_throttles
+from trt_infer_ros.telemetry.machine.jetson import gpu_folders, gpu_mhz, read_throttles
+from trt_infer_ros.telemetry.machine.nvml import Nvml
+from trt_infer_ros.telemetry.machine.usage import handle_of_cuda_gpu
 
 CLOCKS_REMEMBERED = 12
 FRESH_S = 0.25  # a reading can take milliseconds, so slow frames in a row share one
 LOOK_BACK_US = 1_000_000  # NVML samples each process's use only a few times a second
-NVML_CLOCK_SM = 1
 
 
 class GpuState(NamedTuple):
@@ -30,24 +29,15 @@ class GpuState(NamedTuple):
 class GpuProbe:
     """Reads a Jetson's files, or else NVML. Any thread may call it."""
 
-    def __init__(self, root: Path = Path("/"), nvml: Nvml | None = None) -> None:
+    def __init__(self, root: Path = Path("/"), nvml: Nvml | None = None, index: int = 0) -> None:
+        """`index` is the GPU's, as CUDA counts."""
         self._root = root
-        self._devfreq = entries(root / "sys/class/devfreq", _GPU_DEVFREQ)
+        self._devfreq = gpu_folders(root)
         self._nvml = nvml or Nvml()
-        self._handle = self._find_handle()
+        self._handle = handle_of_cuda_gpu(self._nvml, index)
         self._clocks = deque[float](maxlen=CLOCKS_REMEMBERED)
         self._state = GpuState()
         self._read_at = -math.inf
-
-    def _find_handle(self) -> object:
-        """NVML and CUDA count in different orders, so of several it is the one that we use."""
-        count = self._nvml.call("nvmlDeviceGetCount") or 0
-        handles = [self._nvml.call("nvmlDeviceGetHandleByIndex", index) for index in range(count)]
-        if count > 1:
-            handles = [each for each in handles if each and self._lists_this_process(each)]
-        if len(handles) != 1:
-            return None
-        return handles[0]
 
     def _lists_this_process(self, handle: object) -> bool:
         processes = self._nvml.call("nvmlDeviceGetComputeRunningProcesses", handle) or ()
@@ -69,17 +59,17 @@ class GpuProbe:
 
     def _mhz(self) -> float | None:
         if self._devfreq:
-            return (read_int(self._devfreq[0] / "cur_freq") or 0) / 1e6 or None
+            return gpu_mhz(self._devfreq)
         if self._handle:
-            return self._nvml.call("nvmlDeviceGetClockInfo", self._handle, NVML_CLOCK_SM)
+            return self._nvml.clock_mhz(self._handle)
         return None
 
     def _throttles(self) -> tuple[str, ...]:
         if self._devfreq:
-            devices = read_speed(self._root).throttled_by or ()
+            devices = read_throttles(self._root) or ()
             return tuple(f"heat ({each})" for each in devices if not each.startswith("cpu"))
         if self._handle:
-            return _read_throttles(self._nvml, self._handle, busy=True) or ()
+            return self._nvml.throttles(self._handle, is_busy=True) or ()
         return ()
 
     def _rivals(self) -> tuple[str, ...]:

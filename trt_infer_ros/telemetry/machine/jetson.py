@@ -143,7 +143,7 @@ def read_speed(root: Path = Path("/")) -> SpeedState:
         mode_id = int(number)
         current = modes.get(mode_id, PowerMode(mode_id, f"mode {mode_id}"))
     fastest = max(modes.values(), key=lambda mode: mode.budget_watts or 0, default=None)
-    return SpeedState(current, fastest, _read_clocks(root), _read_throttles(root))
+    return SpeedState(current, fastest, _read_clocks(root), read_throttles(root))
 
 
 def _read_power_modes(root: Path) -> dict[int, PowerMode]:
@@ -157,6 +157,12 @@ def _read_power_modes(root: Path) -> dict[int, PowerMode]:
 def gpu_folders(root: Path) -> list[Path]:
     """The GPU's folders in /sys, which hold its clocks."""
     return entries(root / "sys/class/devfreq", _GPU_DEVFREQ)
+
+
+def gpu_mhz(folders: list[Path]) -> float | None:
+    """The GPU's clock now, from its `gpu_folders`."""
+    hz = max((read_int(each / "cur_freq") or 0 for each in folders), default=0)
+    return hz / 1e6 or None
 
 
 def _read_clocks(root: Path) -> tuple[Clock, ...]:
@@ -174,7 +180,8 @@ def _read_clocks(root: Path) -> tuple[Clock, ...]:
     return tuple(dict.fromkeys(clocks))
 
 
-def _read_throttles(root: Path) -> tuple[str, ...] | None:
+def read_throttles(root: Path) -> tuple[str, ...] | None:
+    """The cooling devices that hold a clock down now. None if there are no such devices."""
     states = {}
     for device in entries(root / "sys/class/thermal", r"cooling_device\d+"):
         kind = read_text(device / "type") or ""

@@ -7,6 +7,7 @@ from typing import Any
 # Payload GB/s of one lane in one direction, by PCIe generation.
 _LANE_GBPS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
 _BUSY_PERCENT = 30
+_SM_CLOCK = 1
 
 # Bits of nvmlClocksEventReason. The driver also raises the software ones on an idle GPU.
 _HARDWARE_THROTTLES = {0x08: "hardware slowdown", 0x40: "overheating", 0x80: "power brake"}
@@ -77,6 +78,22 @@ class Nvml:
             return None
         return milliwatts / 1000
 
+    def clock_mhz(self, handle: object) -> float | None:
+        mhz: float | None = self.call("nvmlDeviceGetClockInfo", handle, _SM_CLOCK)
+        return mhz
+
+    def throttles(self, handle: object, *, is_busy: bool) -> tuple[str, ...] | None:
+        """Why this GPU's clock is held down."""
+        bits = self.call("nvmlDeviceGetCurrentClocksEventReasons", handle)
+        if bits is None:  # Older drivers have only the older name.
+            bits = self.call("nvmlDeviceGetCurrentClocksThrottleReasons", handle)
+        if bits is None:
+            return None
+        reasons = dict(_HARDWARE_THROTTLES)
+        if is_busy:
+            reasons |= _SOFTWARE_THROTTLES
+        return tuple(reason for bit, reason in reasons.items() if bits & bit)
+
     def close(self) -> None:
         self.call("nvmlShutdown")
         self._library = None
@@ -103,7 +120,7 @@ def _read_gpu(nvml: Nvml, index: int, handle: object) -> GpuReading:
         link=_read_link(nvml, handle, "Curr"),
         max_link=_read_link(nvml, handle, "Max"),
         busy=busy,
-        throttled_by=_read_throttles(nvml, handle, busy),
+        throttled_by=nvml.throttles(handle, is_busy=busy),
         watts=nvml.watts(handle),
     )
 
@@ -114,15 +131,3 @@ def _read_link(nvml: Nvml, handle: object, which: str) -> PcieLink | None:
     if not generation or not width:
         return None
     return PcieLink(generation, width)
-
-
-def _read_throttles(nvml: Nvml, handle: object, busy: bool) -> tuple[str, ...] | None:
-    bits = nvml.call("nvmlDeviceGetCurrentClocksEventReasons", handle)
-    if bits is None:  # Older drivers have only the older name.
-        bits = nvml.call("nvmlDeviceGetCurrentClocksThrottleReasons", handle)
-    if bits is None:
-        return None
-    reasons = dict(_HARDWARE_THROTTLES)
-    if busy:
-        reasons |= _SOFTWARE_THROTTLES
-    return tuple(reason for bit, reason in reasons.items() if bits & bit)

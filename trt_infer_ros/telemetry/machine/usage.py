@@ -11,7 +11,12 @@ from trt_infer_ros.backends.cuda.bindings import CudaError, check, driver
 from trt_infer_ros.board import entries, read_int, read_match, read_text
 from trt_infer_ros.errors import MissingDependencyError
 from trt_infer_ros.settings import Device
-from trt_infer_ros.telemetry.machine.jetson import OFFLINE_MILLIDEGREES, gpu_folders, is_jetson
+from trt_infer_ros.telemetry.machine.jetson import (
+    OFFLINE_MILLIDEGREES,
+    gpu_folders,
+    gpu_mhz,
+    is_jetson,
+)
 from trt_infer_ros.telemetry.machine.nvml import Nvml
 
 # The names of thermal zones and of hwmon chips.
@@ -21,7 +26,6 @@ _SENSORS = {
     "dla": r"cv\d.*",
 }
 _MOST_CPU_CLOCKS = 8  # a server has a file for each of hundreds of cores
-_NVML_SM_CLOCK = 1
 _NVML_GPU_SENSOR = 0
 
 
@@ -95,7 +99,7 @@ class UsageMeter:
             usage.load_percent = 100 * min(max(1 - idle / elapsed, 0), 1)
 
     def _read_jetson_gpu(self, usage: DeviceUsage) -> None:
-        usage.clock_mhz = _highest([each / "cur_freq" for each in self._jetson_gpus], 1e6)
+        usage.clock_mhz = gpu_mhz(self._jetson_gpus)
         usage.load_percent = _highest([each / "device/load" for each in self._jetson_gpus], 10)
         if usage.load_percent is None:  # Thor has no such file
             usage.load_percent = self._nvml_load(0)
@@ -111,7 +115,8 @@ class UsageMeter:
         if memory := self._ask("nvmlDeviceGetMemoryInfo", index):
             usage.memory_used_mib = memory.used / 2**20
             usage.memory_total_mib = memory.total / 2**20
-        usage.clock_mhz = self._ask("nvmlDeviceGetClockInfo", index, _NVML_SM_CLOCK)
+        if self._nvml and (handle := self._handles[index]):
+            usage.clock_mhz = self._nvml.clock_mhz(handle)
         usage.celsius = self._ask("nvmlDeviceGetTemperature", index, _NVML_GPU_SENSOR)
 
     def _ask(self, function: str, index: int, *arguments: int) -> Any:

@@ -1,23 +1,26 @@
-"""A real node records an incident, and the replay judges it."""
+"""A real node explains a spike and records it, and the replay judges it."""
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.time import Time
 from sensor_msgs.msg import CameraInfo, Image
 from std_srvs.srv import Trigger
 from support import rgbd
 from support.encodings import encode
 from support.models import scene
 from tf2_msgs.msg import TFMessage
-from vision_msgs.msg import Detection3DArray
+from vision_msgs.msg import Detection2DArray, Detection3DArray
 
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.incidents.incident_bag import open_bag
@@ -26,6 +29,7 @@ from trt_infer_ros.replay.launched_detector import LaunchedDetector
 from trt_infer_ros.replay.recording import FrameLog, Recording
 from trt_infer_ros.ros.node.box_output import RosBoxOutput
 from trt_infer_ros.ros.node.recording import Recording as NodeRecording
+from trt_infer_ros.telemetry.usual import FEWEST_FRAMES
 from trt_infer_ros.transport.messages.arrays import write_array
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import write_image
@@ -34,18 +38,20 @@ pytestmark = pytest.mark.ros
 
 RED = (16, 16, 80, 96)
 SIZE = (160, 160)
+CLI = [sys.executable, "-m", "trt_infer_ros"]
 
 
-def test_a_node_records_on_request_and_a_copy_of_the_folder_replays(peer, tiny_model, tmp_path):
-    peer.start_node(
+def test_a_spike_has_its_cause_in_top_and_in_an_incident_that_replays(peer, tiny_model, tmp_path):
+    node = peer.start_node(
         model=tiny_model,
         depth_topics="[depth]",
         target_frame="map",
         classes="[red]",
         record_dir=tmp_path / "incidents",
-        record_on="class=green",
+        record_on="total_ms>900",
         record_seconds=1,
     )
+    answers = peer.listen(Detection2DArray, "image/detections")
     located = peer.listen(Detection3DArray, "image/detections_3d")
     latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
     mount = ("base", "cam", (0, 0, 1), rgbd.OPTICAL)
@@ -60,29 +66,66 @@ def test_a_node_records_on_request_and_a_copy_of_the_folder_replays(peer, tiny_m
         peer.camera("camera_info", CameraInfo).publish(info)
         peer.camera("depth", Image).publish(write_array(header, np.full(SIZE, 2, np.float32)))
         peer.camera().publish(write_image(header, picture))
-        peer.spin(0.15)
+        peer.spin(0.1)
+        return header.stamp_ns
 
-    client = peer.node.create_client(Trigger, "trt_infer/record")
-    peer.wait(lambda: send() or (len(located) > 8 and client.service_is_ready()))
-    future = client.call_async(Trigger.Request())
-    peer.wait(lambda: send() or future.done())
-    assert future.result().success
-    folder = Path(future.result().message)
-    peer.wait(lambda: send() or folder.exists())
+    def is_answered(stamp_ns):
+        return any(Time.from_msg(each.header.stamp).nanoseconds == stamp_ns for each in answers)
 
+    def sending_until(condition):
+        return peer.wait(lambda: send() and condition())
+
+    sending_until(lambda: len(located) > FEWEST_FRAMES + 15)  # so its usual frame is known
+    peer.wait(partial(is_answered, send()))
+    node.send_signal(signal.SIGSTOP)
+    peer.spin(0.1)
+    stamp_ns = send()
+    peer.spin(1)
+    node.send_signal(signal.SIGCONT)
+    peer.wait(partial(is_answered, stamp_ns))
+    top = subprocess.Popen([*CLI, "top", "--json"], stdout=subprocess.PIPE)
+
+    def the_spike(slow_frames):
+        (frame,) = [each for each in slow_frames if each["stamp_ns"] == stamp_ns]
+        assert (frame["cause"], frame["text"]) == ("not_scheduled", "the process was stopped")
+        assert frame["total_ms"] > 1000
+        return frame
+
+    def incidents_of_the_spike():
+        files = tmp_path.glob("incidents/[0-9]*/incident.json")
+        return [each.parent for each in files if str(stamp_ns) in each.read_text()]
+
+    folder = sending_until(incidents_of_the_spike)[0]
+    incident = json.loads((folder / "incident.json").read_text())
+    exact_frames = incident["cameras"][0]["exact_frames"]
+    assert the_spike(incident["slow_frames"])["frame"] in exact_frames
+    assert '"slow: not_scheduled"' in (folder / "trace.json").read_text()
     with Bag(folder / "bag") as bag:
         names = {name.removeprefix(peer.namespace) for name in bag.topics}
     assert names == {
         *("/image", "/image/compressed", "/image/detections", "/image/detections_3d"),
         *("/depth", "/camera_info", "/tf", "/tf_static"),
     }
+
+    reply = peer.call(Trigger, "trt_infer/record")
+    assert reply.success
+    sending_until(Path(reply.message).exists)
+
+    nodes = json.loads(top.communicate(timeout=120)[0])["nodes"]
+    (shown,) = [each for each in nodes if each["pid"] == node.pid]
+    the_spike(shown["slow_frames"])
+    (camera,) = shown["models"][0]["cameras"]
+    assert camera["topic"] == f"{peer.namespace}/image" and camera["published_hz"] > 0
+    assert 0 < camera["p50_ms"]["inference"] < camera["p50_ms"]["total"]
+    assert shown["devices"][0]["memory_total_mib"] > 0
+
     copied = shutil.copytree(folder, tmp_path / "regression")
     lenient = "--max-slip-ms", "1000", "--max-loss", "0.5"
-    command = [sys.executable, "-m", "trt_infer_ros", "replay", copied, "--json", *lenient]
+    command = [*CLI, "replay", copied, "--json", *lenient]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     checks = {each["key"]: each for each in json.loads(done.stdout)["checks"]}
-    assert checks["incident_detections"]["compared_frames"] == 1
+    assert checks["incident_detections"]["compared_frames"] == len(exact_frames)
     assert checks["loss_3d"]["passed"]
 
 

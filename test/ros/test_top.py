@@ -1,6 +1,5 @@
 """`trt-infer top` and annotated/compressed, with a real node."""
 
-import json
 import os
 import pty
 import re
@@ -59,11 +58,11 @@ def terminal():
     terminal.close()
 
 
-def test_top_in_a_terminal_in_a_pipe_and_as_json(peer, colour_model, terminal):
+def test_top_in_a_terminal_and_in_a_pipe(peer, colour_model, terminal):
     node = peer.start_node(model=colour_model, stale_timeout_s=600)
     name = f"{peer.namespace}/trt_infer"
     peer.detect(PICTURE)
-    pipes = [subprocess.Popen([*TOP, *flag], stdout=subprocess.PIPE) for flag in ([], ["--json"])]
+    pipe = subprocess.Popen(TOP, stdout=subprocess.PIPE)
 
     def feeding(condition):
         def check():
@@ -74,14 +73,9 @@ def test_top_in_a_terminal_in_a_pipe_and_as_json(peer, colour_model, terminal):
 
         peer.wait(check)
 
-    feeding(lambda: all(each.poll() is not None for each in pipes))
-    text, document = (each.communicate()[0].decode() for each in pipes)
+    feeding(lambda: pipe.poll() is not None)
+    text = pipe.communicate()[0].decode()
     assert f"{name}  active, pid {node.pid}" in text and "\x1b" not in text
-    (found,) = [each for each in json.loads(document)["nodes"] if each["name"] == name]
-    (camera,) = found["models"][0]["cameras"]
-    assert camera["topic"] == f"{peer.namespace}/image" and camera["published_hz"] > 0
-    assert 0 < camera["p50_ms"]["inference"] < camera["p50_ms"]["total"]
-    assert found["devices"][0]["memory_total_mib"] > 0
     assert not peer.node.count_subscribers(f"{name}/timing")
 
     feeding(lambda: len(terminal.lines()) == 24)

@@ -46,6 +46,8 @@ def _evidence(rule: Rule, job: Job) -> str | None:
     total_ms = job.stage_ms["total"]
     if rule.kind == "late" and job.late:
         return f"the result took {total_ms:.1f} ms, and missed deadline_ms"
+    if job.slow:  # as `top` shows it: a stall between two frames holds the next before it arrives
+        total_ms = job.slow.total_ms
     if rule.kind == "total_ms" and total_ms > rule.low:
         return f"the result took {total_ms:.1f} ms"
     if rule.kind in ("class", "score") and isinstance(job.result, Detections):

@@ -2,7 +2,8 @@
 
 scripts/run python -m benchmarks.causes [ROUNDS]
 
-Run it on an idle machine: another program's load makes slow frames too, which count as wrong.
+Another program's load makes slow frames too. So the threads' waits for a core are also read just
+before and after each frame, and a `not_scheduled` that they confirm is counted apart.
 A GPU's clock, its heat and a rival on it are not caused here. The tests fake their readings.
 """
 
@@ -33,6 +34,8 @@ from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.runtime.slow_frame_watch import SlowFrameWatch
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.telemetry.causes import LEAST_SHARE
+from trt_infer_ros.telemetry.thread_files import ThreadFiles
 from trt_infer_ros.transport.messages.cdr import Header
 
 PERIOD_S = 0.02
@@ -90,6 +93,8 @@ class Rig(Sink):
         self.pipeline.start()
         self._watch = SlowFrameWatch(self.pipeline.lanes)
         self._tended_at = 0.0
+        self._threads = ThreadFiles()
+        self.starved: dict[int, Job] = {}  # by id: slow frames that really waited for a core
         keep_large_blocks()
         freeze_objects()
 
@@ -115,15 +120,23 @@ class Rig(Sink):
         """Stamps a frame, calls `before`, and runs it. `during` is called as one of its steps."""
         if time.monotonic() - self._tended_at > 1:
             self._watch.tend()
+            self._threads.follow_threads()
             self._tended_at = time.monotonic()
         time.sleep(PERIOD_S)
         self._during = during
+        earlier_ns = self._threads.waits_ns()
         stamp_ns = time.time_ns()
         if before:
             before()
         age_ms = (time.time_ns() - stamp_ns) / 1e6
         self.pipeline.offer(Job(0, Header.at(stamp_ns), picture, age_on_arrival_ms=age_ms))
-        return self._jobs.get(timeout=60)
+        job = self._jobs.get(timeout=60)
+        if job.slow and job.slow.cause == "not_scheduled":
+            waits_ns = self._threads.waits_ns()
+            waited_ms = sum(waits_ns[each] - earlier_ns[each] for each in waits_ns) / 1e6
+            if waited_ms >= LEAST_SHARE * (job.slow.total_ms - job.slow.usual_ms):
+                self.starved[id(job)] = job
+        return job
 
     def rest(self, frames: int) -> list[Job]:
         return [self.frame() for _ in range(frames)]
@@ -131,6 +144,7 @@ class Rig(Sink):
     def close(self) -> None:
         self.pipeline.close()
         self._watch.close()
+        self._threads.close()
 
 
 def stop_the_process(rig: Rig) -> Iterator[Job]:
@@ -204,29 +218,31 @@ TRIALS = {
 }
 
 
-def causes_of(jobs: list[Job]) -> Counter[str]:
-    return Counter(job.slow.cause for job in jobs if job.slow)
+def judge(name: str, jobs: list[Job], wanted: str, rig: Rig) -> Counter[str]:
+    """Prints and returns the causes, without the frames that another program has slowed."""
+    found = Counter(job.slow.cause for job in jobs if job.slow)
+    line = f"{name}: {len(jobs)} frames, {found.total()} slow, {found[wanted]} {wanted}"
+    if wanted != "not_scheduled":
+        starved = sum(id(job) in rig.starved for job in jobs)
+        found["not_scheduled"] -= starved
+        line += f", {starved} confirmed not_scheduled"
+    wrong = {cause: count for cause, count in found.items() if count and cause != wanted}
+    print(f"{line}, wrong: {wrong}", flush=True)
+    return found
 
 
 def measure(rounds: int) -> None:
     with tempfile.TemporaryDirectory() as folder, closing(Rig(Path(folder))) as rig:
         rig.rest(150)
-        quiet = rig.rest(25 * rounds)
-        blamed = causes_of(quiet)
-        print(f"quiet: {len(quiet)} frames, slow: {dict(blamed)}", flush=True)
-        has_passed = blamed.keys() <= {"unknown"}
+        found = judge("quiet", rig.rest(25 * rounds), "unknown", rig)
+        has_passed = found["unknown"] == found.total()
         for trial, wanted in TRIALS.items():
             jobs: list[Job] = []
             for _ in range(rounds):
                 jobs += trial(rig)
                 rig.rest(20)  # so that the usual frame stays an undisturbed one
-            found = causes_of(jobs)
+            found = judge(trial.__name__, jobs, wanted, rig)
             has_passed &= found[wanted] >= LEAST_RIGHT * max(found.total(), 1)
-            print(
-                f"{trial.__name__}: {len(jobs)} frames, {found.total()} slow, "
-                f"{found.pop(wanted, 0)} {wanted}, others: {dict(found)}",
-                flush=True,
-            )
     sys.exit(0 if has_passed else 1)
 
 

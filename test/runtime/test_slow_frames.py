@@ -20,12 +20,13 @@ from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.runtime.slow_frame_watch import SlowFrameWatch
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.telemetry import gpu_probe
+from trt_infer_ros.telemetry import gpu_probe, host_counters
 from trt_infer_ros.telemetry.activities import Activity
 from trt_infer_ros.telemetry.gpu_probe import GpuProbe, GpuState
 from trt_infer_ros.telemetry.host_counters import HostCounters, HostEvents
-from trt_infer_ros.telemetry.slow_frames import KEPT
+from trt_infer_ros.telemetry.slow_frames import KEPT, KEPT_S, SlowFrame
 from trt_infer_ros.telemetry.stats import Arrivals, CameraStats
+from trt_infer_ros.telemetry.thread_files import ThreadFiles
 from trt_infer_ros.transport.messages.cdr import Header
 
 USUAL = {"queue": 0.0, "inference": 2.0, "total": 2.0, "transport": 1.0, "age": 13.0}
@@ -173,6 +174,11 @@ def test_a_frame_that_arrived_late(rig, transport_ms, stage):
     assert (slow.cause, slow.stage) == ("arrived_late", stage) and slow.total_ms >= 9000
 
 
+def test_a_late_frame_that_makes_up_the_time_is_not_slow(rig):
+    rig.learn(USUAL | {"inference": 30_000.0, "total": 30_000.0, "age": 30_011.0})
+    assert rig.slow(age_on_arrival_ms=111.0) is None
+
+
 @pytest.mark.parametrize(
     ("events", "cause"),
     [
@@ -219,6 +225,33 @@ def test_the_host_s_counters_see_new_pages_a_busy_core_and_no_stop():
                 spinner.join()
     assert events.core_wait_ms > 20 and events.minor_faults >= 2000 and not events.stops
     assert set(threading.enumerate()) <= threads
+
+
+def test_waits_for_a_core_before_a_frame_are_no_evidence_about_it(monkeypatch):
+    machine = SimpleNamespace(now=0.0, wait_ms=0)
+    monkeypatch.setattr(host_counters, "perf_counter", lambda: machine.now)
+    monkeypatch.setattr(ThreadFiles, "waits_ns", lambda _: {"1": machine.wait_ms * 10**6})
+
+    def run(seconds, wait_ms):
+        machine.now += seconds
+        machine.wait_ms += wait_ms
+
+    def wait_of_a_slow_frame(wait_ms):
+        start = machine.now
+        run(0.1, wait_ms)
+        return host.unusual_since(start).core_wait_ms
+
+    with closing(HostCounters()) as host:
+        for wait_ms in [0] * 12 + [80] * 8:  # the machine is busy at times
+            run(1, wait_ms)
+            host.tick()
+        run(0.5, 40)
+        assert wait_of_a_slow_frame(0) == pytest.approx(0)
+        assert wait_of_a_slow_frame(90) == pytest.approx(90)
+        run(0.3, 24)
+        host.tick()
+        run(0.5, 40)
+        assert wait_of_a_slow_frame(30) == pytest.approx(30), "slow frames do not raise the rate"
 
 
 @pytest.mark.parametrize(
@@ -304,9 +337,21 @@ def test_the_limits_follow_the_camera_s_spread_and_go_with_its_model():
     assert stats.total_limit_ms == 3 * 22
     stats.clear_times()
     assert stats.total_limit_ms == np.inf
-    for number in range(100):
-        stats.note_slow(number)
-    assert stats.counts().slow == 100 and list(stats.slow_frames) == [*range(100 - KEPT, 100)]
+
+
+def test_small_delays_do_not_push_out_a_spike_until_it_is_old():
+    stats = CameraStats(Arrivals("/image"))
+
+    def note(at_s, total_ms):
+        stats.note_slow(SlowFrame("", "/image", 0, at_s * 10**9, total_ms, 1, "", 1, "", "", ""))
+
+    note(0, 500)
+    for at_s in range(1, 100):
+        note(at_s, 5)
+    assert stats.counts().slow == 100 and len(stats.slow_frames) == KEPT
+    assert stats.slow_frames[0].total_ms == 500
+    note(KEPT_S + 1, 6)
+    assert stats.slow_frames[0].total_ms == 6
 
 
 def test_work_that_overlaps_itself_is_counted_once():

@@ -27,8 +27,9 @@ class SlowFrameWatch:
         self._lanes = lanes
         self._host = host or HostCounters()
         self._gpu = gpu
-        if not gpu and any(lane.gpu for lane in lanes):
-            self._gpu = GpuProbe()
+        contexts = [lane.gpu for lane in lanes if lane.gpu]
+        if not gpu and contexts:
+            self._gpu = GpuProbe(index=contexts[0].index)
         self._collections = Collections()
         self._seconds = 0
         gc.callbacks.append(self._collections.on_collection)
@@ -62,7 +63,9 @@ class SlowFrameWatch:
         usual_ms = usual.stage_ms["total"]
         if stage in WAY_IN:
             total_ms += max(late_ms, 0.0)
-        growth_ms = max(total_ms - usual_ms, LEAST_GROWTH_MS)
+        growth_ms = total_ms - usual_ms
+        if growth_ms < LEAST_GROWTH_MS:
+            return None  # it came late, and made that up
         cause = find_cause(self._gather(job, usual, stage, growth_ms))
         return SlowFrame(
             model=job.lane,

@@ -10,12 +10,13 @@ from trt_infer_ros.telemetry.thread_files import ThreadFiles
 
 SECONDS_REMEMBERED = 30
 SAMPLES_REMEMBERED = 128
+SHORTEST_SPAN_S = 0.1  # that gives a rate
 
 
 class HostEvents(NamedTuple):
     """What has happened in some span of time."""
 
-    core_wait_ms: float = 0.0  # of the thread that waited longest
+    core_wait_ms: float = 0.0  # of all threads, since a frame passes through several
     minor_faults: float = 0.0
     major_faults: float = 0.0
     kernel_ms: float = 0.0
@@ -31,7 +32,7 @@ class _Sample(NamedTuple):
     def since(self, earlier: "_Sample") -> HostEvents:
         wait_ns = 0
         for thread, total_ns in self.waits_ns.items():
-            wait_ns = max(wait_ns, total_ns - earlier.waits_ns.get(thread, total_ns))
+            wait_ns += total_ns - earlier.waits_ns.get(thread, total_ns)
         return HostEvents(
             core_wait_ms=wait_ns / 1e6,
             minor_faults=self.usage.ru_minflt - earlier.usage.ru_minflt,
@@ -48,21 +49,25 @@ class HostCounters:
         self._files = ThreadFiles()
         self._lock = threading.Lock()
         self._samples = deque[_Sample](maxlen=SAMPLES_REMEMBERED)
-        self._last_tick: _Sample | None = None
-        self._rates = deque[list[float]](maxlen=SECONDS_REMEMBERED)  # of events, for each second
+        self._rates = deque[list[float]](maxlen=SECONDS_REMEMBERED)  # between slow frames
 
     def tick(self) -> None:
         """Call it once a second."""
         with self._lock:
             self._files.follow_threads()
             sample = self._sample()
-            if last := self._last_tick:
-                seconds = sample.at - last.at
+            if len(self._samples) < 2:
+                return
+            last = self._samples[-2]  # no frame has been slow since
+            seconds = sample.at - last.at
+            if seconds >= SHORTEST_SPAN_S:
                 self._rates.append([count / seconds for count in sample.since(last)])
-            self._last_tick = sample
 
     def unusual_since(self, start: float) -> HostEvents:
-        """The events since the last sample before `start`, less those usual up to `start`."""
+        """The events since the last sample before `start`, less those likely up to `start`.
+
+        On a busy machine, ordinary frames wait for a core too. That is no evidence about this one.
+        """
         with self._lock:
             earlier = next((each for each in reversed(self._samples) if each.at <= start), None)
             sample = self._sample()
@@ -73,11 +78,14 @@ class HostCounters:
         if not rates:
             return HostEvents(stops=events.stops)
         seconds = start - earlier.at
+        histories = zip(*rates, strict=True)
         excess = []
-        for index, count in enumerate(events):
-            ranked = sorted(each[index] for each in rates)
-            usual_rate = ranked[len(ranked) // 4]  # which a spell of load does not raise
-            excess.append(max(count - usual_rate * seconds, 0.0))
+        for name, count, history in zip(events._fields, events, histories, strict=True):
+            ranked = sorted(history)
+            rate = ranked[len(ranked) // 4]
+            if name == "core_wait_ms":  # which comes in spells, so the estimate is a high one
+                rate = ranked[len(ranked) * 3 // 4]
+            excess.append(max(count - rate * seconds, 0.0))
         return HostEvents(*excess)._replace(stops=events.stops)
 
     def _sample(self) -> _Sample:

@@ -9,7 +9,6 @@ from trt_infer_ros.telemetry.machine.usage import DeviceUsage
 
 TOPIC = "overview"  # under the node's name
 VERSION = 1  # it rises only when an older `top` would misread the message
-SLOW_FRAMES_SHOWN_S = 300
 _LONGEST_TEXT = 2000
 _LARGEST_NUMBER = 2**64
 

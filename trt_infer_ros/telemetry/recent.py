@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Iterable
 
 from trt_infer_ros.telemetry.health.words import Health
-from trt_infer_ros.telemetry.overview import SLOW_FRAMES_SHOWN_S, CameraOverview, SlowFrameOverview
+from trt_infer_ros.telemetry.overview import CameraOverview, SlowFrameOverview
+from trt_infer_ros.telemetry.slow_frames import KEPT_S
 from trt_infer_ros.telemetry.stages import NOT_SUMMED
 from trt_infer_ros.telemetry.stats import CameraStats, Counts
 from trt_infer_ros.telemetry.timeline import Summary
@@ -50,10 +51,10 @@ class RecentFrames:
 
 def slowest_frames(cameras: Iterable[CameraStats], now_ns: int) -> list[SlowFrameOverview]:
     """Those of the last minutes, the slowest first."""
-    oldest_ns = now_ns - SLOW_FRAMES_SHOWN_S * 10**9
+    oldest_ns = now_ns - KEPT_S * 10**9
     frames = []
     for stats in cameras:
-        frames += [each for each in stats.slow_frames.copy() if each.at_ns > oldest_ns]
+        frames += [each for each in stats.slow_frames if each.at_ns > oldest_ns]
     frames.sort(key=lambda each: each.total_ms, reverse=True)
     overviews = []
     for frame in frames[:MOST_SLOW_FRAMES]:

@@ -1,8 +1,11 @@
 """A frame that took much longer than its camera's usual one, and why."""
 
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 KEPT = 32  # of each camera's slow frames, for each model
+KEPT_S = 300
 
 
 class SlowFrame(NamedTuple):
@@ -19,3 +22,11 @@ class SlowFrame(NamedTuple):
     cause: str  # one stable word, such as "not_scheduled" or "unknown"
     text: str  # the evidence, for people
     fix: str
+
+
+def with_slow_frame(kept: Sequence[SlowFrame], frame: SlowFrame) -> list[SlowFrame]:
+    """The slowest recent ones, so that many small delays do not push out a large one."""
+    frames = [each for each in kept if each.at_ns > frame.at_ns - KEPT_S * 10**9]
+    frames.append(frame)
+    frames.sort(key=attrgetter("total_ms"), reverse=True)
+    return frames[:KEPT]

@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from trt_infer_ros.errors import TrtInferError
-from trt_infer_ros.telemetry.slow_frames import KEPT, SlowFrame
+from trt_infer_ros.telemetry.slow_frames import SlowFrame, with_slow_frame
 from trt_infer_ros.telemetry.stamps import StampProblem
 from trt_infer_ros.telemetry.timeline import WINDOW, Timeline
 from trt_infer_ros.telemetry.usual import FEWEST_FRAMES, Usual, find_usual
@@ -87,7 +87,7 @@ class CameraStats:
         self.last_fault: Fault | None = None
         self.last_late: LateResult | None = None
         # The latest, oldest first. Another thread appends, so read a `.copy()`.
-        self.slow_frames = deque[SlowFrame](maxlen=KEPT)
+        self.slow_frames: list[SlowFrame] = []  # replaced, never changed, so any thread may read it
         self.objects = deque[int](maxlen=WINDOW)  # in each of the latest results
         self._use_usual(None)
         self._slow = 0
@@ -133,7 +133,7 @@ class CameraStats:
     def note_slow(self, frame: SlowFrame) -> None:
         with self._lock:
             self._slow += 1
-            self.slow_frames.append(frame)
+            self.slow_frames = with_slow_frame(self.slow_frames, frame)
 
     def renew_usual(self) -> None:
         """Works out the usual frame from the latest ones. Until then, none is slow."""

@@ -296,11 +296,12 @@ def test_a_slow_direct_frame_gets_a_job_that_says_so(rig, monkeypatch, limit):
     rig.ask(RED | GREEN)
     rig.wait(lambda: not stats.in_flight)
     assert stats.objects[-1] == 2
-    rig.lane.delivery.explain_slow = lambda *_: "slow"
+    slow = SimpleNamespace(total_ms=9.0)
+    rig.lane.delivery.explain_slow = lambda *_: slow
     setattr(stats, limit, 0.0)
     rig.ask(RED)
     rig.wait(lambda: stats.counts().published == 7 and rig.lane.is_idle)
-    assert rig.jobs.queue[-1].slow == "slow" and stats.counts().slow == 1
+    assert rig.jobs.queue[-1].slow is slow and stats.counts().slow == 1
 
 
 class Stall:

@@ -107,17 +107,18 @@ def test_a_spike_has_its_cause_in_top_and_in_an_incident_that_replays(peer, tiny
         *("/depth", "/camera_info", "/tf", "/tf_static"),
     }
 
-    reply = peer.call(Trigger, "trt_infer/record")
-    assert reply.success
-    sending_until(Path(reply.message).exists)
-
-    nodes = json.loads(top.communicate(timeout=120)[0])["nodes"]
+    sending_until(lambda: top.poll() is not None)
+    nodes = json.loads(top.communicate()[0])["nodes"]
     (shown,) = [each for each in nodes if each["pid"] == node.pid]
     the_spike(shown["slow_frames"])
     (camera,) = shown["models"][0]["cameras"]
     assert camera["topic"] == f"{peer.namespace}/image" and camera["published_hz"] > 0
     assert 0 < camera["p50_ms"]["inference"] < camera["p50_ms"]["total"]
     assert shown["devices"][0]["memory_total_mib"] > 0
+
+    reply = peer.call(Trigger, "trt_infer/record")
+    assert reply.success
+    sending_until(Path(reply.message).exists)
 
     copied = shutil.copytree(folder, tmp_path / "regression")
     lenient = "--max-slip-ms", "1000", "--max-loss", "0.5"

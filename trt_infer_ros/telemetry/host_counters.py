@@ -11,12 +11,13 @@ from trt_infer_ros.telemetry.thread_files import ThreadFiles
 SECONDS_REMEMBERED = 30
 SAMPLES_REMEMBERED = 128
 SHORTEST_SPAN_S = 0.1  # that gives a rate
+FRESH_S = 0.1  # a sample this close before a frame shows little but that frame
 
 
 class HostEvents(NamedTuple):
     """What has happened in some span of time."""
 
-    core_wait_ms: float = 0.0  # of all threads, since a frame passes through several
+    core_wait_ms: float = 0.0  # of the thread that waited longest, or of all in a short span
     minor_faults: float = 0.0
     major_faults: float = 0.0
     kernel_ms: float = 0.0
@@ -29,12 +30,15 @@ class _Sample(NamedTuple):
     usage: resource.struct_rusage
     stop_count: int
 
-    def since(self, earlier: "_Sample") -> HostEvents:
-        wait_ns = 0
+    def waits_ms_since(self, earlier: "_Sample") -> list[float]:
+        waits_ms = []
         for thread, total_ns in self.waits_ns.items():
-            wait_ns += total_ns - earlier.waits_ns.get(thread, total_ns)
+            waits_ms.append((total_ns - earlier.waits_ns.get(thread, total_ns)) / 1e6)
+        return waits_ms
+
+    def since(self, earlier: "_Sample") -> HostEvents:
         return HostEvents(
-            core_wait_ms=wait_ns / 1e6,
+            core_wait_ms=max(self.waits_ms_since(earlier), default=0.0),
             minor_faults=self.usage.ru_minflt - earlier.usage.ru_minflt,
             major_faults=self.usage.ru_majflt - earlier.usage.ru_majflt,
             kernel_ms=(self.usage.ru_stime - earlier.usage.ru_stime) * 1e3,
@@ -78,6 +82,8 @@ class HostCounters:
         if not rates:
             return HostEvents(stops=events.stops)
         seconds = start - earlier.at
+        if seconds < FRESH_S:  # a frame passes through several threads
+            events = events._replace(core_wait_ms=sum(sample.waits_ms_since(earlier)))
         histories = zip(*rates, strict=True)
         excess = []
         for name, count, history in zip(events._fields, events, histories, strict=True):

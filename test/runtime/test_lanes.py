@@ -23,6 +23,7 @@ from trt_infer_ros.runtime import loading
 from trt_infer_ros.runtime.capacity import Demand, find_shortfalls, place
 from trt_infer_ros.runtime.cost import CostCurve
 from trt_infer_ros.runtime.job import Job
+from trt_infer_ros.runtime.placement import RateMeter, demands_of
 from trt_infer_ros.runtime.receiver import Arrival
 from trt_infer_ros.runtime.rivals import Rivals
 from trt_infer_ros.runtime.roles import Sink
@@ -334,3 +335,14 @@ def test_models_that_name_no_device_are_measured_and_placed(start, monkeypatch, 
     placed = [lane.workers[0].name for lane in pipeline.lanes]
     assert placed == ["gpu:0", "dla:1", "gpu:0", "dla:0"]
     assert "floor goes to dla:1. It takes 14.0 ms on gpu:0, 20.0 ms on dla:0" in caplog.text
+
+
+def test_a_burst_is_no_rate_and_a_silent_model_asks_for_nothing(start):
+    options = {"image_topics": "a,b", "models": "x,y", "x.image_topics": "a", "y.image_topics": "b"}
+    pipeline, _ = start(options)
+    meter = RateMeter()
+    meter.read(pipeline.lanes, 10)
+    for number in range(80):
+        send(pipeline, number)
+    (demand,) = demands_of(pipeline.lanes, meter.read(pipeline.lanes, 10))["cpu"]
+    assert (demand.model, demand.hz) == ("x", pytest.approx(8))

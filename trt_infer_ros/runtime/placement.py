@@ -1,7 +1,7 @@
 """Turns measured costs into demands, and finds devices for the models that name none."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from trt_infer_ros.errors import TrtInferError
@@ -18,23 +18,41 @@ log = logging.getLogger(__name__)
 Load = Callable[[Settings], LoadedModel]
 
 
-def demands_of(lanes: Sequence[Lane], *, measured: bool = False) -> dict[str, list[Demand]]:
-    """By device. With `measured`, at the rates that the cameras have shown, where they have."""
+def demands_of(
+    lanes: Sequence[Lane], rates: Mapping[Lane, float] | None = None
+) -> dict[str, list[Demand]]:
+    """By device. `rates` are those that each lane's cameras have shown, in place of usual ones."""
     demands: dict[str, list[Demand]] = {}
     for lane in lanes:
-        workers = [each for each in lane.workers if not each.error]
-        periods = [each.period for each in lane.batcher.cameras if each.is_sending()]
-        if measured and not periods:
+        if rates is not None and not rates[lane]:
             continue
+        workers = [each for each in lane.workers if not each.error]
         own = [_demand(lane.settings, each.state.cost) for each in workers]
         speed = sum(1 / each.seconds for each in own)
         for worker, demand in zip(workers, own, strict=True):
-            hz = demand.hz
-            if measured:
-                hz = sum(1 / max(each, 1e-4) for each in periods) / len(lane.stats)
+            hz = demand.hz if rates is None else rates[lane]
             share = 1 / demand.seconds / speed  # its devices take frames by their speeds
             demands.setdefault(worker.name, []).append(demand._replace(hz=hz * share))
     return demands
+
+
+class RateMeter:
+    """The rates at which lanes are given frames. It counts, so a burst after a stall is no rate."""
+
+    def __init__(self) -> None:
+        self._frames: dict[Lane, int] = {}
+
+    def read(self, lanes: Sequence[Lane], seconds: float) -> dict[Lane, float]:
+        """The mean of each lane's cameras, over the `seconds` since the last call."""
+        rates = {}
+        for lane in lanes:
+            frames = 0
+            for stats in lane.stats.values():
+                counts = stats.counts()
+                frames += counts.received - counts.dropped["rate_limited"]
+            rates[lane] = (frames - self._frames.get(lane, frames)) / len(lane.stats) / seconds
+            self._frames[lane] = frames
+        return rates
 
 
 def _demand(settings: Settings, cost: CostCurve) -> Demand:

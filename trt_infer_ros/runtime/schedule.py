@@ -6,7 +6,6 @@ These are decisions only: the batcher holds the lock, and the clock is an argume
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from time import perf_counter
 from typing import NamedTuple
 
 from trt_infer_ros.runtime.cost import CostCurve
@@ -57,9 +56,6 @@ class CameraState:
         self.last_interval = interval
         self.last_arrival = job.queued_at
         self.last_stamp_ns = job.header.stamp_ns
-
-    def is_sending(self) -> bool:
-        return math.isfinite(self.period) and perf_counter() - self.last_arrival < 5 * self.period
 
     def expected_within(self, now: float, seconds: float) -> bool:
         """Whether the next frame is due. A camera that has missed its turn is not waited for."""

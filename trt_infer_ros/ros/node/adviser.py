@@ -8,7 +8,7 @@ from trt_infer_ros.building.dla.modules import read_module
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.runtime.capacity import find_shortfalls
 from trt_infer_ros.runtime.lane import Lane
-from trt_infer_ros.runtime.placement import demands_of
+from trt_infer_ros.runtime.placement import RateMeter, demands_of
 from trt_infer_ros.runtime.worker import Worker
 from trt_infer_ros.telemetry.advice import Figures, advise
 from trt_infer_ros.telemetry.checks import runtime_findings
@@ -29,6 +29,7 @@ class Adviser:
         self._advice: list[Finding] = []
         self._advised_at = -math.inf
         self._seconds_taking = 0.0
+        self._rates = RateMeter()
         self._logged: set[str] = set()
 
     def current(self) -> list[Finding]:
@@ -41,7 +42,7 @@ class Adviser:
             for worker in lane.workers:
                 findings += advise(self._figures(lane, worker))
         if self._configured.has_plan:
-            findings += find_shortfalls(demands_of(lanes, measured=True))
+            findings += find_shortfalls(demands_of(lanes, self._rates.read(lanes, elapsed)))
         self._advised_at = perf_counter()
         self._advice = list({finding.key: finding for finding in findings}.values())
         for finding in self._advice:

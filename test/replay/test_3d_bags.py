@@ -1,6 +1,7 @@
 """Which of a bag's topics are played for 3D, and what is sent with each picture."""
 
 import json
+from unittest.mock import MagicMock
 
 import pytest
 from support.rgbd_bag import (
@@ -71,6 +72,9 @@ def test_a_topic_that_looks_like_depth_is_a_camera_if_it_is_named(tmp_path, form
         ([], f"--camera-info-topics {INFO}", "has no use alone"),
         ([], "--attach --target-frame odom", "unless --depth-topics is given"),
         ([COLOUR], "", "holds depth"),
+        ([], "--ground-frame odom", f"cannot test ground_frame on '{COLOUR}' without depth"),
+        ([], "--ground-frame odom --depth-topics none", "Give --ground-frame auto"),
+        (["/tf", "/tf_static"], f"--depth-topics {DEPTH} --ground-frame odom", "has no TF"),
     ],
 )
 def test_a_bag_that_cannot_test_3d_is_refused(refusal, tmp_path, without, words, cause):
@@ -78,6 +82,25 @@ def test_a_bag_that_cannot_test_3d_is_refused(refusal, tmp_path, without, words,
     file.write_text("/robot/trt_infer: {ros__parameters: {depth_topics: [depth/image]}}")
     bag = write_rgbd(tmp_path / "bag", without=without)
     assert cause in refusal(bag, *words.format(file=file).split())
+
+
+def test_a_floor_needs_the_moving_transforms_too(tmp_path):
+    with Bag(write_rgbd(tmp_path / "bag")) as bag:
+        (camera,) = open_cameras(bag, (), {"depth_topics": DEPTH, "ground_frame": "odom"})
+        assert camera.depth.tf == ["/tf"]
+
+
+def test_a_file_s_on_demand_is_left_out_and_its_floor_can_be(tmp_path, monkeypatch):
+    file = tmp_path / "robot.yaml"
+    file.write_text("trt_infer: {ros__parameters: {on_demand: true, ground_frame: odom}}")
+    launched = MagicMock()
+    monkeypatch.setattr("trt_infer_ros.replay.launched_detector.Launched", launched)
+    detector = LaunchedDetector(params_file=file, flags={"ground_frame": "auto"})
+    with Bag(write_rgbd(tmp_path / "bag")) as bag:
+        sources = detector.cameras(bag, ())
+        with detector.running(sources, detector.routes(sources)):
+            _, arguments = launched.call_args.args
+    assert not {"on_demand", "params_file"} & set(arguments)
 
 
 def test_the_camera_s_own_frame_needs_no_tf(tmp_path):

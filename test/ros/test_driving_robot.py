@@ -29,7 +29,11 @@ def test_one_walker_is_one_object_until_a_lens_is_covered(peer, tmp_path):
     left = peer.listen(Detection3DArray, "left/image/detections_3d")
     right = peer.listen(Detection3DArray, "right/image/detections_3d")
     health = peer.listen(DiagnosticStatus, "right/image/health", LATCHED)
+    clouds = peer.listen(PointCloud2, "right/image/points")
+    left_clouds = peer.listen(PointCloud2, "left/image/points")
     robot.run_until(lambda: lists and velocities and markers and left and right)
+    robot.run_until(lambda: clouds and left_clouds)
+    assert left_clouds[-1].width and not clouds[-1].width
     assert left[-1].detections and not right[-1].detections
 
     robot.is_moving = True
@@ -45,12 +49,19 @@ def test_one_walker_is_one_object_until_a_lens_is_covered(peer, tmp_path):
         assert math.dist(point[3:], (*WALKER.velocity, 0)) < 0.15
     assert [each.ns for each in markers[-1].markers] == ["", "boxes", "labels", "velocities"]
     assert markers[-1].markers[2].text.startswith("red #1 ")
+    points = np.frombuffer(clouds[-1].data, "<f4").reshape(-1, 4)
+    assert clouds[-1].header.frame_id == robot.world and len(points) > 50
+    assert math.dist(points[:, :2].mean(axis=0), WALKER.at(robot.time_of(clouds[-1]))) < 0.3
 
     # The left camera still sees an empty room, which must not pass for the whole world.
     robot.is_moving = False
+    seeing = set(robot.times)
     robot.covered.add("right")
     robot.run_until(lambda: health[-1].message.startswith("dark"))
     assert not robot.hear(Detection3DArray, "trt_infer/objects", frames=5)
+    assert not robot.hear(PointCloud2, "right/image/points", frames=5)
+    assert {stamp_of(each) for each in clouds} <= seeing
+    assert stamp_of(left_clouds[-1]) > stamp_of(clouds[-1])
     assert stamp_of(left[-1]) > stamp_of(lists[-1])
     assert all(each.detections for each in lists)
     robot.run_until(lambda: "right/image is dark" in peer.log)
@@ -59,6 +70,8 @@ def test_one_walker_is_one_object_until_a_lens_is_covered(peer, tmp_path):
     heard = len(lists)
     robot.run_until(lambda: lists[heard:])
     assert len(lists[-1].detections) == 1
+    robot.run_until(lambda: stamp_of(clouds[-1]) not in seeing)
+    assert clouds[-1].width
 
     # Whoever switches a camera off knows that the list is without it.
     assert peer.set("disabled_topics", ["right/image"]).successful

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import TransformStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, PointCloud2
 from support.encodings import encode
-from support.models import scene
+from support.models import colour_yolo, scene
 from support.nav2 import action_for, read_cloud
 from support.ros import image_message
 from tf2_msgs.msg import TFMessage
@@ -15,13 +16,15 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 pytestmark = pytest.mark.ros
 
 NEAR = scene(320, 240, red=(120, 40, 200, 200))  # its base is 1.25 m off
+FAILS = scene(320, 240, red=(120, 40, 200, 200), blue=(20, 40, 80, 200))
 EMPTY = np.kron(np.indices((6, 8, 3))[:2].sum(axis=0) % 2, np.full((40, 40, 1), 90)).astype("u1")
 
 
-def test_the_cloud_shows_an_object_is_empty_without_one_and_stops_in_doubt(peer, colour_model):
+def test_the_cloud_shows_an_object_is_empty_without_one_and_stops_in_doubt(peer, tmp_path):
     base = f"base{peer.namespace[1:]}"
     frame = f"{base}_optical"
-    peer.start_node(model=colour_model, ground_frame=base, target_frame=base)
+    model = colour_yolo(tmp_path / "fails_on_blue.onnx", size=(320, 320), poison=True)
+    peer.start_node(model=model, ground_frame=base, target_frame=base)
     clouds = peer.listen(PointCloud2, "image/points", qos_profile_sensor_data)
     boxes = peer.listen(Detection3DArray, "image/detections_3d")
     flat = peer.listen(Detection2DArray, "image/detections")
@@ -61,3 +64,13 @@ def test_the_cloud_shows_an_object_is_empty_without_one_and_stops_in_doubt(peer,
     show(NEAR, lambda: len(read_cloud(clouds[-1])) and not has_stopped())
     show(NEAR, lambda: has_stopped() and "frozen" in peer.log, is_frozen=True)
     show(EMPTY, lambda: not len(read_cloud(clouds[-1])))
+
+    # A model that fails has found nothing, which must not pass for an empty scene.
+    health = peer.listen(DiagnosticStatus, "image/health", latched)
+    show(NEAR, lambda: len(read_cloud(clouds[-1])) and not has_stopped())
+    show(FAILS, lambda: health and health[-1].message.startswith("model_failed"))
+    heard = len(clouds)
+    frames = iter(range(8))
+    show(FAILS, lambda: next(frames) == 7)
+    assert len(clouds) == heard and len(read_cloud(clouds[-1]))
+    show(NEAR, lambda: clouds[heard:])

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support.driving import SCENES, score
+from support.driving import SCENES, Drive, Person, score
 from support.tracks import as_detections
 
 from trt_infer_ros.settings import Settings
@@ -48,6 +48,22 @@ def test_each_person_has_one_id_and_the_right_velocity_after_a_second(name):
     assert max(result.errors) < (0.35 if "comes into view" in name else 0.15)
     if "half a metre" in name:
         assert result.missing == 0
+
+
+@pytest.mark.parametrize("on_floor", [(0, 1), (1,)], ids=["no depth", "one camera has depth"])
+@pytest.mark.parametrize(("places", "speed"), [([(2.3, 0)], 0.8), ([(1, 0.25), (1, -0.25)], -0.6)])
+def test_feet_that_leave_or_enter_the_picture_give_no_velocity_or_double(places, speed, on_floor):
+    drive = Drive(tuple(map(Person, places)), speed=speed, seconds=2, on_floor=on_floor)
+    result = score(drive, hz=10)
+    assert (result.doubles, result.missing, result.ids) == (0, 0, len(places))
+    assert max(result.errors) < 0.3
+
+
+def test_one_whose_feet_are_out_of_view_is_listed_at_the_nearest():
+    drive = Drive((Person((2, 1)),), speed=0.8, seconds=1.8, on_floor=(0, 1))
+    *_, (_, (person,)) = drive.lists(hz=10)
+    camera = drive.camera_at(0, 1.7)[:2, 3]
+    assert math.dist(person.centre[:2], camera) < math.dist((2, 1), camera) - 0.2
 
 
 def test_two_who_are_each_seen_by_only_one_camera_stay_two():

@@ -12,6 +12,8 @@ from trt_infer_ros.images.depth import DepthImage
 from trt_infer_ros.images.geometry import Size
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.fusion.fuser import Fuser
+from trt_infer_ros.steps.spatial.ground import Floor
+from trt_infer_ros.steps.spatial.placed import Placed
 from trt_infer_ros.steps.spatial.surfaces import find_surfaces
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.spatial import Boxes3D, Intrinsics
@@ -45,6 +47,7 @@ class Drive:
     turn: float = 0.0  # radians a second
     spread: float = 28.0  # degrees that each camera looks outwards: they share 21 degrees
     seconds: float = 4.0
+    on_floor: tuple[int, ...] = ()  # the cameras without depth
 
     def robot_at(self, time_s):
         """Its x, y and heading."""
@@ -98,9 +101,14 @@ class Drive:
                 box = random.normal((columns[0], rows[0], columns[-1] + 1, rows[-1] + 1), 1)
                 edges.append(box.clip(0, [LENS.width, LENS.height] * 2))
         found = as_detections(edges)
-        surfaces = find_surfaces(found, Size(*LENS[:2]), DepthImage(metres, 1.0), LENS)
-        centres, sizes, yaw = surfaces.boxes(self.camera_at(camera, time_s, 0.5 * camera))
+        size = Size(*LENS[:2])
+        to_odom = self.camera_at(camera, time_s, 0.5 * camera)
         header = Header.at(START_NS + round(time_s * 1e9), b"odom")
+        if camera in self.on_floor:
+            standing = Floor(LENS, size, to_odom).place(found, (0, 0, *size))
+            return Placed(found, None, standing, to_odom, to_odom).boxes(header)
+        surfaces = find_surfaces(found, size, DepthImage(metres, 1.0), LENS)
+        centres, sizes, yaw = surfaces.boxes(to_odom)
         return Boxes3D(header, found[surfaces.indices], centres, sizes, yaw, None)
 
     def lists(self, seed=0, hz=15):

@@ -32,7 +32,8 @@ def open_cameras(bag: Bag, wanted: Sequence[str], settings: Mapping[str, Any]) -
         )
     sources = [BagCamera.open(bag, topic) for topic in topics]
     if not depths:
-        if _read(settings, "camera_info_topics") and not _read(settings, "depth_topics"):
+        has_3d = _read(settings, "depth_topics") or _read(settings, "ground_frame")
+        if _read(settings, "camera_info_topics") and not has_3d:
             raise SettingsError("camera_info_topics has no use alone.\nSet depth_topics too.")
         return sources
     order = configured if set(topics) <= set(configured) else topics
@@ -43,6 +44,17 @@ def open_cameras(bag: Bag, wanted: Sequence[str], settings: Mapping[str, Any]) -
         depth = _open_depth(source, order.index(source.topic), settings)
         with_depth.append(replace(source, depth=depth))
     return with_depth
+
+
+def require_depth_for_floor(sources: Sequence[BagCamera], settings: Mapping[str, Any]) -> None:
+    """CameraInfo and TF are played only with depth, so the node could place nothing without."""
+    without_depth = [source.topic for source in sources if not source.depth]
+    if without_depth and _read(settings, "ground_frame"):
+        raise SettingsError(
+            f"a replay cannot test ground_frame on {listed_topics(without_depth)} without depth.\n"
+            "Give --ground-frame auto to replay without it, or get the 3D results of the bag "
+            "from trt-infer process."
+        )
 
 
 def _require_not_depth(bag: Bag, cameras: Sequence[Topic], depths: Sequence[str]) -> None:
@@ -107,7 +119,10 @@ def _open_depth(source: BagCamera, index: int, settings: Mapping[str, Any]) -> R
     info_topic = given[index] if given else None
     infos = _open_infos(bag, InfoTopics.choose(source.topic.name, depth.name, info_topic))
     target_frame = (_read(settings, "target_frame") or "").lstrip("/")
-    tf = _tf_topics(source, target_frame)
+    ground_frame = (_read(settings, "ground_frame") or "").lstrip("/")
+    tf = _tf_topics(source, "target_frame", target_frame)
+    if ground_frame:
+        tf = _tf_topics(source, "ground_frame", ground_frame)
     return RecordedDepth(
         topic=depth,
         frame_bytes=BagCamera.open(bag, depth).frame_bytes,
@@ -132,7 +147,7 @@ def _open_infos(bag: Bag, names: InfoTopics) -> list[RecordedInfo]:
     return infos
 
 
-def _tf_topics(source: BagCamera, target_frame: str) -> list[str]:
+def _tf_topics(source: BagCamera, option: str, target_frame: str) -> list[str]:
     """A robot in a namespace may have its own, such as /robot/tf."""
     # Without a target, the node still reads from the fixed mounts which way the camera points.
     endings = ["/tf_static"]
@@ -157,8 +172,8 @@ def _tf_topics(source: BagCamera, target_frame: str) -> list[str]:
         return []
     if frame != target_frame:
         raise SetupError(
-            f"{source.bag.path} has no TF, and target_frame {target_frame!r} is not the pictures' "
-            f"own frame, {frame!r}.\nRecord /tf and /tf_static too, or set target_frame to that."
+            f"{source.bag.path} has no TF, and {option} {target_frame!r} is not the pictures' "
+            f"own frame, {frame!r}.\nRecord /tf and /tf_static too, or leave {option} out."
         )
     return []
 

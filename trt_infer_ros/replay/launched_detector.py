@@ -11,7 +11,7 @@ from typing import Any
 
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import SettingsError, did_you_mean
-from trt_infer_ros.replay.cameras import open_cameras
+from trt_infer_ros.replay.cameras import open_cameras, require_depth_for_floor
 from trt_infer_ros.replay.model_cameras import ModelCameras
 from trt_infer_ros.replay.source import BagCamera, RecordedDepth
 from trt_infer_ros.replay.target import DepthRoute, Route, full_name
@@ -37,7 +37,7 @@ from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.storage import share_dir
 
 # The replay decides these, whatever a parameter file says.
-OWN_SETTINGS = ("image_topics", "detection_topics", "autostart")
+OWN_SETTINGS = ("image_topics", "detection_topics", "autostart", "on_demand")
 DEPTH_TOPICS = ("depth_topics", "camera_info_topics")  # the bag's, which are played under others
 FOR_EACH_DEPTH = ("depth_scale", "rectified", "camera_axes")
 
@@ -105,8 +105,11 @@ class LaunchedDetector:
     def cameras(self, bag: Bag, wanted: Sequence[str]) -> list[BagCamera]:
         """The bag's cameras that are to be played."""
         if self.models:
-            return ModelCameras(self._given()).choose(bag, wanted, for_3d=self.settings)
-        return open_cameras(bag, wanted, self.settings)
+            sources = ModelCameras(self._given()).choose(bag, wanted, for_3d=self.settings)
+        else:
+            sources = open_cameras(bag, wanted, self.settings)
+        require_depth_for_floor(sources, self.settings)
+        return sources
 
     def describe(self, model: str = "") -> dict[str, Any]:
         """What the report's field `node` says of how that model was started."""

@@ -24,11 +24,11 @@ class LateService:
     ) -> None:
         self._node = node
         self._on_request = on_request
-        self._service: Any = node.create_service(
+        self._service = node.create_service(
             kind, name, lambda _, response: response, qos_profile=QoSProfile(depth=queue)
         )
         self._send = self._service.send_response
-        self._service.send_response = self._begin
+        vars(self._service)["send_response"] = self._begin
 
     def _begin(self, _response: Any, caller: Any) -> None:
         self._on_request(partial(self._reply, caller))

@@ -176,10 +176,10 @@ def _likelihoods(
     if not gains.size:
         return gains
     places = np.array([track.position_at(observations[0].time_ns) for track in tracks])
-    lengths = np.array([track.size.max() for track in tracks])
+    lengths = np.array([track.size.max() + track.leeway_m for track in tracks])
     for row, seen in enumerate(observations):
         distances = np.linalg.norm(places - seen.centre, axis=1)
-        reaches = np.maximum(lengths, seen.size.max()) + margin_m
-        for column in np.flatnonzero(distances < reaches):
+        reaches = np.maximum(lengths, seen.size.max()) + seen.leeway_m + margin_m
+        for column in np.flatnonzero(distances < reaches).tolist():
             gains[row, column] = tracks[column].likelihood(seen, margin_m)
     return gains

@@ -10,15 +10,21 @@ from trt_infer_ros.transport.messages.objects import FusedObject
 from trt_infer_ros.transport.messages.spatial import Boxes3D
 
 NOISE_M = 0.02  # of a box's centre, however near it is
-NOISE_PIXELS = 2.0
-ACCELERATION_NOISE = 0.15  # m²/s³
+NOISE_PIXELS = 1.5
+ACCELERATION_NOISE = 0.05  # m²/s³
 FIRST_SPEED = 2.0  # m/s: the standard deviation of a new object's velocity
+RESUMED_SPEED = 0.3  # and of one whose distance was unknown, which must not seem to leap
 SIZE_MEMORY_S = 1.0  # over which a smaller size is believed
-SIZE_NOISE = 0.1  # of a side: a box that is smaller by less than this is whole
+SIZE_NOISE = 0.1  # of a side: a box that differs by less than this is the same view
 GATE_WIDTHS = 0.65  # how far two views of one object may differ, in its widths
 SMALLEST_GATE_M = 0.05
 LIKE_SIZE = 0.7  # the least ratio of sizes, at which an object may change its class
 CLASS_MEMORY = 0.9  # what each new view leaves of the earlier votes
+WIDTHS_PER_S = 3.5  # how fast an object of unknown distance may move sideways
+WALKING_SPEED = 1.5  # and in m/s, however wide it may be
+LIKE_LEEWAY = 1.1  # the ratio up to which one view of an unknown distance is as good as another
+COAST_NS = 250_000_000  # for how long a better view of the distance is preferred to a newer one
+_NEAR_TO_FAR = np.linspace(0, 1, 24)[:, None] ** 2
 
 
 class Observation(NamedTuple):
@@ -33,11 +39,28 @@ class Observation(NamedTuple):
     label: str
     score: float
     secondary: tuple[str, float] | None
+    # Its distance is unknown if it has this centre and size too: it is anywhere between the two.
+    furthest: tuple[np.ndarray, np.ndarray] | None
+
+    @property
+    def leeway_m(self) -> float:
+        if self.furthest is None:
+            return 0.0
+        return math.dist(self.centre, self.furthest[0])
+
+    def possible_boxes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Centres and sizes, [n, 3]."""
+        if self.furthest is None:
+            return self.centre[None], self.size[None]
+        centre, size = self.furthest
+        centres = self.centre + _NEAR_TO_FAR * (centre - self.centre)
+        return centres, self.size + _NEAR_TO_FAR * (size - self.size)
 
 
 def observations_of(boxes: Boxes3D, time_ns: int) -> list[Observation]:
     """A far object has fewer pixels for each metre, and so more noise."""
     observations = []
+    furthest = boxes.furthest or {}
     for index, found in enumerate(boxes.objects):
         size = boxes.sizes[index].astype(float)
         pixels = max(*found.cxcywh[2:], 1)
@@ -51,6 +74,7 @@ def observations_of(boxes: Boxes3D, time_ns: int) -> list[Observation]:
             label=found.label,
             score=found.score,
             secondary=boxes.objects.secondary(index),
+            furthest=furthest.get(index),
         )
         observations.append(observation)
     return observations
@@ -60,21 +84,27 @@ class Track:
     """Its three axes share one covariance, of a position and a velocity.
 
     When the picture's edge or another object hides a part of it, its box's centre moves by half
-    of what its size changes. That much of a movement is not taken for a velocity.
+    of what its size changes. That much of a movement is not taken for a velocity. Nor is any
+    movement of a box whose distance is unknown.
     """
 
     def __init__(self, track_id: int, seen: Observation) -> None:
         self.id = track_id
+        self.latest = seen  # of its most likely class
+        self.companions: set[int] = set()  # the ids that were in one picture with it
+        self._votes = defaultdict(float, {seen.class_id: seen.score})
+        self._secondary = seen.secondary
+        self._start_at(seen, FIRST_SPEED)
+
+    def _start_at(self, seen: Observation, speed_noise: float) -> None:
         self.time_ns = seen.time_ns  # of its state, which is that of its newest view
         self.position = seen.centre
         self.velocity = np.zeros(3)
         self.size = seen.size
         self.yaw = seen.yaw
-        self.latest = seen  # of its most likely class
-        self.companions: set[int] = set()  # the ids that were in one picture with it
-        self._covariance = np.diag([seen.noise_m**2, FIRST_SPEED**2])
-        self._votes = defaultdict(float, {seen.class_id: seen.score})
-        self._secondary = seen.secondary
+        self.leeway_m = seen.leeway_m
+        self._furthest = seen.furthest
+        self._covariance = np.diag([seen.noise_m**2, speed_noise**2])
 
     def position_at(self, time_ns: int) -> np.ndarray:
         return self.position + self.velocity * ((time_ns - self.time_ns) / 1e9)
@@ -94,11 +124,17 @@ class Track:
 
     def as_observation(self) -> Observation:
         return self.latest._replace(
-            time_ns=self.time_ns, centre=self.position, size=self.size, yaw=self.yaw
+            time_ns=self.time_ns,
+            centre=self.position,
+            size=self.size,
+            yaw=self.yaw,
+            furthest=self._furthest,
         )
 
     def likelihood(self, seen: Observation, most_uncertainty_m: float) -> float:
         """Above 0 if that may be this object. A track that is sure of its place gains more."""
+        if seen.furthest or self._furthest:
+            return self._likelihood_at_any_distance(seen)
         size = self._size_in_axes_of(seen)
         residual = self._residual(seen)
         slack = np.abs(size - seen.size) / 2
@@ -118,8 +154,37 @@ class Track:
         mismatch = (distance + math.hypot(*residual)) / gate
         return weight * math.exp(-mismatch) / (gate + uncertainty)
 
+    def _likelihood_at_any_distance(self, seen: Observation) -> float:
+        """By the two possible boxes that agree best. The gate is in widths, so it fits each."""
+        own = self.as_observation()._replace(centre=self.position_at(seen.time_ns))
+        own_centres, own_sizes = own.possible_boxes()
+        centres, sizes = seen.possible_boxes()
+        residuals = (centres[:, None] - own_centres) @ _rotation(seen.yaw)
+        slack = np.abs(sizes[:, None] - own_sizes) / 2
+        slack[..., 2] = (sizes[:, None, 2] + own_sizes[:, 2]) / 2  # either may lack a top or a base
+        distances = np.linalg.norm(np.maximum(np.abs(residuals) - slack, 0), axis=2)
+        widths = np.median(np.maximum(sizes[:, None], own_sizes), axis=2)
+        elapsed_s = min(abs(seen.time_ns - self.time_ns), COAST_NS) / 1e9
+        steps = np.minimum(WIDTHS_PER_S * widths, WALKING_SPEED) * elapsed_s
+        gates = np.maximum(widths / 2 + steps, SMALLEST_GATE_M)
+        mismatches = distances / gates
+        row, column = divmod(int(mismatches.argmin()), len(own_sizes))
+        if mismatches[row, column] > 1:
+            return 0.0
+        if seen.class_id == self.latest.class_id:
+            return math.exp(-mismatches[row, column])
+        return 0.1 * _are_alike(sizes[row], own_sizes[column])
+
     def update(self, seen: Observation) -> None:
         """A view may be older than the state: cameras differ in their latency."""
+        is_as_good = seen.leeway_m <= LIKE_LEEWAY * self.leeway_m
+        if not (seen.furthest or self._furthest):
+            self._filter(seen)
+        elif is_as_good or seen.time_ns - self.time_ns > COAST_NS:
+            self._start_at(seen, RESUMED_SPEED)
+        self._vote(seen)
+
+    def _filter(self, seen: Observation) -> None:
         elapsed_s = max(seen.time_ns - self.time_ns, 0) / 1e9
         if elapsed_s:
             self.position = self.position_at(seen.time_ns)
@@ -131,9 +196,10 @@ class Track:
 
         # More of it has come into view.
         growth = np.maximum(seen.size - size, 0) / 2
-        revealed = np.clip(residual, -growth, growth)
+        slack = np.where(2 * growth > SIZE_NOISE * size, growth, 0)
+        revealed = np.clip(residual, -slack, slack)
         self.position = self.position + to_frame @ revealed
-        self._covariance[0, 0] += float(revealed @ revealed) * 2**2  # it may be twice that
+        self._covariance[0, 0] += float(revealed @ revealed) * 4**2  # it may be 4 times that
         residual = residual - revealed
 
         # A part of it is hidden.
@@ -147,7 +213,6 @@ class Track:
         self.position = self.position + share * (to_frame @ hidden)
         self.size = size + 2 * growth - share * missing
         self.yaw = seen.yaw
-        self._vote(seen)
 
     def _correct(self, residual: np.ndarray, variance: float, time_ns: int) -> None:
         measured = np.array([1, (time_ns - self.time_ns) / 1e9])

@@ -19,6 +19,7 @@ HORIZON_M = 500  # what meets the floor further off counts as above the horizon
 CUT_SHARE = 0.01  # of the picture's side: a box that ends this near an edge is cut by it
 # What bounds the distance of an object whose base is out of view.
 NEAREST_M = 0.1
+FURTHEST_M = 10.0
 NARROWEST_M = 0.05
 NARROWEST_PERSON_M = 0.2
 TALLEST_PERSON_M = 2.2
@@ -45,6 +46,7 @@ class Standing(NamedTuple):
 
     surfaces: Surfaces  # an upright sheet for each
     above_horizon: np.ndarray  # bool, for all the frame's objects
+    furthest: Surfaces | None  # where those whose base is out of view may be instead
 
 
 class _Sheet(NamedTuple):
@@ -54,6 +56,8 @@ class _Sheet(NamedTuple):
     distance: float  # along the floor; infinite above the horizon, and NaN without a ray
     width: float = 0.0
     height: float = 0.0
+    furthest: float = 0.0  # if its base is out of view: `distance` is then only the nearest
+    furthest_height: float = 0.0
 
 
 class _Outline(NamedTuple):
@@ -94,18 +98,29 @@ class Floor:
         sheets = np.array(self._find_sheets(found, bounds)).reshape(-1, len(_Sheet._fields))
         above_horizon = sheets[:, 1] > HORIZON_M
         indices = np.flatnonzero(np.isfinite(sheets).all(axis=1) & ~above_horizon)
-        bearing, distance, width, height = sheets[indices].T[..., None]
+        bearing, distance, width, height, furthest, furthest_height = sheets[indices].T[..., None]
+        points = self._points(bearing, distance, width, height)
+        keypoints = None
+        if found.keypoints is not None:
+            keypoints = self._keypoints_on_sheets(found.keypoints[indices], bearing, distance)
+        at_furthest = None
+        if furthest.any():
+            far = self._points(bearing, furthest, width * furthest / distance, furthest_height)
+            at_furthest = Surfaces(indices, far, None).only(furthest[:, 0] > 0)
+        return Standing(Surfaces(indices, points, keypoints), above_horizon, at_furthest)
+
+    def _points(
+        self, bearing: np.ndarray, distance: np.ndarray, width: np.ndarray, height: np.ndarray
+    ) -> np.ndarray:
+        """float32 [n, 3, samples] on sheets whose measures are [n, 1]."""
         cos = np.cos(bearing)
         sin = np.sin(bearing)
         sideways = width * _SHEET_ACROSS
         x = distance * cos - sideways * sin
         y = distance * sin + sideways * cos
         z = height * _SHEET_UP - self._height
-        points = self._rotation.T @ np.stack([x, y, z], axis=1) + self._origin[:, None]
-        keypoints = None
-        if found.keypoints is not None:
-            keypoints = self._keypoints_on_sheets(found.keypoints[indices], bearing, distance)
-        return Standing(Surfaces(indices, points.astype(np.float32), keypoints), above_horizon)
+        points: np.ndarray = self._rotation.T @ np.stack([x, y, z], axis=1) + self._origin[:, None]
+        return points.astype(np.float32)
 
     def _rays(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """[..., 3] along the ground frame's axes, each a metre deep."""
@@ -176,7 +191,9 @@ class Floor:
         turns = np.array([middle, middle - span / 4, middle + span / 4])
         top_drop = float(outline.drop_at(2, turns)[0])
         distance = self._distance(outline.bearing + turns, outline.drop_at(0, turns))
+        furthest = 0.0
         if outline.is_cut[0]:
+            furthest = float(np.fmin(distance, FURTHEST_M))
             nearest = self._nearest(outline, span, top_drop, is_person=is_person)
             distance = float(np.fmin(distance, nearest))
         elif not math.isnan(feet[1]):
@@ -185,7 +202,8 @@ class Floor:
             return _Sheet(bearing, distance)
         width = 2 * distance * math.tan(min(span / 2, 1.3))
         height = float(np.fmax(self._height - top_drop * distance, 0))
-        return _Sheet(bearing, distance, width, height)
+        furthest_height = float(np.fmax(self._height - top_drop * furthest, 0))
+        return _Sheet(bearing, distance, width, height, furthest, furthest_height)
 
     def _distance(self, bearings: np.ndarray, drops: np.ndarray) -> float:
         """Along the first of these rays through the base. The others allow for a camera's roll.

@@ -41,9 +41,12 @@ class Placed:
             is_missing[measured.indices] = False
         self.on_ground = 0
         self.above_horizon = 0
+        self._furthest = None
         if standing:
             sheets = standing.surfaces.only(is_missing[standing.surfaces.indices])
             parts.append(sheets)
+            if standing.furthest:
+                self._furthest = standing.furthest.only(is_missing[standing.furthest.indices])
             self.on_ground = len(sheets.indices)
             self.above_horizon = int(standing.above_horizon[is_missing].sum())
             is_missing[sheets.indices] = False
@@ -65,6 +68,8 @@ class Placed:
                     centres[row], sizes[row], yaws[row] = box
         keypoints = surfaces.keypoints_in(self._transform)
         boxes = Boxes3D(header, objects, centres, sizes, yaw, keypoints, yaws)
+        if self._furthest:
+            boxes = boxes._replace(furthest=self._boxes_by_row(self._furthest))
         if len(self.lost) and are_people(self._found)[self.lost].any():
             return boxes
         return boxes._replace(cloud=self.cloud)
@@ -93,6 +98,11 @@ class Placed:
             return {}
         each = zip(measured.indices, measured.fit.visible_points(measured.indices), strict=True)
         return {int(index): points for index, points in each if len(points)}
+
+    def _boxes_by_row(self, some: Surfaces) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        centres, sizes, _ = some.boxes(self._transform)
+        rows = np.searchsorted(self.surfaces.indices, some.indices).tolist()
+        return {row: (centres[index], sizes[index]) for index, row in enumerate(rows)}
 
     def _moved(self, points: np.ndarray) -> np.ndarray:
         if self._transform is None:

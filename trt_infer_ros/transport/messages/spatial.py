@@ -93,6 +93,8 @@ class Boxes3D(NamedTuple):
     yaws: np.ndarray | None = None  # [n]: of boxes that are fitted to their masks' points
     # Makes float32 [points, 4]: x, y, z and the index in the 2D result. None if it would mislead.
     cloud: Callable[[], np.ndarray] | None = None
+    # By row, for a box that is only at the nearest that it can be: its furthest centre and size.
+    furthest: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
 
     @property
     def orientation(self) -> tuple[float, float, float, float]:

@@ -9,14 +9,16 @@ from support.heads import assert_colours, scenes
 from support.models import NAMES, scene
 
 from trt_infer_ros import Detector
+from trt_infer_ros.building.standard_model import StandardModel
 from trt_infer_ros.errors import InferenceError, ModelError
 from trt_infer_ros.models.onnx_file import fold_constant_inputs
+from trt_infer_ros.settings import Settings
 
 RECOGNISED = [
     *("yolov5", "yolov8", "yolov10", "detr", "rtdetr", "rfdetr", "efficient_nms"),
-    *("rtdetr_ultralytics", "rtdetr_ultralytics_scores"),
+    *("rtdetr_ultralytics", "rtdetr_ultralytics_scores", "rfdetr_seg", "detectnet_v2"),
 ]
-NAMED = ["yolox", "yolox_decoded", "rtdetr_hf"]
+NAMED = ["yolox", "yolox_decoded", "rtdetr_hf", "rtmdet"]
 PICTURES, BOXES = zip(*scenes(), strict=True)
 
 
@@ -86,6 +88,7 @@ def test_outputs_may_leave_every_size_open(family, tmp_path):
         ("yolox", {}, (0, 0, 255), (0, 0, 255)),
         ("rtdetr", {}, (1, 0, 0), (1, 0, 0)),
         ("rfdetr", {}, (2.249, -2.036, -1.804), (2.249, -2.036, -1.804)),
+        ("rtmdet", {}, (-1.804, -2.036, 2.249), (-1.804, -2.036, 2.249)),
     ],
 )
 def test_red_lands_in_the_model_s_red_plane(family, options, red, corner, encoding, tmp_path):
@@ -132,6 +135,37 @@ def test_labels_count_the_classes_of_a_model_that_does_not_show_them(tmp_path):
     labels.write_text("red\n\ngreen\nblue\n")
     with pytest.raises(ModelError, match="no name for index 1"):
         open_family("rtdetr", tmp_path, labels=labels)
+
+
+def test_each_of_rf_detr_s_objects_gets_its_own_mask(tmp_path):
+    picture = scene(320, 192, red=(16, 16, 176, 176))
+    picture[96:, 96:] = 0
+    red = np.ptp(picture, axis=2) > 200
+    blue = np.zeros_like(red)
+    blue[112:160, 112:288] = True  # partly inside the red box
+    picture[blue] = scene(1, 1, blue=(0, 0, 1, 1))[0, 0]
+    with open_family("rfdetr_seg", tmp_path) as detector:
+        found = detector.detect(picture)
+        assert detector.detect(scene(64, 48)).masks.shape == (0, 48, 64)
+    assert found.class_ids.tolist() == [0, 2]
+    for mask, wanted in zip(found.masks, [red, blue], strict=True):
+        assert (mask & wanted).sum() / (mask | wanted).sum() > 0.95
+
+
+def test_mmdeploy_s_changing_number_of_rows_is_read_and_is_fixed_for_an_engine(tmp_path):
+    with open_family("rtmdet", tmp_path, {"suppresses": True}, max_batch=4) as detector:
+        check(detector)
+        assert len(detector.detect(scene(64, 48))) == 0
+    standard = StandardModel.load(tmp_path / "model.onnx", Settings(head="rtmdet")).proto
+    onnx.checker.check_model(standard, full_check=True)
+    assert [each.type.tensor_type.shape.dim[1].dim_value for each in standard.graph.output] == [
+        1000,
+        1000,
+    ]
+    onnx.save(standard, tmp_path / "fixed.onnx")
+    with Detector(tmp_path / "fixed.onnx", device="cpu", head="rtmdet", max_batch=4) as fixed:
+        check(fixed)
+        assert len(fixed.detect(scene(64, 48))) == 0
 
 
 def test_the_nms_plugin_is_sent_to_the_gpu(tmp_path):

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import onnx
 import pytest
 from support import heads
@@ -43,6 +44,12 @@ OPEN = {"size": (None, None)}
 RT_DETR = {"head": "RTDETRDecoder"}
 COUNT = Tensor("count", (None, 1), "int32")
 RF_DETR = Tensor("dets", (1, 300, 4), "float32"), Tensor("labels", (1, 300, 91), "float32")
+MASKS = Tensor("masks", (1, 300, 108, 108), "float32")
+MMDEPLOY = Tensor("dets", (1, None, 5), "float32"), Tensor("labels", (1, None), "int64")
+PEOPLENET = (
+    Tensor("output_cov/Sigmoid:0", (None, 3, 34, 60), "float32"),
+    Tensor("output_bbox/BiasAdd:0", (None, 12, 34, 60), "float32"),
+)
 MAPS = [(1, 3, side, side, 85) for side in (80, 40, 20)]
 
 
@@ -69,6 +76,11 @@ MAPS = [(1, 3, side, side, 85) for side in (80, 40, 20)]
         (signature(*listing(), other=SIZES), "rtdetr", 0),
         (signature(*listing("int32")[::-1], other=SIZES), "rtdetr", 0),
         (signature(*RF_DETR), "rfdetr", 91),
+        (signature(*RF_DETR, MASKS), "rfdetr_seg", 91),
+        (signature(*RF_DETR, (1, 300, 160, 160)), "rfdetr_seg", 91),
+        (signature(*PEOPLENET), "detectnet_v2", 3),
+        (signature(*PEOPLENET[::-1]), "detectnet_v2", 3),
+        (signature((1, 64, 40, 40), (1, 16, 40, 40)), "yolov8_maps", 16),
         (signature(COUNT, *listing("int32", 100)), "efficient_nms", 0),
         (signature(*listing("int32", None), COUNT), "efficient_nms", 0),
     ],
@@ -92,6 +104,9 @@ SIX = "yolov5 yolov10 rtdetr_ultralytics rtdetr_ultralytics_scores"
         (signature((1, 300, 80), (1, 300, 4)), "detr rtdetr_hf rfdetr"),
         (signature((1, 100, 4), (1, 100, 4)), "detr rtdetr_hf rfdetr"),
         (signature(*listing()), "rtdetr"),
+        (signature(*MMDEPLOY), "rtmdet"),
+        (signature((1, 300, 4), (1, 300, 91), MASKS), "rfdetr_seg"),
+        (signature((1, 3, 34, 60), (1, 12, 34, 60)), "detectnet_v2"),
     ],
 )
 def test_an_ambiguous_layout_lists_every_head_that_fits(model, fitting):
@@ -116,6 +131,48 @@ def test_a_refusal_lists_the_tensors_and_says_what_to_do(model, advice):
     with pytest.raises(ModelError, match=re.escape(advice)) as error:
         find_head(model, None)
     assert str(model) in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "look", "family"),
+    [
+        (MAPS, "3 grids of anchors", "YOLOv5"),
+        ([(1, 84, 8400), (1, 10)], "each candidate and a list of values", "YOLOv8"),
+        (
+            [*MMDEPLOY, MASKS],
+            "a list of objects and a list of values and a map",
+            "MMDeploy's RTMDet",
+        ),
+        ([*RF_DETR, Tensor("keypoints", (1, 300, 17, 8), "float32")], "a list of boxes", "RF-DETR"),
+        ([(1, 80, 128, 128), (1, 2, 128, 128)], "2 maps", "DetectNet_v2"),
+    ],
+)
+def test_a_refusal_describes_the_outputs_and_names_one_family(outputs, look, family):
+    with pytest.raises(ModelError) as error:
+        find_head(signature(*outputs), None)
+    _, fix = str(error.value).splitlines()
+    assert look in fix
+    assert f"The nearest family is {family}," in fix
+    assert "efficient_nms" not in fix
+
+
+def test_detectnet_s_sides_are_in_35ths_from_half_a_pixel_into_the_cell():
+    coverage = np.zeros((3, 34, 60), np.float32)
+    sides = np.zeros((12, 34, 60), np.float32)
+    coverage[1, 10, 20] = 0.75
+    sides[4:8, 10, 20] = 1, 2, 3, 4
+    outputs = {PEOPLENET[0].name: coverage, PEOPLENET[1].name: sides}
+    head = find_head(signature(*PEOPLENET), None)
+    boxes, scores, class_ids = head.decode(outputs, (960, 544), 0.4)
+    assert boxes.tolist() == [[285.5, 90.5, 425.5, 300.5]]
+    assert (scores.tolist(), class_ids.tolist()) == ([0.75], [1])
+    coverage[0] = -4
+    assert "not 0 to 1" in head.fault(outputs)
+
+
+def test_mmdeploy_s_turned_boxes_are_not_read_as_upright_ones():
+    head = find_head(signature(*MMDEPLOY), "RTMDet")
+    assert "6 values" in head.fault({"dets": np.zeros((9, 6)), "labels": np.zeros(9)})
 
 
 def test_a_wrong_head_is_answered_with_those_that_fit():

@@ -32,11 +32,14 @@ class Colours:
             image = op("Cast", image, to=FLOAT)
         if convention == "bgr255":
             image = op("Gather", op("Div", image, 255.0), [2, 1, 0], axis=1)
-        if convention == "imagenet":
+        if convention == "bgr_imagenet":
+            image = op("Gather", image, [2, 1, 0], axis=1)
+        if convention.endswith("imagenet"):
             std, mean = np.array([[0.229, 0.224, 0.225], [0.485, 0.456, 0.406]]).reshape(2, 3, 1, 1)
             image = op("Add", op("Mul", image, std), mean)
         # Any other scale than the family's takes white away from 1, and the colour is lost.
         image = op("Sub", 1.0, op("Abs", op("Sub", image, 1.0)))
+        self.image = image
         found = (op("Transpose", each, perm=[0, 2, 1]) for each in _find_colours(op, image, SIZE))
         self.centred, self.present = found
         to_corners = [[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]
@@ -148,6 +151,56 @@ def rfdetr(path, **options):
     net.rows(300, net.fractions, output="dets")
     net.op("Sub", net.rows(300, net.logits, net.op("Mul", net.score, 0.0)), 9.0, output="labels")
     return net.save(path, {"dets": (FLOAT, 300, 4), "labels": (FLOAT, 300, 4)})
+
+
+def rfdetr_seg(path, **options):
+    """Each mask is the pixels of its colour."""
+    net = Colours(convention="imagenet", image="input", **options)
+    op = net.op
+    net.rows(100, net.fractions, output="dets")
+    op("Sub", net.rows(100, net.logits, op("Mul", net.score, 0.0)), 9.0, output="labels")
+    cells = op("AveragePool", net.image, kernel_shape=[4, 4], strides=[4, 4])
+    weights = np.zeros((100, 3, 1, 1))
+    weights[[2, 0, 1], :, 0, 0] = 2 * np.eye(3) - 1
+    op("Sub", op("Conv", cells, weights), 0.3, output="masks")
+    masks = (FLOAT, 100, SIZE[1] // 4, SIZE[0] // 4)
+    return net.save(path, {"dets": (FLOAT, 100, 4), "labels": (FLOAT, 100, 4), "masks": masks})
+
+
+def rtmdet(path, *, suppresses=False, **options):
+    """If it `suppresses`, it has only the rows that some picture of the batch uses."""
+    net = Colours(convention="bgr_imagenet", image="input", **options)
+    op = net.op
+    if not suppresses:
+        net.rows(100, net.corners, net.score, output="dets")
+        net.column(100, net.index, INT64, "labels")
+        return net.save(path, {"dets": (FLOAT, 100, 5), "labels": (INT64, 100)})
+    in_use = op("ReduceMax", net.present, axes=[0, 2], keepdims=0)
+    used = op("Squeeze", op("NonZero", in_use), [0])
+    op("Gather", op("Concat", net.corners, net.score, axis=2), used, axis=1, output="dets")
+    classes = op("Squeeze", op("Add", net.index, op("Sub", net.present, 1.0)), [2])  # -1 if unused
+    op("Gather", op("Cast", classes, to=INT64), used, axis=1, output="labels")
+    return net.save(path, {"dets": (FLOAT, "num_dets", 5), "labels": (INT64, "num_dets")})
+
+
+def detectnet_v2(path, **options):
+    """Two cells report each colour, for NMS to remove one. All other boxes are inside out."""
+    net = Colours(image="input_1:0", **options)
+    op = net.op
+    rows, columns = np.indices((SIZE[1] // 16, SIZE[0] // 16))
+    reports = np.zeros((3, *rows.shape))
+    reports[[0, 1, 2], [1, 4, 2], [7, 2, 0]] = 1
+    reports[[0, 1, 2], [2, 4, 3], [7, 3, 1]] = 0.9
+    coverage = op("Mul", op("Unsqueeze", net.score, [3]), reports)
+    op("Max", coverage, 0.001, output="output_cov/Sigmoid:0")
+    origins = 16 * np.array([columns, rows, columns, rows]) + 0.5
+    scales = np.array([-1, -1, 1, 1]).reshape(4, 1, 1) / 35
+    sides = op("Mul", op("Sub", op("Unsqueeze", net.corners, [3, 4]), origins), scales)
+    trained = np.ceil(reports[:, np.newaxis])
+    sides = op("Add", op("Mul", sides, trained), trained - 1)
+    op("Reshape", sides, [-1, 12, *rows.shape], output="output_bbox/BiasAdd:0")
+    outputs = {"output_cov/Sigmoid:0": 3, "output_bbox/BiasAdd:0": 12}
+    return net.save(path, {name: (FLOAT, count, *rows.shape) for name, count in outputs.items()})
 
 
 def detr(path, **options):

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from trt_infer_ros.models.graph_notes import graph_notes
-from trt_infer_ros.models.heads import YoloV8
+from trt_infer_ros.models.heads import RtmDet, YoloV8
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_file import fold_constant_inputs
 from trt_infer_ros.models.signature import LEVELS, PADDED, Tensor
@@ -41,6 +41,9 @@ def to_standard_form(proto: onnx.ModelProto, model: Model) -> Model:
             proto.metadata_props.add(key=key, value=value)
         for info in graph.output:
             _add_batch_axis(graph, info)
+    elif isinstance(model.head, RtmDet):
+        for info in graph.output:
+            _fix_row_count(graph, info)
     return model
 
 
@@ -106,6 +109,24 @@ def _add_batch_axis(graph: onnx.GraphProto, output: onnx.ValueInfoProto) -> None
     shape = np.array([1, rows, *rest], np.int64)
     node("Reshape", cut, _constant(graph, f"{name}/shape", shape), to=name)
     output.CopyFrom(helper.make_tensor_value_info(name, kind.elem_type, shape.tolist()))
+
+
+def _fix_row_count(graph: onnx.GraphProto, output: onnx.ValueInfoProto) -> None:
+    """Likewise for an output that has its batch axis, before the rows."""
+    dims = output.type.tensor_type.shape.dim
+    if len(dims) < 2 or dims[1].dim_value:
+        return
+    name = output.name
+    inner = f"{name}/open"
+    longer = f"{name}/padded"
+    _rename_tensor(graph, name, inner)
+    before_and_after = np.zeros((2, len(dims)), np.int64)
+    before_and_after[1, 1] = PADDED_ROWS
+    pads = _constant(graph, f"{name}/pads", before_and_after.ravel())
+    rows = _constant(graph, f"{name}/rows", np.arange(PADDED_ROWS, dtype=np.int64))
+    graph.node.append(helper.make_node("Pad", [inner, pads], [longer]))
+    graph.node.append(helper.make_node("Gather", [longer, rows], [name], axis=1))
+    dims[1].dim_value = PADDED_ROWS
 
 
 def _rename_tensor(graph: onnx.GraphProto, old: str, new: str) -> None:

@@ -14,10 +14,14 @@ from trt_infer_ros.models.heads.anchor_rows import (
 from trt_infer_ros.models.heads.base import Head
 from trt_infer_ros.models.heads.box_lists import EfficientNms, RtDetr, Torchvision
 from trt_infer_ros.models.heads.classification import Classification
+from trt_infer_ros.models.heads.detectnet import DetectNet
 from trt_infer_ros.models.heads.detr import Detr, RfDetr, RtDetrHf
 from trt_infer_ros.models.heads.external import import_head, installed_heads, registered
 from trt_infer_ros.models.heads.maps import MapHead, MetricDepth, Raw, RelativeDepth, Semantic
+from trt_infer_ros.models.heads.nearest import describe_outputs, nearest_family
+from trt_infer_ros.models.heads.rfdetr_masks import RfDetrSeg
 from trt_infer_ros.models.heads.rtdetr_ultralytics import RtDetrUltralytics, RtDetrUltralyticsScores
+from trt_infer_ros.models.heads.rtmdet import RtmDet
 from trt_infer_ros.models.heads.ultralytics import is_detector
 from trt_infer_ros.models.heads.yolov5 import YoloV5
 from trt_infer_ros.models.heads.yolov8 import YoloV8
@@ -42,12 +46,15 @@ _FAMILIES: tuple[type[Head], ...] = (
     RtDetrUltralytics,
     RtDetrUltralyticsScores,
     RfDetr,
+    RfDetrSeg,
     YoloV8Transposed,
     DeepStream,
     BoxesAndScores,
     CentresAndScores,
     EfficientNms,
     Torchvision,
+    RtmDet,
+    DetectNet,
     Classification,
     *yolo_extras.FAMILIES,
     Semantic,
@@ -63,6 +70,8 @@ _ALIASES = {
     "yolo11": "yolov8",
     "yolo26": "yolov10",
     "dfine": "rtdetr",
+    "detectnet": "detectnet_v2",
+    "peoplenet": "detectnet_v2",
     "yolo11_seg": "yolov8_seg",
     "yolo11_pose": "yolov8_pose",
     "yolo11_obb": "yolov8_obb",
@@ -74,6 +83,10 @@ RAW_ADVICE = "For its outputs as they are, such as an embedding, set head:=raw."
 _YOLOV7_LIST = (
     "YOLOv7's end-to-end [n, 7] changes size with every frame, and cannot be read: "
     "export it again with 'python export.py --weights WEIGHTS.pt --grid --simplify'."
+)
+_MMDEPLOY = (
+    "MMDeploy gives all detectors these outputs, but they take different inputs. For RTMDet, set "
+    "head:=rtmdet. For another, also set channel_order, mean and std as docs/models.md shows."
 )
 
 
@@ -95,6 +108,8 @@ class AmbiguousHeadError(ModelError):
             return f"For a classifier, set {choices}. {_YOLOV7_LIST}"
         if heads == [Classification.name]:
             return f"For a classifier, set {choices}. {RAW_ADVICE}"
+        if heads == [RtmDet.name]:
+            return _MMDEPLOY
         if len(heads) == 1:
             return f"Set {choices}, if that is what it is; docs/models.md describes it."
         return f"Set {choices}, whichever it is; docs/models.md tells them apart."
@@ -195,8 +210,12 @@ def _export_advice(signature: Signature) -> str:
     outputs = signature.outputs
     if len(outputs) % 3 == 0 and Torchvision.read(replace(signature, outputs=outputs[3:6])):
         return "It has torchvision's outputs several times over: export it with one picture."
-    known = ", ".join(name for name in HEADS if name not in (Raw.name, *CUT_HEADS.values()))
-    return f"Export it for one of {known}, or add a head as docs/models.md shows. {RAW_ADVICE}"
+    nearest = nearest_family(signature)
+    return (
+        f"Its outputs look like {describe_outputs(signature)}. "
+        f"The nearest family is {nearest.name}, which gives {nearest.outputs}. "
+        f"Export it so, or add a head as docs/models.md shows. {RAW_ADVICE}"
+    )
 
 
 def _may_be_yolov7_list(signature: Signature) -> bool:

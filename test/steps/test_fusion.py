@@ -64,6 +64,7 @@ def test_one_whose_feet_are_out_of_view_is_listed_at_the_nearest():
     *_, (_, (person,)) = drive.lists(hz=10)
     camera = drive.camera_at(0, 1.7)[:2, 3]
     assert math.dist(person.centre[:2], camera) < math.dist((2, 1), camera) - 0.2
+    assert np.isnan(person.velocity).all()
 
 
 def test_two_who_are_each_seen_by_only_one_camera_stay_two():

@@ -157,7 +157,8 @@ def score(drive, seed=0, hz=15):
         counts.append(len(objects) - len(drive.people))
         for each in objects:
             person = min(drive.people, key=lambda p: math.dist(p.at(time_s), each.centre[:2]))
-            if time_s - first_seen.setdefault(each.id, time_s) >= 1:
+            age_s = time_s - first_seen.setdefault(each.id, time_s)
+            if age_s >= 1 and np.isfinite(each.velocity).all():
                 errors.append(math.dist(each.velocity, (*person.velocity, 0)))
                 speed_errors.append(abs(math.hypot(*each.velocity) - math.hypot(*person.velocity)))
     counts = np.array(counts)

@@ -119,7 +119,7 @@ class Track:
             centre=self.position_at(time_ns),
             size=self.size,
             yaw=self.yaw,
-            velocity=self.velocity,
+            velocity=np.full(3, np.nan) if self._furthest else self.velocity,
         )
 
     def as_observation(self) -> Observation:

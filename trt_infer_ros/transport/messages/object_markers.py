@@ -48,6 +48,7 @@ def _markers_of(found: FusedObject) -> list[_Marker]:
     blue, green, red = colour_of(found.label)
     colour = (red / 255, green / 255, blue / 255)
     speed = math.hypot(*found.velocity)
+    is_known = math.isfinite(speed)
     shared = _Marker(id=found.id, pose=(*found.centre, 0, 0, 0, 1), colour=(*colour, 1))
     box = shared._replace(
         namespace="boxes",
@@ -60,9 +61,9 @@ def _markers_of(found: FusedObject) -> list[_Marker]:
         namespace="labels",
         type=_TEXT_VIEW_FACING,
         scale=(TEXT_M / 2, 0, TEXT_M),  # x is the width of a space
-        text=f"{found.label} #{found.id} {speed:.1f} m/s",
+        text=f"{found.label} #{found.id}" + (f" {speed:.1f} m/s" if is_known else ""),
     )
-    if speed < SLOWEST_ARROW:
+    if not is_known or speed < SLOWEST_ARROW:
         return [box, label]
     ends = [[0.0, 0.0, 0.0], found.velocity.tolist()]
     arrow = shared._replace(namespace="velocities", type=_ARROW, scale=ARROW_M, points=ends)

@@ -25,7 +25,7 @@ class FusedObject(NamedTuple):
     centre: np.ndarray
     size: np.ndarray
     yaw: float
-    velocity: np.ndarray
+    velocity: np.ndarray  # NaN while it is unknown
 
     @property
     def orientation(self) -> tuple[float, float, float, float]:
@@ -49,7 +49,7 @@ class ObjectList(NamedTuple):
                 "yaw": round(each.yaw, 4),
                 "centre": each.centre.round(4).tolist(),
                 "size": each.size.round(4).tolist(),
-                "velocity": each.velocity.round(4).tolist(),
+                "velocity": None if np.isnan(each.velocity[0]) else each.velocity.round(4).tolist(),
             }
             entries.append(entry)
         return entries
@@ -80,4 +80,5 @@ def write_velocities(found: ObjectList) -> bytes:
     for index, name in enumerate(_VELOCITY_FIELDS):
         writer.string(name).uint32(4 * index).uint8(_FLOAT32).uint32(1)
     writer.uint8(False).uint32(4 * len(_VELOCITY_FIELDS)).uint32(len(data)).uint32(len(data))
-    return writer.message(data, b"\x01")  # is_dense: every point is finite
+    is_dense = bool(np.isfinite(rows).all())
+    return writer.message(data, bytes([is_dense]))

@@ -37,7 +37,7 @@ class IncidentResults:
     def __init__(self, bag: IncidentBag) -> None:
         incident = bag.incident
         exact = {camera.topic: camera.exact_frames for camera in incident.cameras}
-        places = set()
+        places: set[tuple[str, int]] = set()
         for result in incident.results:
             places.update(result.messages.values())
         messages = {}

@@ -46,7 +46,7 @@ VERBS = {
     "make-bag": "make a bag from pictures or a video",
     "doctor": "check this machine: power, clocks, versions, DLA, PCIe, DDS",
 }
-ROS_MODULES = ("rclpy", "launch", "launch_ros", "ament_index_python", "_msgs")
+ROS_MODULES = ("rclpy", "launch", "launch_ros", "ament_index_python", "_msgs", "_srvs")
 PIP_NAMES = {"cv2": "opencv-python-headless", "yaml": "PyYAML"}
 
 

@@ -46,8 +46,12 @@ def test_it_leads_to_tracked_objects(peer, samples, tmp_path, monkeypatch, reque
     status = printed(diagnose)
     assert all(word in status for word in ("trt_infer: /image", "total_p50_ms", "superseded"))
 
+    def published():
+        topics = peer.node.get_publisher_names_and_types_by_node("trt_infer", "/")
+        return {name.rpartition("/")[2] for name, _ in topics}
+
+    peer.wait(lambda: "trt_infer" in peer.node.get_node_names())
+    peer.wait(lambda: {"detections", "health"} <= published())  # discovery takes a while
     reference = (ROOT / "docs/topics.md").read_text()
-    published = peer.node.get_publisher_names_and_types_by_node("trt_infer", "/")
-    names = {name.rpartition("/")[2] for name, _ in published}
     of_ros = {"rosout", "parameter_events", "transition_event"}
-    assert {name for name in names - of_ros if f"{name}`" not in reference} == set() != names
+    assert {name for name in published() - of_ros if f"{name}`" not in reference} == set()

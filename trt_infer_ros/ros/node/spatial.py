@@ -172,9 +172,11 @@ class Spatial(Sink):
     def _condition(self, camera: int, health: Health) -> tuple[Level, str]:
         """It is never better than the camera's health, of which the depth's troubles are a part."""
         level, message = self._own_condition(camera)
-        if health.level > level:
+        if health.level <= level:
+            return level, one_line(message)
+        if level == Level.OK:
             return health.level, f"its camera says {health.message}"
-        return level, one_line(message)
+        return health.level, f"{one_line(message).rstrip('.')}. Its camera says {health.message}"
 
     def _own_condition(self, camera: int) -> tuple[Level, str]:
         trouble = most_serious(self.troubles(camera))

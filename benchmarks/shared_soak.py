@@ -99,7 +99,10 @@ class Usage(NamedTuple):
         process = psutil.Process(pid)
         memory, maps = process.memory_info(), Path(f"/proc/{pid}/maps").read_text()
         rings = maps.count("memfd:trt_infer_frames")
-        return cls((memory.rss - memory.shared) / 2**20, rings, process.num_fds())
+        # A node opens its threads' files in /proc after a while, each once. Those are no leak.
+        watched = {file.path for file in process.open_files() if file.path.startswith("/proc/")}
+        descriptors = process.num_fds() - len(watched)
+        return cls((memory.rss - memory.shared) / 2**20, rings, descriptors)
 
 
 class Rig:

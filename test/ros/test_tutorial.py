@@ -39,12 +39,6 @@ def test_it_leads_to_tracked_objects(peer, samples, tmp_path, monkeypatch, reque
     peer.execute([*launch, "track_memory_s:=600"])  # the id must outlast a busy machine's stall
     peer.wait(lambda: "ready:" in peer.log)
     assert "class_id: person" in printed(echo)
-    subscriber = peer.execute(subscribe)
-    peer.wait(lambda: peer.log.count("person #1 is at") > 3)
-    subscriber.send_signal(signal.SIGINT)
-    assert subscriber.wait(30) == 0
-    status = printed(diagnose)
-    assert all(word in status for word in ("trt_infer: /image", "total_p50_ms", "superseded"))
 
     def published():
         topics = peer.node.get_publisher_names_and_types_by_node("trt_infer", "/")
@@ -55,3 +49,10 @@ def test_it_leads_to_tracked_objects(peer, samples, tmp_path, monkeypatch, reque
     reference = (ROOT / "docs/topics.md").read_text()
     of_ros = {"rosout", "parameter_events", "transition_event"}
     assert {name for name in published() - of_ros if f"{name}`" not in reference} == set()
+
+    subscriber = peer.execute(subscribe)
+    peer.wait(lambda: peer.log.count("person #1 is at") > 3)
+    subscriber.send_signal(signal.SIGINT)
+    assert subscriber.wait(30) == 0
+    status = printed(diagnose)
+    assert all(word in status for word in ("trt_infer: /image", "total_p50_ms", "superseded"))

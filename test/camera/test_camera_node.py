@@ -111,6 +111,7 @@ def test_a_second_camera_needs_no_discovery_to_leave_the_topic_alone(peer, monke
 
 def test_a_camera_says_where_its_camera_info_is_when_another_has_its_topic(peer, folder):
     peer.node.create_publisher(CameraInfo, "camera_info", 5)
+    peer.listen(Image, "left")  # a camera that nobody reads pauses
     start_camera(peer, folder, "--loop", "--topic=left")
     peer.wait(lambda: f"Read it from {peer.namespace}/left/camera_info" in peer.log)
     assert f"another camera publishes {peer.namespace}/camera_info too" in peer.log

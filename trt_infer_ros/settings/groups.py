@@ -27,6 +27,9 @@ class ModelSettings(OptionGroup):
     model: str = option(
         "model", "detr-resnet-50", read.text, "detr-resnet-50",
         "A built-in name, an .onnx, .engine or .plan file, or hf://owner/repo/file.onnx")
+    model_sha256: str | None = option(
+        "model", None, read.sha256, "any file",
+        "The SHA-256 that the model's file must have")
     head: str | None = option(
         "model", None, read.text, "from the model",
         "The layout of the outputs, such as yolov8, yolox or rtdetr_hf; or package.module:Class")
@@ -51,6 +54,9 @@ class ModelSettings(OptionGroup):
     cache_dir: Path | None = option(
         "model", None, read.path, "~/.cache/trt_infer_ros",
         "Where built-in models, calibrations and engines are kept")
+    cache_max_mb: int = option(
+        "model", 10_000, read.integer(0, 100_000_000), "10000",
+        "Past this size, what was used longest ago leaves the cache; 0 is no limit")
     score_threshold: float | None = option(
         "results", None, read.number(0, 1), "by the head: YOLOv8 0.25, DETR 0.5",
         "A box must score more than this")
@@ -91,6 +97,9 @@ class BuildSettings(ModelSettings):
     min_agreement: float = option(
         "device", 0.95, read.number(0, 1), "0.95",
         "The share of FP32's confident results that INT8 must keep; layers stay in FP16 for it")
+    allow_build: bool = option(
+        "device", True, read.boolean, "true",
+        "false fails at once, with the reason, where an engine would have to be built")
     allow_gpu_fallback: bool = option(
         "device", True, read.boolean, "true",
         "false makes it an error for the GPU to run any of a DLA's layers, or to replace the DLA")
@@ -208,6 +217,9 @@ class CameraSettings(OptionGroup):
     hang_timeout_s: int = option(
         "node", 30, read.integer(1, 3600), "30",
         "A device that holds a batch for this long is given up")
+    force_model: bool = option(
+        "node", False, read.boolean, "false",
+        "true takes a new model even if it finds nothing where the old one found its classes")
     autostart: bool = option(
         "node", True, read.boolean, "true",
         "false leaves the node unconfigured, for a lifecycle manager")

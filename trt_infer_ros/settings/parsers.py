@@ -222,3 +222,11 @@ def power_of_two(value: Any) -> int:
     if read & (read - 1):
         raise ValueError("Use a power of two")
     return read
+
+
+def sha256(value: Any) -> str:
+    """A checksum as `sha256sum` prints it, in lower case."""
+    digits = text(value).lower()
+    if not re.fullmatch("[0-9a-f]{64}", digits):
+        raise ValueError("Give the 64 hexadecimal digits that sha256sum prints")
+    return digits

@@ -1,4 +1,4 @@
-# Slows a robot within 2 m of a person, and stops it within 0.8 m. See docs/nav2.md.
+# Slows a robot within 2 m of a person, and stops it within 0.8 m. See docs/tracking-and-3d.md.
 # This is not a certified safety function. It is for Nav2's node, on Humble and on Jazzy:
 #   ros2 launch nav2_collision_monitor collision_monitor_node.launch.py params_file:=THIS_FILE
 collision_monitor:

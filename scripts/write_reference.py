@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import trt_infer_ros
 from trt_infer_ros.models import tasks
 from trt_infer_ros.settings import OPTIONS
+from trt_infer_ros.settings.options import LIVE, RELOADING
 from trt_infer_ros.settings.robot import SecondarySettings
 from trt_infer_ros.tools.cli.main import VERBS
 
@@ -50,7 +51,7 @@ def _cell(text: str) -> str:
 
 
 def parameters() -> Iterator[str]:
-    # The page says in a sentence that the second stage has the model's other options too.
+    # docs/tasks.md says in a sentence that the second stage has the model's other options too.
     own = [f"secondary.{name}" for name in vars(SecondarySettings)["__annotations__"]]
     for group, title in GROUPS.items():
         rows = []
@@ -59,6 +60,14 @@ def parameters() -> Iterator[str]:
                 rows.append((f"`{option.name}`", option.default, option.help))
         yield f"## {title}\n"
         yield table(("Parameter", "Default", "Meaning"), rows)
+    yield "## While running\n"
+    yield f"These apply from the next frame: {_names(LIVE)}.\n"
+    yield f"These load a new model beside the old one: {_names(RELOADING)}.\n"
+    yield "Any other needs the node deactivated and cleaned up first.\n"
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def topics() -> Iterator[str]:

@@ -16,7 +16,9 @@ import cv2
 import pytest
 from precision.fragile import fragile_yolo, write_scenes
 from support.models import scene
+from test_public import PUBLIC
 
+from trt_infer_ros.bags import Bag
 from trt_infer_ros.bags.make import make_bag
 from trt_infer_ros.tools.cli.flags import add_prefixed_flags
 
@@ -28,7 +30,7 @@ PAGES = [
     *sorted(ROOT.glob("docs/*.md")),
 ]
 NEEDS_MORE = re.compile(
-    r"\b(gpu|dla:\d|transfer|resnet-50|accept|demo|share|camera(?= ))\b|--attach|--ray|INCIDENT"
+    r"\b(gpu|dla:\d|transfer|resnet-50|accept|demo|share|top|camera(?= ))\b|--attach|--ray|INCIDENT"
 )
 
 
@@ -95,6 +97,22 @@ def test_every_picture_is_shown():
     assert [each.name for each in ROOT.glob("docs/images/*") if f"{each.name})" not in text] == []
 
 
+def test_every_page_that_the_code_names_exists():
+    files = [*ROOT.glob("trt_infer_ros/**/*.py"), *ROOT.glob("include/*/*")]
+    files += [file for file in ROOT.glob("examples/*") if file.is_file()]
+    named = {page for file in files for page in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_python_api_lists_every_public_name():
+    names = " ".join(PUBLIC.values()).split()
+    for package in ("trt_infer_ros", "trt_infer_ros.bags", "trt_infer_ros.replay"):
+        names += importlib.import_module(package).__all__
+    page = (ROOT / "docs/python-api.md").read_text()
+    assert [name for name in names if f"`{name}`" not in page and f"# {name}\n" not in page] == []
+
+
 def test_the_readme_leads_to_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"{page.relative_to(ROOT)})" not in readme] == []
@@ -148,8 +166,9 @@ def test_the_commands_that_need_no_gpu_run_in_their_order(run, tmp_path):
         run("-m", "trt_infer_ros", *shlex.split(line), statuses=statuses)
     made = "report.html", "good.json", "accuracy.png", "all/drive.jsonl", "simulated.onnx"
     assert all((tmp_path / name).exists() for name in made)
-    messages = run("-c", python_example("docs/bags.md")).splitlines()[:-1]
-    assert {line.split()[0] for line in messages} == {"/front", "/rear", "/left", "/right"}
+    run("-c", python_example("docs/python-api.md"))
+    with Bag(tmp_path / "copy") as copy:
+        assert set(copy.topics) == {"/front", "/rear", "/left", "/right"}
 
 
 def test_the_readmes_example_finds_the_box(run):

@@ -50,7 +50,7 @@ def load() -> tuple[Any, Any]:
             f"a gst: source needs GStreamer and PyGObject, which {sys.executable} lacks: {error}.\n"
             "Run 'sudo apt install python3-gi gir1.2-gst-plugins-base-1.0 "
             "gstreamer1.0-plugins-good'. For a Python that is not the system's, see "
-            "docs/camera-node.md."
+            "docs/cameras.md."
         ) from error
 
 

@@ -56,7 +56,7 @@ def requirements(cuda: int | None) -> list[str]:
     config = configparser.ConfigParser(interpolation=None)
     config.read(CHECKOUT / "setup.cfg")
     # Without a driver, the tests of the GPU and DLA paths still take their enums from the bindings.
-    extras = ["cpu", "bags", "evaluate", "plots", "test", f"cuda{cuda or 13}"]
+    extras = ["cpu", "bags", "evaluate", "plots", "words", "test", f"cuda{cuda or 13}"]
     lists = [config["options"]["install_requires"]]
     lists += [config["options.extras_require"][extra] for extra in extras]
     return [line for text in lists for line in text.splitlines() if line]

@@ -111,12 +111,15 @@ class Detector:
         """
         own_header = header_from(header)
         class_id_format = self.settings.class_id_format
+        model = self.model
+        if model.takes_prompts:  # they may have changed since
+            model = replace(model, names=result.names)
         messages = {}
-        for topic in self.model.topics(class_id_format):
+        for topic in model.topics(class_id_format):
             if (data := topic.write(own_header, result)) is not None:
                 messages[topic.name] = as_object(topic.type, data)
         if boxes := getattr(result, "boxes_3d", None):
-            class_ids = self.model.class_ids(class_id_format)
+            class_ids = model.class_ids(class_id_format)
             data = write_boxes(boxes._replace(header=own_header), class_ids)
             messages["detections_3d"] = as_object(BOXES_3D, data)
             if boxes.keypoints is not None:
@@ -162,13 +165,14 @@ class Detector:
         return results
 
     def adjust(self, **options: Any) -> None:
-        """Changes the thresholds, `classes` or `roi`, from the next call on."""
+        """Changes `prompts`, the thresholds, `classes` or `roi`, from the next call on."""
         self._require_open()
         refuse_node_options(options)
         settings = self.settings.updated(options)
         if fixed := [name for name in options if name not in LIVE]:
             raise SettingsError(f"{fixed[0]} cannot change.\nMake a new Detector.")
         self._lane.adjust(settings)
+        self.model = self._lane.model
         self._pipeline.adjust(settings)
         self.settings = settings
 

@@ -12,6 +12,7 @@ from trt_infer_ros import backends
 from trt_infer_ros.backends.cuda.context import GpuContext
 from trt_infer_ros.backends.cuda.stager import Stager
 from trt_infer_ros.errors import TrtInferError, naming_model
+from trt_infer_ros.models.prompts import check_builtin_prompts
 from trt_infer_ros.runtime.camera import Camera
 from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.feeder import Feeder
@@ -129,6 +130,7 @@ class Pipeline:
     def _start_lane(self, lane: Lane, cancelled: Cancelled) -> None:
         try:
             with naming_model(lane.name), ExitStack() as on_failure:
+                check_builtin_prompts(lane.settings)
                 candidate = self.load(lane, lane.settings, cancelled)
                 on_failure.callback(candidate.close)
                 self.install(lane, candidate, lane.settings)
@@ -183,7 +185,7 @@ class Pipeline:
     def install(self, lane: Lane, candidate: Candidate, settings: Settings) -> None:
         """Raises SettingsError, and changes nothing, if the settings do not suit the model."""
         settings = fitted_to(candidate.loaded.model, settings)
-        candidate.loaded.model.selection(settings)
+        candidate.loaded.model.check(settings)
         if candidate.steps:
             self._chains[lane] = candidate.steps
             candidate.steps.attach(lane)

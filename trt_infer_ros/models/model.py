@@ -11,14 +11,17 @@ from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads import head_for
 from trt_infer_ros.models.heads.base import Certainty, Head
+from trt_infer_ros.models.heads.owlvit import OwlVit
 from trt_infer_ros.models.heads.shapes import may_be
 from trt_infer_ros.models.heads.ultralytics import filled_places
 from trt_infer_ros.models.labels import class_names, count_classes, read_labels
 from trt_infer_ros.models.normalisation import Normalisation, find_normalisation
+from trt_infer_ros.models.prompts import EXAMPLE_PROMPTS, check_prompts, prompt_vectors
 from trt_infer_ros.models.signature import LOWEST_SCORE, Signature, Tensor
 from trt_infer_ros.models.tasks import ResultTopic, Task, task_named
 from trt_infer_ros.models.tasks.selection import Selection, wanted_classes
-from trt_infer_ros.settings import ModelSettings
+from trt_infer_ros.settings import ModelSettings, Settings
+from trt_infer_ros.settings.values import MOST_PROMPTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +59,7 @@ class Model:
         task = task_named(head.task)
         names: tuple[str, ...] = ()
         count = 0
-        if task.has_classes:
+        if task.has_classes and not isinstance(head, OwlVit):
             count = head.num_classes
             if not count and settings.labels:
                 count = count_classes(settings.labels)
@@ -74,12 +77,30 @@ class Model:
             certainty=evidence.certainty,
             normalised_by=evidence.source,
         )
+        if model.takes_prompts:
+            model = model._with_prompts(settings.prompts or EXAMPLE_PROMPTS, settings)
         model.selection(settings)  # a misspelt class fails now, not after the engine is built
         return model
 
     @property
     def task(self) -> Task:
         return task_named(self.head.task)
+
+    @property
+    def takes_prompts(self) -> bool:
+        """Whether its classes are the user's words, which may change while it runs."""
+        return isinstance(self.head, OwlVit)
+
+    @property
+    def most_classes(self) -> int:
+        """How many a selection of this model can have."""
+        return MOST_PROMPTS if self.takes_prompts else len(self.names)
+
+    def _with_prompts(self, prompts: tuple[str, ...], settings: ModelSettings) -> "Model":
+        if settings.labels:
+            raise SettingsError("this model's prompts name its classes.\nLeave labels out.")
+        head = OwlVit(prompt_vectors(prompts, settings.cache))
+        return replace(self, head=head, names=prompts, counted=True)
 
     @property
     def normalisation(self) -> Normalisation:
@@ -99,8 +120,17 @@ class Model:
             classes = f"{count} classes, "
         return f"{self.head.name} head, {classes}input {width}x{height}, {resize}"
 
+    def check(self, settings: Settings) -> None:
+        """Raises SettingsError unless it can give results with these settings."""
+        check_prompts(settings, takes_prompts=self.takes_prompts)
+        names = (self.selection(settings).model or self).names
+        if self.takes_prompts:
+            wanted_classes(settings.secondary.classes, names, "secondary.classes")
+
     def selection(self, settings: ModelSettings) -> Selection:
-        """The thresholds and classes of the settings, with the head's own as the defaults."""
+        """The prompts, thresholds and classes of the settings, with its own as the defaults."""
+        if self.takes_prompts and settings.prompts not in ((), self.names):
+            return self._with_prompts(settings.prompts, settings).selection(settings)
         score = settings.score_threshold
         if score is None:
             score = self.head.score_threshold
@@ -113,6 +143,7 @@ class Model:
             iou_threshold=iou,
             max_detections=settings.max_detections,
             wanted=wanted_classes(settings.classes, self.names),
+            model=self if self.takes_prompts else None,
         )
 
     def _class_thresholds(self, settings: ModelSettings, default: float) -> np.ndarray | None:
@@ -186,7 +217,7 @@ class Model:
         if self.task.takes_floats:
             outputs = {name: each.astype(np.float32, copy=False) for name, each in outputs.items()}
         try:
-            return self.task.decode(self, outputs, geometry, selection)
+            return self.task.decode(selection.model or self, outputs, geometry, selection)
         except InferenceError as error:
             return error
 

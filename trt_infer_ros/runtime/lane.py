@@ -34,6 +34,7 @@ class Lane:
     model: Model
     selection: Selection  # what the devices report: with tracking, weak detections too
     published: Selection  # what reaches the sinks
+    selections: tuple[Selection, Selection]  # those two, for a thread that needs them to agree
 
     def __init__(
         self,
@@ -97,7 +98,7 @@ class Lane:
 
         Raises SettingsError, and changes nothing, if the settings do not suit the model.
         """
-        loaded.model.selection(settings)
+        loaded.model.check(settings)
         retired = self.workers
         self._finish_batches(retired, DRAIN_TIMEOUT_S)
         self.model = loaded.model
@@ -119,13 +120,17 @@ class Lane:
         self._release(retired, DRAIN_TIMEOUT_S)
 
     def adjust(self, settings: Settings) -> None:
-        """Applies new thresholds, classes and regions, from the next batch on."""
+        """Applies new prompts, thresholds, classes and regions, from the next batch on."""
         if self.has_model:
+            self.model.check(settings)
             published = self.model.selection(settings)
-            self.selection = published
+            selection = published
             if self.lowest_score:
-                self.selection = published.down_to(self.lowest_score)
+                selection = published.down_to(self.lowest_score)
+            self.selections = selection, published
+            self.selection = selection
             self.published = published
+            self.model = published.model or self.model
         self.settings = settings
         self.cuts_frames = settings.has_regions
         self.delivery.deadline_ms = settings.deadline_ms

@@ -44,8 +44,8 @@ class Owner(Protocol):
 
     name: str
     settings: Settings
-    selection: Selection
     published: Selection
+    selections: tuple[Selection, Selection]
     batcher: Batcher
     delivery: Delivery
 
@@ -140,8 +140,8 @@ class Worker:
             if job.split_copy:
                 job.split_copy.finish()
                 job.stage_ms["copy"] += (perf_counter() - start) * 1e3
-        batch.selection = self.lane.published
-        selection = self.lane.selection.by_detail[detail]
+        selection, batch.selection = self.lane.selections
+        selection = selection.by_detail[detail]
         if 0 < len(regions) <= self.runner.max_batch:
             self._note_launch(batch, self.runner.submit(regions, selection), start, len(regions))
         else:
@@ -207,7 +207,7 @@ class Worker:
     def _describe_jobs(self, batch: JobBatch) -> None:
         for job in batch.jobs:
             job.lane = self.lane.name
-            job.model = self.runner.model
+            job.model = batch.selection.model or self.runner.model
             job.selection = batch.selection
             job.device = self.name
             job.batch_size = len(batch.jobs)

@@ -57,6 +57,9 @@ class ModelSettings(OptionGroup):
     cache_max_mb: int = option(
         "model", 10_000, read.integer(0, 100_000_000), "10000",
         "Past this size, what was used longest ago leaves the cache; 0 is no limit")
+    prompts: tuple[str, ...] = option(
+        "results", (), values.prompts, "none",
+        "For owlvit-base-patch32: what to find, in words, as in a pallet,a safety vest")
     score_threshold: float | None = option(
         "results", None, read.number(0, 1), "by the head: YOLOv8 0.25, DETR 0.5",
         "A box must score more than this")

@@ -253,7 +253,7 @@ def refuse_option(name: str, models: Sequence[str]) -> SettingsError:
 
 def _all_options() -> dict[str, Option]:
     options = options_of(Settings)
-    not_for_classifiers = ("iou_threshold", "max_detections", "class_thresholds")
+    not_for_classifiers = ("prompts", "iou_threshold", "max_detections", "class_thresholds")
     for name, option in options_of(SecondarySettings).items():
         if name not in not_for_classifiers:
             options[SECONDARY + name] = replace(option, name=SECONDARY + name, group="secondary")
@@ -265,6 +265,7 @@ OPTIONS = _all_options()
 PER_MODEL = tuple(name for name in OPTIONS if name not in several.NODE_ONLY)
 # A running node applies a change of these at once.
 LIVE = (
+    "prompts",
     "score_threshold",
     "iou_threshold",
     "classes",

@@ -8,6 +8,9 @@ from trt_infer_ros.settings import parsers
 
 MOST_TILES = 64
 
+MOST_PROMPTS = 128  # mirrors kernels/prompts.cu
+LONGEST_PROMPT = 200  # characters
+
 
 class Rectangle(NamedTuple):
     """A region of interest. One without a size stands for the whole picture."""
@@ -81,6 +84,20 @@ def class_thresholds(value: Any) -> tuple[ClassThreshold, ...]:
             raise ValueError("Write CLASS=SCORE for each, as in person=0.3,cup=0.6")
         thresholds.append(ClassThreshold(name.strip(), parsers.number(0, 1)(score)))
     return tuple(thresholds)
+
+
+def prompts(value: Any) -> tuple[str, ...]:
+    """Names of things, with single spaces between their words."""
+    names = []
+    for given in parsers.list_of(parsers.text)(value):
+        name = " ".join(given.split())
+        if len(name) > LONGEST_PROMPT or not name.isprintable():
+            raise ValueError("Name each thing in a few words, as in a pallet,a safety vest")
+        if name:
+            names.append(name)
+    if len(names) > MOST_PROMPTS:
+        raise ValueError(f"Give at most {MOST_PROMPTS}")
+    return tuple(names)
 
 
 def rotation(value: Any) -> int:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -65,7 +66,10 @@ class SecondStage:
         self._class_id_format = settings.class_id_format
         self._clocks = defaultdict[int, FrameClock](lambda: FrameClock(settings.track_memory_s))
         self._known = defaultdict[int, dict[int, CropClass]](dict)  # by camera, then by track
-        self._chosen: dict[tuple[str, ...], np.ndarray] = {}  # by the detector's names
+        # For each of a detector's names, whether its objects are classified.
+        self._chosen = lru_cache(maxsize=4)(
+            partial(wanted_classes, self._settings.classes, option="secondary.classes")
+        )
         self._names: Sequence[str] = ()
 
     def check(self, detector: Model) -> None:
@@ -76,8 +80,7 @@ class SecondStage:
                 f"secondary.model is not a classifier: it has a {model.head.name} head.\n"
                 "Give a model that has one score for each class."
             )
-        chosen = wanted_classes(self._settings.classes, detector.names, "secondary.classes")
-        self._chosen[detector.names] = chosen
+        self._chosen(detector.names)
         self._names = model.names
         if self._class_id_format == "index":
             self._names = tuple(map(str, range(len(model.names))))
@@ -86,7 +89,7 @@ class SecondStage:
         now_s = job.seconds
         known = self._recent_classes(job.camera, now_s)
         tracks = [-1] * len(result) if result.track_ids is None else result.track_ids.tolist()
-        chosen = np.flatnonzero(self._chosen[job.model.names][result.class_ids]).tolist()
+        chosen = np.flatnonzero(self._chosen(job.model.names)[result.class_ids]).tolist()
         classes = [CropClass()] * len(result)
         for index in chosen:
             classes[index] = known.get(tracks[index], CropClass())

@@ -13,6 +13,7 @@ from trt_infer_ros.backends.cuda.object_decoders import (
     PoseDecoder,
 )
 from trt_infer_ros.backends.cuda.program import Program
+from trt_infer_ros.backends.cuda.prompt_decoder import PromptDecoder
 from trt_infer_ros.backends.cuda.stream import Stream
 from trt_infer_ros.backends.cuda.tensor import TensorView
 from trt_infer_ros.images.geometry import Size
@@ -58,14 +59,20 @@ def choose_decoder(
 ) -> Decoder:
     """The task's kernels if it has any and they can read these outputs; else its NumPy code."""
     if program and kernels_can_decode(model, outputs):
-        return KERNEL_DECODERS[model.task.name](gpu, program, model=model, outputs=outputs, **sizes)
+        return _kernels_for(model)(gpu, program, model=model, outputs=outputs, **sizes)
     return HostDecoder(gpu, model=model, outputs=outputs)
 
 
 def kernels_can_decode(model: Model, outputs: Mapping[str, TensorView]) -> bool:
     """Whether the task has kernels, and they can read these outputs."""
-    kernels = KERNEL_DECODERS.get(model.task.name)
+    kernels = _kernels_for(model)
     return kernels is not None and kernels.can_decode(model, outputs)
+
+
+def _kernels_for(model: Model) -> Any:
+    if model.takes_prompts:
+        return PromptDecoder
+    return KERNEL_DECODERS.get(model.task.name)
 
 
 class HostDecoder:

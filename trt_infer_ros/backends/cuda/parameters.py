@@ -58,7 +58,8 @@ class Parameters:
             self._selection = selection
             rules = selection.lowest_threshold, selection.iou_threshold, selection.max_detections
             RULES.pack_into(self._array.data, 0, *rules)
-            self._array[self._classes_at :] = selection.thresholds.view(np.uint8)
+            thresholds = selection.thresholds.view(np.uint8)  # prompts may leave room for more
+            self._array[self._classes_at :][: len(thresholds)] = thresholds
 
     def set_frame(
         self,

@@ -57,7 +57,7 @@ class GpuBatch:
         self._engine = engine
         self._stream = stream
         self._side_stream = Stream(gpu)  # uploads overlap the other batch's inference
-        self._parameters = Parameters(gpu, max_batch=engine.max_batch, classes=len(model.names))
+        self._parameters = Parameters(gpu, max_batch=engine.max_batch, classes=model.most_classes)
         self.preprocessor: Preprocessor
         if program:
             self.preprocessor = KernelPreprocessor(

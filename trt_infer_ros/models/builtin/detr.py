@@ -91,18 +91,7 @@ def _decoder(graph: GraphBuilder, memory: str, positions: str, embeddings: np.nd
 
 def _attention(graph: GraphBuilder, layer: str, x: str, query: str, key: str, value: str) -> str:
     """Multi-head attention, added to `x` and normalised."""
-
-    def heads(tensor: str, order: list[int]) -> str:
-        return graph.op("Transpose", graph.reshape(tensor, 0, 0, HEADS, WIDTH // HEADS), perm=order)
-
-    # Scaling before the product keeps it within FP16's range.
-    scale = graph.constant((WIDTH // HEADS) ** -0.5)
-    query = heads(graph.op("Mul", graph.linear(query, f"{layer}.q_proj"), scale), [0, 2, 1, 3])
-    key = heads(graph.linear(key, f"{layer}.k_proj"), [0, 2, 3, 1])
-    value = heads(graph.linear(value, f"{layer}.v_proj"), [0, 2, 1, 3])
-    attention = graph.op("Softmax", graph.op("MatMul", query, key), axis=-1)
-    mixed = graph.op("Transpose", graph.op("MatMul", attention, value), perm=[0, 2, 1, 3])
-    update = graph.linear(graph.reshape(mixed, 0, 0, WIDTH), f"{layer}.out_proj")
+    update = graph.attention(layer, [query, key, value], width=WIDTH, heads=HEADS)
     return graph.layer_norm(graph.op("Add", x, update), f"{layer}_layer_norm")
 
 

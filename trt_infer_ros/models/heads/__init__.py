@@ -19,6 +19,7 @@ from trt_infer_ros.models.heads.detr import Detr, RfDetr, RtDetrHf
 from trt_infer_ros.models.heads.external import import_head, installed_heads, registered
 from trt_infer_ros.models.heads.maps import MapHead, MetricDepth, Raw, RelativeDepth, Semantic
 from trt_infer_ros.models.heads.nearest import describe_outputs, nearest_family
+from trt_infer_ros.models.heads.owlvit import OwlVit
 from trt_infer_ros.models.heads.rfdetr_masks import RfDetrSeg
 from trt_infer_ros.models.heads.rtdetr_ultralytics import RtDetrUltralytics, RtDetrUltralyticsScores
 from trt_infer_ros.models.heads.rtmdet import RtmDet
@@ -55,6 +56,7 @@ _FAMILIES: tuple[type[Head], ...] = (
     Torchvision,
     RtmDet,
     DetectNet,
+    OwlVit,
     Classification,
     *yolo_extras.FAMILIES,
     Semantic,

@@ -60,6 +60,23 @@ class GraphBuilder:
     def layer_norm(self, x: str, layer: str) -> str:
         return self.op("LayerNormalization", x, *map(self.constant, self.parameters(layer)))
 
+    def attention(self, layer: str, inputs: Sequence[str], *, width: int, heads: int) -> str:
+        """Multi-head attention. `inputs` give the queries, the keys and the values."""
+
+        def split(tensor: str, order: list[int]) -> str:
+            tensor = self.reshape(tensor, 0, 0, heads, width // heads)
+            return self.op("Transpose", tensor, perm=order)
+
+        query, key, value = inputs
+        # Scaling before the product keeps it within FP16's range.
+        scale = self.constant((width // heads) ** -0.5)
+        query = split(self.op("Mul", self.linear(query, f"{layer}.q_proj"), scale), [0, 2, 1, 3])
+        key = split(self.linear(key, f"{layer}.k_proj"), [0, 2, 3, 1])
+        value = split(self.linear(value, f"{layer}.v_proj"), [0, 2, 1, 3])
+        shares = self.op("Softmax", self.op("MatMul", query, key), axis=-1)
+        mixed = self.op("Transpose", self.op("MatMul", shares, value), perm=[0, 2, 1, 3])
+        return self.linear(self.reshape(mixed, 0, 0, width), f"{layer}.out_proj")
+
     def model(
         self, name: str, size: tuple[int, int], outputs: Mapping[str, Sequence[int]]
     ) -> onnx.ModelProto:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Selection:
     wanted: np.ndarray  # bool [classes]
     detail: Detail = Detail.ALL
     by_class: np.ndarray | None = None  # float32 [classes], in place of `score_threshold`
+    model: Any = None  # where prompts are the classes: the `Model` that has those in force
 
     @cached_property
     def thresholds(self) -> np.ndarray:

@@ -252,7 +252,7 @@ class ConfiguredNode:
 
     def replace_model(self, model: ModelTopics, candidate: Candidate, settings: Settings) -> None:
         """Raises SettingsError, and changes nothing, if the settings do not suit the candidate."""
-        candidate.loaded.model.selection(settings)
+        candidate.loaded.model.check(settings)
         model.prepare(candidate.loaded.model, self.depths, self._timing)
         self.pipeline.install(model.lane, candidate, settings)
         self._announce(model)

@@ -46,9 +46,8 @@ class ModelTopics:
         self._opened = ExitStack()
 
     def prepare(self, model: Model, depths: Depths | None, timing: TimingTopic) -> None:
-        """Call it before the lane runs a frame with that model."""
+        """Opens the topics for the first model, before it runs. Later ones have the same."""
         if self._publishers:
-            self._publishers.use(model)
             return
         node = self._node
         settings = self.lane.settings

@@ -35,16 +35,15 @@ class Publishers(Sink):
     ) -> None:
         self._node = node
         self._class_id_format = settings.class_id_format
-        self._topics: dict[int, Sequence[ResultTopic]] = {}  # by the model's identity
-        self._latest: Model = model
-        self.use(model)
+        self._topics = model.topics(self._class_id_format)
+        self._latest = model, self._topics
         self._results: dict[int, list[Any]] = {}
         self._pictures: dict[int, Any] = {}
         self._jpegs: dict[int, Any] = {}
         for camera, names in cameras.items():
             self._results[camera] = [
                 node.create_publisher(message_class(each.type), names.result(each.name), 10)
-                for each in self._topics[id(model)]
+                for each in self._topics
             ]
             self._pictures[camera] = node.create_publisher(Image, names.annotated, 1)
             compressed = f"{names.annotated}/compressed"
@@ -54,19 +53,18 @@ class Publishers(Sink):
         self._labels = node.create_publisher(vision.LabelInfo, labels, latched)
         self._painter = LatestOnlyWorker("annotate", self._paint, _release)
 
-    def use(self, model: Model) -> None:
-        """Prepares for a model's results. The one before it may still finish some frames."""
-        topics = {id(model): model.topics(self._class_id_format)}
-        if self._topics:
-            topics[id(self._latest)] = self._topics[id(self._latest)]
-        self._topics = topics
-        self._latest = model
+    def _topics_of(self, model: Model) -> Sequence[ResultTopic]:
+        """The same topics for any model, but each writes its own classes."""
+        known, topics = self._latest
+        if model is not known:
+            topics = model.topics(self._class_id_format)
+            self._latest = model, topics
+        return topics
 
     def wants(self, camera: int) -> Detail:
         if self._is_watched(camera):
             return Detail.IMAGES
-        topics = next(iter(self._topics.values()))
-        for topic, publisher in zip(topics, self._results[camera], strict=True):
+        for topic, publisher in zip(self._topics, self._results[camera], strict=True):
             if topic.on_demand and publisher.get_subscription_count():
                 return Detail.IMAGES
         return Detail.OBJECTS
@@ -84,13 +82,13 @@ class Publishers(Sink):
         self, camera: int, model: Model
     ) -> tuple[DetectionArrayWriter, Any, list[Any]] | None:
         """For a model of only boxes: their writer, their publisher, and those of its pictures."""
-        topic, *others = self._topics[id(model)]
+        topic, *others = self._topics_of(model)
         if others or not isinstance(topic.write, DetectionArrayWriter):
             return None
         return topic.write, self._results[camera][0], [self._pictures[camera], self._jpegs[camera]]
 
     def publish(self, job: Job, result: Any) -> None:
-        topics = self._topics[id(job.model)]
+        topics = self._topics_of(job.model)
         for topic, publisher in zip(topics, self._results[job.camera], strict=True):
             if topic.on_demand and not publisher.get_subscription_count():
                 continue

@@ -116,7 +116,7 @@ class ModelReloader:
             return False
         settings = replace(self._lane.settings, **values)  # type: ignore[arg-type]
         try:
-            self._lane.model.selection(settings)
+            self._lane.model.check(settings)
         except SettingsError:
             loading = self._loading
             if not loading:
@@ -125,7 +125,7 @@ class ModelReloader:
             if loading.error:
                 raise
             if loading.candidate:
-                loading.candidate.loaded.model.selection(settings)
+                loading.candidate.loaded.model.check(settings)
             return True
         return False
 

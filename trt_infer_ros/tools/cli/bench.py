@@ -9,7 +9,7 @@ from trt_infer_ros.backends import available_devices, resolve_devices
 from trt_infer_ros.backends.cuda.gpu import Gpu, gpu_names
 from trt_infer_ros.errors import DeviceError, SettingsError
 from trt_infer_ros.inputs import inputs_named_by, protect_inputs
-from trt_infer_ros.models.builtin import BUILTINS
+from trt_infer_ros.models.builtin import ships_scales
 from trt_infer_ros.settings import OPTIONS, Device, Settings, parsers
 from trt_infer_ros.telemetry.advice import Figures, advise
 from trt_infer_ros.telemetry.findings import Finding
@@ -104,7 +104,7 @@ def _time_model(args: argparse.Namespace) -> int:
 
 
 def _default_precisions(settings: Settings) -> list[str]:
-    has_scales = settings.calibration or settings.model.lower() in BUILTINS
+    has_scales = settings.calibration or ships_scales(settings.model)
     if has_scales:
         return ["fp16", "int8"]
     return ["auto"]

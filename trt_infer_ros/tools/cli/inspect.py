@@ -15,7 +15,7 @@ from trt_infer_ros.building.dla.report.picture import check_can_draw, draw_analy
 from trt_infer_ros.building.dla.report.text import show_analysis, show_rows
 from trt_infer_ros.building.precision.qdq import has_qdq
 from trt_infer_ros.errors import ModelError, SettingsError
-from trt_infer_ros.models.builtin import BUILTINS
+from trt_infer_ros.models.builtin import ships_scales
 from trt_infer_ros.models.heads import CUT_HEADS, name_of
 from trt_infer_ros.models.heads.base import Certainty
 from trt_infer_ros.models.model import Model, image_input, input_size
@@ -137,7 +137,7 @@ def _analyse(
     batch = image.shape[0] or settings.batch_for(Device("dla"))
     if settings.calibration and not settings.calibration.exists():
         raise SettingsError(f"{settings.calibration} does not exist.\nCheck --calibration.")
-    has_scales = bool(settings.calibration) or settings.model.lower() in BUILTINS or has_qdq(proto)
+    has_scales = bool(settings.calibration) or ships_scales(settings.model) or has_qdq(proto)
     int8 = settings.precision == "int8" or (settings.precision == "auto" and has_scales)
     cut_head = model is not None and name_of(model.head) in CUT_HEADS
     return analyse(proto, (batch, *picture_shape), int8=int8, cut_head=cut_head)

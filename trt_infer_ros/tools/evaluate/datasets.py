@@ -92,7 +92,10 @@ class DataSet:
         # Roboflow repeats a name for the parent of all classes, which has no objects.
         by_count = sorted(self.document["categories"], key=lambda each: counts[each["id"]])
         known = {_normalised(each["name"]): each["id"] for each in by_count}
-        found = [known.get(_normalised(name)) for name in names]
+        found = []
+        for name in map(_normalised, names):
+            without_article = re.sub("^an? ", "", name)  # a prompt has one
+            found.append(known.get(name, known.get(without_article)))
         missing = []
         for category in reversed(by_count):
             if counts[category["id"]] and category["id"] not in found:

@@ -1,0 +1,49 @@
+"""From the words of `prompts` to the vectors that a model compares its patches with."""
+
+import hashlib
+import io
+import json
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from trt_infer_ros import child
+from trt_infer_ros.errors import SettingsError, SetupError
+from trt_infer_ros.models.builtin import BUILTINS, OWLVIT
+from trt_infer_ros.settings import Settings
+from trt_infer_ros.storage import cached
+
+# What is looked for where the user gives no prompts and gets no results, as in a build.
+EXAMPLE_PROMPTS = ("a person", "a cat", "a cup", "a chair", "a car")
+
+
+def prompt_vectors(prompts: tuple[str, ...], cache: Path) -> np.ndarray:
+    """float32 [prompts, 512]. New words take a child process, so no frame waits for the GIL."""
+    key = hashlib.sha256(json.dumps([OWLVIT.revision, prompts]).encode()).hexdigest()
+    make = partial(child.run_in_child, partial(OWLVIT.embed, prompts, cache), "the prompts")
+    try:
+        saved = cached(cache / "prompts" / f"{key[:32]}.npy", make).read_bytes()
+    except SetupError:  # a cache that is full or read-only must not keep the words from changing
+        saved = make()
+    return np.load(io.BytesIO(saved))
+
+
+def check_prompts(settings: Settings, *, takes_prompts: bool) -> None:
+    """Raises SettingsError if the model lacks its prompts, or has some that it cannot read."""
+    if takes_prompts and not settings.prompts:
+        raise SettingsError(
+            f"{OWLVIT.name} finds what prompts name, and there are none.\n"
+            'Give some, as in prompts:="a pallet,a safety vest".'
+        )
+    if settings.prompts and not takes_prompts and not settings.is_inherited("prompts"):
+        raise SettingsError(
+            "this model's classes are fixed, so it takes no prompts.\n"
+            f"Choose among them with classes, or set model:={OWLVIT.name}."
+        )
+
+
+def check_builtin_prompts(settings: Settings) -> None:
+    """The same before anything is downloaded or built, where the model's name tells."""
+    if builtin := BUILTINS.get(settings.model.lower()):
+        check_prompts(settings, takes_prompts=builtin is OWLVIT)

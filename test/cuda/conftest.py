@@ -18,6 +18,11 @@ def kernels(request):
 
 
 @pytest.fixture
+def driver(jetson, cpu_kernels):
+    return jetson(kernels=cpu_kernels).driver
+
+
+@pytest.fixture
 def device():
     with Gpu(0) as gpu:
         stream = Stream(gpu)

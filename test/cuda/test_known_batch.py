@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.encodings import encode
+from support.marks import REAL
 from support.models import assert_finds, colour_yolo, scene
 
 import trt_infer_ros
@@ -22,13 +23,7 @@ from trt_infer_ros.settings import Device, Settings
 
 FORMATS = [(192, 192, "bgr8", 4), (256, 256, "rgba8", 0), (64, 64, "nv12", 0)]
 TOKENS = [[] for _ in FORMATS]  # equal and unhashable: only their identity tells them apart
-REAL = pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.tensorrt])
 PACKAGE = str(Path(trt_infer_ros.__file__).parent)
-
-
-@pytest.fixture
-def driver(jetson, cpu_kernels):
-    return jetson(kernels=cpu_kernels).driver
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.encodings import encode
+from support.marks import REAL
 from support.models import assert_finds, colour_yolo, scene
 
 from trt_infer_ros.backends import open_runner
@@ -21,12 +22,6 @@ Result = pytest.importorskip("cuda.bindings.driver").CUresult
 BOXES = {"red": (8, 8, 24, 40)}
 REGIONS = [Region.whole(encode(scene(64, 64, **BOXES), "bgr8"))]
 PR_GET_TIMERSLACK = 30
-REAL = pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.tensorrt])
-
-
-@pytest.fixture
-def driver(jetson, cpu_kernels):
-    return jetson(kernels=cpu_kernels).driver
 
 
 @pytest.fixture

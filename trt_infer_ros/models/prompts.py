@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,11 +19,27 @@ EXAMPLE_PROMPTS = ("a person", "a cat", "a cup", "a chair", "a car")
 
 
 def prompt_vectors(prompts: tuple[str, ...], cache: Path) -> np.ndarray:
-    """float32 [prompts, 512]. New words take a child process, so no frame waits for the GIL."""
+    """float32 [prompts, 512]. Raises SettingsError for prompts that the model cannot read."""
+    vectors = _vectors_or_refusal(prompts, cache)
+    if isinstance(vectors, str):
+        raise SettingsError(vectors)
+    return vectors
+
+
+def vectors_path(prompts: tuple[str, ...], cache: Path) -> Path:
+    """Where those vectors are cached."""
     key = hashlib.sha256(json.dumps([OWLVIT.revision, prompts]).encode()).hexdigest()
+    return cache / "prompts" / f"{key[:32]}.npy"
+
+
+@lru_cache(maxsize=8)
+def _vectors_or_refusal(prompts: tuple[str, ...], cache: Path) -> np.ndarray | str:
+    """The text half runs in a child process, so it keeps no memory and holds up no frame."""
     make = partial(child.run_in_child, partial(OWLVIT.embed, prompts, cache), "the prompts")
     try:
-        saved = cached(cache / "prompts" / f"{key[:32]}.npy", make).read_bytes()
+        saved = cached(vectors_path(prompts, cache), make).read_bytes()
+    except SettingsError as refusal:
+        return str(refusal)
     except SetupError:  # a cache that is full or read-only must not keep the words from changing
         saved = make()
     return np.load(io.BytesIO(saved))

@@ -17,7 +17,9 @@ from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.diagnostics import Diagnostics
 from trt_infer_ros.ros.node.overview_topic import OverviewTopic
 from trt_infer_ros.ros.node.parameters import declare_settings, read_settings
+from trt_infer_ros.ros.node.prompt_requests import PromptRequests
 from trt_infer_ros.ros.node.requests import guard_services, log_unexpected
+from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.options import unprefixed
 from trt_infer_ros.transport.messages.cdr import Header
@@ -40,6 +42,7 @@ class InferenceNode(LifecycleNode):
         declare_settings(self)
         self.add_on_set_parameters_callback(self._on_set_parameters)
         guard_services(self)
+        self._prompt_requests = PromptRequests(self, self._lanes)
         self._news = self.create_guard_condition(self._on_news)
         self._status = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._overview = OverviewTopic(self)
@@ -61,6 +64,9 @@ class InferenceNode(LifecycleNode):
         """Why the running node can answer no more frames, if it cannot."""
         configured = self.configured
         return configured.failure if configured else None
+
+    def _lanes(self) -> list[Lane]:
+        return self.configured.pipeline.lanes if self.configured else []
 
     def tend(self) -> float:
         """Does the work that is due by the clock, and returns the seconds until more is.
@@ -96,6 +102,7 @@ class InferenceNode(LifecycleNode):
 
     def destroy_node(self) -> None:
         self._release()
+        self._prompt_requests.close()
         self._overview.close()
         super().destroy_node()
 

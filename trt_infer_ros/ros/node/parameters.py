@@ -125,7 +125,9 @@ def _goes_with_model(name: str) -> bool:
 
 
 def _loads_a_model(change: Mapping[int, Parameter]) -> bool:
-    return any(unprefixed(parameter.name) in RELOADING for parameter in change.values())
+    """New prompts count too: they are new classes."""
+    names = {unprefixed(parameter.name) for parameter in change.values()}
+    return "prompts" in names or not names.isdisjoint(RELOADING)
 
 
 def set_all(node: Node, messages: Sequence[ParameterMessage]) -> SetParametersResult:

@@ -1,0 +1,53 @@
+"""New prompts for a node that is answering frames."""
+
+import pytest
+from filelock import FileLock
+from rcl_interfaces.srv import GetParameters, SetParameters
+from rclpy.parameter import Parameter
+from rclpy.qos import DurabilityPolicy, QoSProfile
+from support.models import assert_finds
+from support.prompts import PICTURE, colour_owl, places_of, teach
+from vision_msgs.msg import LabelInfo
+
+from trt_infer_ros.images.frame import Frame
+from trt_infer_ros.models.prompts import vectors_path
+
+pytestmark = pytest.mark.ros
+
+FRAME = Frame.from_array(PICTURE)
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+
+
+def request_for(**values):
+    parameters = [Parameter(name, value=value).to_parameter_msg() for name, value in values.items()]
+    return SetParameters.Request(parameters=parameters)
+
+
+def test_the_node_goes_on_while_new_prompts_are_read_and_then_uses_them(peer, tmp_path):
+    teach(tmp_path, "red")
+    peer.start_node(**colour_owl(tmp_path), prompts="red", classes="red")
+    labels = peer.listen(LabelInfo, "trt_infer/label_info", LATCHED)
+    assert_finds(peer.detect(FRAME), places_of("red"))
+    client = peer.node.create_client(SetParameters, "trt_infer/set_parameters")
+    peer.wait(client.service_is_ready)
+    peer.spin(0.3)  # for the server to find the client's reply topic
+
+    prompts = ["a blue", "a green", "a cat"]
+    with FileLock(f"{vectors_path(tuple(prompts), tmp_path)}.lock"):  # as if they took long
+        first = client.call_async(request_for(classes="a blue", prompts=prompts))
+        second = client.call_async(request_for(classes="a blue,a green"))
+        peer.wait(lambda: "waiting for another process" in peer.log)
+        shown = peer.call(GetParameters, "trt_infer/get_parameters", names=["prompts"])
+        assert shown.values[0].string_value == "red"
+        assert_finds(peer.detect(FRAME), places_of("red"))
+        assert not (first.done() or second.done())
+        teach(tmp_path, *prompts)
+    peer.wait(lambda: first.done() and second.done())
+    assert all(each.successful for each in (*first.result().results, *second.result().results))
+    assert_finds(peer.detect(FRAME), places_of(*prompts))
+    peer.wait(lambda: labels and [each.class_name for each in labels[-1].class_map] == prompts)
+
+    assert "there are none" in peer.set("prompts", "").reason
+    assert "no class 'a blue'" in peer.set("prompts", "red").reason
+    assert_finds(peer.detect(FRAME), places_of(*prompts))
+    assert "dropped" not in peer.log and "Traceback" not in peer.log

@@ -5,10 +5,12 @@ from filelock import FileLock
 from rcl_interfaces.srv import GetParameters, SetParameters
 from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from support.marks import REAL
 from support.models import assert_finds
 from support.prompts import PICTURE, colour_owl, places_of, teach
 from vision_msgs.msg import LabelInfo
 
+from trt_infer_ros.images.files import PHOTOS, read_picture
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.models.prompts import vectors_path
 
@@ -51,3 +53,15 @@ def test_the_node_goes_on_while_new_prompts_are_read_and_then_uses_them(peer, tm
     assert "no class 'a blue'" in peer.set("prompts", "red").reason
     assert_finds(peer.detect(FRAME), places_of(*prompts))
     assert "dropped" not in peer.log and "Traceback" not in peer.log
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=REAL.marks)])
+def test_owlvit_s_words_change_between_two_frames(peer, device):
+    photo = read_picture(PHOTOS / "astronaut.jpg")
+    options = {"prompts": "a flag", "score_threshold": 0.3, "optimization_level": 0}
+    peer.start_node(model="owlvit-base-patch32", device=device, **options)
+    peer.wait(lambda: "ready:" in peer.log, timeout=800)
+    assert_finds(peer.detect(photo), {"a flag": (1, 1, 107, 510)}, within=8)
+    assert peer.set("prompts", "a forklift,a helmet").successful
+    assert_finds(peer.detect(photo), {"a helmet": (274, 337, 511, 512)}, within=8)

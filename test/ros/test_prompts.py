@@ -58,7 +58,7 @@ def test_the_node_goes_on_while_new_prompts_are_read_and_then_uses_them(peer, tm
 @pytest.mark.hub
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=REAL.marks)])
 def test_owlvit_s_words_change_between_two_frames(peer, device):
-    photo = read_picture(PHOTOS / "astronaut.jpg")
+    photo = Frame.from_array(read_picture(PHOTOS / "astronaut.jpg"))
     options = {"prompts": "a flag", "score_threshold": 0.3, "optimization_level": 0}
     peer.start_node(model="owlvit-base-patch32", device=device, **options)
     peer.wait(lambda: "ready:" in peer.log, timeout=800)

@@ -30,7 +30,8 @@ PAGES = [
     *sorted(ROOT.glob("docs/*.md")),
 ]
 NEEDS_MORE = re.compile(
-    r"\b(gpu|dla:\d|transfer|resnet-50|accept|demo|share|top|camera(?= ))\b|--attach|--ray|INCIDENT"
+    r"\b(gpu|dla:\d|transfer|resnet-50|owlvit|accept|demo|share|top|camera(?= ))\b"
+    r"|--attach|--ray|INCIDENT"
 )
 
 

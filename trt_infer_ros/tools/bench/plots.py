@@ -34,9 +34,9 @@ def plot_accuracy(
     axes = figure.subplots()
     for name, ms, accuracy in points:
         axes.plot(ms, accuracy, "o", label=name)
-    axes.margins(0.3)
     slowest = max(ms for _, ms, _ in points)
-    axes.set(xlabel="ms for a frame", ylabel=what, xlim=(0, 1.15 * slowest))
+    # The whole scale: on a close-up, the noise of a few pictures would look like a gain.
+    axes.set(xlabel="ms for a frame", ylabel=what, xlim=(0, 1.15 * slowest), ylim=(0, 1.05))
     axes.grid(alpha=0.3)
     axes.legend()
     _save(figure, title, path)

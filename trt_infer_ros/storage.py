@@ -4,6 +4,7 @@ import errno
 import hashlib
 import logging
 import os
+import pwd
 import secrets
 import shutil
 import sys
@@ -16,7 +17,9 @@ from trt_infer_ros.errors import SetupError
 
 log = logging.getLogger(__name__)
 
+PARTIAL = ".partial"  # ends the name of a file that is still being written
 _MAKE_ROOM = "Make room on that disk, or choose another place."
+_NO_HOME = "HOME is not set and this user has no home folder"
 _FIXES = {
     errno.ENOSPC: _MAKE_ROOM,
     errno.EDQUOT: _MAKE_ROOM,
@@ -27,8 +30,31 @@ _FIXES = {
 }
 
 
+def home_dir() -> str | None:
+    """HOME, or else the account's home folder. A container's user may have neither."""
+    if home := os.environ.get("HOME"):
+        return home
+    try:
+        return pwd.getpwuid(os.getuid()).pw_dir or None
+    except KeyError:
+        return None
+
+
+def fill_in_home() -> None:
+    """systemd and cron may leave HOME unset, and ROS then finds no folder for its logs."""
+    if home := home_dir():
+        os.environ["HOME"] = home
+
+
 def default_cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trt_infer_ros"
+    if caches := os.environ.get("XDG_CACHE_HOME"):
+        return Path(caches, "trt_infer_ros")
+    if home := home_dir():
+        return Path(home, ".cache/trt_infer_ros")
+    raise SetupError(
+        f"there is no folder for the cache, because {_NO_HOME}.\n"
+        "Set cache_dir, or the variable HOME, to a folder that you can write."
+    )
 
 
 def share_dir() -> Path:
@@ -94,7 +120,7 @@ def write_atomically(
         content = [content]
     mode = "xb"
     if partial is None:
-        partial = path.with_name(path.name + ".partial")
+        partial = path.with_name(path.name + PARTIAL)
         mode = "wb"  # over what a killed writer has left
     try:
         with partial.open(mode) as file:
@@ -150,7 +176,13 @@ def require_writable(path: Path) -> None:
 def require_ros_log_dir() -> None:
     """Without room for their logs, rclpy and launch each end in a traceback."""
     home = os.environ.get("ROS_HOME") or "~/.ros"
-    folder = Path(os.path.expanduser(os.environ.get("ROS_LOG_DIR") or f"{home}/log"))
+    given = os.environ.get("ROS_LOG_DIR") or f"{home}/log"
+    if given.startswith("~") and not home_dir():
+        raise SetupError(
+            f"ROS has no folder for its logs, because {_NO_HOME}.\n"
+            "Set the variable HOME, or ROS_LOG_DIR, to a folder that you can write."
+        )
+    folder = Path(os.path.expanduser(given))
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
@@ -160,6 +192,17 @@ def require_ros_log_dir() -> None:
             f"ROS cannot write its logs to {folder}: {error.strerror}.\n"
             "Make room there, or set ROS_LOG_DIR to a folder that you can write."
         ) from error
+
+
+@contextmanager
+def explaining_ros_logs() -> Iterator[None]:
+    """Goes around a start of ROS, which does not say where it has failed to log, or why."""
+    try:
+        yield
+    except SetupError as error:
+        if "failed to initialize logging" in str(error):
+            require_ros_log_dir()
+        raise
 
 
 def save_result(path: Path, pieces: Iterable[bytes]) -> None:
@@ -215,11 +258,11 @@ def cached(path: Path, make: Callable[[], bytes]) -> Path:
     A hit writes nothing, so a read-only cache works. Of several processes that miss together, one
     runs `make` and the others wait for its result.
     """
-    if _is_intact(path):
+    if is_intact(path):
         return path
     from filelock import FileLock, Timeout
 
-    lock = FileLock(path.with_name(path.name + ".lock"))
+    lock = FileLock(lock_path(path))
     with _writing_to_cache(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -228,25 +271,32 @@ def cached(path: Path, make: Callable[[], bytes]) -> Path:
             log.info("waiting for another process to finish %s", path.name)
             lock.acquire()
     try:
-        if not _is_intact(path):
+        if not is_intact(path):
             if path.exists():
                 log.warning("%s is damaged: making it again", path)
             content = make()
             with _writing_to_cache(path):
-                write_atomically(_checksum_path(path), hashlib.sha256(content).hexdigest().encode())
+                write_atomically(checksum_path(path), hashlib.sha256(content).hexdigest().encode())
                 write_atomically(path, content)
     finally:
         lock.release()
     return path
 
 
-def _checksum_path(path: Path) -> Path:
+def lock_path(path: Path) -> Path:
+    """The file that is locked while a cache entry is written."""
+    return path.with_name(path.name + ".lock")
+
+
+def checksum_path(path: Path) -> Path:
+    """The file that holds a cache entry's SHA-256."""
     return path.with_name(path.name + ".sha256")
 
 
-def _is_intact(path: Path) -> bool:
+def is_intact(path: Path) -> bool:
+    """Whether a cache entry exists, and matches its checksum."""
     try:
-        return _checksum_path(path).read_bytes().strip() == file_sha256(path).encode()
+        return checksum_path(path).read_bytes().strip() == file_sha256(path).encode()
     except OSError:
         return False
 

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from trt_infer_ros.cache.use import use_given
 from trt_infer_ros.errors import ModelError, did_you_mean
 from trt_infer_ros.models.builtin import BUILTINS
 from trt_infer_ros.models.heads import head_named
@@ -30,7 +31,7 @@ def locate_model(settings: ModelSettings) -> Path:
             f"Export it first; for Ultralytics: yolo export model={name} format=onnx dynamic=True"
         )
     if name.startswith("hf://"):
-        return _from_hub(name, settings.cache)
+        return use_given(_from_hub(name, settings.cache))
     try:
         path = parsers.path(name)
     except ValueError as error:
@@ -43,7 +44,7 @@ def locate_model(settings: ModelSettings) -> Path:
         )
     if not os.access(path, os.R_OK):
         raise ModelError(f"{path} cannot be read by this user.\nCheck its permissions.")
-    return path
+    return use_given(path)
 
 
 def _from_hub(address: str, cache: Path) -> Path:

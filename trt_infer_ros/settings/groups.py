@@ -56,7 +56,10 @@ class ModelSettings(OptionGroup):
         "Where built-in models, calibrations and engines are kept")
     cache_max_mb: int = option(
         "model", 10_000, read.integer(0, 100_000_000), "10000",
-        "Past this size, what was used longest ago leaves the cache; 0 is no limit")
+        "Past this size, what was built here and used longest ago is removed; 0 is no limit")
+    allow_build: bool = option(
+        "device", True, read.boolean, "true",
+        "false fails at once, with the reason, where an engine would have to be built")
     score_threshold: float | None = option(
         "results", None, read.number(0, 1), "by the head: YOLOv8 0.25, DETR 0.5",
         "A box must score more than this")
@@ -97,9 +100,6 @@ class BuildSettings(ModelSettings):
     min_agreement: float = option(
         "device", 0.95, read.number(0, 1), "0.95",
         "The share of FP32's confident results that INT8 must keep; layers stay in FP16 for it")
-    allow_build: bool = option(
-        "device", True, read.boolean, "true",
-        "false fails at once, with the reason, where an engine would have to be built")
     allow_gpu_fallback: bool = option(
         "device", True, read.boolean, "true",
         "false makes it an error for the GPU to run any of a DLA's layers, or to replace the DLA")

@@ -21,7 +21,10 @@ from trt_infer_ros.steps.tracking.frame_clock import FrameClock
 
 USUAL_BATCH = 8
 _OWN_OPTIONS = ("classes", "max_crops", "refresh_s")
-_INHERITED = ("cache_dir", "optimization_level", "memory", "cuda_graph", "gpu_stages", "wait")
+_INHERITED = (
+    *("cache_dir", "cache_max_mb", "allow_build", "optimization_level"),
+    *("memory", "cuda_graph", "gpu_stages", "wait"),
+)
 
 
 class CropClass(NamedTuple):

@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING
 
 from trt_infer_ros.backends.cuda.gpu import Gpu
 from trt_infer_ros.board import read_l4t
+from trt_infer_ros.building.refusal import refuse_build
 from trt_infer_ros.building.tensorrt.api import Api
+from trt_infer_ros.building.tensorrt.built_for import BUILT_FOR, Facts, engines_in, why_none_fits
 from trt_infer_ros.building.tensorrt.failed_builds import earlier_failure, noting_failure
 from trt_infer_ros.building.tensorrt.plan import Plan
+from trt_infer_ros.cache.holds import hold
+from trt_infer_ros.cache.use import use_if_cached, use_or_make
 from trt_infer_ros.errors import DeviceError, SetupError
 from trt_infer_ros.models.source import is_plan, locate_model
 from trt_infer_ros.settings import Device, RuntimeSettings
-from trt_infer_ros.storage import cached
 
 if TYPE_CHECKING:
     from trt_infer_ros.building.tensorrt.recipe import Recipe
@@ -46,7 +49,9 @@ def describe_hardware(gpu: Gpu) -> str:
 
 
 def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) -> list[PlanSource]:
-    """The plans to try, best first. Only a DLA has more than one."""
+    """The plans to try, best first. Only a DLA has more than one. `gpu` holds their files."""
+    if not settings.allow_build:
+        _require_any_engine(settings, device)
     path = locate_model(settings)
     if is_plan(path):
         return [PlanSource(lambda _: Plan.read(path), is_given=True)]
@@ -60,13 +65,16 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
             recipes.append(fallback)
     folder = settings.cache / "engines"
     entries = [_entry(api, gpu, recipe, folder) for recipe in recipes]
-    if not any(map(os.path.exists, entries)):
+    for entry in entries:  # building one of them must not push another out of the cache
+        hold(entry, gpu)
+    if settings.allow_build and not any(map(os.path.exists, entries)):
         check_before_building(path, settings)
     built = [index for index, entry in enumerate(entries) if os.path.exists(entry)]
     # A cached fallback shows that the builds before it failed, even where no note of them is left.
     # One in FP16 may be from before the model was calibrated, so INT8 is still tried, if its
-    # failure can be noted.
-    settles_for_fp16 = settings.precision == "auto" and not os.access(folder, os.W_OK)
+    # failure can be noted. Without allow_build, a missing INT8 engine is an error.
+    is_read_only = not os.access(folder, os.W_OK)
+    settles_for_fp16 = settings.precision == "auto" and settings.allow_build and is_read_only
 
     def is_superseded(index: int) -> bool:
         if index in built:
@@ -81,7 +89,7 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
         if is_superseded(index):
             continue
         source = PlanSource(
-            partial(_read_or_build, api, gpu, recipe, device, entries[index]),
+            partial(_read_or_build, api, gpu, recipe, settings, device, entries[index]),
             gives_up_int8=recipe.options.precision != best.options.precision,
             why_not_int8=recipe.why_not_int8,
             how_to_retry=_how_to_retry(recipe, folder),
@@ -90,6 +98,15 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
         )
         sources.append(source)
     return sources
+
+
+def _require_any_engine(settings: RuntimeSettings, device: Device) -> None:
+    """Spares the download of a model that would then be refused."""
+    if is_plan(Path(settings.model)):
+        return
+    folder = settings.cache / "engines"
+    if not engines_in(folder):
+        raise refuse_build(f"{folder} holds no engine", settings, device)
 
 
 def _how_to_retry(recipe: "Recipe", folder: Path) -> str:
@@ -115,9 +132,17 @@ def _entry(api: Api, gpu: Gpu, recipe: "Recipe", folder: Path) -> Path:
 
 
 def _read_or_build(
-    api: Api, gpu: Gpu, recipe: "Recipe", device: Device, entry: Path, failure: str | None
+    api: Api,
+    gpu: Gpu,
+    recipe: "Recipe",
+    settings: RuntimeSettings,
+    device: Device,
+    entry: Path,
+    failure: str | None,
 ) -> Plan:
     from trt_infer_ros.backends.tensorrt.child_build import build_in_child
+
+    built_for = recipe.built_for(tensorrt=api.version, hardware=describe_hardware(gpu))
 
     @cache
     def build() -> Plan:
@@ -125,22 +150,30 @@ def _read_or_build(
         earlier = _entry(api, gpu, unstated, entry.parent)
         if recipe.needs_normalisation and earlier != entry and os.path.exists(earlier):
             # It was built before mean and std were set, which change only its record.
-            plan = _read_or_build(api, gpu, unstated, device, earlier, failure)
+            plan = _read_or_build(api, gpu, unstated, settings, device, earlier, failure)
             plan.record["preprocessing"] = recipe.stated_preprocessing
+            plan.record[BUILT_FOR] = built_for
             return plan
-        if not recipe.options.on_dla:
-            plan = build_in_child(recipe, device)
-        elif error := earlier_failure(entry):
+        if recipe.options.on_dla and (error := earlier_failure(entry)):
             retry = _how_to_retry(recipe, entry.parent)
             raise DeviceError(f"{error}\nThat build failed before, and is not repeated. {retry}")
-        else:
+        if not settings.allow_build:
+            raise refuse_build(_why_missing(entry, built_for, device, failure), settings, device)
+        if recipe.options.on_dla:
             with noting_failure(entry):
                 plan = build_in_child(recipe, device)
+        else:
+            plan = build_in_child(recipe, device)
         plan.record.update(hardware=describe_hardware(gpu), fallback=failure)
+        plan.record[BUILT_FOR] = built_for
         return plan
 
+    if not settings.allow_build:  # it neither writes an entry nor waits for another process's
+        if use_if_cached(entry, settings, gpu):
+            return Plan.read(entry)
+        return build()
     try:
-        return Plan.read(cached(entry, lambda: build().to_bytes()))
+        return Plan.read(use_or_make(entry, lambda: build().to_bytes(), settings, gpu))
     except SetupError as error:
         if type(error) is not SetupError:  # the build's own, and not the cache's
             raise
@@ -151,3 +184,10 @@ def _read_or_build(
             "the engine is not cached, so the next start must build it again: %s", why_not_cached
         )
     return plan
+
+
+def _why_missing(entry: Path, wanted: Facts, device: Device, failure: str | None) -> str:
+    engine = f"engine of {wanted['model']} for {device}"
+    if failure and not os.path.exists(entry):
+        return f"a simpler {engine} would have to be built, because {failure.rstrip('.')}"
+    return f"the cache lacks the {engine}: {why_none_fits(entry, wanted)}"

@@ -18,6 +18,8 @@ from trt_infer_ros.building.precision.frames import CalibrationFrames
 from trt_infer_ros.building.precision.int8_nodes import int8_nodes, int8_tensors
 from trt_infer_ros.building.precision.judge import Judge, on_cpu, results_needed
 from trt_infer_ros.building.precision.scales import damaged, propagate
+from trt_infer_ros.building.refusal import refuse_build
+from trt_infer_ros.cache.use import use_given, use_if_cached, use_or_make
 from trt_infer_ros.errors import ModelError, SetupError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.listing import PICTURE_SUFFIXES
@@ -25,7 +27,6 @@ from trt_infer_ros.models.builtin import BUILTINS
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_graph.edit import name_nodes
 from trt_infer_ros.settings import BuildSettings
-from trt_infer_ros.storage import cached
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,7 @@ def find_calibration(
         work = partial(calibrate, proto, model, frames, settings.min_agreement)
         tensors = sorted(int8_tensors(proto, int8_nodes(proto)))
         path = _made_once(work, model, sha256, settings, key=(frames.fingerprint, tensors))
-    calibration = _fitted(Calibration.read(path), proto, sha256)
+    calibration = _fitted(Calibration.read(use_given(path)), proto, sha256)
     _check_preprocessing(calibration, model, is_shipped=settings.calibration is None)
     if settings.min_agreement and not _is_judged(calibration, model, settings.min_agreement):
         calibration = _judged_on_photos(calibration, proto, model, sha256, settings)
@@ -97,7 +98,16 @@ def _made_once(
     parts = METHOD_VERSION, sha256, model.head.name, model.preprocessing, settings.min_agreement
     digest = hashlib.sha256(repr((*parts, key)).encode()).hexdigest()[:16]
     name = f"{Path(settings.model).stem}-{digest}.cache"
-    return cached(settings.cache / "calibrations" / name, make)
+    path = settings.cache / "calibrations" / name
+    if settings.allow_build:
+        return use_or_make(path, make, settings)
+    if use_if_cached(path, settings):
+        return path
+    cause = (
+        f"{path.parent} has no INT8 calibration for this model's file with these frames, this "
+        f"preprocessing and a min_agreement of {settings.min_agreement:g}"
+    )
+    raise refuse_build(cause, settings, None)
 
 
 def _judged_on_photos(

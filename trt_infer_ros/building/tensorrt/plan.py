@@ -31,7 +31,11 @@ class Plan:
     @classmethod
     def read(cls, path: Path) -> "Plan":
         """Reads a plan file, with or without a header."""
-        content = path.read_bytes()
+        return cls.parse(path.read_bytes(), path)
+
+    @classmethod
+    def parse(cls, content: bytes, path: Path) -> "Plan":
+        """The plan in the `content` of that file."""
         end = 4 + int.from_bytes(content[:4], "little")
         if end > len(content) or content[4:5] != b"{":
             return cls(content, {}, path)
@@ -51,3 +55,13 @@ class Plan:
     def to_bytes(self) -> bytes:
         header = json.dumps(self.metadata).encode()
         return b"".join((len(header).to_bytes(4, "little"), header, self.data))
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A plan file's record, without reading its engine."""
+    with path.open("rb") as file:
+        start = file.read(5)
+        if start[4:] != b"{":
+            return {}
+        length = min(int.from_bytes(start[:4], "little"), path.stat().st_size)
+        return Plan.parse(start + file.read(length), path).record

@@ -14,6 +14,7 @@ from trt_infer_ros.building.precision.calibration import Calibration
 from trt_infer_ros.building.precision.qdq import has_qdq
 from trt_infer_ros.building.precision.source import UnfitCalibrationError
 from trt_infer_ros.building.standard_model import StandardModel
+from trt_infer_ros.building.tensorrt.built_for import GRAPH, SCALES, Facts
 from trt_infer_ros.building.tensorrt.rejections import why_rejected
 from trt_infer_ros.errors import DeviceError, SettingsError
 from trt_infer_ros.images.preprocessing import Preprocessing
@@ -23,11 +24,13 @@ from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.onnx_graph.view import POOLS
 from trt_infer_ros.models.onnx_runtime import abort_problem
 from trt_infer_ros.settings import Device, RuntimeSettings
+from trt_infer_ros.settings.option import spelling
 
 # Raise it whenever the engines that are already in caches must not be used.
 BUILDER_VERSION = 1
 PREPROCESSING = ("resize", "channel_order", "mean", "std")
 _REWRITTEN_AS_POOLS = frozenset({"ReduceMean", "ReduceMax"})
+_DLA_POOLS = ("dla_sram_kib", "dla_local_dram_kib", "dla_global_dram_kib")
 _NAMED_IN_WORDS = ("plain", "pools_on_gpu")  # the options that a file's digest leaves out
 
 
@@ -191,6 +194,32 @@ class Recipe:
             kind += "-gpupools"
         batch = self.options.shape[0]
         return f"{self.file_prefix}-{kind}-{self.options.precision}-b{batch}-{digest}.engine"
+
+    def built_for(self, *, tensorrt: str, hardware: str) -> Facts:
+        """What `file_name` hashes, under the names of the parameters that set it."""
+        options = self.options
+        batch, _, height, width = options.shape
+        facts = {
+            "model": self.file_prefix,
+            GRAPH: self.sha256[:16],
+            "device": self._device_kind,
+            "precision": options.precision,
+            SCALES: _digest(self.calibration.key) if self.calibration else "none",
+            "max_batch": str(batch),
+            "input_size": f"{width}x{height}",
+            "head": self.head,
+            "optimization_level": spelling(options.optimization_level),
+            "tensorrt": tensorrt,
+            "hardware": hardware,
+            "builder_version": str(BUILDER_VERSION),
+        }
+        for name in PREPROCESSING:
+            facts[name] = self.stated_preprocessing.get(name, "auto")
+        if options.on_dla:
+            facts["allow_gpu_fallback"] = str(options.allow_gpu_fallback).lower()
+            for name, size in zip(_DLA_POOLS, options.dla_pools_kib, strict=True):
+                facts[name] = spelling(size)
+        return facts
 
 
 def _digest(*parts: object) -> str:

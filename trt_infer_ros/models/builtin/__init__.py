@@ -7,11 +7,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from trt_infer_ros.cache.use import use_or_make
 from trt_infer_ros.errors import require
 from trt_infer_ros.models.hub import download
 from trt_infer_ros.models.signature import KEEP_FP16
 from trt_infer_ros.settings import ModelSettings
-from trt_infer_ros.storage import cached
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ class Builtin:
         size = settings.input_size or self.size
         width, height = size
         name = f"{self.name}-{width}x{height}-{self.revision[:8]}-v{GRAPH_VERSION}.onnx"
-        return cached(
-            settings.cache / "models" / name, lambda: self._assemble(size, settings.cache)
+        return use_or_make(
+            settings.cache / "models" / name, lambda: self._assemble(size, settings.cache), settings
         )
 
     def _assemble(self, size: tuple[int, int], cache: Path) -> bytes:

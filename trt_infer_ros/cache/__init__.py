@@ -1,0 +1,1 @@
+"""What the cache holds, who uses it, and what may leave it."""

@@ -18,7 +18,7 @@ from trt_infer_ros.detector import Detector
 from trt_infer_ros.errors import SetupError, TrtInferError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.inputs import Input, inputs_named_by
+from trt_infer_ros.inputs import Input
 from trt_infer_ros.models.tasks import task_named
 from trt_infer_ros.replay.inputs import require_no_overwrite
 from trt_infer_ros.settings import Device, RuntimeSettings, Settings
@@ -33,6 +33,7 @@ from trt_infer_ros.tools.cli.flags import (
     chosen_models,
     given_settings,
 )
+from trt_infer_ros.tools.cli.one_model import named_inputs
 from trt_infer_ros.tools.cli.show import print_json, print_table, say, to_json
 from trt_infer_ros.tools.evaluate.agreement import (
     FEWEST_TIMED,
@@ -119,10 +120,7 @@ def _check_report_path(args: argparse.Namespace) -> None:
     if not args.report.parent.is_dir():
         raise SetupError(f"{args.report.parent} does not exist.\nChoose another --report.")
     require_writable(args.report)
-    inputs = [Input("the frames to check on", args.check_on)]
-    inputs += inputs_named_by(given_settings(args))
-    if args.params_file:
-        inputs.append(Input("the params file", args.params_file))
+    inputs = [Input("the frames to check on", args.check_on), *named_inputs(args)]
     require_no_overwrite("--report", args.report, inputs)
 
 

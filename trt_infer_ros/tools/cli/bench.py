@@ -8,7 +8,7 @@ from typing import Any
 from trt_infer_ros.backends import available_devices, resolve_devices
 from trt_infer_ros.backends.cuda.gpu import Gpu, gpu_names
 from trt_infer_ros.errors import DeviceError, SettingsError
-from trt_infer_ros.inputs import inputs_named_by, protect_inputs
+from trt_infer_ros.inputs import protect_inputs
 from trt_infer_ros.models.builtin import BUILTINS
 from trt_infer_ros.settings import OPTIONS, Device, Settings, parsers
 from trt_infer_ros.telemetry.advice import Figures, advise
@@ -18,16 +18,16 @@ from trt_infer_ros.tools.bench.plots import check_can_plot, plot_sweep, plot_tra
 from trt_infer_ros.tools.bench.sweep import Measurement, Sweep, sweep, together
 from trt_infer_ros.tools.bench.transfer import MEMORIES, Transfer, time_transfers, transfer_verdicts
 from trt_infer_ros.tools.bench.verdict import advice, verdicts
-from trt_infer_ros.tools.cli.flags import (
-    add_json,
-    add_settings,
-    between,
-    given_settings,
-    settings_from,
+from trt_infer_ros.tools.cli.flags import add_json, add_settings, between
+from trt_infer_ros.tools.cli.one_model import (
+    add_params_for_one_model,
+    named_inputs,
+    one_model_settings,
 )
 from trt_infer_ros.tools.cli.show import print_json, print_table, say
 
 LAYERS_SHOWN = 15
+USUAL_BATCHES = (1, 2, 4, 8)
 WITHOUT_A_GPU = "Without a GPU there is no copy to time; 'trt-infer bench MODEL' times the model."
 _COLUMNS = {
     "batches/s": "batches_per_s",
@@ -47,15 +47,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--precision",
         dest="precisions",
         metavar="LIST",
-        help="default: fp16, and int8 if calibrated",
+        help="default: fp16, and int8 if calibrated; or that of --params-file",
     )
-    add("--batch", "--max-batch", default="1,2,4,8", metavar="LIST", help="default: 1,2,4,8")
+    add(
+        "--batch",
+        "--max-batch",
+        metavar="LIST",
+        help="default: 1,2,4,8; or up to that of --params-file",
+    )
     seconds = between(1e-6, 86_400)
     add("--seconds", type=seconds, default=2.0, metavar="S", help="for each row (default: 2)")
     add("--layers", action="store_true", help="also time each layer")
     add("--together", action="store_true", help="also run the devices at once")
     add("--plot", type=Path, metavar="FILE", help="default: trt-infer-bench.png, unless --json")
     add_json(parser)
+    add_params_for_one_model(parser)
     add_settings(parser, "model", "results", "device", without=("precision", "max_batch"))
 
 
@@ -68,19 +74,20 @@ def run(args: argparse.Namespace) -> int:
         return _time_transfers(args)
     args.model = args.what or args.model
     if args.plot:
-        protect_inputs(inputs_named_by(given_settings(args)), [args.plot], "--plot")
+        protect_inputs(named_inputs(args), [args.plot], "--plot")
     return _time_model(args)
 
 
 def _time_model(args: argparse.Namespace) -> int:
-    settings = settings_from(args)
-    precisions = _list("precision", args.precisions) or _default_precisions(settings)
-    batches = sorted(_list("max_batch", args.batch)) or [1]
-    devices = resolve_devices(settings) if args.device else available_devices()
+    settings = one_model_settings(args)
+    precisions = _list("precision", args.precisions) or _default_precisions(settings, args)
+    batches = _batches(settings, args)
+    names_devices = bool(args.device) or settings.device != (Device("auto"),)
+    devices = resolve_devices(settings) if names_devices else available_devices()
     if args.together and len(devices) < 2:
         raise SettingsError("--together needs several devices.\nGive --device gpu,dla:0, say.")
     alone = list(devices)
-    if not args.device:  # the DLA's cores are alike, so one stands for both
+    if not names_devices:  # the DLA's cores are alike, so one stands for both
         alone = [device for device in devices if not _is_second_dla_core(device)]
 
     result = sweep(settings, alone, precisions, batches, seconds=args.seconds, layers=args.layers)
@@ -103,7 +110,18 @@ def _time_model(args: argparse.Namespace) -> int:
     return 0
 
 
-def _default_precisions(settings: Settings) -> list[str]:
+def _batches(settings: Settings, args: argparse.Namespace) -> list[int]:
+    if args.batch is not None:
+        return sorted(_list("max_batch", args.batch)) or [1]
+    if not args.params_file:
+        return list(USUAL_BATCHES)
+    largest = settings.max_batch or 1  # so that the node's own engine is timed
+    return [size for size in USUAL_BATCHES if size < largest] + [largest]
+
+
+def _default_precisions(settings: Settings, args: argparse.Namespace) -> list[str]:
+    if args.params_file:
+        return [settings.precision]
     has_scales = settings.calibration or settings.model.lower() in BUILTINS
     if has_scales:
         return ["fp16", "int8"]
@@ -115,7 +133,9 @@ def _is_second_dla_core(device: Device) -> bool:
 
 
 def _time_transfers(args: argparse.Namespace) -> int:
-    device, *others = settings_from(args).device
+    if args.params_file:
+        raise SettingsError("'bench transfer' runs no model.\nLeave out --params-file.")
+    device, *others = one_model_settings(args).device
     if others or device.kind not in ("auto", "gpu"):
         raise SettingsError(
             f"'bench transfer' times copies to one GPU.\nUse --device gpu:N. {WITHOUT_A_GPU}"

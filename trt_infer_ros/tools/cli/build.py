@@ -1,7 +1,11 @@
 """Builds and caches the engine for each device, so that the node starts at once.
 
-Give the options that the node will have: max_batch is part of an engine, and defaults to the number
-of image topics. It fails if INT8 keeps less than min_agreement of FP32's confident results.
+Give the node's own --params-file, or else the options that it will have: max_batch is part of an
+engine, and defaults to the number of image topics. It fails if INT8 keeps less than min_agreement
+of FP32's confident results.
+
+The file's allow_build is for the node, and does not stop this. With the flag --allow-build false,
+it builds nothing, and so checks that the cache has all that the node needs.
 
 With several models, it builds each one's engines, and goes on after one that fails.
 """
@@ -14,7 +18,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trt_infer_ros.backends import available_devices, resolve_devices
+from trt_infer_ros.backends import available_devices, open_runner, resolve_devices
 from trt_infer_ros.backends.substitute import refuse_substitute
 from trt_infer_ros.backends.tensorrt.runner import NOT_CACHED
 from trt_infer_ros.building.precision.frames import CalibrationFrames
@@ -27,22 +31,28 @@ from trt_infer_ros.building.simulated_dla import simulated_graph
 from trt_infer_ros.building.standard_model import StandardModel
 from trt_infer_ros.building.tensorrt.recipe import Recipe
 from trt_infer_ros.building.tensorrt.rejections import note_rejection
+from trt_infer_ros.cache.holds import holding_all
+from trt_infer_ros.cache.origin import NEEDED_WITHOUT_BUILDS, keep
 from trt_infer_ros.detector import Detector
 from trt_infer_ros.errors import ModelError, SettingsError, SetupError, TrtInferError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.inputs import Input, inputs_named_by, protect_inputs
+from trt_infer_ros.inputs import Input, protect_inputs
 from trt_infer_ros.models.onnx_file import load_onnx
 from trt_infer_ros.models.source import is_plan, locate_model
-from trt_infer_ros.settings import Device, Settings
+from trt_infer_ros.settings import OPTIONS, Device, Settings
+from trt_infer_ros.settings.robot import SecondarySettings
+from trt_infer_ros.steps.chain import fitted_to
+from trt_infer_ros.steps.second_stage import classifier_settings
 from trt_infer_ros.storage import require_writable, save_result
 from trt_infer_ros.tools.cli.flags import (
     add_json,
     add_params_file,
     add_settings,
     chosen_models,
-    given_settings,
+    file_settings,
 )
+from trt_infer_ros.tools.cli.one_model import named_inputs
 from trt_infer_ros.tools.cli.show import print_json, say
 from trt_infer_ros.tools.evaluate.agreement import measure, open_reference
 from trt_infer_ros.tools.evaluate.floor_check import tally_against
@@ -74,6 +84,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     args.model = args.file or args.model
+    node_may_build = _take_allow_build(file_settings(args))
+    with holding_all() as used:  # one model's engine must not push another's out of the cache
+        try:
+            return _run(args)
+        finally:
+            if not node_may_build:
+                for entry in used:
+                    keep(entry, NEEDED_WITHOUT_BUILDS)
+
+
+def _take_allow_build(from_file: dict[str, str]) -> bool:
+    """Takes it out of the file's settings. Returns whether the node may build every model."""
+    is_allowed = True
+    for name in list(from_file):
+        if name.rpartition(".")[2] == "allow_build":
+            is_allowed &= OPTIONS["allow_build"].read(from_file.pop(name))
+    return is_allowed
+
+
+def _run(args: argparse.Namespace) -> int:
     node, models = chosen_models(args)
     if args.save_onnx and len(models) > 1:
         raise SettingsError(
@@ -105,11 +135,9 @@ def _run_one(settings: Settings, args: argparse.Namespace) -> int:
 
 
 def _inputs(args: argparse.Namespace) -> list[Input]:
-    inputs = inputs_named_by(given_settings(args))
+    inputs = named_inputs(args)
     if args.check_on:
         inputs.append(Input("the frames of --check-on", args.check_on))
-    if args.params_file:
-        inputs.append(Input("the params file", args.params_file))
     return inputs
 
 
@@ -223,15 +251,18 @@ def _holds_a_simulation(file: Path) -> bool:
 def _build(settings: Settings, device: Device, check_on: Path | None) -> Report:
     start = time.monotonic()
     alone = settings.on_one_device(device)
+    if settings.device[0] not in (device, Device("auto")):  # a second stage goes by the first
+        alone = replace(alone, secondary=SecondarySettings())
     if not check_on and not _calibrates_on_frames(settings):
         alone = replace(alone, roi=())  # a camera's region may lie outside the sample photos
     with Detector(settings=alone) as detector:
         refuse_substitute(detector.facts)
-        if detector.facts.get("engine") == NOT_CACHED:
-            raise SetupError("the engine cannot be saved.\nSet cache_dir to a folder with room.")
+        _require_cached(detector.facts)
         report: Report = detector.facts | {"seconds": round(time.monotonic() - start, 1)}
         if check_on or detector.facts["precision"] == "int8":
             report |= _compare_with_fp32(detector, check_on)
+    if fitted_to(detector.model, alone).secondary.model:
+        report["secondary"] = _second_stage_engines(alone, device)
     tally = report.get("confident")
     report["passed"] = tally is None or tally.holds(settings.min_agreement)
     if tally and not report["passed"]:
@@ -239,6 +270,23 @@ def _build(settings: Settings, device: Device, check_on: Path | None) -> Report:
     if report["precision"] == "int8":
         report |= _describe_calibration(settings)
     return report
+
+
+def _require_cached(facts: Report) -> None:
+    if facts.get("engine") == NOT_CACHED:
+        raise SetupError("the engine cannot be saved.\nSet cache_dir to a folder with room.")
+
+
+def _second_stage_engines(detector: Settings, detector_device: Device) -> list[str] | None:
+    """The detector has built them. A second load shows that they are in the cache."""
+    settings = classifier_settings(detector, detector_device)
+    engines = []
+    for device in dict.fromkeys(resolve_devices(settings)):
+        if device.kind != "cpu":
+            with open_runner(settings, device) as runner:
+                _require_cached(runner.facts)
+                engines.append(runner.facts["engine"])
+    return engines or None
 
 
 def _describe_calibration(settings: Settings) -> Report:

@@ -24,7 +24,8 @@ from trt_infer_ros.storage import require_ros_log_dir
 from trt_infer_ros.telemetry.stages import STAGES
 from trt_infer_ros.telemetry.timeline import Timeline
 from trt_infer_ros.tools.cli import show
-from trt_infer_ros.tools.cli.flags import add_json, add_settings, between, settings_from
+from trt_infer_ros.tools.cli.flags import add_json, add_settings, between
+from trt_infer_ros.tools.cli.one_model import add_params_for_one_model, one_model_settings
 from trt_infer_ros.tools.cli.stderr_filter import filtered_stderr
 from trt_infer_ros.tools.cli.terminal import library_output_to_stderr
 
@@ -57,6 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--output", type=Path, default=OUTPUT, metavar="DIR", help=f"for the pictures ({OUTPUT})")
     add_json(parser)
+    add_params_for_one_model(parser)
     add_settings(parser, "model", "results", "device", "regions")
     add_settings(parser, "robot", "secondary", without=_FOR_3D)
 
@@ -71,7 +73,7 @@ def _demonstrate(args: argparse.Namespace) -> int:
     from trt_infer_ros.ros.camera.stepped import require_a_frame, stepped_camera
     from trt_infer_ros.ros.demo_client import demo_client
 
-    settings = settings_from(args)
+    settings = one_model_settings(args)
     if settings.model == Settings().model and settings.score_threshold is None:
         settings = settings.updated({"score_threshold": SURE_SCORE})
     source = find_source(args.source, SourceOptions())

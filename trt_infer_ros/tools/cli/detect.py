@@ -16,10 +16,15 @@ from trt_infer_ros.detector import Detector
 from trt_infer_ros.errors import FrameError, SetupError
 from trt_infer_ros.images.files import Pictures, exists, write_picture
 from trt_infer_ros.images.listing import list_pictures
-from trt_infer_ros.inputs import Identity, identities, inputs_named_by
+from trt_infer_ros.inputs import Identity, identities
 from trt_infer_ros.storage import save_result
 from trt_infer_ros.text import printable
-from trt_infer_ros.tools.cli.flags import add_json, add_settings, given_settings, settings_from
+from trt_infer_ros.tools.cli.flags import add_json, add_settings
+from trt_infer_ros.tools.cli.one_model import (
+    add_params_for_one_model,
+    named_inputs,
+    one_model_settings,
+)
 from trt_infer_ros.tools.cli.show import print_json, print_results, say
 
 log = logging.getLogger(__name__)
@@ -34,11 +39,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--bit-depth", metavar="BITS", help="the bits that 16-bit pictures use (default: auto)"
     )
     add_json(parser)
+    add_params_for_one_model(parser)
     add_settings(parser, "model", "results", "device", "regions", "secondary")
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args)
+    settings = one_model_settings(args)
+    if args.params_file and not args.device:  # the first of the node's devices stands for all
+        settings = settings.on_one_device(settings.device[0])
     bit_depth = settings.for_camera("bit_depth", 0)
     files = []
     paths: list[Path] = []
@@ -53,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         )
     entries: list[dict[str, Any]] = []
     found = []
-    other_inputs = [each.path for each in inputs_named_by(given_settings(args))]
+    other_inputs = [each.path for each in named_inputs(args)]
     names = _OutputNames(paths + other_inputs)
     with Detector(settings=settings) as detector:
         for path, source in files:

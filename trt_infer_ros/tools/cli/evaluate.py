@@ -14,12 +14,17 @@ from typing import Any
 
 from trt_infer_ros.backends import resolve_devices
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
-from trt_infer_ros.inputs import Input, inputs_named_by, protect_inputs
+from trt_infer_ros.inputs import Input, protect_inputs
 from trt_infer_ros.settings import OPTIONS, Device, Settings
 from trt_infer_ros.settings.parsers import list_of, named, number
 from trt_infer_ros.text import counted
 from trt_infer_ros.tools.bench.plots import check_can_plot, plot_accuracy
-from trt_infer_ros.tools.cli.flags import add_json, add_settings, given_settings
+from trt_infer_ros.tools.cli.flags import add_json, add_settings
+from trt_infer_ros.tools.cli.one_model import (
+    add_params_for_one_model,
+    named_inputs,
+    one_model_settings,
+)
 from trt_infer_ros.tools.cli.show import print_json, print_table, say
 from trt_infer_ros.tools.evaluate import run as evaluate
 from trt_infer_ros.tools.evaluate.agreement import measure_reference
@@ -48,16 +53,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     truth.add_argument(
         "--no-annotations", action="store_true", help="measure the agreement, despite any labels"
     )
-    add("--precision", default="auto", help="one or several of fp32, fp16 and int8, as fp16,int8")
+    add("--precision", help="one or several of fp32, fp16 and int8, as fp16,int8")
     add("--min-ap", metavar="AP", help="fail if any run's box AP, from 0 to 1, is under this")
     add("--plot", type=Path, metavar="FILE", help="draw accuracy against time")
     add_json(parser)
+    add_params_for_one_model(parser)
     add_settings(parser, "model", "results", "device", "regions", without=("precision",))
 
 
 def run(args: argparse.Namespace) -> int:
-    precisions = list_of(OPTIONS["precision"].read)(args.precision) or ("auto",)
-    settings = Settings.parse(given_settings(args) | {"precision": None})
+    settings = one_model_settings(args, precision=None)
+    precisions = list_of(OPTIONS["precision"].read)(args.precision or "") or (settings.precision,)
     pictures, annotations = _inputs(args)
     min_ap = _min_ap(args, annotations)
     if args.pictures.suffix.lower() == ".json":
@@ -75,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
         data = _read(pictures, annotations, were_found=were_found)
         used = {"pictures": len(data.files), "split": data.split, "skipped": data.skipped}
         _check_plot(args, [annotations, *data.files.values()])
-        if args.max_detections is None:
+        if args.max_detections is None and "max_detections" not in settings.changed():
             most = max(settings.max_detections, evaluate.detections_needed(data))
             settings = replace(settings, max_detections=most)
         measure = partial(evaluate.against_annotations, data=data)
@@ -125,7 +131,7 @@ def _measure_each(
     runs = []
     failures: list[Run] = []
     for device, precision in pairs:
-        own = replace(settings, device=(device,), precision=precision)
+        own = replace(settings.on_one_device(device), precision=precision)
         try:
             runs.append(measure(own))
         except TrtInferError as error:
@@ -171,7 +177,7 @@ def _read(pictures: Path, annotations: Path, *, were_found: bool) -> DataSet:
 def _check_plot(args: argparse.Namespace, data: list[Path]) -> None:
     if args.plot:
         inputs = [Input("what is evaluated", path) for path in data]
-        protect_inputs(inputs + inputs_named_by(given_settings(args)), [args.plot], "--plot")
+        protect_inputs(inputs + named_inputs(args), [args.plot], "--plot")
 
 
 def _print_data(data: DataSet, annotations: Path, run: Run) -> None:

@@ -112,7 +112,8 @@ def add_prefixed_flags(parser: argparse.ArgumentParser, words: Sequence[str]) ->
         elif option:
             raise SettingsError(
                 f"{flag} is for several models, and '{parser.prog}' does not take them.\n"
-                "Run it for one model at a time, and give that model's options without its name."
+                "Run it for one model at a time, and give that model's options without its name. "
+                "--params-model NAME chooses one of a file's models."
             )
 
 
@@ -131,15 +132,15 @@ def given_flags(args: argparse.Namespace) -> dict[str, str]:
 def given_settings(args: argparse.Namespace) -> dict[str, str]:
     """The text of each given setting: the flags, over the file of `add_params_file`."""
     flags = given_flags(args)
-    from_file = _from_params_file(args)
+    from_file = file_settings(args)
     if "models" in flags:
         listed = read_models(from_file.get("models"))
         from_file = without_models(from_file, set(listed) - set(read_models(flags["models"])))
     return from_file | flags
 
 
-def _from_params_file(args: argparse.Namespace) -> dict[str, str]:
-    """The file is read once, and kept in `args`."""
+def file_settings(args: argparse.Namespace) -> dict[str, str]:
+    """The text of each setting in --params-file. The file is read once, and kept in `args`."""
     if not hasattr(args, "from_params_file") or not args.params_file:
         return {}
     if args.from_params_file is None:
@@ -166,7 +167,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
 def chosen_models(args: argparse.Namespace) -> tuple[Settings, list[Settings]]:
     """The node's settings, and each model's. --models may choose some of the file's models."""
     flags = given_flags(args)
-    from_file = _from_params_file(args)
+    from_file = file_settings(args)
     chosen = read_models(flags.get("models"))
     if not chosen or not set(chosen) < set(read_models(from_file.get("models"))):
         node = settings_from(args)

@@ -26,7 +26,8 @@ from trt_infer_ros.models.source import is_plan, locate_model
 from trt_infer_ros.models.standard_form import to_standard_form
 from trt_infer_ros.models.tasks import task_named
 from trt_infer_ros.settings import OPTIONS, Device, Settings
-from trt_infer_ros.tools.cli.flags import add_json, add_settings, settings_from
+from trt_infer_ros.tools.cli.flags import add_json, add_settings
+from trt_infer_ros.tools.cli.one_model import add_params_for_one_model, one_model_settings
 from trt_infer_ros.tools.cli.show import print_json
 
 CLASSES_SHOWN = 6
@@ -34,19 +35,24 @@ _DEVICE_OPTIONS = ("device", "precision", "calibration", "max_batch")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a built-in name, an .onnx file or hf://...")
+    parser.add_argument(
+        "model", nargs="?", metavar="MODEL", help="a built-in name, an .onnx file or hf://..."
+    )
     parser.add_argument(
         "--picture", type=Path, metavar="FILE", help="draw the DLA placement as a .png or .svg"
     )
     parser.add_argument("--nodes", action="store_true", help="list every node's placement")
     add_json(parser)
+    add_params_for_one_model(parser)
     add_settings(parser, "model", "results", without=("model",))
     unused = [name for name in OPTIONS if name not in _DEVICE_OPTIONS]
     add_settings(parser, "device", without=unused)
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args)
+    if args.model is None and not args.params_file:
+        raise SettingsError("there is no model to inspect.\nGive MODEL, or --params-file.")
+    settings = one_model_settings(args)
     for_dla = any(device.kind == "dla" for device in settings.device)
     if not for_dla and (args.picture or args.nodes):
         raise SettingsError("--picture and --nodes show a placement on a DLA.\nAdd --device dla:0.")

@@ -22,7 +22,7 @@ from trt_infer_ros.replay.files import forget_last_verdict
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.other_names import meant_by
 from trt_infer_ros.signals import interruptible
-from trt_infer_ros.storage import fix_for
+from trt_infer_ros.storage import fill_in_home, fix_for
 from trt_infer_ros.text import printable, printable_lines
 from trt_infer_ros.tools.cli.flags import add_prefixed_flags, as_flags, flag_for
 from trt_infer_ros.tools.cli.imports import lasting_imports
@@ -39,6 +39,7 @@ VERBS = {
     "process": "run every frame of bags, videos or folders, without ROS",
     "evaluate": "measure accuracy beside latency, for each device and precision",
     "build": "build and cache the engine ahead of time",
+    "cache": "list what is cached and what it was built for, or prune it",
     "inspect": "show how a model will be read, and what will stay on the DLA",
     "bench": "sweep device, precision and batch; 'bench transfer' times copies",
     "accept": "check each DLA core against the GPU, and write a report",
@@ -68,6 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         arguments = sys.argv[1:]
     words = list(arguments)
     hide_from_ps()
+    fill_in_home()
     if words[:1] != ["share"]:  # which passes a driver's words on
         words = [hide(word) for word in words]
     with guarded_stderr():

@@ -4,6 +4,7 @@ import argparse
 
 from trt_infer_ros.ros.params_file import models_in
 from trt_infer_ros.settings.options import model_of, options_for, read_models, refuse_option
+from trt_infer_ros.storage import explaining_ros_logs
 from trt_infer_ros.tools.cli.flags import NODE_GROUPS, add_settings, given_flags
 from trt_infer_ros.tools.cli.imports import lasting_imports
 
@@ -28,7 +29,8 @@ def run(args: argparse.Namespace) -> int:
     with lasting_imports():
         from trt_infer_ros.ros.node.main import run_node
 
-    return run_node(arguments, flags)
+    with explaining_ros_logs():
+        return run_node(arguments, flags)
 
 
 def _ros_arguments(args: argparse.Namespace, flags: dict[str, str]) -> list[str]:

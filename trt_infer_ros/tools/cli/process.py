@@ -8,7 +8,7 @@ resumes. Of several models, each gets its own .mp4, .json or .zip, as in OUT.peo
 
 import argparse
 import logging
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from copy import copy
 from dataclasses import replace
@@ -18,7 +18,9 @@ from typing import Any
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.images.listing import PICTURE_SUFFIXES
 from trt_infer_ros.incidents.incident import FILES, PARAMETERS, is_incident
-from trt_infer_ros.inputs import Input, inputs_named_by, protect_inputs
+from trt_infer_ros.inputs import Input, protect_inputs
+from trt_infer_ros.settings import OPTIONS, Settings
+from trt_infer_ros.settings.options import read_models, unprefixed
 from trt_infer_ros.text import counted, printable
 from trt_infer_ros.tools.cli.flags import (
     NODE_GROUPS,
@@ -26,9 +28,11 @@ from trt_infer_ros.tools.cli.flags import (
     add_params_file,
     add_settings,
     between,
+    file_settings,
     given_flags,
     given_settings,
 )
+from trt_infer_ros.tools.cli.one_model import batch_in_node, named_inputs
 from trt_infer_ros.tools.cli.progress import show_progress
 from trt_infer_ros.tools.cli.show import print_json, say
 from trt_infer_ros.tools.evaluate.datasets import read_data_set
@@ -114,7 +118,27 @@ def _options(args: argparse.Namespace, source: Path) -> dict[str, str]:
         del from_file[name]
     if "image_topics" in (args.from_params_file or {}):  # the flag chooses among these
         from_file["image_topics"] = args.from_params_file["image_topics"]
-    return configuration.fit_to_source(source, from_file, flags)
+    options = configuration.fit_to_source(source, from_file, flags)
+    return _batches_of_cached_engines(args, options) | options
+
+
+def _batches_of_cached_engines(
+    args: argparse.Namespace, options: Mapping[str, str]
+) -> dict[str, str]:
+    """A model that may not be built keeps the batch that it has in the file's node."""
+    may_build = {name: text for name, text in options.items() if unprefixed(name) == "allow_build"}
+    if not may_build or not args.params_file or options.get("max_batch"):
+        return {}
+    running = read_models(options.get("models"))
+    batches = {}
+    for model in Settings.parse(file_settings(args)).each_model():
+        if model.name and model.name not in running:
+            continue
+        prefix = f"{model.name}." if model.name else ""
+        text = may_build.get(f"{prefix}allow_build") or may_build.get("allow_build")
+        if not OPTIONS["allow_build"].read(text) and (batch := batch_in_node(model)):
+            batches[f"{prefix}max_batch"] = str(batch)
+    return batches
 
 
 def _check_output_name(output: Path, is_many: bool) -> None:
@@ -156,9 +180,7 @@ def _inputs(args: argparse.Namespace) -> list[Input]:
         inputs += [Input("a part of the incident", source / name) for name in FILES]
     if args.annotations:
         inputs.append(Input("the annotations", args.annotations))
-    if args.params_file:
-        inputs.append(Input("the params file", args.params_file))
-    return inputs + inputs_named_by(given_settings(args))
+    return inputs + named_inputs(args)
 
 
 def _run_one(request: Request, args: argparse.Namespace) -> int:

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from trt_infer_ros.results.strict_json import strict_json
 from trt_infer_ros.ros.overview_listener import OverviewListener, listening
+from trt_infer_ros.storage import explaining_ros_logs
 from trt_infer_ros.tools.cli.terminal import library_output_to_stderr
 from trt_infer_ros.tools.top.cells import ASCII, UNICODE
 from trt_infer_ros.tools.top.keys import QUIT, SCROLL, pressed_keys
@@ -33,6 +34,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    with explaining_ros_logs():
+        return _show(args)
+
+
+def _show(args: argparse.Namespace) -> int:
     console = Console(highlight=False)
     nodes = Nodes()
     screen = Screen(nodes, ASCII if console.options.ascii_only else UNICODE)

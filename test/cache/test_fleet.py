@@ -13,11 +13,13 @@ from support.models import colour_classifier, colour_yolo
 from trt_infer_ros import Detector, child, storage
 from trt_infer_ros.backends.tensorrt import cache
 from trt_infer_ros.building.refusal import BuildRefusedError
+from trt_infer_ros.building.tensorrt.api import installed_api
 from trt_infer_ros.building.tensorrt.plan import Plan
+from trt_infer_ros.building.tensorrt.recipe import Recipe
 from trt_infer_ros.cache.entries import list_entries
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.pipeline import Pipeline
-from trt_infer_ros.settings import Settings
+from trt_infer_ros.settings import Device, Settings
 from trt_infer_ros.tools.cli.main import main
 
 # ruff: noqa: F811 - the fixture is imported
@@ -168,6 +170,16 @@ def test_a_dla_s_cached_fallback_is_used_and_a_missing_one_is_not_replaced(world
     assert open_and_close(model, device="dla:0", allow_build=False)["engine"] == plain
     Path(plain).unlink()
     assert "a simpler engine of model for dla:0 would have" in refusal(model, device="dla:0")
+
+
+def test_an_engine_of_the_first_release_is_used_where_none_may_be_built(world, caplog):
+    new = Path(open_and_close()["engine"])
+    recipe = Recipe.of(Path("net.onnx"), Settings(), Device("gpu"))
+    old = new.with_name(recipe.file_name(tensorrt=installed_api().version, hardware="Orin sm_87"))
+    storage.cached(old, new.read_bytes)
+    new.unlink()
+    assert open_and_close(allow_build=False)["engine"] == str(old)
+    assert "another power mode" in caplog.text and builds(world) == 1
 
 
 def test_the_list_says_what_an_engine_is_for_even_by_an_older_record(capsys):

@@ -64,7 +64,7 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
         if not fallback.rejection(settings):
             recipes.append(fallback)
     folder = settings.cache / "engines"
-    entries = [_entry(api, gpu, recipe, folder) for recipe in recipes]
+    entries = [_entry(api, gpu, recipe, settings) for recipe in recipes]
     for entry in entries:  # building one of them must not push another out of the cache
         hold(entry, gpu)
     if settings.allow_build and not any(map(os.path.exists, entries)):
@@ -113,18 +113,20 @@ def _how_to_retry(recipe: "Recipe", folder: Path) -> str:
     return f"To build for the DLA afresh, delete {folder / recipe.file_prefix}-dla-*"
 
 
-def _entry(api: Api, gpu: Gpu, recipe: "Recipe", folder: Path) -> Path:
+def _entry(api: Api, gpu: Gpu, recipe: "Recipe", settings: RuntimeSettings) -> Path:
     """Where the engine is cached. Release 0.1.0 named it by the GPU's model alone."""
+    folder = settings.cache / "engines"
     gpu_model = f"{gpu.name} sm_{gpu.architecture}"
     entry = folder / recipe.file_name(tensorrt=api.version, hardware=describe_hardware(gpu))
     older = folder / recipe.file_name(tensorrt=api.version, hardware=gpu_model)
     if os.path.exists(entry) or not os.path.exists(older):
         return entry
     if gpu.integrated:  # on a discrete GPU, the model fixes the rest
-        if os.access(folder, os.W_OK):
+        if settings.allow_build and os.access(folder, os.W_OK):
             return entry
         log.warning(
-            "%s may be from another power mode or L4T release, and the cache is read-only.\n"
+            "%s may be from another power mode or L4T release, and cannot be replaced: the cache "
+            "is read-only, or allow_build is false.\n"
             "Build it again with 'trt-infer build'.",
             older,
         )
@@ -147,7 +149,7 @@ def _read_or_build(
     @cache
     def build() -> Plan:
         unstated = recipe.without_normalisation()
-        earlier = _entry(api, gpu, unstated, entry.parent)
+        earlier = _entry(api, gpu, unstated, settings)
         if recipe.needs_normalisation and earlier != entry and os.path.exists(earlier):
             # It was built before mean and std were set, which change only its record.
             plan = _read_or_build(api, gpu, unstated, settings, device, earlier, failure)

@@ -1,6 +1,7 @@
 """Prompts as classes: on a model of three colours, and with OWL-ViT's own weights."""
 
 import json
+import os
 import sys
 import threading
 
@@ -11,9 +12,10 @@ from support.marks import REAL
 from support.models import assert_finds, colour_classifier
 from support.prompts import PICTURE, colour_owl, places_of, teach
 
-from trt_infer_ros import Detector, MissingDependencyError, SettingsError
+from trt_infer_ros import Detector, MissingDependencyError, SettingsError, child
+from trt_infer_ros.models import prompts as prompts_module
 from trt_infer_ros.models.builtin import OWLVIT, clip_text
-from trt_infer_ros.models.prompts import prompt_vectors
+from trt_infer_ros.models.prompts import prompt_vectors, vectors_path
 from trt_infer_ros.results.detections import overlap
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.storage import default_cache_dir
@@ -121,6 +123,18 @@ def test_a_missing_tokenizer_shows_before_the_download(tmp_path, monkeypatch):
     with pytest.raises(MissingDependencyError, match="pip install tokenizers"):
         Detector(OWLVIT.name, device="cpu", cache_dir=tmp_path, prompts="a cat")
     assert not list(tmp_path.iterdir())
+
+
+def test_only_the_newest_lists_stay_cached(tmp_path, monkeypatch):
+    for age in range(5):
+        (prompt,) = teach(tmp_path, f"thing {age}")
+        os.utime(vectors_path((prompt,), tmp_path), (0, 100 - age))
+    vectors = vectors_path(("thing 0",), tmp_path).read_bytes()
+    monkeypatch.setattr(prompts_module, "MOST_CACHED", 2)
+    monkeypatch.setattr(child, "run_in_child", lambda *_: vectors)
+    prompt_vectors(("new",), tmp_path)
+    kept = {vectors_path((prompt,), tmp_path).stem for prompt in ("new", "thing 0")}
+    assert {file.name.partition(".")[0] for file in (tmp_path / "prompts").iterdir()} == kept
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trt_infer_ros.cache.use import use_or_make
 from trt_infer_ros.errors import SettingsError, require
 from trt_infer_ros.models.hub import download
 from trt_infer_ros.models.signature import KEEP_FP16
@@ -51,8 +52,8 @@ class Builtin:
         size = settings.input_size or self.size
         width, height = size
         name = f"{self.name}-{width}x{height}-{self.revision[:8]}-v{GRAPH_VERSION}.onnx"
-        return cached(
-            settings.cache / "models" / name, lambda: self._assemble(size, settings.cache)
+        return use_or_make(
+            settings.cache / "models" / name, lambda: self._assemble(size, settings.cache), settings
         )
 
     def _fetch(self, file: str, sha256: str, cache: Path) -> Path:

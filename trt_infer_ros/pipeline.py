@@ -17,7 +17,7 @@ from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.feeder import Feeder
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.lane import DRAIN_TIMEOUT_S, Lane
-from trt_infer_ros.runtime.loading import LoadedModel, Loader, OpenRunner
+from trt_infer_ros.runtime.loading import LoadedModel, Loader, OpenRunner, open_with_checksum
 from trt_infer_ros.runtime.placement import choose_devices
 from trt_infer_ros.runtime.roles import Sink, Source, Step
 from trt_infer_ros.settings import Device, Settings
@@ -57,7 +57,7 @@ class Pipeline:
         steps: Sequence[Step] = (),
         sinks: Sequence[Sink] = (),
         live: bool = True,
-        load: OpenRunner = backends.open_runner,
+        load: OpenRunner = open_with_checksum,
     ) -> None:
         """`topics` name the cameras, in the place of `image_topics`."""
         self.settings = settings
@@ -172,7 +172,8 @@ class Pipeline:
         settings = classifier_settings(detector, device)
         devices = backends.resolve_devices(settings)
         lane = Lane(settings, [Arrivals("crops")], self._thread_for, is_live=False)
-        loaded = self._load(settings, devices, cancelled, measure=False)
+        with naming_model("secondary"):
+            loaded = self._load(settings, devices, cancelled, measure=False)
         try:
             lane.install(loaded, settings)
         except BaseException:

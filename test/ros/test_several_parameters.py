@@ -142,6 +142,13 @@ def test_a_wrong_flag_is_refused(start, capsys, words, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("digits", ["0" * 64, "1234" * 16, "1" * 61 + "e10"])
+def test_a_checksum_that_looks_like_a_number_keeps_its_digits(start, digits):
+    file = ROBOT.replace("tracking: true", f"model_sha256: {digits}")
+    node = start("--ros-args", "-p", f"floor.model_sha256:={digits}", file=file)
+    assert [each.model_sha256 for each in read_settings(node).each_model()] == [digits] * 2
+
+
 def test_another_node_s_nested_parameters_are_only_ignored(start, caplog):
     file = "/**: {ros__parameters: {lidar: {model: VLP16, rpm: 600}}}"
     assert read_settings(start(file=file)) == Settings()

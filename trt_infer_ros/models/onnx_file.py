@@ -36,12 +36,7 @@ def load_onnx(path: Path) -> onnx.ModelProto:
 def _load_weights(proto: onnx.ModelProto, path: Path) -> None:
     """onnx refuses weights behind a link, as colcon and the hub's cache lay them out."""
     for tensor in filter(external.uses_external_data, external._get_all_tensors(proto)):
-        location = _location(tensor)
-        file = path.parent / location
-        if not file.is_file():
-            file = path.resolve().parent / location
-        if not file.is_file():
-            raise ValueError(f"its weights, {path.parent / location}, are missing")
+        file = _find_weights(path, _location(tensor))
         place = external.ExternalDataInfo(tensor)
         length = -1  # to the file's end
         if place.length:
@@ -53,6 +48,26 @@ def _load_weights(proto: onnx.ModelProto, path: Path) -> None:
             raise ValueError(f"its weights, {file}, are cut short")
         tensor.data_location = onnx.TensorProto.DEFAULT
         del tensor.external_data[:]
+
+
+def weight_files(path: Path) -> list[Path]:
+    """The files beside a model that hold its weights, in the order of their names."""
+    try:
+        proto = onnx.load(path, format="protobuf", load_external_data=False)
+        tensors = filter(external.uses_external_data, external._get_all_tensors(proto))
+        locations = {_location(tensor) for tensor in tensors}
+        return [_find_weights(path, location) for location in sorted(locations)]
+    except (DecodeError, ValueError):  # `load_onnx` reports it
+        return []
+
+
+def _find_weights(path: Path, location: Path) -> Path:
+    file = path.parent / location
+    if not file.is_file():
+        file = path.resolve().parent / location
+    if not file.is_file():
+        raise ValueError(f"its weights, {path.parent / location}, are missing")
+    return file
 
 
 def _location(tensor: onnx.TensorProto) -> Path:

@@ -63,7 +63,7 @@ def readable_arguments(arguments: Sequence[str]) -> Iterator[list[str]]:
             elif flag in _PARAMETER_FLAGS:
                 name = given.partition(":=")[0]
                 if name not in given_later:
-                    replacement = [flag, _with_readable_list(given)]
+                    replacement = [flag, _with_readable_value(given)]
                 given_later.add(name)
             else:
                 continue
@@ -267,8 +267,10 @@ def _is_option(name: str) -> bool:
     return unprefixed(name) in OPTIONS
 
 
-def _with_readable_list(rule: str) -> str:
+def _with_readable_value(rule: str) -> str:
     name, _, text = rule.partition(":=")
+    if name.endswith("model_sha256") and text.isalnum():  # rcl would read digits as a number
+        return f'{name}:="{text}"'
     if _is_option(name) and text.startswith("["):
         with suppress(ValueError):  # rcl reports the fault itself
             return f"{name}:=" + _dump(_typed(name, load_yaml(text))).rstrip("\n")

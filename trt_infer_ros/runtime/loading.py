@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from trt_infer_ros import backends
 from trt_infer_ros.backends.runner import Runner
 from trt_infer_ros.backends.substitute import UnusedDeviceError
 from trt_infer_ros.errors import InferenceError, ModelError
 from trt_infer_ros.models.model import Model
+from trt_infer_ros.models.source import checksum_of
 from trt_infer_ros.runtime.cost import CostCurve, measure_cost
 from trt_infer_ros.settings import Device, RuntimeSettings
 from trt_infer_ros.telemetry.activities import LOADING
@@ -18,7 +20,26 @@ from trt_infer_ros.telemetry.activities import LOADING
 log = logging.getLogger(__name__)
 
 POLL_S = 0.1
+CHECKSUM = "model_sha256"  # among a runner's facts
 OpenRunner = Callable[[RuntimeSettings, Device], Runner]
+
+
+def open_with_checksum(settings: RuntimeSettings, device: Device) -> Runner:
+    """Opens a runner whose facts have the SHA-256 of the very file that it has read."""
+    checksum = checksum_of(settings)
+    while True:
+        runner = backends.open_runner(settings, device)
+        try:
+            afterwards = checksum_of(settings)
+        except BaseException:
+            runner.close()
+            raise
+        if afterwards == checksum:
+            runner.facts[CHECKSUM] = checksum
+            return runner
+        runner.close()
+        log.warning("%s was replaced while it loaded: loading it again", settings.model)
+        checksum = afterwards
 
 
 class LoadedRunner(NamedTuple):

@@ -29,7 +29,7 @@ class ModelSettings(OptionGroup):
         "A built-in name, an .onnx, .engine or .plan file, or hf://owner/repo/file.onnx")
     model_sha256: str | None = option(
         "model", None, read.sha256, "any file",
-        "The SHA-256 that the model's file must have")
+        "The SHA-256 that the model must have, as its status shows it")
     head: str | None = option(
         "model", None, read.text, "from the model",
         "The layout of the outputs, such as yolov8, yolox or rtdetr_hf; or package.module:Class")

@@ -277,6 +277,7 @@ LIVE = (
     "stale_timeout_s",
     "on_demand",
     "look_timeout_s",
+    "force_model",
 )
 # For a change of these, it loads a new model while the old one keeps running.
 RELOADING = (
@@ -285,3 +286,5 @@ RELOADING = (
     "precision",
     "calibration",
 )
+# A change of these belongs to a model, and outlasts a respawn with it.
+KEPT = tuple(name for name in LIVE + RELOADING if name in PER_MODEL and name != "force_model")

@@ -226,6 +226,9 @@ def power_of_two(value: Any) -> int:
 
 def sha256(value: Any) -> str:
     """A checksum as `sha256sum` prints it, in lower case."""
+    is_whole = isinstance(value, int) and len(str(value)) == 64
+    if isinstance(value, int | float) and not is_whole:
+        raise ValueError("Put the 64 digits in quotes: as a number, a checksum loses some of them")
     digits = text(value).lower()
     if not re.fullmatch("[0-9a-f]{64}", digits):
         raise ValueError("Give the 64 hexadecimal digits that sha256sum prints")

@@ -13,7 +13,9 @@ from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.model_health import ON_DEMAND
 from trt_infer_ros.ros.node.model_topics import ModelTopics
 from trt_infer_ros.runtime.lane import Lane
+from trt_infer_ros.runtime.loading import CHECKSUM
 from trt_infer_ros.runtime.worker import Worker
+from trt_infer_ros.settings.options import SECONDARY
 from trt_infer_ros.telemetry.findings import Level
 from trt_infer_ros.telemetry.health.camera import FAULT_SHOWN_S
 from trt_infer_ros.telemetry.health.words import Health
@@ -174,14 +176,22 @@ def model_status(node: str, pipeline: Pipeline, lane: Lane, change: ModelChange 
     else:
         level = Level.OK
         message = str(lane.model)
-    workers = list(lane.workers)
+    runners = [each.runner for each in lane.workers]
+    values = {"model": lane.settings.model, CHECKSUM: _checksum(lane)}
     if second := pipeline.second_stage_of(lane):
-        workers += second.lane.workers
-    values = {"model": lane.settings.model}
+        runners += [each.runner for each in second.lane.workers]
+        values[SECONDARY + CHECKSUM] = _checksum(second.lane)
     for key in _MEMORY:
-        values[key] = f"{sum(each.runner.facts.get(key, 0) for each in workers):.0f}"
+        values[key] = f"{sum(each.facts.get(key, 0) for each in runners):.0f}"
     name = _status_name(node, lane, "model")
     return Status(level, name, one_line(message), _device_names(lane), values)
+
+
+def _checksum(lane: Lane) -> str:
+    """Empty for a model that has not loaded."""
+    if not lane.workers:
+        return ""
+    return lane.workers[0].runner.facts.get(CHECKSUM, "")
 
 
 def device_statuses(

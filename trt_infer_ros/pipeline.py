@@ -142,9 +142,8 @@ class Pipeline:
 
     def load(self, lane: Lane, settings: Settings, cancelled: Cancelled) -> Candidate:
         """Loads a model for that lane, while its present one runs. Any thread may call it."""
-        for worker in lane.workers:
-            if hang := self._threads[worker.name].hang:
-                raise hang
+        if hang := self.hang_of(lane):
+            raise hang
         devices = self._devices[lane]
         loaded = self._load(settings, devices, cancelled, measure=self._is_live)
         candidate = Candidate(loaded, None)
@@ -181,14 +180,16 @@ class Pipeline:
             raise
         return lane
 
-    def install(self, lane: Lane, candidate: Candidate, settings: Settings) -> None:
+    def install(
+        self, lane: Lane, candidate: Candidate, settings: Settings, *, on_trial: bool = False
+    ) -> None:
         """Raises SettingsError, and changes nothing, if the settings do not suit the model."""
         settings = fitted_to(candidate.loaded.model, settings)
         candidate.loaded.model.selection(settings)
         if candidate.steps:
             self._chains[lane] = candidate.steps
             candidate.steps.attach(lane)
-        lane.install(candidate.loaded, settings)
+        lane.install(candidate.loaded, settings, on_trial=on_trial)
         self._find_gpu()
         self.adjust(self.settings)
 
@@ -244,6 +245,13 @@ class Pipeline:
                 names.append(other.name)
         return names
 
+    def hang_of(self, lane: Lane) -> Exception | None:
+        """Why no other model can take that lane's devices, if none can."""
+        for worker in lane.workers:
+            if hang := self._threads[worker.name].hang:
+                return hang
+        return None
+
     def second_stage_of(self, lane: Lane) -> SecondStage | None:
         chain = self._chains.get(lane)
         return chain.second_stage if chain else None
@@ -256,8 +264,9 @@ class Pipeline:
 
     @property
     def failure(self) -> Exception | None:
-        """Why nothing can run any more, once every lane has failed."""
-        if all(lane.failure for lane in self.lanes):
+        """Why nothing can run any more, once every lane has failed and has no way back."""
+        # In this order: a lane that goes back loses its failure first, and then its standby.
+        if all(not lane.standby and lane.failure for lane in self.lanes):
             return self.lanes[0].failure
         return None
 

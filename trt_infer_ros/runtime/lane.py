@@ -1,8 +1,10 @@
 """One model's way through the node: its queue, its devices, its steps and its sinks."""
 
 import logging
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from trt_infer_ros.backends.cuda.context import GpuContext
 from trt_infer_ros.errors import FrameError, InferenceError
@@ -48,6 +50,7 @@ class Lane:
         self.settings = settings
         self.stats = {index: CameraStats(cameras[index], self.name) for index in settings.cameras}
         self.workers: list[Worker] = []
+        self.standby: LoadedModel | None = None  # the old model, while a new one is on trial
         self.unused: dict[str, str] = {}  # why a device that was asked for has no worker, by name
         self.failure: Exception | None = None  # why it can run nothing, if it cannot
         self.gpu: GpuContext | None = None  # if a device reads frames by their device addresses
@@ -63,6 +66,8 @@ class Lane:
         self._thread_for = thread_for
         self._is_live = is_live
         self._has_images = False
+        self._loaded: LoadedModel | None = None
+        self._sinks_lock = threading.Lock()
         self.use_steps(())
 
     @property
@@ -91,10 +96,22 @@ class Lane:
     def use_sinks(self, sinks: Sequence[Sink]) -> None:
         self.delivery.sinks = sinks
 
+    @contextmanager
+    def extra_sink(self, sink: Sink) -> Iterator[None]:
+        """Adds a sink for a while. Any thread may call it."""
+        with self._sinks_lock:
+            self.use_sinks([*self.delivery.sinks, sink])
+        try:
+            yield
+        finally:
+            with self._sinks_lock:
+                self.use_sinks([each for each in self.delivery.sinks if each is not sink])
+
     @LOADING.running()
-    def install(self, loaded: LoadedModel, settings: Settings) -> None:
+    def install(self, loaded: LoadedModel, settings: Settings, *, on_trial: bool = False) -> None:
         """Runs this model from the next batch on. Frames wait meanwhile, and none is lost.
 
+        With `on_trial`, the model that runs now stays loaded as `standby`, unless there is one.
         Raises SettingsError, and changes nothing, if the settings do not suit the model.
         """
         loaded.model.selection(settings)
@@ -115,8 +132,35 @@ class Lane:
         self.workers = workers
         self.unused = loaded.unused
         self.failure = None
+        stands_by = on_trial and not self.standby
+        if stands_by:
+            self.standby = self._loaded
+        elif loaded is self.standby:
+            self.standby = None
+        self._loaded = loaded
         self.batcher.open([each.state for each in workers])
-        self._release(retired, DRAIN_TIMEOUT_S)
+        if stands_by:
+            self._set_aside(retired)
+        else:
+            self._release(retired, DRAIN_TIMEOUT_S)
+
+    def _set_aside(self, workers: Sequence[Worker]) -> None:
+        idle = []
+        for worker in workers:
+            if self._thread_for(worker.name).remove(worker, DRAIN_TIMEOUT_S):
+                idle.append(worker)
+        if len(idle) < len(workers):  # a device hangs, so that model cannot run again
+            self.standby = None
+            for worker in idle:
+                worker.runner.close()
+
+    def close_standby(self) -> None:
+        """Gives up the way back to the old model, and frees its memory."""
+        standby = self.standby
+        self.standby = None
+        # Freeing memory would wait for a device that has hung.
+        if standby and not any(self._thread_for(each.name).hang for each in standby.runners):
+            standby.close()
 
     def adjust(self, settings: Settings) -> None:
         """Applies new thresholds, classes and regions, from the next batch on."""
@@ -237,6 +281,7 @@ class Lane:
         self.batcher.close()
         self.drain(timeout_s)
         self._release(self.workers, timeout_s)
+        self.close_standby()
         self.gpu = None
 
 

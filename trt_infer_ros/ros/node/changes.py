@@ -8,7 +8,8 @@ from rclpy.parameter import Parameter
 
 from trt_infer_ros.errors import SettingsError, naming_model
 from trt_infer_ros.ros.node.configured import ConfiguredNode
-from trt_infer_ros.ros.node.reloader import ModelReloader
+from trt_infer_ros.ros.node.kept import KeptParameters
+from trt_infer_ros.ros.node.reloader import ModelReloader, Outcome, Plan
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.options import LIVE, RELOADING, model_of, unprefixed
 from trt_infer_ros.settings.several import NODE_ONLY
@@ -19,19 +20,25 @@ class ParameterChanges:
     """Gives each model its part of a change, under the node's lock.
 
     A parameter shows either the value in force, or one that waits for a model that is loading.
-    If that model fails, those that wait go back.
+    If that model fails to load, or fails its trial, those that came with it go back.
     """
 
-    def __init__(self, node: Node, configured: ConfiguredNode) -> None:
+    def __init__(self, node: Node, configured: ConfiguredNode, kept: KeptParameters) -> None:
         self._node = node
         self._configured = configured
+        self._kept = kept
         self._shown = configured.pipeline.settings  # as the parameters have them
         self._reloaders = [ModelReloader(configured, model) for model in configured.models]
         # For each model, what is in force in the place of each parameter that waits.
         self._in_force: dict[str, dict[str, Parameter]] = {
             each.name: {} for each in self._reloaders
         }
+        # And what the old model had in the place of each parameter of one that is on trial.
+        self._before_trial: dict[str, dict[str, Parameter]] = {
+            each.name: {} for each in self._reloaders
+        }
         self._is_restoring = False
+        self._is_saved = False
 
     @property
     def states(self) -> dict[str, tuple[Level, str]]:
@@ -49,19 +56,28 @@ class ParameterChanges:
         for reloader, settings in zip(self._reloaders, wanted.each_model(), strict=True):
             if names := _names_for(settings, changes):
                 with naming_model(reloader.name):
-                    must_wait, change = reloader.plan(settings, set(map(unprefixed, names)))
-                if must_wait and reloader.name:
+                    plan = reloader.plan(settings, set(map(unprefixed, names)))
+                if reloader.name and (plan.must_wait or plan.is_on_trial):
                     _refuse_defaults(names, reloader.name)
-                plans.append((self._in_force[reloader.name], names, must_wait, change))
-        for in_force, names, must_wait, change in plans:
+                plans.append((reloader.name, names, plan))
+        for model, names, plan in plans:
             for name in names:
-                if must_wait:
-                    in_force.setdefault(name, self._node.get_parameter(name))
-                elif unprefixed(name) in LIVE:
-                    in_force.pop(name, None)
-            change()
+                self._note_way_back(model, name, plan)
+            plan.make()
         self._shown = wanted
+        self._is_saved = False
         self._configured.adjust(wanted)
+
+    def _note_way_back(self, model: str, name: str, plan: Plan) -> None:
+        in_force = self._in_force[model]
+        if plan.must_wait:
+            in_force.setdefault(name, self._node.get_parameter(name))
+        elif unprefixed(name) in LIVE:
+            before = in_force.pop(name, self._node.get_parameter(name))
+            if plan.is_on_trial:
+                self._before_trial[model].setdefault(name, before)
+            else:
+                self._before_trial[model].pop(name, None)
 
     def _check(self, changes: Mapping[str, Any], wanted: Settings) -> None:
         for name in changes:
@@ -74,13 +90,52 @@ class ParameterChanges:
         self._configured.disabled(wanted)
 
     def poll(self) -> None:
-        """Puts the models that have finished loading to work."""
+        """Puts the models that have finished loading to work. Call it once a second."""
+        self.poll_trials()
         for reloader in self._reloaders:
-            has_loaded = reloader.poll()
-            if has_loaded:
-                self._in_force[reloader.name].clear()
-            elif has_loaded is not None:
-                self._restore(reloader.name)
+            if outcome := reloader.poll_loading():
+                self._follow_loading(reloader.name, outcome)
+        self.save()
+        self._kept.note_answers(self._configured.pipeline.lanes)
+
+    def poll_trials(self) -> None:
+        """Brings back the old model where a new one has failed, and lets it go where not."""
+        for reloader in self._reloaders:
+            if outcome := reloader.poll_trial():
+                self._follow_trial(reloader, outcome)
+
+    def save(self) -> None:
+        """Has what is in force outlast a respawn."""
+        if self._is_saved:
+            return
+        self._is_saved = True
+        in_force: dict[str, Parameter] = {}
+        for own in self._in_force.values():
+            in_force |= own
+        self._kept.save(in_force)
+
+    def _follow_loading(self, model: str, outcome: Outcome) -> None:
+        if outcome is Outcome.REFUSED:
+            self._go_back(model)
+        elif outcome is Outcome.STARTED:
+            self._before_trial[model] = self._in_force[model] | self._before_trial[model]
+        else:
+            self._before_trial[model].clear()
+        self._in_force[model].clear()
+        self._is_saved = False
+
+    def _follow_trial(self, reloader: ModelReloader, outcome: Outcome) -> None:
+        model = reloader.name
+        if outcome is Outcome.GAVE_WAY:
+            self._in_force[model] |= self._before_trial[model]
+            if not reloader.is_loading:  # or else they wait for that model too
+                self._go_back(model)
+        self._before_trial[model].clear()
+        self._is_saved = False
+
+    def _go_back(self, model: str) -> None:
+        self._restore(model)
+        self._configured.adjust(self._shown)
 
     def _restore(self, model: str) -> None:
         parameters = list(self._in_force[model].values())
@@ -94,9 +149,9 @@ class ParameterChanges:
             self._is_restoring = False
 
     def close(self) -> None:
-        """A model that has not proved itself is not left in the parameters."""
+        """A model that has not loaded is not left in the parameters."""
         for reloader in self._reloaders:
-            reloader.cancel()
+            reloader.close()
             self._restore(reloader.name)
 
 

@@ -250,11 +250,13 @@ class ConfiguredNode:
                 log.warning("%s", warning)
             model.publish_labels()
 
-    def replace_model(self, model: ModelTopics, candidate: Candidate, settings: Settings) -> None:
+    def replace_model(
+        self, model: ModelTopics, candidate: Candidate, settings: Settings, *, on_trial: bool
+    ) -> None:
         """Raises SettingsError, and changes nothing, if the settings do not suit the candidate."""
         candidate.loaded.model.selection(settings)
         model.prepare(candidate.loaded.model, self.depths, self._timing)
-        self.pipeline.install(model.lane, candidate, settings)
+        self.pipeline.install(model.lane, candidate, settings, on_trial=on_trial)
         self._announce(model)
         self._log_capacity()
         release_free_memory()

@@ -177,6 +177,8 @@ def model_status(node: str, pipeline: Pipeline, lane: Lane, change: ModelChange 
         level = Level.OK
         message = str(lane.model)
     runners = [each.runner for each in lane.workers]
+    if lane.standby:
+        runners += [each.runner for each in lane.standby.runners]
     values = {"model": lane.settings.model, CHECKSUM: _checksum(lane)}
     if second := pipeline.second_stage_of(lane):
         runners += [each.runner for each in second.lane.workers]

@@ -11,10 +11,11 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.parameter import Parameter
 
-from trt_infer_ros.errors import SettingsError, TrtInferError
+from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
 from trt_infer_ros.ros.node.changes import ParameterChanges
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.diagnostics import Diagnostics
+from trt_infer_ros.ros.node.kept import KeptParameters
 from trt_infer_ros.ros.node.overview_topic import OverviewTopic
 from trt_infer_ros.ros.node.parameters import declare_settings, read_settings
 from trt_infer_ros.ros.node.requests import guard_services, log_unexpected
@@ -44,6 +45,8 @@ class InferenceNode(LifecycleNode):
         self._status = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._overview = OverviewTopic(self)
         self._next_second_at = perf_counter() + 1
+        self.kept = KeptParameters(self)
+        self.kept.restore()
 
     def start(self) -> None:
         """Configures and activates the node, unless `autostart` is false. Raises on failure."""
@@ -112,13 +115,30 @@ class InferenceNode(LifecycleNode):
         return TransitionCallbackReturn.SUCCESS
 
     def _configure(self) -> None:
-        settings = read_settings(self)
-        given = ", ".join(f"{name}={value}" for name, value in settings.changed().items())
-        log.info("settings: %s", given or "all at their defaults")
-        configured = ConfiguredNode(self, settings, self._cancelled, self._news.trigger)
-        self._changes = ParameterChanges(self, configured)
+        configured = None
+        while not configured:
+            configured = self._try_to_configure()
+        self._changes = ParameterChanges(self, configured, self.kept)
         self._diagnostics = Diagnostics(self, configured)
         self.configured = configured
+        self._changes.save()
+
+    def _try_to_configure(self) -> ConfiguredNode | None:
+        """None if a model that was kept over a respawn has given way to the one first given."""
+        try:
+            settings = read_settings(self)
+            given = ", ".join(f"{name}={value}" for name, value in settings.changed().items())
+            log.info("settings: %s", given or "all at their defaults")
+            configured = ConfiguredNode(self, settings, self._cancelled, self._news.trigger)
+        except SetupError as error:
+            if self.kept.give_up(error):
+                return None
+            raise
+        for lane in configured.pipeline.lanes:
+            if lane.failure and self.kept.give_up(lane.failure, lane.name):
+                configured.close()
+                return None
+        return configured
 
     def _release(self) -> None:
         if self.configured:
@@ -128,7 +148,9 @@ class InferenceNode(LifecycleNode):
 
     def _on_news(self) -> None:
         if self.configured:
+            self._changes.poll_trials()
             self.configured.refresh()
+            self._changes.save()
 
     def _each_second(self) -> None:
         if self.configured:
@@ -150,6 +172,7 @@ class InferenceNode(LifecycleNode):
                 raise SettingsError(f"{unset[0]} cannot be deleted.\nGive it a value.")
             if self.configured:
                 self._changes.apply(changes)
+                self._news.trigger()  # they are saved once the node has them
             else:  # options that depend on each other are judged together, when configuring
                 for name, value in changes.items():
                     OPTIONS[unprefixed(name)].read(value)

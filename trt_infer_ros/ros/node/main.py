@@ -58,6 +58,8 @@ def run_node(arguments: Sequence[str], flags: Mapping[str, str]) -> int:
         ) from error
     try:
         status = _serve(node, stop)
+        if status == 0:
+            node.kept.forget()
     finally:
         node.destroy_node()
         rclpy.shutdown()

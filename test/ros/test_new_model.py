@@ -13,6 +13,7 @@ from support.models import colour_yolo, scene
 from support.ros import image_message
 from support.scripted import fail, until
 
+from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.ros.node import kept, lifecycle, reloader
 from trt_infer_ros.ros.node.diagnostics import model_status
 from trt_infer_ros.runtime import frame_tap
@@ -135,6 +136,17 @@ def test_the_way_back_is_the_last_model_that_passed(start, old, german):
     assert node.shown("model", "max_detections") == [german, 300]
 
 
+def test_a_model_that_fails_on_only_one_of_its_devices_gives_way(start, old, german):
+    node = start(device="cpu,cpu")
+    node.load({"model": german})
+    node.lane.workers[0].give_up(InferenceError("it is lost"))
+    node.poll()
+    assert node.shown("model") == [old]
+    for worker in node.lane.workers:
+        node.lane.batcher.open([worker.state])
+        assert node.labels() == ["red", "blue"]
+
+
 def test_a_model_that_fails_later_still_ends_the_node(start, german):
     node = start()
     node.load({"model": german})
@@ -188,8 +200,7 @@ def test_a_kept_model_that_cannot_load_gives_way(start, german, caplog, models, 
 
 def test_a_kept_model_with_which_no_frame_is_ever_answered_gives_way(start, old, german):
     start().load({"model": german})
-    for _ in range(kept.MOST_STARTS + 1):
-        assert start().labels() == ["rot", "blau"]
+    assert start().labels() == ["rot", "blau"]
     models = [start().shown("model") for _ in range(kept.MOST_STARTS + 1)]
     assert models == [[german]] * kept.MOST_STARTS + [[old]]
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from trt_infer_ros.backends.runner import Batch, FinishedBatch, Timing
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.region import Region
+from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.tasks.selection import Detail, Selection
 from trt_infer_ros.runtime.batcher import Batcher
 from trt_infer_ros.runtime.delivery import Delivery
@@ -43,6 +44,7 @@ class Owner(Protocol):
     """What a worker needs of its lane."""
 
     name: str
+    model: Model
     settings: Settings
     selection: Selection
     published: Selection
@@ -82,6 +84,7 @@ class Worker:
         self.running = deque[Running]()
         # Told of each batch that ends, if other models share the device.
         self.on_collected: Callable[[Worker, Running], None] | None = None
+        self._model = lane.model  # the sinks know this one, and not each runner's copy of it
         self._is_live = is_live
         self._failures = 0
         self._submit_s = 0.0  # how long the latest submit took
@@ -207,7 +210,7 @@ class Worker:
     def _describe_jobs(self, batch: JobBatch) -> None:
         for job in batch.jobs:
             job.lane = self.lane.name
-            job.model = self.runner.model
+            job.model = self._model
             job.selection = batch.selection
             job.device = self.name
             job.batch_size = len(batch.jobs)

@@ -86,7 +86,7 @@ def test_a_blind_model_is_found_before_it_starts_and_after(rig, options):
     assert not rig.lane.delivery.sinks, "a frame then costs what it did before"
 
 
-def test_both_models_run_on_a_gpu(rig, jetson, cpu_kernels, tmp_path):
+def test_both_models_run_on_a_gpu(jetson, cpu_kernels, rig, tmp_path):
     jetson(kernels=cpu_kernels)
     rig = rig(device="gpu", precision="fp32", cache_dir=tmp_path, optimization_level=0)
     with pytest.raises(BlindModelError):

@@ -3,11 +3,13 @@
 import ctypes
 import re
 import subprocess
+import threading
 from pathlib import Path
 
 from support.absent_gpu import OK, Driver
 from trt_infer_ros.backends.cuda.program import kernel_source
 
+ONE_KERNEL_AT_A_TIME = threading.Lock()  # their threads' stacks and shared memory are static
 THREADS_MEET = ("sort", "suppress")
 HALVES = {
     r'asm\("cvt.f32.f16.*': "value = bits_as<_Float16>(bits);",
@@ -55,4 +57,9 @@ class KernelDriver(Driver):
 
     def cuLaunchKernel(self, function, *words):
         sizes, arguments = (ctypes.c_int * 6)(*words[:6]), ctypes.c_void_p(words[8])
-        return self.do(lambda: function(sizes, arguments))
+
+        def launch():
+            with ONE_KERNEL_AT_A_TIME:
+                function(sizes, arguments)
+
+        return self.do(launch)

@@ -26,7 +26,7 @@ SAMPLES_BEFORE = 4  # of one camera, for which a new model's start may be put of
 SAMPLES_AFTER = 12  # of one camera, for which the old model is kept in an empty scene
 PATIENCE_S = 1.0  # for the next frame, before a new model starts
 HIGHEST_USUAL_THRESHOLD = 0.5
-POLL_S = 0.05
+POLL_S = 0.1
 Cancelled = Callable[[], bool]
 
 
@@ -130,11 +130,12 @@ def _judge_samples(
 ) -> bool:
     """True once `judge` is. False once a camera has given `most` samples, or none comes."""
     idle.bind_thread()
-    tap = FrameTap(lane.model)
+    model = lane.model
+    tap = FrameTap(model)
     counts = Counter[int]()
     give_up_at = perf_counter() + patience_s
     with lane.extra_sink(tap):
-        while not cancelled() and perf_counter() < give_up_at:
+        while lane.model is model and not cancelled() and perf_counter() < give_up_at:
             sample = tap.take(POLL_S)
             if not sample:
                 continue

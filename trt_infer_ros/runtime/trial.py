@@ -69,11 +69,11 @@ class Trial:
         errors = [self._lane.failure, *(worker.error for worker in self._lane.workers)]
         for error in errors:
             if error:
-                return InferenceError(f"it failed on its first frames: {error}")
+                return _failed(str(error))
         for stats in self._cameras:
             published, failed = self._outcomes_since(stats)
             if failed >= FAILURES_TO_RETIRE and failed > published and stats.last_fault:
-                return InferenceError(f"it failed on its first frames: {stats.last_fault.text}")
+                return _failed(stats.last_fault.text)
         if self._lane.settings.force_model:
             return None
         return self._blindness
@@ -95,6 +95,12 @@ class Trial:
         published, failed = _outcomes(stats)
         published_before, failed_before = self._before[stats]
         return published - published_before, failed - failed_before
+
+
+def _failed(cause: str) -> InferenceError:
+    if "\n" not in cause:
+        cause += "\nTry it on a picture of this camera with 'trt-infer detect', on the same device."
+    return InferenceError(f"it failed on its first frames: {cause}")
 
 
 def _outcomes(stats: CameraStats) -> tuple[int, int]:

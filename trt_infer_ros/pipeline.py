@@ -12,13 +12,13 @@ from trt_infer_ros import backends
 from trt_infer_ros.backends.cuda.context import GpuContext
 from trt_infer_ros.backends.cuda.stager import Stager
 from trt_infer_ros.errors import TrtInferError, naming_model
-from trt_infer_ros.models.prompts import check_builtin_prompts
+from trt_infer_ros.models.prompts import check_builtin_prompts, check_prompts
 from trt_infer_ros.runtime.camera import Camera
 from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.feeder import Feeder
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.lane import DRAIN_TIMEOUT_S, Lane
-from trt_infer_ros.runtime.loading import LoadedModel, Loader, OpenRunner
+from trt_infer_ros.runtime.loading import LoadedModel, Loader, OpenRunner, open_with_checksum
 from trt_infer_ros.runtime.placement import choose_devices
 from trt_infer_ros.runtime.roles import Sink, Source, Step
 from trt_infer_ros.settings import Device, Settings
@@ -58,7 +58,7 @@ class Pipeline:
         steps: Sequence[Step] = (),
         sinks: Sequence[Sink] = (),
         live: bool = True,
-        load: OpenRunner = backends.open_runner,
+        load: OpenRunner = open_with_checksum,
     ) -> None:
         """`topics` name the cameras, in the place of `image_topics`."""
         self.settings = settings
@@ -100,6 +100,8 @@ class Pipeline:
                 self._start_lane(lane, cancelled)
             if failure := self.failure:
                 raise failure
+            if not any(lane.failure or lane.model.takes_prompts for lane in self.lanes):
+                check_prompts(self.settings, takes_prompts=False)  # as the default for all
         except BaseException:
             self.close()
             raise
@@ -144,9 +146,8 @@ class Pipeline:
 
     def load(self, lane: Lane, settings: Settings, cancelled: Cancelled) -> Candidate:
         """Loads a model for that lane, while its present one runs. Any thread may call it."""
-        for worker in lane.workers:
-            if hang := self._threads[worker.name].hang:
-                raise hang
+        if hang := self.hang_of(lane):
+            raise hang
         devices = self._devices[lane]
         loaded = self._load(settings, devices, cancelled, measure=self._is_live)
         candidate = Candidate(loaded, None)
@@ -174,7 +175,8 @@ class Pipeline:
         settings = classifier_settings(detector, device)
         devices = backends.resolve_devices(settings)
         lane = Lane(settings, [Arrivals("crops")], self._thread_for, is_live=False)
-        loaded = self._load(settings, devices, cancelled, measure=False)
+        with naming_model("secondary"):
+            loaded = self._load(settings, devices, cancelled, measure=False)
         try:
             lane.install(loaded, settings)
         except BaseException:
@@ -182,14 +184,16 @@ class Pipeline:
             raise
         return lane
 
-    def install(self, lane: Lane, candidate: Candidate, settings: Settings) -> None:
+    def install(
+        self, lane: Lane, candidate: Candidate, settings: Settings, *, on_trial: bool = False
+    ) -> None:
         """Raises SettingsError, and changes nothing, if the settings do not suit the model."""
         settings = fitted_to(candidate.loaded.model, settings)
         candidate.loaded.model.check(settings)
         if candidate.steps:
             self._chains[lane] = candidate.steps
             candidate.steps.attach(lane)
-        lane.install(candidate.loaded, settings)
+        lane.install(candidate.loaded, settings, on_trial=on_trial)
         self._find_gpu()
         self.adjust(self.settings)
 
@@ -245,6 +249,13 @@ class Pipeline:
                 names.append(other.name)
         return names
 
+    def hang_of(self, lane: Lane) -> Exception | None:
+        """Why no other model can take that lane's devices, if none can."""
+        for worker in lane.workers:
+            if hang := self._threads[worker.name].hang:
+                return hang
+        return None
+
     def second_stage_of(self, lane: Lane) -> SecondStage | None:
         chain = self._chains.get(lane)
         return chain.second_stage if chain else None
@@ -257,8 +268,9 @@ class Pipeline:
 
     @property
     def failure(self) -> Exception | None:
-        """Why nothing can run any more, once every lane has failed."""
-        if all(lane.failure for lane in self.lanes):
+        """Why nothing can run any more, once every lane has failed and has no way back."""
+        # In this order: a lane that goes back loses its failure first, and then its standby.
+        if all(not lane.standby and lane.failure for lane in self.lanes):
             return self.lanes[0].failure
         return None
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import threading
+from contextlib import closing
 
 import cv2
 import numpy as np
@@ -16,8 +17,10 @@ from trt_infer_ros import Detector, MissingDependencyError, SettingsError, child
 from trt_infer_ros.models import prompts as prompts_module
 from trt_infer_ros.models.builtin import OWLVIT, clip_text
 from trt_infer_ros.models.prompts import prompt_vectors, vectors_path
+from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.results.detections import overlap
 from trt_infer_ros.settings import Settings
+from trt_infer_ros.steps.spatial.people import names_a_person
 from trt_infer_ros.storage import default_cache_dir
 
 
@@ -125,6 +128,28 @@ def test_a_missing_tokenizer_shows_before_the_download(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("name", "is_person"),
+    [
+        *((name, True) for name in ("Person", "sitting_person", "a person walking", "two women")),
+        *((name, True) for name in ("a worker in a vest", "a man, seated", "people with carts")),
+        *((name, False) for name in ("child seat", "a man's shoe", "a snowman in a hat")),
+        *((name, False) for name in ("pedestrian crossing", "an operator panel", "a pallet", "")),
+    ],
+)
+def test_a_phrase_can_name_a_person(name, is_person):
+    assert names_a_person(name) == is_person
+
+
+def test_prompts_for_all_models_need_one_that_takes_them(owl, colour_model):
+    options = owl | {"models": "a,b", "b.model": str(colour_model)}
+    with closing(Pipeline(Settings.parse(options), live=False)) as pipeline:
+        pipeline.start()
+        assert [lane.model.names[0] for lane in pipeline.lanes] == ["a red", "red"]
+    with pytest.raises(SettingsError, match="takes no prompts"):
+        Pipeline(Settings.parse(options | {"model": str(colour_model)}), live=False).start()
+
+
 def test_only_the_newest_lists_stay_cached(tmp_path, monkeypatch):
     for age in range(5):
         (prompt,) = teach(tmp_path, f"thing {age}")
@@ -141,6 +166,8 @@ def test_only_the_newest_lists_stay_cached(tmp_path, monkeypatch):
     ("given", "wanted"),
     [
         (" a  pallet , a\u00a0vest,", ("a pallet", "a vest")),
+        ('"a red, round cup", a pen', ("a red, round cup", "a pen")),
+        ('"a cup,a pen"', ("a cup", "a pen")),
         ('["a nut, large", "a driver\'s seat"]', ("a nut, large", "a driver's seat")),
     ],
 )

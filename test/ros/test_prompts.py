@@ -55,6 +55,16 @@ def test_the_node_goes_on_while_new_prompts_are_read_and_then_uses_them(peer, tm
     assert "dropped" not in peer.log and "Traceback" not in peer.log
 
 
+def test_of_several_models_only_the_one_with_prompts_takes_them(peer, tmp_path, colour_model):
+    teach(tmp_path, "red")
+    options = colour_owl(tmp_path) | {"models": "owl,yolo", "yolo.model": colour_model}
+    peer.start_node(**options, prompts="red")
+    peer.wait(lambda: "ready:" in peer.log)
+    assert "takes no prompts" in peer.set("yolo.prompts", "red").reason
+    assert peer.set("prompts", teach(tmp_path, "green")).successful
+    assert_finds(peer.detect(FRAME, results="image/owl/detections"), places_of("green"))
+
+
 @pytest.mark.hub
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=REAL.marks)])
 def test_owlvit_s_words_change_between_two_frames(peer, device):

@@ -73,7 +73,7 @@ def check_prompts(settings: Settings, *, takes_prompts: bool) -> None:
     if settings.prompts and not takes_prompts and not settings.is_inherited("prompts"):
         raise SettingsError(
             "this model's classes are fixed, so it takes no prompts.\n"
-            f"Choose among them with classes, or set model:={OWLVIT.name}."
+            f"Leave prompts out, or give them together with model:={OWLVIT.name}."
         )
 
 

@@ -47,11 +47,12 @@ def _overload(device: str, demands: Sequence[Demand]) -> Finding:
     shares = ", ".join(f"{each.title} {each.load:.0%} at {each.hz:.3g} Hz" for each in demands)
     # The least urgent models give way first, each as far as is needed.
     excess = load - FULL
+    least_load = FULL / (10 * len(demands))  # that is left to each
     changes = []
     for demand in sorted(demands, key=lambda each: (each.priority, -each.load)):
         if excess <= 0:
             break
-        spared = min(excess, 0.9 * demand.load)
+        spared = min(excess, demand.load - min(0.1 * demand.load, least_load))
         excess -= spared
         hz = (demand.load - spared) / demand.seconds
         changes.append(f"{demand.option('max_rate_hz')} to {0.95 * hz:.2g}")

@@ -1,7 +1,9 @@
 """The values of options that have a spelling of their own. `str` gives it back."""
 
+import csv
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from trt_infer_ros.settings import parsers
@@ -88,6 +90,11 @@ def class_thresholds(value: Any) -> tuple[ClassThreshold, ...]:
 
 def prompts(value: Any) -> tuple[str, ...]:
     """Names of things, with single spaces between their words."""
+    if isinstance(value, str) and '"' in value and not value.lstrip().startswith("["):
+        with suppress(csv.Error):
+            (quoted,) = csv.reader([value], skipinitialspace=True)
+            if len(quoted) > 1:  # quotes around some of them keep their commas
+                value = quoted
     names = []
     for given in parsers.list_of(parsers.text)(value):
         name = " ".join(given.split())

@@ -14,21 +14,29 @@ ENOUGH_POINTS = 16
 LEG_COLUMNS = 8
 LEG_HEIGHTS_M = np.array([0.1, 0.2, 0.3, 0.4], np.float32)
 
-_NAME = re.compile(
-    r"person|people|pedestrian|human|worker|operator|man|woman|boy|girl|child|adult", re.IGNORECASE
+_PERSON = re.compile(
+    r"(?:^| )(?:person|people|pedestrian|human|worker|operator|m[ae]n|wom[ae]n|boy|girl|child"
+    r"|children|adult)s?"
+    # A prompt may go on to describe them.
+    r"(?:$|,| (?:\w+ing|\w+ed|who|that|in|on|at|by|with|without|near|behind|beside|next|under)\b)"
 )
 
 
 def are_people(found: Detections) -> np.ndarray:
-    """bool [n]. A class is a person by the last word of its name, or by a body's keypoints."""
+    """bool [n]. A class is a person by its name, or by a body's keypoints."""
     if found.keypoints is not None and found.keypoints.shape[1] == BODY_KEYPOINTS:
         return np.ones(len(found), bool)
     answers = []
     for class_id in found.class_ids.tolist():
         name = found.names[class_id] if class_id < len(found.names) else ""
-        words = name.replace("_", " ").split()
-        answers.append(bool(words and _NAME.fullmatch(words[-1].removesuffix("s"))))
+        answers.append(names_a_person(name))
     return np.array(answers, bool)
+
+
+def names_a_person(name: str) -> bool:
+    """True for `sitting_person` and `a worker in a vest`, and not for `child seat`."""
+    words = " ".join(name.lower().replace("_", " ").split())
+    return bool(_PERSON.search(words.replace("pedestrian crossing", "")))
 
 
 def with_legs(points: np.ndarray, to_floor: np.ndarray) -> np.ndarray:

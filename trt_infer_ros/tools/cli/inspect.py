@@ -18,6 +18,7 @@ from trt_infer_ros.errors import ModelError, SettingsError
 from trt_infer_ros.models.builtin import ships_scales
 from trt_infer_ros.models.heads import CUT_HEADS, name_of
 from trt_infer_ros.models.heads.base import Certainty
+from trt_infer_ros.models.heads.owlvit import OwlVit
 from trt_infer_ros.models.model import Model, image_input, input_size
 from trt_infer_ros.models.normalisation_trial import UnknownNormalisationError
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
@@ -114,10 +115,13 @@ def _describe(model: Model, settings: Settings) -> dict[str, Any]:
     for warning in (*model.warnings, model.threshold_warning(settings)):
         if warning:
             warnings.append(warning)
+    classes = model.names if model.counted else ()
+    if model.takes_prompts:
+        classes = settings.prompts
     return {
         "head": name_of(model.head),
         "task": model.head.task,
-        "classes": model.names if model.counted else (),
+        "classes": classes,
         "preprocessing": preprocessing,
         "normalised_by": model.normalised_by,
         "score_threshold": selection.score_threshold,
@@ -186,7 +190,9 @@ def _model_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     size = "x".join(map(str, preprocessing["size"]))
     has_classes = task_named(report["task"]).has_classes
     yield "head", f"{report['head']} ({report['task']})"
-    if has_classes:
+    if report["head"] == OwlVit.name and not report["classes"]:
+        yield "classes", "whatever prompts name"
+    elif has_classes:
         yield "classes", _classes(report["classes"])
     yield "resize", f"{preprocessing['resize']} to {size}"
     yield "normalise", _normalisation(preprocessing, report["normalised_by"])

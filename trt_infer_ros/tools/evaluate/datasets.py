@@ -84,7 +84,7 @@ class DataSet:
         if sum(crowds) > USUAL_CROWDS * len(crowds):
             log.warning("%s", text)
 
-    def categories_of(self, names: Sequence[str]) -> list[int | None]:
+    def categories_of(self, names: Sequence[str], *, are_prompts: bool = False) -> list[int | None]:
         """The category of each of a model's classes, matched by name. Warns of a mismatch."""
         if not self.has_names:
             return self._by_number(len(names))
@@ -96,6 +96,9 @@ class DataSet:
         for name in map(_normalised, names):
             without_article = re.sub("^an? ", "", name)  # a prompt has one
             found.append(known.get(name, known.get(without_article)))
+        rename = "set labels to a file that names them as the annotations do"
+        if are_prompts:
+            rename = "write each prompt as the name in the annotations, with or without 'a'"
         missing = []
         for category in reversed(by_count):
             if counts[category["id"]] and category["id"] not in found:
@@ -103,7 +106,7 @@ class DataSet:
         if not any(counts[each] for each in found):
             raise SetupError(
                 f"the model has none of the annotated classes, {_quoted(missing)}: its own are "
-                f"{_quoted(names)}.\nSet labels to a file that names them as the annotations do."
+                f"{_quoted(names)}.\n{rename.capitalize()}."
             )
         if missing:
             spare = []
@@ -112,7 +115,7 @@ class DataSet:
                     spare.append(name)
             fix = ""
             if spare:
-                fix = f"\nIf they are among its {_quoted(spare)}, rename them with labels."
+                fix = f"\nIf they are among its {_quoted(spare)}, {rename}."
             log.warning(
                 "the model has no class %s, so those objects are not counted.%s",
                 _quoted(missing),

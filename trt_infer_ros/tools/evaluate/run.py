@@ -65,7 +65,7 @@ def against_annotations(settings: Settings, data: DataSet) -> Run:
                 f"annotations are of objects, and a {model.head.name} head gives none.\n"
                 "Use --no-annotations, to measure the agreement with FP32."
             )
-        categories = data.categories_of(model.names)
+        categories = data.categories_of(model.names, are_prompts=model.takes_prompts)
         for switched_off in np.flatnonzero(~model.selection(settings).wanted):
             categories[switched_off] = None
         data.check_crowds(categories)

@@ -326,7 +326,10 @@ class CocoJson(JsonLines):
     def _open(self) -> None:
         self._categories: list[int | None] | None = None
         if annotations := self._extras.annotations:
-            self._categories = annotations.categories_of(self._lanes[0].model.names)
+            model = self._lanes[0].model
+            self._categories = annotations.categories_of(
+                model.names, are_prompts=model.takes_prompts
+            )
         self._number_uses: Counter[int] = Counter()  # of the numbers that name the files
         for file in self._source.files:
             if file.stem.isdecimal():

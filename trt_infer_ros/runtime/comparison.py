@@ -43,7 +43,8 @@ def compare_before_start(lane: Lane, new: Runner, settings: Settings, cancelled:
     if perf_counter() - max(arrivals) > PATIENCE_S:
         return False
     wanted = new.model.selection(settings)
-    misses = _Misses(lane.model, new.model, is_same_file=settings.model == lane.settings.model)
+    is_same_file = settings.model == lane.settings.model
+    misses = _Misses(lane.model, wanted.model or new.model, is_same_file=is_same_file)
     # A threshold that was raised, or a class that was left out, is not the model's fault.
     everything = replace(wanted, wanted=np.ones_like(wanted.wanted))
     lenient = everything.down_to(new.model.head.score_threshold)
@@ -63,7 +64,8 @@ def compare_after_start(lane: Lane, old: Runner, settings: Settings, cancelled: 
     """While the new model answers. `settings` are the old one's. Raises BlindModelError."""
     new = lane.model
     selection = old.model.selection(settings)
-    misses = _Misses(old.model, new, is_same_file=settings.model == lane.settings.model)
+    is_same_file = settings.model == lane.settings.model
+    misses = _Misses(selection.model or old.model, new, is_same_file=is_same_file)
     # What the new one would find under a raised threshold is not known: such a class is left out.
     usual = max(new.head.score_threshold, min(selection.score_threshold, HIGHEST_USUAL_THRESHOLD))
 

@@ -10,6 +10,8 @@ from vision_msgs.msg import Detection3DArray
 from visualization_msgs.msg import Marker, MarkerArray
 
 from trt_infer_ros.ros.node.objects import ObjectTopics
+from trt_infer_ros.ros.node.outputs import Outputs
+from trt_infer_ros.ros.remapping import Remapping
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.telemetry.health.words import Health
 
@@ -22,7 +24,8 @@ def test_the_list_is_made_only_for_a_subscriber_and_a_trusted_camera(peer, caplo
     settings = Settings(class_id_format="index")
     listeners = {}
     spatial = SimpleNamespace(cameras=[0], listeners=listeners)
-    topics = ObjectTopics(peer.node, SimpleNamespace(settings=settings), spatial)
+    outputs = Outputs(Remapping(peer.node))
+    topics = ObjectTopics(outputs, SimpleNamespace(settings=settings), spatial)
 
     def heard(word, until):
         topics.follow({0: Health(word)})

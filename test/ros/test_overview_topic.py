@@ -67,12 +67,11 @@ def test_a_dlas_load_is_the_time_of_its_batches(monkeypatch):
 
 
 def test_a_viewer_of_jpegs_gets_frames_that_would_have_no_job():
-    node = Mock()
-    node.create_publisher = lambda _kind, topic, _qos: Mock(topic=topic)
+    outputs = Mock(publisher=lambda _kind, names, _qos: Mock(topic_name=names[0]))
     boxes = Mock(type="vision_msgs/msg/Detection2DArray", write=Mock(spec=DetectionArrayWriter))
     model = Mock(**{"topics.return_value": [boxes]})
     cameras = {0: CameraTopics("a", "/a", "/a/detections")}
-    publishers = Publishers(node, cameras, model, Settings(model="model.onnx"))
+    publishers = Publishers(outputs, cameras, model, Settings(model="model.onnx"))
     *_, pictures = publishers.for_boxes(0, model)
     publishers.close()
-    assert [each.topic for each in pictures] == ["/a/annotated", "/a/annotated/compressed"]
+    assert [each.topic_name for each in pictures] == ["/a/annotated", "/a/annotated/compressed"]

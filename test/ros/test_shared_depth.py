@@ -15,8 +15,10 @@ from vision_msgs.msg import Detection3DArray
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.ros.node.depths import Depths
+from trt_infer_ros.ros.node.outputs import Outputs
 from trt_infer_ros.ros.node.spatial import Spatial
 from trt_infer_ros.ros.node.transforms import Transforms
+from trt_infer_ros.ros.remapping import Remapping
 from trt_infer_ros.ros.topics import camera_topics
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.spatial import locator
@@ -42,8 +44,9 @@ class Robot:
             shared_frames="off",
             **options,
         )
-        self.topics = camera_topics(self.node, self.settings)
-        self.depths = Depths(self.node, self.topics, self.settings, lambda: None)
+        self.remapping = Remapping(self.node, self.settings)
+        self.topics = camera_topics(self.remapping, self.settings)
+        self.depths = Depths(self.remapping, self.settings, lambda: None)
         self.depths.open()
         self.depths.subscribe({0, 1})
         for camera in self.depths.cameras.values():
@@ -55,7 +58,7 @@ class Robot:
         if name:
             topics = [replace(each, image=f"{each.image}/{name}") for each in topics]
         settings = replace(self.settings, name=name, own_cameras=cameras)
-        spatial = Spatial(self.node, self.depths, topics, settings)
+        spatial = Spatial(Outputs(self.remapping), self.depths, topics, settings)
         spatial.open(MODEL, self.on_change)
         return spatial
 

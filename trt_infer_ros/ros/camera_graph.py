@@ -1,7 +1,10 @@
 """A camera in the ROS graph: its type of image, our QoS for it, and why it sends nothing."""
 
 from rclpy.node import Node
-from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.qos import QoSCompatibility, QoSProfile, ReliabilityPolicy, qos_check_compatible
+
+from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.ros.qos import PREFIX, SUBSCRIPTION, overridden, overrides_of
 
 # By ROS's name for the type: whether it is compressed.
 IMAGE_TYPES = {"sensor_msgs/msg/Image": False, "sensor_msgs/msg/CompressedImage": True}
@@ -21,6 +24,20 @@ def camera_qos(*, reliable: bool) -> QoSProfile:
     if reliable:
         return QoSProfile(depth=RELIABLE_QUEUE_DEPTH, reliability=ReliabilityPolicy.RELIABLE)
     return QoSProfile(depth=QUEUE_DEPTH, reliability=ReliabilityPolicy.BEST_EFFORT)
+
+
+def chosen_reliability(node: Node, topic: str, reliability: str) -> str:
+    """How a topic of pictures or depth is read. Its override wins over the `reliability` given."""
+    policy = overrides_of(node, topic, SUBSCRIPTION).get("reliability")
+    if policy is None:
+        return reliability
+    name = policy.name.lower()
+    if name not in ("reliable", "best_effort"):
+        raise SettingsError(
+            f"{PREFIX}.{topic}.{SUBSCRIPTION}.reliability cannot be {name} for a camera.\n"
+            "Use reliable or best_effort, or leave it out to have the node choose."
+        )
+    return name
 
 
 def published_forms(node: Node, topic: str) -> set[bool]:
@@ -57,6 +74,8 @@ def explain_silence(node: Node, topic: str, *, reliable: bool, timeout_s: float 
             f"wrong type: {topic} carries {publishers[0].topic_type}, not Image or "
             "CompressedImage.\nCorrect image_topics."
         )
+    if mismatch := _explain_overrides(node, topic, reliable=reliable):
+        return mismatch
     if reliable and offers == {False}:
         return (
             f"incompatible QoS: {topic} is published with best-effort reliability, and "
@@ -73,4 +92,22 @@ def explain_silence(node: Node, topic: str, *, reliable: bool, timeout_s: float 
     return (
         "matched but silent: a publisher is there, but no frame has arrived.\nIf it is sending, "
         "start it with 'trt-infer share'; across containers, share /dev/shm and the user id."
+    )
+
+
+def _explain_overrides(node: Node, topic: str, *, reliable: bool) -> str | None:
+    """The cause and the remedy, if the topic has overrides and suits none of its publishers."""
+    if not overrides_of(node, topic, SUBSCRIPTION):
+        return None
+    qos = overridden(node, topic, SUBSCRIPTION, camera_qos(reliable=reliable))
+    reason = ""
+    for publisher in node.get_publishers_info_by_topic(topic):
+        compatibility, reason = qos_check_compatible(publisher.qos_profile, qos)
+        if compatibility != QoSCompatibility.ERROR:
+            return None
+    if not reason:
+        return None
+    return (
+        f"incompatible QoS: {reason.replace('ERROR: ', '').rstrip(';')}.\n"
+        f"Correct {PREFIX}.{topic}.{SUBSCRIPTION}, or the camera's QoS."
     )

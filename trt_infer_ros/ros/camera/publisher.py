@@ -12,7 +12,7 @@ from trt_infer_ros.errors import FrameError, SettingsError
 from trt_infer_ros.ros.camera.calibration import frame_size
 from trt_infer_ros.ros.camera.info_topics import InfoPublisher
 from trt_infer_ros.ros.camera.source import Capture
-from trt_infer_ros.ros.topics import resolve_topic
+from trt_infer_ros.ros.remapping import resolve_topic
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.shared.protocol import MAX_FRAME_ID
 from trt_infer_ros.transport.shared.publisher import FramePublisher

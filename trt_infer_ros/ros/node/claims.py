@@ -4,10 +4,9 @@ import socket
 from collections.abc import Mapping, Sequence
 from time import perf_counter
 
-from rclpy.node import Node
-
 from trt_infer_ros.errors import SettingsError
-from trt_infer_ros.ros.topics import CameraTopics, resolve_topic
+from trt_infer_ros.ros.remapping import Remapping
+from trt_infer_ros.ros.topics import CameraTopics
 from trt_infer_ros.transport.shared.claim import claim
 
 LINGERING_S = 30  # a node that was killed stays in the graph for 20 s
@@ -17,10 +16,14 @@ class ResultClaims:
     """A node's hold on its result topics. Other publishers show only in the graph."""
 
     def __init__(
-        self, node: Node, cameras: Mapping[int, CameraTopics], names: Mapping[int, Sequence[str]]
+        self,
+        remapping: Remapping,
+        cameras: Mapping[int, CameraTopics],
+        names: Mapping[int, Sequence[str]],
     ) -> None:
         """`names` are those of each camera's results. Raises SettingsError if one is taken."""
-        self._node = node
+        self._node = remapping.node
+        self._remapping = remapping
         self._cameras = cameras
         self._claimed_at = perf_counter()
         self._sockets: list[socket.socket] = []
@@ -35,10 +38,10 @@ class ResultClaims:
 
     def _claim(self, camera: int, name: str) -> None:
         topics = self._cameras[camera]
-        topic = resolve_topic(self._node, topics.result(name))
+        topic = self._remapping.resolve(*topics.names(name))
         hold = claim(self._node.context.get_domain_id(), topics.image, topic)
         if hold is None:
-            fix = f"start this one with --ros-args -r {topic}:=ANOTHER_TOPIC"
+            fix = f"start this one with --ros-args -r {topics.result(name)}:=ANOTHER_TOPIC"
             if name == "detections":
                 fix = "give this one other detection_topics"
             raise SettingsError(
@@ -57,7 +60,8 @@ class ResultClaims:
                 continue
             # Several cameras' results may be sent to one topic on purpose.
             is_cameras_own = topic.startswith(f"{topics.image}/")
-            if not is_cameras_own and self._node.count_publishers(topics.health) < 2:
+            health = self._remapping.resolve(*topics.names("health"))
+            if not is_cameras_own and self._node.count_publishers(health) < 2:
                 continue
             if rival := self._rival_on(topic):
                 return (

@@ -15,11 +15,14 @@ from trt_infer_ros.ros.node.health_topics import STOPPED, HealthTopics
 from trt_infer_ros.ros.node.image_source import ImageSource
 from trt_infer_ros.ros.node.look_service import LookService
 from trt_infer_ros.ros.node.model_topics import ModelTopics
+from trt_infer_ros.ros.node.outputs import Outputs
 from trt_infer_ros.ros.node.pauses import Pauses
 from trt_infer_ros.ros.node.recording import Recording
 from trt_infer_ros.ros.node.switches import CameraSwitches
 from trt_infer_ros.ros.node.timing import TimingTopic
+from trt_infer_ros.ros.qos import check_overrides, warn_of_unused_overrides
 from trt_infer_ros.ros.rcl.allocator import freeze_objects, release_free_memory
+from trt_infer_ros.ros.remapping import Remapping
 from trt_infer_ros.ros.topics import camera_topics
 from trt_infer_ros.runtime.capacity import USUAL_HZ, find_shortfalls
 from trt_infer_ros.runtime.placement import demands_of
@@ -48,24 +51,32 @@ class ConfiguredNode:
         self.active = False
         self.pause = Pauses()
         # Whatever can be wrong without a model is found before minutes are spent on it.
-        self.topics = camera_topics(node, settings)
+        check_overrides(node)
+        remapping = Remapping(node, settings)
+        self.topics = camera_topics(remapping, settings)
         self.disabled(settings)
-        self.depths = Depths(node, self.topics, settings, on_news) if settings.has_3d else None
+        self.depths: Depths | None = None
+        if settings.has_3d:
+            self.depths = Depths(remapping, settings, on_news)
         images = [each.image for each in self.topics]
         self.pipeline = Pipeline(settings, images)
         self.sources = [
             ImageSource(node, topics.given, camera, settings, on_news)
             for topics, camera in zip(self.topics, self.pipeline.cameras, strict=True)
         ]
+        outputs = Outputs(remapping)
+        self._outputs = outputs
         self.models = [
-            ModelTopics(node, lane, self.topics, on_news) for lane in self.pipeline.lanes
+            ModelTopics(outputs, lane, self.topics, on_news) for lane in self.pipeline.lanes
         ]
-        self._timing = TimingTopic(node, images)
+        self._timing = TimingTopic(outputs, images)
         self._slow_frame_watch: SlowFrameWatch | None = None
-        self._recording = Recording(node, self.pipeline, self.models, self.depths)
+        self._recording = Recording(remapping, self.pipeline, self.models, self.depths)
         self._overall_health: HealthTopics | None = None
         if settings.models:
-            self._overall_health = HealthTopics(node, dict(enumerate(self.topics)), is_logged=False)
+            self._overall_health = HealthTopics(
+                outputs, dict(enumerate(self.topics)), is_logged=False
+            )
         pipeline = self.pipeline
         self._looks = LookService(
             node, self.models, lambda: pipeline.settings.look_timeout_s, on_news
@@ -88,10 +99,21 @@ class ConfiguredNode:
             model.lane.on_failure = lambda _: self._on_news()
             if model.lane.has_model:
                 model.prepare(model.lane.model, self.depths, self._timing)
+                self._recording.add_3d_results(model)
                 self._announce(model)
+        self._log_unused_overrides()
         self._log_capacity()
         freeze_objects()
         release_free_memory()
+
+    def _log_unused_overrides(self) -> None:
+        if not all(model.lane.has_model for model in self.models):
+            return  # the topics of a model that has failed are not known
+        inputs = [each.image for each in self.topics]
+        if self.depths:
+            for own in self.depths.camera_settings.values():
+                inputs += [own.depth_topic, *own.info_topics.names]
+        warn_of_unused_overrides(self._node, inputs)
 
     def _announce(self, model: ModelTopics) -> None:
         model.publish_labels()
@@ -254,6 +276,7 @@ class ConfiguredNode:
         """Raises SettingsError, and changes nothing, if the settings do not suit the candidate."""
         candidate.loaded.model.selection(settings)
         model.prepare(candidate.loaded.model, self.depths, self._timing)
+        self._recording.add_3d_results(model)
         self.pipeline.install(model.lane, candidate, settings)
         self._announce(model)
         self._log_capacity()
@@ -282,3 +305,4 @@ class ConfiguredNode:
         self._timing.close()
         if self.depths:
             self.depths.close()
+        self._outputs.close()

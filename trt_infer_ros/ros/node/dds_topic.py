@@ -11,8 +11,9 @@ from rclpy.node import Node
 from rclpy.utilities import get_rmw_implementation_identifier
 from sensor_msgs.msg import CompressedImage, Image
 
-from trt_infer_ros.ros.camera_graph import offered_reliability
+from trt_infer_ros.ros.camera_graph import camera_qos, offered_reliability
 from trt_infer_ros.ros.node.reliability import FLOWING_FRAMES, AutoReliability, Mode
+from trt_infer_ros.ros.qos import SUBSCRIPTION, overridden, overrides_of
 from trt_infer_ros.ros.rcl.subscription import Subscription
 from trt_infer_ros.ros.rcl.take import MessageTaker, Taken
 from trt_infer_ros.telemetry.advice import USE_SHARE
@@ -125,6 +126,10 @@ class DdsTopic:
             otherwise = "Otherwise free some CPU time, or send smaller or fewer frames."
         elif False in offered_reliability(self._node, self.name):
             otherwise = "Otherwise have it publish reliably."
+        elif "reliability" in overrides_of(self._node, self.name, SUBSCRIPTION):
+            otherwise = (
+                "Otherwise set its reliability in qos_overrides to reliable, which is slower."
+            )
         else:
             otherwise = "Otherwise set reliability:=reliable, which is slower."
         if self._mode is Mode.RELIABLE and False in self._subscriptions:
@@ -151,8 +156,9 @@ class DdsTopic:
         kind = CompressedImage if self.compressed else Image
         for reliable in self._mode.value:
             if reliable not in self._subscriptions:
+                qos = overridden(self._node, self.name, SUBSCRIPTION, camera_qos(reliable=reliable))
                 self._subscriptions[reliable] = Subscription(
-                    self._node, self._given, kind, self._on_ready, reliable=reliable
+                    self._node, self._given, kind, self._on_ready, qos
                 )
         if self._mode is Mode.BEST_EFFORT and True in self._subscriptions:
             self._subscriptions.pop(True).close()

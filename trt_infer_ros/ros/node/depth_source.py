@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from rclpy.node import Node
 from sensor_msgs.msg import CameraInfo
 
 from trt_infer_ros.errors import FrameError
 from trt_infer_ros.ros.camera_graph import camera_qos
 from trt_infer_ros.ros.node.image_source import ImageSource
+from trt_infer_ros.ros.qos import SUBSCRIPTION, overridden
+from trt_infer_ros.ros.remapping import Remapping
 from trt_infer_ros.runtime.receiver import Arrival, Receiver
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.spatial.depth_camera import DepthCamera
@@ -20,21 +21,28 @@ class DepthSource(Receiver):
     """Feeds a DepthCamera while it lives. The node's lock guards it."""
 
     def __init__(
-        self, node: Node, camera: DepthCamera, settings: Settings, on_change: Callable[[], None]
+        self,
+        remapping: Remapping,
+        camera: DepthCamera,
+        settings: Settings,
+        on_change: Callable[[], None],
     ) -> None:
         topic = camera.settings.depth_topic
         super().__init__(topic)
         self.on_depth: Callable[[Any, bool], None] | None = None  # for the recorder
+        node = remapping.node
         self._node = node
         self._camera = camera
-        qos = camera_qos(reliable=settings.reliability == "reliable")
+        default = camera_qos(reliable=settings.reliability == "reliable")
         self._infos = []
         for name in dict.fromkeys(camera.settings.info_topics.names):  # remapping can make two one
             read = partial(camera.read_info, name)
-            self._infos.append(node.create_subscription(CameraInfo, name, read, qos, raw=True))
+            qos = overridden(node, name, SUBSCRIPTION, default)
+            given = remapping.given(name)
+            self._infos.append(node.create_subscription(CameraInfo, given, read, qos, raw=True))
         self.images: ImageSource | None = None  # for a camera that has depth
         if topic:
-            self.images = ImageSource(node, topic, self, settings, on_change)
+            self.images = ImageSource(node, remapping.given(topic), self, settings, on_change)
         self.start()
 
     def start(self) -> None:

@@ -1,17 +1,17 @@
 """The depth, CameraInfo and TF of the node's cameras, read once for all models."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
-from rclpy.node import Node
 from rclpy.subscription import Subscription
 
+from trt_infer_ros.ros.camera_graph import chosen_reliability
 from trt_infer_ros.ros.node.depth_source import DepthSource
 from trt_infer_ros.ros.node.transforms import Transforms, subscribe_to_mounts
-from trt_infer_ros.ros.topics import CameraTopics, depth_topics, resolve_topic
+from trt_infer_ros.ros.remapping import Remapping
+from trt_infer_ros.ros.topics import depth_topics, info_topics
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.spatial.camera_axes import Mounts
-from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.steps.spatial.depth_camera import DepthCamera, DepthSettings, Target
 
 
@@ -22,29 +22,23 @@ class Depths:
     """
 
     def __init__(
-        self,
-        node: Node,
-        cameras: Sequence[CameraTopics],
-        settings: Settings,
-        on_change: Callable[[], None],
+        self, remapping: Remapping, settings: Settings, on_change: Callable[[], None]
     ) -> None:
         """Checks the topics' names, and holds nothing until it is opened."""
-        self._node = node
+        self._node = remapping.node
+        self._remapping = remapping
         self._settings = settings
         self._on_change = on_change
         self.camera_settings: dict[int, DepthSettings] = {}  # of the cameras that get 3D
-        with_depth = depth_topics(node, cameras, settings)
-        for camera, names in enumerate(cameras):
-            if camera in with_depth:
-                depth, infos = with_depth[camera]
-            elif settings.ground_frame:
-                depth = ""
-                given = settings.for_camera("camera_info_topics", camera)
-                (info,) = InfoTopics.choose(names.image, depth, given).names
-                infos = InfoTopics(resolve_topic(node, info))
-            else:
+        with_depth = depth_topics(remapping, settings)
+        for camera, image in enumerate(remapping.images):
+            depth = with_depth.get(camera, "")
+            if not (depth or settings.ground_frame):
                 continue
-            topics = (names.image, depth, infos)
+            if depth:  # a wrong override is refused now, not when the node is activated
+                chosen_reliability(self._node, depth, settings.reliability)
+            given = settings.for_camera("camera_info_topics", camera)
+            topics = (image, depth, info_topics(remapping, image, depth, given))
             self.camera_settings[camera] = DepthSettings.of_camera(settings, camera, topics)
         self.cameras: dict[int, DepthCamera] = {}  # the same cameras, once it is open
         self.sources: dict[int, DepthSource] = {}  # of those that are being read
@@ -79,7 +73,7 @@ class Depths:
             else:
                 depth_camera.reset()
                 self.sources[camera] = DepthSource(
-                    self._node, depth_camera, self._settings, self._on_change
+                    self._remapping, depth_camera, self._settings, self._on_change
                 )
 
     def tend(self) -> None:

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.duration import Duration
-from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
 
+from trt_infer_ros.ros.node.outputs import LATCHED, Outputs
 from trt_infer_ros.ros.topics import CameraTopics
 from trt_infer_ros.telemetry.findings import Level
 from trt_infer_ros.telemetry.health.words import Health
@@ -27,21 +26,20 @@ class HealthTopics:
     """A latched topic for each camera. The node's lock guards it."""
 
     def __init__(
-        self, node: Node, cameras: Mapping[int, CameraTopics], *, is_logged: bool = True
+        self, outputs: Outputs, cameras: Mapping[int, CameraTopics], *, is_logged: bool = True
     ) -> None:
-        self._node = node
+        self._node = outputs.node
         self._cameras = cameras
         self._is_logged = is_logged
         self._current: dict[int, Health] = {}
         self._speakers = dict.fromkeys(cameras, 1)  # the publishers on each topic
         self._publishers = {}
         self._holds = []
-        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         for camera, topics in cameras.items():
-            publisher = node.create_publisher(DiagnosticStatus, topics.health, latched)
+            publisher = outputs.publisher(DiagnosticStatus, topics.names("health"), LATCHED)
             self._publishers[camera] = publisher
             # Where another node watches the camera, this one is silent until its model runs.
-            if hold := claim(node.context.get_domain_id(), publisher.topic_name):
+            if hold := claim(self._node.context.get_domain_id(), publisher.topic_name):
                 self._holds.append(hold)
                 self.report(camera, LOADING)
 

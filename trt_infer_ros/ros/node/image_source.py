@@ -46,6 +46,7 @@ class ImageSource:
         self._receiver = receiver
         self._settings = settings
         self._on_change = on_change
+        self._reliability = camera_graph.chosen_reliability(node, self.topic, settings.reliability)
         self._group = None
         if settings.shared_frames_group is not None:
             self._group = group_id(settings.shared_frames_group)
@@ -70,7 +71,7 @@ class ImageSource:
                 self._receiver,
                 self.route,
                 compressed=self._compressed,
-                reliability=self._settings.reliability,
+                reliability=self._reliability,
             )
 
     def stop(self) -> None:
@@ -140,7 +141,7 @@ class ImageSource:
                 f"stopped: its camera offers shared frames, but has sent none {since}.\n"
                 "Check the camera, its cable and its driver."
             )
-        reliable = self._settings.reliability == "reliable"
+        reliable = self._reliability == "reliable"
         return camera_graph.explain_silence(
             self._node, self.topic, reliable=reliable, timeout_s=timeout_s
         )

@@ -4,8 +4,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from rclpy.node import Node
-
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.ros.node.box_output import RosBoxOutput
 from trt_infer_ros.ros.node.claims import ResultClaims
@@ -14,6 +12,7 @@ from trt_infer_ros.ros.node.health_topics import HealthTopics
 from trt_infer_ros.ros.node.image_source import ImageSource
 from trt_infer_ros.ros.node.model_health import ModelHealth
 from trt_infer_ros.ros.node.objects import ObjectTopics
+from trt_infer_ros.ros.node.outputs import Outputs
 from trt_infer_ros.ros.node.publishers import Publishers
 from trt_infer_ros.ros.node.spatial import Spatial
 from trt_infer_ros.ros.node.timing import TimingTopic
@@ -27,19 +26,23 @@ class ModelTopics:
     """The node's lock guards it. Its health is published before its model has loaded."""
 
     def __init__(
-        self, node: Node, lane: Lane, cameras: Sequence[CameraTopics], on_news: Callable[[], None]
+        self,
+        outputs: Outputs,
+        lane: Lane,
+        cameras: Sequence[CameraTopics],
+        on_news: Callable[[], None],
     ) -> None:
         """`cameras` are all of the node's. Any thread calls `on_news` when health may change."""
         self.lane = lane
         self.cameras = [each.of_model(lane.settings, index) for index, each in enumerate(cameras)]
         self.own_cameras = {camera: self.cameras[camera] for camera in lane.stats}
         self.health = ModelHealth(lane, on_news)
-        self.health_topics = HealthTopics(node, self.own_cameras)
+        self.health_topics = HealthTopics(outputs, self.own_cameras)
         self.healths: dict[int, Health] = {}  # by camera, as last judged
         self.claims: ResultClaims | None = None
         self.spatial: Spatial | None = None
         self.recorder: Sink | None = None  # set before `prepare`
-        self._node = node
+        self._outputs = outputs
         self._on_news = on_news
         self._publishers: Publishers | None = None
         self._objects: ObjectTopics | None = None
@@ -50,26 +53,26 @@ class ModelTopics:
         if self._publishers:
             self._publishers.use(model)
             return
-        node = self._node
+        outputs = self._outputs
         settings = self.lane.settings
         spatial = None
         if depths and model.task.has_boxes:
-            spatial = Spatial(node, depths, self.cameras, settings, self._can_see)
+            spatial = Spatial(outputs, depths, self.cameras, settings, self._can_see)
         names = [each.name for each in model.topics()]
-        check_result_topics(self.cameras, names)
+        check_result_topics(outputs.remapping, self.own_cameras.values(), names)
         claimed = {camera: list(names) for camera in self.own_cameras}
         for camera in spatial.cameras if spatial else ():
             claimed[camera].append("detections_3d")
         with ExitStack() as opened:
-            claims = ResultClaims(node, self.own_cameras, claimed)
+            claims = ResultClaims(outputs.remapping, self.own_cameras, claimed)
             opened.callback(claims.close)
-            publishers = Publishers(node, self.own_cameras, model, settings)
+            publishers = Publishers(outputs, self.own_cameras, model, settings)
             opened.callback(publishers.close)
             sinks: list[Sink] = [publishers, timing, self.health]
             if spatial and spatial.cameras:
                 spatial.open(model, self._on_news)
                 opened.callback(spatial.close)
-                self._objects = ObjectTopics(node, self.lane, spatial)
+                self._objects = ObjectTopics(outputs, self.lane, spatial)
                 opened.callback(self._objects.close)
                 sinks.append(spatial)
                 self.lane.use_steps([*self.lane.delivery.steps, spatial])

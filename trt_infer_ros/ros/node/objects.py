@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from time import perf_counter_ns
 from typing import NamedTuple
 
-from rclpy.node import Node
-
+from trt_infer_ros.ros.node.outputs import Outputs
 from trt_infer_ros.ros.node.spatial import Spatial
-from trt_infer_ros.ros.topics import message_class
+from trt_infer_ros.ros.topics import message_class, private_names
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.latest_only import LatestOnlyWorker
 from trt_infer_ros.steps.fusion.fuser import Fuser
@@ -32,15 +31,16 @@ class _Result(NamedTuple):
 class ObjectTopics:
     """The node's lock guards it. The list is made on its own thread, and only for a subscriber."""
 
-    def __init__(self, node: Node, lane: Lane, spatial: Spatial) -> None:
-        self._node = node
+    def __init__(self, outputs: Outputs, lane: Lane, spatial: Spatial) -> None:
+        self._node = outputs.node
         self._lane = lane
         self._spatial = spatial
         self._topics = list_topics(lane.settings)
         self._publishers = []
         for topic in self._topics:
             kind = message_class(topic.type)
-            self._publishers.append(node.create_publisher(kind, topic.name, QUEUE_DEPTH))
+            names = private_names(topic.name.rpartition("/")[2], lane.settings.name)
+            self._publishers.append(outputs.publisher(kind, names, QUEUE_DEPTH))
         self._healths: Mapping[int, Health] = {}  # of the cameras that are switched on
         self._worker: LatestOnlyWorker[_Result] | None = None
         self._fuser: Fuser | None = None

@@ -13,6 +13,7 @@ from std_msgs.msg import String
 
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.diagnostics import ModelChange
+from trt_infer_ros.ros.node.outputs import lasting_publisher
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.worker import Worker
 from trt_infer_ros.settings import Device
@@ -29,7 +30,7 @@ class OverviewTopic:
 
     def __init__(self, node: Node) -> None:
         self._name = node.get_fully_qualified_name()
-        self._publisher = node.create_publisher(String, f"~/{TOPIC}", 1)
+        self._publisher = lasting_publisher(node, String, f"~/{TOPIC}", 1)
         self._watch: _Watch | None = None
 
     def publish(

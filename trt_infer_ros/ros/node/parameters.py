@@ -14,6 +14,7 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.ros.qos import declare_overrides
 from trt_infer_ros.settings import OPTIONS, Option, Settings
 from trt_infer_ros.settings.options import (
     RELOADING,
@@ -30,6 +31,7 @@ def declare_settings(node: Node) -> None:
     """Declares the options that are not yet declared, with those of each name in `models`."""
     _declare(node, OPTIONS)
     _declare(node, options_of_node(node))
+    declare_overrides(node)
 
 
 def options_of_node(node: Node) -> dict[str, Option]:

@@ -5,15 +5,14 @@ from typing import Any
 
 import cv2
 import vision_msgs.msg as vision
-from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CompressedImage, Image
 
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.tasks import ResultTopic
 from trt_infer_ros.models.tasks.selection import Detail, Selection
+from trt_infer_ros.ros.node.outputs import LATCHED, Outputs
 from trt_infer_ros.ros.rcl.send import send_image
-from trt_infer_ros.ros.topics import CameraTopics, message_class
+from trt_infer_ros.ros.topics import CameraTopics, message_class, private_names
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.latest_only import LatestOnlyWorker
 from trt_infer_ros.runtime.roles import Sink
@@ -31,9 +30,13 @@ class Publishers(Sink):
     """It is made and closed under the node's lock, and device threads publish."""
 
     def __init__(
-        self, node: Node, cameras: Mapping[int, CameraTopics], model: Model, settings: Settings
+        self,
+        outputs: Outputs,
+        cameras: Mapping[int, CameraTopics],
+        model: Model,
+        settings: Settings,
     ) -> None:
-        self._node = node
+        self._node = outputs.node
         self._class_id_format = settings.class_id_format
         self._topics: dict[int, Sequence[ResultTopic]] = {}  # by the model's identity
         self._latest: Model = model
@@ -41,17 +44,19 @@ class Publishers(Sink):
         self._results: dict[int, list[Any]] = {}
         self._pictures: dict[int, Any] = {}
         self._jpegs: dict[int, Any] = {}
-        for camera, names in cameras.items():
+        for camera, own in cameras.items():
             self._results[camera] = [
-                node.create_publisher(message_class(each.type), names.result(each.name), 10)
+                outputs.publisher(message_class(each.type), own.names(each.name), 10)
                 for each in self._topics[id(model)]
             ]
-            self._pictures[camera] = node.create_publisher(Image, names.annotated, 1)
-            compressed = f"{names.annotated}/compressed"
-            self._jpegs[camera] = node.create_publisher(CompressedImage, compressed, 1)
-        latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        labels = f"~/{settings.name}/label_info" if settings.name else "~/label_info"
-        self._labels = node.create_publisher(vision.LabelInfo, labels, latched)
+            self._pictures[camera] = outputs.publisher(Image, own.names("annotated"), 1)
+            jpegs = own.names("annotated/compressed")
+            if outputs.remapping.resolve(*jpegs) == jpegs[0]:
+                # They follow the pictures, where image_transport looks for them.
+                jpegs = [f"{self._pictures[camera].topic_name}/compressed"]
+            self._jpegs[camera] = outputs.publisher(CompressedImage, jpegs, 1)
+        labels = private_names("label_info", settings.name)
+        self._labels = outputs.publisher(vision.LabelInfo, labels, LATCHED)
         self._painter = LatestOnlyWorker("annotate", self._paint, _release)
 
     def use(self, model: Model) -> None:
@@ -78,7 +83,7 @@ class Publishers(Sink):
 
     def names(self, camera: int) -> list[str]:
         """The topics of a camera's results."""
-        return [publisher.topic for publisher in self._results[camera]]
+        return [publisher.topic_name for publisher in self._results[camera]]
 
     def for_boxes(
         self, camera: int, model: Model

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from rclpy.callback_groups import CallbackGroup
-from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from std_srvs.srv import Trigger
 
@@ -19,7 +18,9 @@ from trt_infer_ros.incidents.rules import check_classes
 from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.ros.node.depths import Depths
 from trt_infer_ros.ros.node.model_topics import ModelTopics
-from trt_infer_ros.ros.topics import CameraTopics, message_class, resolve_topic
+from trt_infer_ros.ros.qos import SUBSCRIPTION, overridden
+from trt_infer_ros.ros.remapping import Remapping, resolve_topic
+from trt_infer_ros.ros.topics import CameraTopics, message_class
 from trt_infer_ros.settings.recorder import USUAL_RULES, Rule
 from trt_infer_ros.steps.spatial.camera_infos import InfoTopics
 from trt_infer_ros.telemetry.health.words import Health
@@ -56,16 +57,22 @@ class Recording:
     """The node's lock guards it. Without record_dir, it only refuses requests."""
 
     def __init__(
-        self, node: Node, pipeline: Pipeline, models: Sequence[ModelTopics], depths: Depths | None
+        self,
+        remapping: Remapping,
+        pipeline: Pipeline,
+        models: Sequence[ModelTopics],
+        depths: Depths | None,
     ) -> None:
-        self._node = node
+        self._node = remapping.node
+        self._remapping = remapping
         self._pipeline = pipeline
         self._models = {model.lane.name: model for model in models}
         self._depths = depths
         self._recorder: Recorder | None = None
         self._group = _Polled()
         self._subscriptions: list[tuple[Any, Callable[[bytes], None]]] = []
-        self._service = node.create_service(Trigger, "~/record", self._on_request)
+        self._with_3d: set[str] = set()  # the models whose 3D results are kept
+        self._service = self._node.create_service(Trigger, "~/record", self._on_request)
 
     def open(self, topics: Sequence[CameraTopics]) -> None:
         """Call it before the models load. Raises SetupError if record_dir cannot be written."""
@@ -81,18 +88,26 @@ class Recording:
         )
         for model in self._models.values():
             model.recorder = self._recorder
-        infos: set[str] = set()
-        for camera in cameras:
-            infos.update(camera.infos)
-        for topic in sorted(infos):
-            self._subscribe(topic, CAMERA_INFO)
+        infos: dict[str, str] = {}
+        for camera, each in enumerate(topics):
+            infos |= self._infos(camera, each.image)
+        for name, topic in sorted(infos.items()):
+            self._subscribe(topic, name, CAMERA_INFO)
         with suppress(ImportError):  # a computer without TF's messages
-            self._subscribe("/tf", TRANSFORMS)
-            self._subscribe("/tf_static", TRANSFORMS, is_latched=True)
-        for name, model in self._models.items():
-            for index in model.own_cameras:
-                if cameras[index].depth:
-                    self._subscribe(self._result_name(name, index, "detections_3d"), BOXES_3D)
+            self._subscribe(self._remapping.resolve("/tf"), "/tf", TRANSFORMS)
+            static = self._remapping.resolve("/tf_static")
+            self._subscribe(static, "/tf_static", TRANSFORMS, is_latched=True)
+
+    def add_3d_results(self, model: ModelTopics) -> None:
+        """Call it when a model has been prepared. Only then is it known to have any."""
+        name = model.lane.name
+        if not (self._recorder and self._depths and model.spatial) or name in self._with_3d:
+            return
+        self._with_3d.add(name)
+        for camera in model.spatial.cameras:
+            if self._depths.camera_settings[camera].depth_topic:
+                topic = self._remapping.resolve(*model.cameras[camera].names("detections_3d"))
+                self._subscribe(topic, self._result_name(name, camera, "detections_3d"), BOXES_3D)
 
     def check_rules(self) -> None:
         """Call it once the models have loaded."""
@@ -132,11 +147,22 @@ class Recording:
         self._node.destroy_service(self._service)
 
     def _names(self, camera: int, image: str) -> CameraNames:
+        depth = None
         if self._depths and camera in self._depths.camera_settings:
-            settings = self._depths.camera_settings[camera]
-            return CameraNames(image, settings.depth_topic, settings.info_topics.names)
-        beside = InfoTopics.choose(image, image.removesuffix("/compressed"))
-        return CameraNames(image, None, beside.names)
+            depth = self._depths.camera_settings[camera].depth_topic
+        return CameraNames(image, depth, list(self._infos(camera, image)))
+
+    def _infos(self, camera: int, image: str) -> dict[str, str]:
+        """A camera's CameraInfo topics, by the names where a replay without remapping looks."""
+        if not (self._depths and camera in self._depths.camera_settings):
+            (beside,) = InfoTopics.choose(image, "").names
+            return {beside: self._remapping.resolve(beside, "camera_info")}
+        own = self._depths.camera_settings[camera]
+        topics = own.info_topics.names
+        if self._pipeline.settings.for_camera("camera_info_topics", camera):
+            return {topic: topic for topic in topics}
+        names = InfoTopics.choose(image, own.depth_topic).names
+        return dict(zip(names, topics, strict=True))
 
     def _result_name(self, model: str, camera: int, name: str) -> str:
         topic = self._models[model].cameras[camera].result(name)
@@ -144,14 +170,20 @@ class Recording:
             return topic
         return resolve_topic(self._node, topic)
 
-    def _subscribe(self, topic: str, type_name: str, *, is_latched: bool = False) -> None:
+    def _subscribe(
+        self, topic: str, name: str, type_name: str, *, is_latched: bool = False
+    ) -> None:
+        """`topic` is after remapping, and `name` is what the bag calls it."""
         assert self._recorder
         qos = QoSProfile(depth=QUEUE_DEPTH, reliability=ReliabilityPolicy.BEST_EFFORT)
         if is_latched:
             qos = QoSProfile(depth=QUEUE_DEPTH, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        keep = partial(_keep, self._recorder, topic, type_name, is_latched)
+        qos = overridden(self._node, topic, SUBSCRIPTION, qos)
+        qos.depth = QUEUE_DEPTH  # it is emptied only after a frame
+        given = self._remapping.given(topic)
+        keep = partial(_keep, self._recorder, name, type_name, is_latched)
         subscription = self._node.create_subscription(
-            message_class(type_name), topic, lambda _: None, qos, callback_group=self._group
+            message_class(type_name), given, lambda _: None, qos, callback_group=self._group
         )
         self._subscriptions.append((subscription, keep))
 

@@ -6,12 +6,12 @@ from functools import partial
 from time import perf_counter
 
 from rclpy.clock import Clock, ClockType
-from rclpy.node import Node
 
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.tasks.selection import Detail
 from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.ros.node.depths import Depths
+from trt_infer_ros.ros.node.outputs import Outputs
 from trt_infer_ros.ros.node.spatial_publishers import SpatialPublishers
 from trt_infer_ros.ros.topics import CameraTopics
 from trt_infer_ros.runtime.job import Job
@@ -40,7 +40,7 @@ class Spatial(Sink):
 
     def __init__(
         self,
-        node: Node,
+        outputs: Outputs,
         depths: Depths,
         cameras: Sequence[CameraTopics],
         settings: Settings,
@@ -52,7 +52,8 @@ class Spatial(Sink):
         self.cameras = [each for each in settings.cameras if each in depths.camera_settings]
         # By their owners. Any thread calls each with a camera and its published result.
         self.listeners: dict[object, Callable[[int, Boxes3D], None]] = {}
-        self._node = node
+        self._node = outputs.node
+        self._outputs = outputs
         self._depths = depths
         self._topics = {camera: cameras[camera] for camera in self.cameras}
         self._settings = settings
@@ -64,7 +65,7 @@ class Spatial(Sink):
         """`on_change` is called under the node's lock, when a camera's trouble has changed."""
         self._on_change = on_change
         self._publishers = SpatialPublishers(
-            self._node,
+            self._outputs,
             self._topics,
             self._settings.class_id_format,
             self._can_see,

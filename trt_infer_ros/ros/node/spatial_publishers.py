@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
-from rclpy.node import Node
 from rclpy.publisher import Publisher
 from sensor_msgs.msg import PointCloud2
 from vision_msgs.msg import Detection3DArray
 
+from trt_infer_ros.ros.node.outputs import Outputs
 from trt_infer_ros.ros.topics import CameraTopics, message_class
 from trt_infer_ros.runtime.latest_only import LatestOnlyWorker
 from trt_infer_ros.transport.messages.arrays import write_keypoints, write_points
@@ -20,14 +20,14 @@ class SpatialPublishers:
 
     def __init__(
         self,
-        node: Node,
+        outputs: Outputs,
         cameras: Mapping[int, CameraTopics],
         class_id_format: str,
         can_see: Callable[[int], bool],
         *,
         has_keypoints: bool,
     ) -> None:
-        self._node = node
+        self._node = outputs.node
         self._class_id_format = class_id_format
         self._can_see = can_see
         kinds = {
@@ -40,8 +40,8 @@ class SpatialPublishers:
         self._publishers: dict[tuple[int, str], Publisher] = {}  # by camera and name
         for camera, topics in cameras.items():
             for name, kind in kinds.items():
-                topic = topics.result(name)
-                self._publishers[camera, name] = node.create_publisher(kind, topic, QUEUE_DEPTH)
+                names = topics.names(name)
+                self._publishers[camera, name] = outputs.publisher(kind, names, QUEUE_DEPTH)
         self._drawing = LatestOnlyWorker[tuple[Publisher, Boxes3D]](
             "markers", _publish_markers, lambda _: None
         )

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
-from rclpy.node import Node
 
 from trt_infer_ros.models.tasks.selection import Detail
+from trt_infer_ros.ros.node.outputs import Outputs
+from trt_infer_ros.ros.topics import private_names
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.telemetry.stages import STAGES
@@ -16,11 +17,11 @@ from trt_infer_ros.transport.messages.diagnostics import Status, write_diagnosti
 class TimingTopic(Sink):
     """It is made and closed under the node's lock, and device threads publish."""
 
-    def __init__(self, node: Node, images: Sequence[str]) -> None:
-        self._node = node
-        self._node_name = node.get_name()
+    def __init__(self, outputs: Outputs, images: Sequence[str]) -> None:
+        self._node = outputs.node
+        self._node_name = outputs.node.get_name()
         self._images = images
-        self.publisher = node.create_publisher(DiagnosticArray, "~/timing", 100)
+        self.publisher = outputs.publisher(DiagnosticArray, private_names("timing"), 100)
 
     def wants(self, camera: int) -> Detail:
         return Detail.OBJECTS

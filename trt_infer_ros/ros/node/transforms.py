@@ -7,12 +7,20 @@ from rclpy.subscription import Subscription
 from rclpy.time import Time
 
 from trt_infer_ros.errors import FrameError, MissingDependencyError
+from trt_infer_ros.ros.qos import SUBSCRIPTION, overridden
 from trt_infer_ros.ros.topics import message_class
 from trt_infer_ros.steps.spatial.camera_axes import Mounts
 from trt_infer_ros.steps.spatial.depth_pairing import STALE_TRANSFORM_NS, Moment
 from trt_infer_ros.telemetry.stamps import LOOP_NS
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.spatial import as_matrix, frame_of
+
+QUEUE_DEPTH = 100  # as tf2 has it
+
+
+def _qos(node: Node, topic: str, durability: DurabilityPolicy) -> QoSProfile:
+    default = QoSProfile(depth=QUEUE_DEPTH, durability=durability)
+    return overridden(node, node.resolve_topic_name(topic), SUBSCRIPTION, default)
 
 
 def subscribe_to_mounts(node: Node, mounts: Mounts) -> Subscription | None:
@@ -21,7 +29,7 @@ def subscribe_to_mounts(node: Node, mounts: Mounts) -> Subscription | None:
         kind = message_class("tf2_msgs/msg/TFMessage")
     except ImportError:
         return None
-    qos = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+    qos = _qos(node, "/tf_static", DurabilityPolicy.TRANSIENT_LOCAL)
     return node.create_subscription(kind, "/tf_static", mounts.read, qos, raw=True)
 
 
@@ -39,7 +47,12 @@ class Transforms:
         self._target = target
         self._lookup_error = tf2_ros.TransformException
         self._buffer = tf2_ros.Buffer()
-        self._listener = tf2_ros.TransformListener(self._buffer, node)
+        self._listener = tf2_ros.TransformListener(
+            self._buffer,
+            node,
+            qos=_qos(node, "/tf", DurabilityPolicy.VOLATILE),
+            static_qos=_qos(node, "/tf_static", DurabilityPolicy.TRANSIENT_LOCAL),
+        )
         self._newest: dict[str, Moment] = {}  # each frame's picture that arrived last
         self._first_used: dict[tuple[str, str], Moment] = {}  # the latest between two frames
 

@@ -13,8 +13,8 @@ from typing import Any
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.impl.implementation_singleton import rclpy_implementation as _rclpy
 from rclpy.node import Node
+from rclpy.qos import QoSProfile
 
-from trt_infer_ros.ros.camera_graph import camera_qos
 from trt_infer_ros.ros.rcl.take import MessageTaker
 
 log = logging.getLogger(__name__)
@@ -36,14 +36,13 @@ class Subscription(threading.Thread):
         topic: str,
         kind: Any,
         on_ready: Callable[[MessageTaker], None],
-        *,
-        reliable: bool,
+        qos: QoSProfile,
     ) -> None:
         self._subscription = node.create_subscription(
             kind,
             topic,
             lambda _: None,
-            camera_qos(reliable=reliable),
+            qos,
             callback_group=_NotForExecutors(),
             raw=True,
         )

@@ -29,6 +29,7 @@ from trt_infer_ros.replay.launched_detector import LaunchedDetector
 from trt_infer_ros.replay.recording import FrameLog, Recording
 from trt_infer_ros.ros.node.box_output import RosBoxOutput
 from trt_infer_ros.ros.node.recording import Recording as NodeRecording
+from trt_infer_ros.ros.remapping import Remapping
 from trt_infer_ros.telemetry.usual import FEWEST_FRAMES
 from trt_infer_ros.transport.messages.arrays import write_array
 from trt_infer_ros.transport.messages.cdr import Header
@@ -177,6 +178,6 @@ def test_the_direct_way_makes_a_job_of_each_frame_only_for_the_recorder():
 
 
 def test_a_request_without_record_dir_says_how_to_turn_it_on(peer):
-    NodeRecording(peer.node, None, [], None)
+    NodeRecording(Remapping(peer.node), None, [], None)
     reply = peer.call(Trigger, "peer/record")
     assert not reply.success and "record_dir" in reply.message

@@ -1,7 +1,7 @@
 """The node's side of `top`, without a process."""
 
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import pytest
 
@@ -21,9 +21,10 @@ pytestmark = pytest.mark.ros
 
 def topic_with(subscribers):
     node = Mock(**{"get_fully_qualified_name.return_value": "/robot/trt_infer"})
-    publisher = node.create_publisher.return_value
+    publisher = Mock()
     publisher.get_subscription_count.return_value = subscribers
-    return OverviewTopic(node), publisher
+    with patch.object(overview_topic, "lasting_publisher", return_value=publisher):
+        return OverviewTopic(node), publisher
 
 
 def last_message(publisher):

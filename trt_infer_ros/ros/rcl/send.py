@@ -34,4 +34,4 @@ def send_image(publisher: Any, image: ImageFields) -> None:
         status = libraries.rcl.rcl_publish(publisher.handle.pointer, ctypes.byref(message), None)
     if status != RCL_RET_OK:
         reason = libraries.pop_error(status)
-        raise RuntimeError(f"rcl cannot publish on {publisher.topic_name}: {reason}")
+        raise RuntimeError(f"rcl cannot publish on {publisher.topic}: {reason}")

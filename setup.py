@@ -1,11 +1,13 @@
 import sys
 from glob import glob
+from xml.etree import ElementTree
 
 from setuptools import find_packages, setup
 
 PACKAGE = "trt_infer_ros"
 
 setup(
+    version=ElementTree.parse("package.xml").findtext("version"),
     python_requires=">=3.10",  # in setup.cfg it becomes an object that colcon cannot read
     packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
     package_data={

@@ -10,9 +10,9 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "trt_infer_ros"
 # fmt: off
 ORDER = [
-    "passwords", "text", "errors", "signals", "storage", "board", "child", "settings", "images",
-    "results", "transport", "bags", "inputs", "models", "building", "backends", "telemetry",
-    "runtime", "steps", "incidents", "pipeline", "detector", "ros", "replay", "tools",
+    "passwords", "text", "errors", "signals", "storage", "version", "board", "child", "settings",
+    "images", "results", "transport", "bags", "inputs", "models", "building", "backends",
+    "telemetry", "runtime", "steps", "incidents", "pipeline", "detector", "ros", "replay", "tools",
 ]
 # fmt: on
 

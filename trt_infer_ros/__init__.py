@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from trt_infer_ros.steps.tracking.tracker import Tracker
     from trt_infer_ros.transport.shared.publisher import FramePublisher
 
-__version__ = "0.1.0"
+__version__: str  # read from package.xml, on first use
 # fmt: off
 __all__ = [
     "DepthMap", "Detection", "Detections", "Detector", "DeviceError", "FrameError",
@@ -46,6 +46,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module(f"{__name__}.version").read_version()
     # Imported on first use, so that a launch file can read the settings without NumPy or OpenCV.
     if name in __all__:
         module = import_module(f"{__name__}.{_MODULES.get(name, 'errors')}")

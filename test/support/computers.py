@@ -45,13 +45,17 @@ class Computer:
         enter = "ip", "netns", "exec", self.name, "sh", "-c", _ENTER, self._shm.name
         return [*enter, *map(str, words)]
 
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
+    def kill(self):
+        """Ends every process on it, as a power cut would."""
         listed = subprocess.run(["ip", "netns", "pids", self.name], capture_output=True, text=True)
         for pid in listed.stdout.split():
             with suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGKILL)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
         ip("netns", "delete", self.name)
         self._shm.cleanup()

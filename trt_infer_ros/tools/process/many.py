@@ -2,8 +2,12 @@
 
 import os
 import signal
-from collections.abc import Generator, Sequence
-from contextlib import suppress
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +16,7 @@ from typing import Any
 from trt_infer_ros.errors import InferenceError, SetupError, require
 from trt_infer_ros.inputs import FILE_OPTIONS
 from trt_infer_ros.signals import CLEAN_UP_S, handlers_restored
+from trt_infer_ros.storage import fix_for
 from trt_infer_ros.tools.process.request import Request
 from trt_infer_ros.tools.process.resume import Result, resume
 
@@ -43,16 +48,60 @@ def on_ray(
 ) -> Generator[tuple[Request, Result], None, None]:
     """Each recording is a task of Ray's, which asks for one GPU. They come back as they end."""
     ray = require("ray", package="ray", purpose="--ray")
+    stdout: Any = _OwnStdout()
+    with redirect_stdout(stdout):
+        try:
+            _connect(ray, address)
+            with _marker_in(requests[0].output.parent) as marker:
+                yield from _run_tasks(ray, requests, marker, overwrite=overwrite)
+        finally:
+            with redirect_stdout(sys.stderr):  # it prints the lines that it has held back
+                ray.shutdown()
+
+
+class _OwnStdout:
+    """Standard output for the thread that made it, and standard error for the others.
+
+    Ray's threads print its news, such as a node's death, where it would break the JSON.
+    """
+
+    def __init__(self) -> None:
+        self._stdout = sys.stdout
+        self._thread = threading.current_thread()
+
+    def __getattr__(self, name: str) -> Any:
+        if threading.current_thread() is self._thread:
+            return getattr(self._stdout, name)
+        return getattr(sys.stderr, name)
+
+
+@contextmanager
+def _marker_in(folder: Path) -> Iterator[Path]:
+    """A new file, by which a worker knows that it has the same output folder."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(prefix=".trt-infer-ray-", dir=folder)
+    except OSError as error:
+        raise SetupError(f"cannot write in {folder}: {error.strerror}.\n{fix_for(error)}") from None
+    os.close(descriptor)
+    try:
+        yield Path(name)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _run_tasks(
+    ray: ModuleType, requests: Sequence[Request], marker: Path, *, overwrite: bool
+) -> Iterator[tuple[Request, Result]]:
+    gpus = 0
+    if any(map(wants_gpu, requests)) and ray.cluster_resources().get("GPU", 0) > 0:
+        gpus = 1
+    # A process for each, so that one's crash or leak is no other's.
+    task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=1)(_on_worker)
     running: dict[Any, Request] = {}
     try:
-        _connect(ray, address)
-        gpus = 0
-        if any(map(wants_gpu, requests)) and ray.cluster_resources().get("GPU", 0) > 0:
-            gpus = 1
-        # A process for each, so that one's crash or leak is no other's.
-        task = ray.remote(num_gpus=gpus, max_calls=1, max_retries=1)(_on_worker)
         for request in requests:
-            running[task.remote(request, overwrite)] = request
+            running[task.remote(request, marker, overwrite)] = request
         while running:
             ready, _ = ray.wait(list(running))
             done = ready[0]
@@ -63,7 +112,6 @@ def on_ray(
             yield running.pop(done), result
     finally:
         _stop_workers(ray, list(running))
-        ray.shutdown()
 
 
 def wants_gpu(request: Request) -> bool:
@@ -92,9 +140,14 @@ def _connect(ray: ModuleType, address: str) -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _on_worker(request: Request, overwrite: bool) -> Result:
+def _on_worker(request: Request, marker: Path, overwrite: bool) -> Result:
     # Ray cancels a task by SIGINT, which a cluster that was started in the background ignores.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if not os.path.exists(marker):  # its output would stay on a disk of its own
+        return InferenceError(
+            f"the Ray node {socket.gethostname()} does not see this computer's {marker.parent}.\n"
+            "Give --output a folder that every node has at that path, such as one on NFS."
+        )
     return resume(request, overwrite)
 
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support.checkout import ROOT
+from support.deploy import Deployment
 from support.encodings import encode
 from support.models import assert_finds, scene
 
@@ -55,6 +56,21 @@ def test_each_way_of_installing_launches_on_the_dla(robot, peer, colour_model, s
     start(robot, peer, "cd", *lines, "cd /", f"{launch} model:={colour_model}")
     assert_finds(peer.detect(encode(scene(640, 480, **BOXES), "rgb8"), CAMERA), BOXES)
     assert re.search("dla:0: DLA subgraphs: [1-9]", peer.log) and "Traceback" not in peer.log
+
+
+def test_the_jetson_s_image_launches_on_the_dla(robot, peer, colour_model):
+    robot.add_jetpack()
+    deployment = Deployment(robot.home / "root", robot.clone)
+    deployment.add_ros("humble", f". {robot.setup}")
+    topic = f"{peer.namespace}/image"
+    deployment.add_parameters(model=str(colour_model), device="dla:0", image_topics=topic)
+    # The stand-in for TensorRT finds NVIDIA's bindings there, whatever the image's HOME.
+    environment = robot.environment | {"XDG_CACHE_HOME": str(robot.home / ".cache")}
+    image = deployment.build("jetpack6.Dockerfile", environment)
+    image.start(peer)
+    assert_finds(peer.detect(encode(scene(640, 480, **BOXES), "rgb8")), BOXES)
+    assert re.search("dla:0: DLA subgraphs: [1-9]", peer.log)
+    image.stop(peer)
 
 
 def test_a_failed_install_shows_which_versions_conflict(robot):

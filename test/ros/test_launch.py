@@ -180,6 +180,15 @@ def test_the_example_runs_beside_a_camera_driver_in_its_namespace(peer, colour_m
     assert "libtrt_infer_share" in started and "__ns:=/front" in started
 
 
+def test_the_xml_example_includes_the_node_and_remaps_it(peer, colour_model):
+    example = Path(__file__).parents[2] / "examples/include.launch.xml"
+    peer.run(
+        "-m", "trt_infer_ros.ros.launch_file", example, f"model:={colour_model}", "device:=cpu"
+    )
+    assert_finds(peer.detect(SCENE, "/front/image_raw", results="/front/objects"), BOXES)
+    assert "score_threshold=0.4" in peer.log and "ignored" not in peer.log
+
+
 def test_two_nodes_run_side_by_side(peer, colour_model):
     for name in ("red", "blue"):
         peer.launch("cpu", model=colour_model, node_name=name, classes=name, detection_topics=name)

@@ -90,7 +90,9 @@ class Service:
 
     def start(self, peer):
         before = peer.log.count("ready:")
-        self._process = peer.execute(self.command, cwd="/", env=self.environment)
+        # Tests that a shell runs in the background ignore SIGINT, and so would their children.
+        command = ["env", "--default-signal=INT", *self.command]
+        self._process = peer.execute(command, cwd="/", env=self.environment)
         peer.wait(lambda: peer.log.count("ready:") > before, timeout=1500)
 
     def stop(self, peer):

@@ -276,9 +276,9 @@ class ConfiguredNode:
         """Raises SettingsError, and changes nothing, if the settings do not suit the candidate."""
         candidate.loaded.model.selection(settings)
         model.prepare(candidate.loaded.model, self.depths, self._timing)
-        self._recording.add_3d_results(model)
         self.pipeline.install(model.lane, candidate, settings)
         self._announce(model)
+        self._recording.add_3d_results(model)
         self._log_capacity()
         release_free_memory()
 

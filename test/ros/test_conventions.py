@@ -120,12 +120,12 @@ def test_a_remapped_node_answers_and_records_with_the_qos_of_its_file(peer, colo
 
 def test_every_topic_has_a_short_name(start):
     outputs = "detections health annotated detections_3d points markers objects velocities"
-    outputs = [*outputs.split(), "timing", "label_info", "overview"]
+    outputs = [*outputs.split(), "timing", "label_info", "overview", "diagnostics"]
     rules = [f"{name}:=/new/{name}" for name in [*outputs, "camera_info"]]
     rules += ["image:=/cam/image", "~/markers:=/new/all_markers", "/tf:=/new/tf"]
     node = start(" ".join(rules), IN_3D)
     expected = {f"/new/{name}" for name in [*outputs, "annotated/compressed", "all_markers"]}
-    assert published(node) - {"/diagnostics", "/parameter_events"} == expected
+    assert published(node) - {"/parameter_events"} == expected
     assert read(node) == {"/cam/image", "/cam/depth", "/new/camera_info", "/new/tf", "/tf_static"}
 
 
@@ -133,14 +133,14 @@ def test_every_topic_takes_overrides_by_its_name_after_remapping(start, caplog):
     outputs = "detections health annotated annotated/compressed detections_3d points markers"
     outputs = [f"/cam/image/{name}" for name in outputs.split()]
     private = "objects", "velocities", "markers", "timing", "label_info", "overview"
-    outputs += [f"/own/{name}" for name in private]
+    outputs += ["/diagnostics", *(f"/own/{name}" for name in private)]
     inputs = "/cam/image", "/cam/depth", "/cam/camera_info", "/tf", "/tf_static"
     overrides = [f"qos_overrides.{name}.publisher.depth:=7" for name in outputs]
     overrides += [f"qos_overrides.{name}.subscription.depth:=3" for name in inputs]
     rules = [f"~/{name}:=/own/{name}" for name in private]
     node = start(" ".join(["image:=/cam/image", *rules]), " ".join([IN_3D, *overrides]))
     depths = {each.topic_name: each.qos_profile.depth for each in node.publishers}
-    del depths["/parameter_events"], depths["/diagnostics"]
+    del depths["/parameter_events"]
     assert depths == dict.fromkeys(outputs, 7)
     assert {each.qos_profile.depth for each in node.subscriptions} == {3}
     assert "ignoring" not in caplog.text

@@ -16,6 +16,7 @@ from trt_infer_ros.ros.node.changes import ParameterChanges
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.diagnostics import Diagnostics
 from trt_infer_ros.ros.node.kept import KeptParameters
+from trt_infer_ros.ros.node.outputs import lasting_publisher
 from trt_infer_ros.ros.node.overview_topic import OverviewTopic
 from trt_infer_ros.ros.node.parameters import declare_settings, read_settings
 from trt_infer_ros.ros.node.prompt_requests import PromptRequests
@@ -45,7 +46,7 @@ class InferenceNode(LifecycleNode):
         guard_services(self)
         self._prompt_requests = PromptRequests(self, self._lanes)
         self._news = self.create_guard_condition(self._on_news)
-        self._status = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        self._status = lasting_publisher(self, DiagnosticArray, "/diagnostics", 10)
         self._overview = OverviewTopic(self)
         self._next_second_at = perf_counter() + 1
         self.kept = KeptParameters(self)

@@ -5,7 +5,7 @@ node's parameter callback in the middle of that. It also gives no profile to han
 """
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -70,8 +70,9 @@ def overrides_of(node: Node, topic: str, entity: str) -> dict[str, Any]:
     allowed = dict(_PARSERS)
     if entity == SUBSCRIPTION:
         del allowed["lifespan"]
+    given: Mapping[str, Any] = node.get_parameters_by_prefix(prefix)
     policies = {}
-    for policy, parameter in node.get_parameters_by_prefix(prefix).items():
+    for policy, parameter in given.items():
         if policy not in allowed:
             raise SettingsError(
                 f"{prefix} has no policy '{policy}'.{did_you_mean(policy, allowed)}\n"

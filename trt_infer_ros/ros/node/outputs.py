@@ -41,8 +41,9 @@ class Outputs:
         if topic != full_name and topic in self.remapping.images:
             raise SettingsError(f"{topic} would carry both pictures and results.\n{fix}")
         for other in self.node.publishers:
-            if other.topic_name == topic and other.msg_type is not kind:
-                kinds = f"{other.msg_type.__name__} and {kind.__name__}"
+            other_kind: Any = other.msg_type
+            if other.topic_name == topic and other_kind is not kind:
+                kinds = f"{other_kind.__name__} and {kind.__name__}"
                 raise SettingsError(f"{topic} would carry both {kinds}.\n{fix}")
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from support.models import colour_classifier, scene
 from support.recordings import make_bag
 
 from trt_infer_ros.models.tasks.boxes import Boxes
-from trt_infer_ros.tools.process import outputs
+from trt_infer_ros.tools.process.outputs import json_files
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_frames_that_the_processor_drops_are_counted_by_reason(run, tmp_path):
 def test_a_number_that_is_not_finite_is_written_as_null(run, tmp_path, monkeypatch, output):
     odd = {"odd": [float("nan"), float("-inf"), 1.5, "NaN"]}
     monkeypatch.setattr(Boxes, "as_json", lambda *_: odd)
-    monkeypatch.setattr(outputs, "coco_results", lambda *_: [odd])
+    monkeypatch.setattr(json_files, "coco_results", lambda *_: [odd])
     make_bag(tmp_path / "bag", 1, jpeg=False)
     run("bag", "--output", output)
     text = Path(output).read_text()

@@ -38,9 +38,9 @@ from trt_infer_ros.tools.cli.show import print_json, say
 from trt_infer_ros.tools.evaluate.datasets import read_data_set
 from trt_infer_ros.tools.process import configuration, many
 from trt_infer_ros.tools.process import run as running
-from trt_infer_ros.tools.process.formats import FORMATS
 from trt_infer_ros.tools.process.outcome import Counts, ModelOutcome, Outcome
-from trt_infer_ros.tools.process.outputs import Extras
+from trt_infer_ros.tools.process.outputs import FORMATS
+from trt_infer_ros.tools.process.outputs.base import Extras
 from trt_infer_ros.tools.process.request import Request
 from trt_infer_ros.tools.process.resume import Finished, Result, resume
 

@@ -14,8 +14,8 @@ from trt_infer_ros.bags.metadata import FILE_NAME
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.storage import move_over, real_path
 from trt_infer_ros.text import counted
-from trt_infer_ros.tools.process.formats import FORMATS
 from trt_infer_ros.tools.process.outcome import Outcome
+from trt_infer_ros.tools.process.outputs import FORMATS
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ import cv2
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.bags.metadata import FILE_NAME
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.tools.process.data_set import ANNOTATIONS
 from trt_infer_ros.tools.process.destination import contents_of
-from trt_infer_ros.tools.process.outputs import CocoJson
+from trt_infer_ros.tools.process.outputs.data_set import ANNOTATIONS
+from trt_infer_ros.tools.process.outputs.json_files import CocoJson
 
 BLOCK_BYTES = 1 << 20
 MP4_HEADER_BYTES = 28  # the box that states the file's type

@@ -9,8 +9,9 @@ from trt_infer_ros.settings import OPTIONS, Settings
 from trt_infer_ros.settings.option import spelling
 from trt_infer_ros.settings.options import read_models
 from trt_infer_ros.tools.process.configuration import own_topics
-from trt_infer_ros.tools.process.formats import FORMATS
-from trt_infer_ros.tools.process.outputs import BagOutput, Extras, Output
+from trt_infer_ros.tools.process.outputs import FORMATS
+from trt_infer_ros.tools.process.outputs.bag import BagOutput
+from trt_infer_ros.tools.process.outputs.base import Extras, Output
 from trt_infer_ros.tools.process.recordings import Recording, open_recording
 
 GPU_BATCH = 8

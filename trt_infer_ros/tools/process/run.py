@@ -15,7 +15,7 @@ from trt_infer_ros.tools.process.bag_depth import BagDepth
 from trt_infer_ros.tools.process.destination import Destination, DiskWatch
 from trt_infer_ros.tools.process.frames import FrameSource
 from trt_infer_ros.tools.process.outcome import Outcome, about
-from trt_infer_ros.tools.process.outputs import Output
+from trt_infer_ros.tools.process.outputs.base import Output
 from trt_infer_ros.tools.process.recordings import Recording
 from trt_infer_ros.tools.process.request import Request
 from trt_infer_ros.tools.process.writer import ResultWriter

@@ -18,7 +18,7 @@ from trt_infer_ros.tools.process.bag_depth import BagDepth
 from trt_infer_ros.tools.process.destination import DiskWatch
 from trt_infer_ros.tools.process.object_lists import ObjectLists
 from trt_infer_ros.tools.process.outcome import Outcome, about
-from trt_infer_ros.tools.process.outputs import Output, ProcessedFrame
+from trt_infer_ros.tools.process.outputs.base import Output, ProcessedFrame
 from trt_infer_ros.tools.process.recordings import Entry
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from trt_infer_ros.models.model import Model
 from trt_infer_ros.results.strict_json import strict_json
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.tools.evaluate.coco import coco_results
-from trt_infer_ros.tools.process.outputs import Output, ProcessedFrame
+from trt_infer_ros.tools.process.outputs.base import Output, ProcessedFrame
 
 IMAGES = "images/default"
 ANNOTATIONS = "annotations/instances_default.json"

@@ -6,20 +6,24 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from trt_infer_ros.errors import FrameError, SettingsError
-from trt_infer_ros.images.coding import ROS_YUV, YUV_MATRICES, Coding, Yuv
-from trt_infer_ros.images.compressed import decode_compressed
-from trt_infer_ros.images.depth import DEPTH_TYPES, DepthImage
-from trt_infer_ros.images.encodings import DEPTH_ENCODINGS, Encoding, find_encoding
-from trt_infer_ros.images.frame import Frame, check_size
+from trt_infer_ros.images.coding import YUV_MATRICES, Coding, Yuv
+from trt_infer_ros.images.frame import check_size
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import write_image
 from trt_infer_ros.transport.shared.address import full_topic_name, group_id, socket_path
+from trt_infer_ros.transport.shared.arguments import (
+    array_as_frame,
+    bytes_as_frame,
+    checked_integers,
+    checked_picture,
+    checked_text,
+    encoding_named,
+)
 from trt_infer_ros.transport.shared.protocol import JPEG, MAX_FRAME_ID, MAX_HELD, Descriptor
 from trt_infer_ros.transport.shared.ring import Slot, SlotRing
 from trt_infer_ros.transport.shared.server import Server
@@ -85,7 +89,7 @@ class FramePublisher:
         """
         if bit_depth is not None and bit_depth not in range(8, 17):
             raise SettingsError(f"bit_depth is {bit_depth!r}.\nGive 8 to 16, or leave it out.")
-        if _checked_text("yuv_matrix", yuv_matrix) not in YUV_MATRICES:
+        if checked_text("yuv_matrix", yuv_matrix) not in YUV_MATRICES:
             raise SettingsError(
                 f"yuv_matrix is {yuv_matrix!r}.\nGive one of {', '.join(YUV_MATRICES)}."
             )
@@ -106,8 +110,8 @@ class FramePublisher:
 
         `step` is the bytes from one row to the next, if rows are padded.
         """
-        known = _encoding(_checked_text("encoding", encoding))
-        width, height, step = _checked_integers(width=width, height=height, step=step or 0)
+        known = encoding_named(checked_text("encoding", encoding))
+        width, height, step = checked_integers(width=width, height=height, step=step or 0)
         check_size(width, height)
         row_bytes = width * known.pixel_bytes
         step = step or row_bytes
@@ -152,8 +156,8 @@ class FramePublisher:
             self.send(slot, encoding=JPEG, stamp_ns=stamp_ns, frame_id=frame_id)
             return
         if encoding is not None:
-            _checked_text("encoding", encoding)
-        frame = _array_as_frame(image, encoding)
+            checked_text("encoding", encoding)
+        frame = array_as_frame(image, encoding)
         shape: dict[str, Any] = {"width": frame.width, "height": frame.height}
         name = frame.encoding.name
         with self.loan(encoding=name, stamp_ns=stamp_ns, frame_id=frame_id, **shape) as pixels:
@@ -164,7 +168,7 @@ class FramePublisher:
 
         `room` is the size to be ready for, where frames differ in size.
         """
-        size, room = _checked_integers(size=size, room=room)
+        size, room = checked_integers(size=size, room=room)
         if size == 0:
             raise FrameError("malformed", f"the frame has {size} bytes.\nCheck the camera driver.")
         with self._lock:
@@ -202,7 +206,7 @@ class FramePublisher:
             given = encoding, width, height, step, size, big_endian, len(slot.data)
             last_given, checked = self._checked
             if given != last_given:  # a camera's frames are mostly alike
-                checked = _checked_picture(slot, *given[:-1])
+                checked = checked_picture(slot, *given[:-1])
                 self._checked = given, checked
             size, *picture = checked
             header = self._header(stamp_ns, frame_id)
@@ -218,7 +222,7 @@ class FramePublisher:
                 self._server.offer(slot, self._sequence, descriptor.pack())
             images = self._images
             if images and images.get_subscription_count():
-                frame = _frame(slot.data[:size].data, *picture, yuv=coding.yuv)
+                frame = bytes_as_frame(slot.data[:size].data, *picture, yuv=coding.yuv)
                 images.publish(write_image(header, frame))
         finally:
             self.cancel(slot)
@@ -240,7 +244,7 @@ class FramePublisher:
                 "malformed",
                 f"stamp_ns is {stamp_ns!r}.\nGive whole nanoseconds, as time.time_ns() does.",
             )
-        if len(_checked_text("frame_id", frame_id).encode()) > MAX_FRAME_ID:
+        if len(checked_text("frame_id", frame_id).encode()) > MAX_FRAME_ID:
             raise FrameError(
                 "malformed", f"frame_id is too long.\nKeep it within {MAX_FRAME_ID} bytes."
             )
@@ -268,92 +272,6 @@ class FramePublisher:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _checked_picture(
-    slot: Slot,
-    encoding: str,
-    width: int,
-    height: int,
-    step: int | None,
-    size: int | None,
-    big_endian: bool,
-) -> tuple[int, int, int, int, bool, str]:
-    """The size, then the picture's fields in a descriptor's order."""
-    if size is None:
-        size = len(slot.data)
-    width, height, step, size = _checked_integers(
-        width=width, height=height, step=step or 0, size=size
-    )
-    if not 0 < size <= len(slot.data):
-        raise FrameError(
-            "malformed",
-            f"size is {size}, and the slot has {len(slot.data)} bytes.\n"
-            "Reserve as many bytes as the largest frame has.",
-        )
-    if _checked_text("encoding", encoding) != JPEG:
-        step = step or width * _encoding(encoding).pixel_bytes
-        _frame(slot.data[:size].data, width, height, step, bool(big_endian), encoding)
-    return size, width, height, step, bool(big_endian), encoding
-
-
-def _encoding(name: str) -> Encoding:
-    return DEPTH_ENCODINGS.get(name) or find_encoding(name)
-
-
-def _array_as_frame(image: Any, encoding: str | None) -> Frame:
-    if encoding not in DEPTH_ENCODINGS:
-        return Frame.from_array(image, encoding)
-    dtype = np.dtype(DEPTH_TYPES[encoding])
-    if not isinstance(image, np.ndarray) or (image.dtype, image.ndim) != (dtype, 2):
-        raise FrameError(
-            "malformed", f"{encoding} is an array of {dtype}, height x width.\nConvert it."
-        )
-    return Frame(image[..., np.newaxis], DEPTH_ENCODINGS[encoding])
-
-
-def _frame(
-    data: memoryview,
-    width: int,
-    height: int,
-    step: int,
-    big_endian: bool,
-    encoding: str,
-    *,
-    yuv: Yuv = ROS_YUV,
-) -> Frame:
-    if encoding == JPEG:
-        return decode_compressed(data)
-    if encoding in DEPTH_ENCODINGS:
-        depth = DepthImage.from_buffer(data, width, height, step, encoding, big_endian).values
-        known = replace(DEPTH_ENCODINGS[encoding], big_endian=big_endian)
-        shape = *depth.shape, depth.itemsize
-        strides = *depth.strides, 1
-        return Frame(np.ndarray(shape, np.uint8, data, 0, strides), known)
-    return Frame.from_buffer(
-        data,
-        width=width,
-        height=height,
-        step=step,
-        encoding=encoding,
-        big_endian=big_endian,
-        yuv=yuv,
-    )
-
-
-def _checked_integers(**numbers: object) -> list[int]:
-    for name, number in numbers.items():
-        if not isinstance(number, int | np.integer) or not 0 <= number < 1 << 32:
-            raise FrameError(
-                "malformed", f"{name} is {number!r}.\nGive a whole number, from 0 to 2**32 - 1."
-            )
-    return [int(number) for number in numbers.values()]  # type: ignore[call-overload]
-
-
-def _checked_text(name: str, value: object) -> str:
-    if not isinstance(value, str):
-        raise FrameError("malformed", f"{name} is of type {type(value).__name__}.\nGive a str.")
-    return value
 
 
 def _close_in_child() -> None:

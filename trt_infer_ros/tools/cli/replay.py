@@ -4,67 +4,49 @@ An incident is played with its own parameters, and compared with its own results
 """
 
 import argparse
-from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
+from trt_infer_ros.errors import SetupError, TrtInferError
 from trt_infer_ros.incidents.incident import PARAMETERS, is_incident
 from trt_infer_ros.replay import files
 from trt_infer_ros.replay.checks import SMALLEST_SLIP_LIMIT_MS, Limits
 from trt_infer_ros.replay.inputs import check_outputs
-from trt_infer_ros.replay.launched_detector import OWN_SETTINGS, LaunchedDetector
-from trt_infer_ros.replay.outputs import summary
 from trt_infer_ros.replay.outputs.junit import junit
 from trt_infer_ros.replay.outputs.page import page
 from trt_infer_ros.replay.outputs.trace import trace
 from trt_infer_ros.replay.pace import Pace
-from trt_infer_ros.replay.report import Report, as_json, by_model, read_report
-from trt_infer_ros.replay.target import AttachedDetector
+from trt_infer_ros.replay.report import as_json, read_report
 from trt_infer_ros.ros.confinement import choose_local_middleware
-from trt_infer_ros.settings import OPTIONS, parsers
-from trt_infer_ros.settings.options import model_of, read_models, unprefixed
+from trt_infer_ros.settings import parsers
 from trt_infer_ros.storage import is_stream
-from trt_infer_ros.text import printable
-from trt_infer_ros.tools.cli import show
 from trt_infer_ros.tools.cli.flags import (
     NODE_GROUPS,
     add_json,
     add_settings,
     between,
-    flag_for,
     given_settings,
 )
 from trt_infer_ros.tools.cli.imports import lasting_imports
+from trt_infer_ros.tools.cli.replay_flags import (
+    OWN_FLAGS,
+    fraction,
+    growth,
+    listed,
+    milliseconds,
+    read_limits,
+    read_model_limits,
+    read_target,
+    refuse_unused_flags,
+)
+from trt_infer_ros.tools.cli.replay_show import show_report
 from trt_infer_ros.tools.cli.terminal import library_output_to_stderr
 
 if TYPE_CHECKING:
     from trt_infer_ros.replay.run import Run
 
-# --shared-frames says how the bag is played, and is not passed to the node.
-OWN_FLAGS = (*OWN_SETTINGS, "shared_frames")
-NODE_FLAGS = (*(name for name in OPTIONS if name not in OWN_FLAGS), "use_sim_time")
-# With --attach, these say what is played for 3D.
-ATTACH_FLAGS = ("depth_topics", "camera_info_topics", "depth_tolerance_ms", "target_frame")
-
-
 count = between(1, 10**9, parsers.integer)
 seconds = between(0.001, 1e9)
-milliseconds = between(1e-6, 1e12)
 speed = between(0.001, 1e6)
-growth = between(0, 1e12)
-fraction = between(0, 1)
-
-# The limits that are one number. Each may also be given for one model, as --people.max-loss.
-LIMIT_TYPES = {
-    "max_p99_ms": milliseconds,
-    "max_loss": fraction,
-    "max_late": fraction,
-    "max_slip_ms": milliseconds,
-    "max_regression": growth,
-    "max_changed": fraction,
-}
-LIMITS = tuple(limit.name for limit in fields(Limits))
 
 _MANY: dict = {"nargs": "+", "action": "extend", "default": []}
 _FILE: dict = {"type": parsers.path, "metavar": "FILE"}
@@ -170,7 +152,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(as_json(result.report), end="")
     else:
-        _show(result.report)
+        show_report(result.report)
     if errors:
         raise SetupError("\n".join(map(str, errors)))
     return 0 if result.report["passed"] else 1
@@ -196,189 +178,17 @@ def _replay(args: argparse.Namespace) -> "Run":
     with lasting_imports():
         from trt_infer_ros.replay.run import replay
 
-    if args.find_max_rate:
-        _refuse(
-            args, ("baseline", "loops", "rate"), "with --find-max-rate, which sets its own pace"
-        )
-    if not args.baseline:
-        unused = ["max_regression"]
-        if not is_incident(args.bag):
-            unused.append("max_changed")
-        _refuse(args, [*unused, *_for_one_model(args, *unused)], "without --baseline")
-    if not args.params_file:
-        _refuse(args, ["params_node"], "without --params-file")
-    limits = _limits(args)
+    refuse_unused_flags(args)
+    limits = read_limits(args)
     return replay(
         args.bag,
-        _target(args),
-        topics=_listed(args.image_topics),
+        read_target(args),
+        topics=listed(args.image_topics),
         pace=Pace(rate=args.rate or 1.0, hz=args.hz, loops=args.loops, duration_s=args.duration),
         limits=limits,
-        model_limits=_model_limits(args, limits),
+        model_limits=read_model_limits(args, limits),
         baseline=read_report(args.baseline) if args.baseline else None,
         search=args.find_max_rate,
         shared_frames=args.shared_frames,
         timeout_s=args.timeout,
     )
-
-
-def _target(args: argparse.Namespace) -> LaunchedDetector | AttachedDetector:
-    if args.attach:
-        return _attached_detector(args)
-    return _launched_detector(args)
-
-
-def _attached_detector(args: argparse.Namespace) -> AttachedDetector:
-    unused = [name for name in NODE_FLAGS if name not in (*ATTACH_FLAGS, "models")]
-    detection_topics = {}
-    for name, text in given_settings(args).items():
-        if model_of(name) and unprefixed(name) == "detection_topics":
-            detection_topics[model_of(name)] = _listed([text])
-        elif model_of(name) and unprefixed(name) not in LIMITS:
-            unused.append(name)
-    _refuse(args, (*unused, "launch", "params_file", "namespace"), "with --attach")
-    if not args.depth_topics:
-        _refuse(args, ATTACH_FLAGS, "with --attach, unless --depth-topics is given")
-    settings = {}
-    for name, text in given_settings(args).items():
-        if name in ATTACH_FLAGS:
-            settings[name] = text
-    return AttachedDetector(
-        remap=_pairs("--remap", args.remap, ":=", "/camera/image:=/image"),
-        detection_topics=_listed(args.detection_topics),
-        pid=args.pid,
-        settings=settings,
-        models=read_models(args.models),
-        model_detection_topics=detection_topics,
-    )
-
-
-def _launched_detector(args: argparse.Namespace) -> LaunchedDetector:
-    _refuse(args, ("remap", "detection_topics", "pid"), "without --attach")
-    _refuse(args, _for_one_model(args, "detection_topics"), "without --attach")
-    given = given_settings(args) | {"use_sim_time": args.use_sim_time}
-    flags = {}
-    for name, text in given.items():
-        is_model_option = model_of(name) and unprefixed(name) not in LIMITS
-        if text and (name in NODE_FLAGS or is_model_option):
-            flags[name] = text
-    return LaunchedDetector(
-        launch=args.launch or "detect",
-        flags=flags,
-        params_file=args.params_file,
-        params_node=args.params_node,
-        namespace=args.namespace,
-    )
-
-
-def _limits(args: argparse.Namespace) -> Limits:
-    given = {}
-    for limit in fields(Limits):
-        value = getattr(args, limit.name)
-        if value is not None:
-            given[limit.name] = value
-    given["max_stage_ms"] = _stage_limits("--max-stage-ms", args.max_stage_ms)
-    return Limits(**given)
-
-
-def _stage_limits(flag: str, words: list[str]) -> dict[str, float]:
-    stages = _pairs(flag, words, "=", "inference=5")
-    try:
-        return {stage: milliseconds(ms) for stage, ms in stages.items()}
-    except argparse.ArgumentTypeError as error:
-        raise SettingsError(f"{flag}: {error}.\nWrite it as inference=5.") from error
-
-
-def _model_limits(args: argparse.Namespace, defaults: Limits) -> dict[str, Limits]:
-    """Those of each model that has a limit of its own."""
-    given = given_settings(args)
-    limits: dict[str, Limits] = {}
-    for name in _for_one_model(args, *LIMITS):
-        limit = unprefixed(name)
-        flag = flag_for(name)
-        value: Any
-        if limit == "max_stage_ms":
-            value = {**defaults.max_stage_ms, **_stage_limits(flag, [given[name]])}
-        else:
-            try:
-                value = LIMIT_TYPES[limit](given[name])
-            except argparse.ArgumentTypeError as error:
-                raise SettingsError(f"{flag} {error}\nGive it as for {flag_for(limit)}.") from error
-        model = model_of(name)
-        limits[model] = replace(limits.get(model, defaults), **{limit: value})
-    return limits
-
-
-def _for_one_model(args: argparse.Namespace, *options: str) -> list[str]:
-    """The given flags that are one of those options under a model's name."""
-    return [name for name in given_settings(args) if model_of(name) and unprefixed(name) in options]
-
-
-def _refuse(args: argparse.Namespace, names: Iterable[str], when: str) -> None:
-    for name in names:
-        if getattr(args, name) not in (None, []):
-            raise SettingsError(f"--{name.replace('_', '-')} has no effect {when}.\nLeave it out.")
-
-
-def _listed(given: list[str]) -> tuple[str, ...]:
-    return parsers.list_of(str)(",".join(given))
-
-
-def _pairs(flag: str, given: list[str], sign: str, example: str) -> dict[str, str]:
-    pairs = {}
-    for word in _listed(given):
-        if sign not in word:
-            raise SettingsError(f"{flag} cannot be '{word}'.\nWrite it as {example}.")
-        key, value = word.split(sign, 1)
-        pairs[key] = value
-    return pairs
-
-
-def _summary_lines(report: Report) -> Iterator[str]:
-    yield f"The frames were played {summary.way(report)}."
-    reports = by_model(report)
-    for model, own in reports.items():
-        prefix = f"{model}: " if model else ""
-        for sentence in (summary.headline(own), *summary.results_3d(own)):
-            yield prefix + sentence
-    if usage := summary.node_usage(next(iter(reports.values()))):  # each has the whole node's
-        yield f"The node used {usage}."
-    if max_rate := summary.max_rate(report):
-        yield max_rate
-    for warning in report["warnings"]:
-        yield f"Note: {warning}."
-    for advice in report["advice"]:
-        yield f"Advice: {advice['message']} {advice['fix']}"
-
-
-def _verdict_lines(checks: list[dict[str, Any]]) -> Iterator[str]:
-    for check in checks:
-        if check["passed"] and "compared_frames" in check:
-            subject = check["name"].removeprefix(f"{check['key']} ")
-            yield f"Baseline of {subject}: {check['message']}."
-    failed = [check for check in checks if not check["passed"]]
-    for check in failed:
-        yield f"FAILED {check['name']}: {check['message']}."
-    if not failed:
-        kinds = ", ".join(dict.fromkeys(check["key"] for check in checks))
-        yield f"PASSED all {len(checks)} checks: {kinds}."
-
-
-def _show_tables(report: Report) -> None:
-    show.print_table(summary.CAMERA_COLUMNS, summary.camera_rows(report))
-    if report["answered"]:
-        used = {}
-        for stage, ms in (report["stage_ms"] or {}).items():
-            if ms["max"]:
-                used[stage] = ms
-        used["end to end"] = report["latency_ms"]
-        show.print_stages(used)
-
-
-def _show(report: Report) -> None:
-    for model, own in by_model(report).items():
-        if model:
-            show.say(f"Model {model}:")
-        _show_tables(own)
-    for line in (*_summary_lines(report), *_verdict_lines(report["checks"])):
-        show.say(printable(line))

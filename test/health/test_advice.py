@@ -65,9 +65,9 @@ def test_batching_a_full_device(batch_size):
 
 
 def test_slow_copies():
-    text = said(Figures(frame_dtype="float64", memory="pageable", copy_gbps=4, link_gbps=16))
+    text = said(Figures(memory="pageable", copy_gbps=4, link_gbps=16))
     assert list(text) == ["slow_copies"]
-    assert not missing(text["slow_copies"], "float64, 8 times", "pageable", "4.0 of the link's 16")
+    assert not missing(text["slow_copies"], "pageable", "4.0 of the link's 16")
 
 
 def test_a_copy_faster_than_its_link():
@@ -96,7 +96,7 @@ def test_shared_frames_are_advised_when_dds_takes_longer_than_the_node():
         Figures(device="gpu", precision="fp16", stage_ms={"enqueue": 0.05, "sync_wait": 1.9}),
         Figures(cost_curve={1: 0.94, 2: 1.12, 4: 1.51, 8: 2.30}, take_share=0.1),
         Figures(cost_curve={1: 14.3, 2: 27.0}, batch_size=1),
-        Figures(memory="pinned", frame_dtype="uint8", copy_gbps=12.5, link_gbps=15.8),
+        Figures(memory="pinned", copy_gbps=12.5, link_gbps=15.8),
         Figures(device="dla:0", precision="fp16", is_xavier=True),
         Figures(
             device="dla:0",

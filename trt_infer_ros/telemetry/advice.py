@@ -6,8 +6,6 @@ from dataclasses import dataclass, field
 from trt_infer_ros.telemetry.findings import Finding, Level
 from trt_infer_ros.text import some
 
-__all__ = ["NOTABLE_TRANSPORT_MS", "USE_SHARE", "Figures", "advise"]
-
 NOTABLE_TRANSPORT_MS = 2.0
 USE_SHARE = (
     "If the driver is on this machine, start it with `trt-infer share -- COMMAND`: its frames "
@@ -24,7 +22,6 @@ _WORTHWHILE_BATCH_GAIN = 0.10
 # Pinned copies reach about 80% of a link's rate.
 _POOR_LINK_SHARE = 0.5
 _HEAVY_TAKE_SHARE = 0.5
-_FLOAT_BYTES = {"float32": 4, "float64": 8}
 
 _Advice = tuple[str, str]  # what is wrong, and the fix
 
@@ -54,7 +51,6 @@ class Figures:
     clocks_locked: bool | None = None
 
     memory: str | None = None
-    frame_dtype: str | None = None
     copy_gbps: float | None = None
     """Gigabytes a second, for copies of a megabyte or more: smaller ones never fill a link."""
     link_gbps: float | None = None
@@ -214,10 +210,6 @@ def _slow_copies(figures: Figures) -> _Advice | None:
     if figures.device == "cpu":
         return None
     causes = {}
-    if times := _FLOAT_BYTES.get(figures.frame_dtype or ""):
-        causes[f"the frames are {figures.frame_dtype}, {times} times the bytes of uint8"] = (
-            "Send uint8 frames: the GPU converts them."
-        )
     if figures.memory == "pageable":
         causes["the memory is pageable, so the driver copies each frame twice"] = (
             "Use memory:=auto."

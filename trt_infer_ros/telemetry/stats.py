@@ -86,8 +86,8 @@ class CameraStats:
         self._raw_rows = deque[tuple[StagesOf, tuple[Any, ...]]](maxlen=WINDOW)
         self.last_fault: Fault | None = None
         self.last_late: LateResult | None = None
-        # The latest, oldest first. Another thread appends, so read a `.copy()`.
-        self.slow_frames: list[SlowFrame] = []  # replaced, never changed, so any thread may read it
+        # The slowest first. The list is replaced and never changed, so any thread may read it.
+        self.slow_frames: list[SlowFrame] = []
         self.objects = deque[int](maxlen=WINDOW)  # in each of the latest results
         self._use_usual(None)
         self._slow = 0

@@ -96,10 +96,6 @@ class Boxes3D(NamedTuple):
     # By row, for a box that is only at the nearest that it can be: its furthest centre and size.
     furthest: dict[int, tuple[np.ndarray, np.ndarray]] | None = None
 
-    @property
-    def orientation(self) -> tuple[float, float, float, float]:
-        return 0.0, 0.0, math.sin(self.yaw / 2), math.cos(self.yaw / 2)
-
     def yaw_of(self, index: int) -> float:
         if self.yaws is None:
             return self.yaw

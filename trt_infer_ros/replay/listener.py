@@ -111,9 +111,7 @@ class Listener:
         return any(writer.topic_type == DETECTIONS for writer in writers)
 
     def _missing_reader(self, route: Route) -> str | None:
-        if (
-            self.shared
-        ):  # a node that reads a camera's shared frames does not subscribe to its topic
+        if self.shared:  # a node that reads shared frames does not subscribe to their topic
             return None
         readers = self.node.get_subscriptions_info_by_topic(route.image)
         types = [reader.topic_type for reader in readers]

@@ -177,7 +177,7 @@ class FrameLog:
         by_age = ms["age"] - ms["total"]
         way_in = np.where(np.isnan(ms["age"]), ms["transport"] + ms["take"], by_age)
         way_in = np.maximum(way_in, 0)
-        ms["to_node"] = np.fmin(way_in, outside) + 0 * outside  # keeps the NaNs
+        ms["to_node"] = np.where(np.isnan(outside), np.nan, np.fmin(way_in, outside))
         ms["from_node"] = outside - ms["to_node"]
         return {stage: ms[stage] for stage in ALL_STAGES}
 

@@ -115,7 +115,8 @@ class CameraWatch:
                 return Health("starting", "no frame has come yet.\nWait for the first result.")
             return Health("no_frames", explain_silence(None))
         self._period.update(self._stats.arrivals.received, last_at)
-        timeout_s = self._timeout_s = stale_timeout_s or self._period.timeout_s
+        timeout_s = stale_timeout_s or self._period.timeout_s
+        self._timeout_s = timeout_s
         if now >= last_at + timeout_s:
             return Health("no_frames", explain_silence(timeout_s))
         self._note_waiting(now, self._stats.in_flight)

@@ -105,7 +105,7 @@ def _devices(settings: Settings, args: argparse.Namespace) -> list[Device]:
     """The devices that the model names; without any, each DLA core."""
     if args.device is not None or settings.device != (Device("auto"),):
         return resolve_devices(settings)
-    resolve_devices(RuntimeSettings.parse({"device": "dla"}))
+    resolve_devices(RuntimeSettings.parse({"device": "dla"}))  # raises if there is no DLA
     return [device for device in available_devices() if device.kind == "dla"]
 
 

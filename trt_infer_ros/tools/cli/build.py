@@ -277,9 +277,9 @@ def _require_cached(facts: Report) -> None:
         raise SetupError("the engine cannot be saved.\nSet cache_dir to a folder with room.")
 
 
-def _second_stage_engines(detector: Settings, detector_device: Device) -> list[str] | None:
+def _second_stage_engines(of_detector: Settings, detector_device: Device) -> list[str] | None:
     """The detector has built them. A second load shows that they are in the cache."""
-    settings = classifier_settings(detector, detector_device)
+    settings = classifier_settings(of_detector, detector_device)
     engines = []
     for device in dict.fromkeys(resolve_devices(settings)):
         if device.kind != "cpu":

@@ -181,7 +181,8 @@ class DiskWatch:
     def __init__(self, output: Path) -> None:
         self._output = output
         self._folder = output if output.is_dir() else output.parent
-        self._free = self._most_free = 0
+        self._free = 0
+        self._most_free = 0
 
     def check(self) -> None:
         """Call it before each write."""

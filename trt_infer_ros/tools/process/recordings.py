@@ -98,7 +98,8 @@ class _Folder(Recording):
         for number, file in enumerate(self.files):
             time_ns = START_NS + round(number * 1e9 / self.hz)
             name = str(file.relative_to(self.path)) if self.path.is_dir() else file.name
-            yield Entry(0, number, time_ns, partial(self._picture, file, time_ns), True, name)
+            read = partial(self._picture, file, time_ns)
+            yield Entry(0, number, time_ns, read, is_slow=True, file=name)
 
     def _picture(self, file: Path, time_ns: int) -> Content:
         return Header.at(time_ns, FRAME_ID), Frame.from_array(self._pictures.read(file))
@@ -174,5 +175,5 @@ class _BagRecording(Recording):
             is_compressed = self._topics[camera].compressed
             fields = CompressedFields if is_compressed else ImageFields
             read = partial(fields.read, message.data)
-            yield Entry(camera, numbers[camera], message.time_ns, read, is_compressed)
+            yield Entry(camera, numbers[camera], message.time_ns, read, is_slow=is_compressed)
             numbers[camera] += 1

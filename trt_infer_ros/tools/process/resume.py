@@ -145,7 +145,7 @@ def _check_note(note: Note, output: Path, asked: dict[str, Any]) -> None:
     """Raises unless the output is this run's: finished, or to be started again."""
     if note.fingerprint:
         has_changed = note.fingerprint != earlier.fingerprint(output)
-    elif note.outcome:
+    elif note.outcome:  # a note of release 0.1.0 has no fingerprint
         has_changed = not earlier.is_whole(output, note.outcome.frames)
     else:
         has_changed = False

@@ -140,11 +140,11 @@ class ResultWriter(Sink):
         boxes = None
         if self._depth:
             result, boxes = self._depth.place(entry, job)
-        processed = ProcessedFrame(entry, job.header, job.frame, result, boxes)
         objects = None
         if self._depth and boxes:
             objects = self._lists.join(lane, self._depth.locators[lane.name], entry, boxes)
-        self._outputs[lane.name].write(lane, processed._replace(objects=objects))
+        processed = ProcessedFrame(entry, job.header, job.frame, result, boxes, objects)
+        self._outputs[lane.name].write(lane, processed)
 
     def _count_skipped(self) -> None:
         with self._count_lock:

@@ -57,11 +57,14 @@ def _markers_of(found: FusedObject) -> list[_Marker]:
         scale=found.size.tolist(),
         colour=(*colour, 0.4),
     )
+    text = f"{found.label} #{found.id}"
+    if is_known:
+        text += f" {speed:.1f} m/s"
     label = shared._replace(
         namespace="labels",
         type=_TEXT_VIEW_FACING,
         scale=(TEXT_M / 2, 0, TEXT_M),  # x is the width of a space
-        text=f"{found.label} #{found.id}" + (f" {speed:.1f} m/s" if is_known else ""),
+        text=text,
     )
     if not is_known or speed < SLOWEST_ARROW:
         return [box, label]

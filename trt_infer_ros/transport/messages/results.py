@@ -145,7 +145,8 @@ class ClassificationWriter:
 
 def write_label_info(header: Header, names: Sequence[str], threshold: float) -> bytes:
     """The message has 16 bits for an id, and 65535 is "none"."""
-    writer = Writer().header(header._replace(frame_id=b"")).uint32(len(names := names[:65535]))
+    names = names[:65535]
+    writer = Writer().header(header._replace(frame_id=b"")).uint32(len(names))
     for index, name in enumerate(names):
         writer.packed("H", index).string(name.encode())
     return writer.packed("f", threshold).message()
@@ -170,9 +171,9 @@ def read_oriented_array(
     for _ in range(reader.uint32()):
         reader.header()
         hypotheses = [(reader.text(), reader.doubles(44)[0]) for _ in range(reader.uint32())]
-        label, score = max(
-            hypotheses[: 1 if first else None], key=lambda each: each[1], default=("", 0.0)
-        )
+        if first:
+            hypotheses = hypotheses[:1]
+        label, score = max(hypotheses, key=lambda each: each[1], default=("", 0.0))
         x, y, angle, width, height = reader.doubles(5)
         reader.string()
         box = x - width / 2, y - height / 2, x + width / 2, y + height / 2

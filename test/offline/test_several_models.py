@@ -79,6 +79,13 @@ def test_a_bag_has_each_model_s_topics_as_the_node_names_them(run, bag, robot, t
     assert "no effect: floor.max_rate_hz, people.deadline_ms" in said
 
 
+def test_a_file_s_options_for_requests_and_new_models_are_left_out(run, bag, robot):
+    flag = robot(on_demand=True, look_timeout_s=2, force_model=True)
+    said = run(bag, flag, "--output=out.jsonl")
+    (warning,) = {line.partition("no effect: ")[2] for line in said.splitlines()} - {""}
+    assert {"on_demand", "look_timeout_s", "force_model"} <= set(warning.split(", "))
+
+
 def test_a_file_s_detection_topics_name_the_bag_s(run, bag, robot, tmp_path):
     people = {"detection_topics": ["found/front", "~/rear"]}
     run(bag, robot(people=people), "--output=out")

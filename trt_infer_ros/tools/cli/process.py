@@ -48,7 +48,8 @@ log = logging.getLogger(__name__)
 
 # An output with one of these is meant as a file, and not as a bag's folder.
 _UNSUPPORTED = ".avi", ".mkv", ".mov", ".webm", ".csv", ".txt", ".mcap", ".db3", *PICTURE_SUFFIXES
-_WITHOUT_FLAGS = (*configuration.LIVE_ONLY, "detection_topics", "disabled_topics")
+_WITHOUT_FLAGS = {*configuration.LIVE_ONLY, "detection_topics", "disabled_topics"}
+_WITHOUT_FLAGS -= set(configuration.FOR_REQUESTS)  # their flags are accepted, with a warning
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

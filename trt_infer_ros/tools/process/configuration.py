@@ -31,11 +31,14 @@ log = logging.getLogger(__name__)
 
 Options = dict[str, str]
 
+# These are about requests to a running node: for one answer, or for another model.
+FOR_REQUESTS = ("on_demand", "look_timeout_s", "force_model")
 # These have no effect on a recording, of which every frame is run.
 LIVE_ONLY = (
     *("max_rate_hz", "max_age_ms", "deadline_ms", "batch_timeout_ms", "sync_tolerance_ms"),
     *("camera_devices", "reliability", "shared_frames", "shared_frames_group"),
     *("stale_timeout_s", "hang_timeout_s", "autostart"),
+    *FOR_REQUESTS,
     *RECORDER_OPTIONS,
 )
 _BAG_ONLY = (

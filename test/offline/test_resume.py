@@ -72,6 +72,14 @@ def test_a_stopped_run_starts_again_also_with_other_options(job):
     assert "finished already" in job("--score-threshold=0.5")
 
 
+@pytest.mark.parametrize("flag", ["--cache-max-mb=5", "--allow-build=false", "--force-model"])
+def test_an_option_that_changes_no_result_leaves_an_output_finished(lines, flag):
+    lines()
+    assert "finished already" in lines(flag)
+    lines("--overwrite", flag)
+    assert "finished already" in lines()
+
+
 def test_a_run_that_made_nothing_leaves_no_note(lines, tmp_path):
     lines("--classes=cat", status=1)
     assert not lines.note.exists()

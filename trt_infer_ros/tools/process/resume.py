@@ -14,12 +14,15 @@ from trt_infer_ros.images.listing import PICTURE_SUFFIXES
 from trt_infer_ros.inputs import pictures_in
 from trt_infer_ros.storage import file_sha256, real_path, save_result
 from trt_infer_ros.tools.process import earlier
+from trt_infer_ros.tools.process.configuration import LIVE_ONLY
 from trt_infer_ros.tools.process.destination import Destination, is_hidden_folder
 from trt_infer_ros.tools.process.outcome import Outcome
 from trt_infer_ros.tools.process.request import Request
 from trt_infer_ros.tools.process.run import Progress, process_into
 
 MOST_NOTE_BYTES = 16 << 20
+# Without their prefixes. A run may resume with other values of these, since no result changes.
+_CHANGE_NO_RESULT = (*LIVE_ONLY, "allow_build", "cache_max_mb")
 _BAG_SUFFIXES = (".mcap", ".db3", ".zstd")
 _REPLACE_IT = "Remove it, choose another --output, or add --overwrite."
 
@@ -154,7 +157,7 @@ def _check_note(note: Note, output: Path, asked: dict[str, Any]) -> None:
     if note.asked["source"] != asked["source"]:
         raise SetupError(f"{output} was made from {note.asked['source']}.\n{_REPLACE_IT}")
     was_stopped = note.fingerprint and not note.outcome
-    if note.asked != asked and not was_stopped:
+    if _what_decides(note.asked) != _what_decides(asked) and not was_stopped:
         raise SetupError(
             f"{output} was made with other options, or from a source or a model "
             f"that has changed.\n{_REPLACE_IT}"
@@ -169,6 +172,17 @@ def _asked(request: Request) -> dict[str, Any]:
         "hz": request.hz,
         "contents": [_source_size(request), _digest(request)],
     }
+
+
+def _what_decides(asked: dict[str, Any]) -> dict[str, Any]:
+    """`asked`, without the options that change no result. A note's may have any shape."""
+    if not isinstance(asked.get("options"), dict):
+        return asked
+    options = {}
+    for name, value in asked["options"].items():
+        if name.rpartition(".")[2] not in _CHANGE_NO_RESULT:
+            options[name] = value
+    return asked | {"options": options}
 
 
 def _digest(request: Request) -> str:

@@ -1,19 +1,23 @@
 """Several models' cameras, limits and reports, without a node."""
 
+import argparse
 import json
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
 
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import SettingsError, SetupError
 from trt_infer_ros.replay.advice import gather_advice
+from trt_infer_ros.replay.launch_description import ARGUMENTS
 from trt_infer_ros.replay.launched_detector import LaunchedDetector
 from trt_infer_ros.replay.model_cameras import ModelCameras
 from trt_infer_ros.replay.overall import baseline_of, combine
 from trt_infer_ros.replay.report import as_json, read_report
 from trt_infer_ros.replay.target import AttachedDetector, Route
 from trt_infer_ros.telemetry.findings import Level
+from trt_infer_ros.tools.cli import replay
 from trt_infer_ros.transport.messages.diagnostics import Status
 
 
@@ -112,6 +116,29 @@ def test_the_lists_of_a_file_follow_the_cameras_that_are_played(write_bag):
     }
 
 
+@pytest.mark.parametrize(
+    ("wanted", "flags", "rotate"),
+    [
+        (["/a", "/b"], {}, "0,180"),
+        (["/b"], {}, "180"),
+        (["/a", "/b"], {"rotate": "90,270"}, "90,270"),  # a flag is for the played ones already
+    ],
+)
+def test_an_only_model_s_lists_follow_them_too(
+    write_bag, tmp_path, monkeypatch, wanted, flags, rotate
+):
+    file = tmp_path / "robot.yaml"
+    file.write_text("trt_infer: {ros__parameters: {image_topics: [/b, /a], rotate: [180, 0]}}")
+    launched = MagicMock()
+    monkeypatch.setattr("trt_infer_ros.replay.launched_detector.Launched", launched)
+    detector = LaunchedDetector(params_file=file, flags=flags)
+    with Bag(write_bag(dict.fromkeys(["/a", "/b"], (160, 160)), frames=1)) as bag:
+        sources = detector.cameras(bag, wanted)
+        with detector.running(sources, detector.routes(sources)):
+            _, arguments = launched.call_args.args
+    assert arguments.get("rotate") == rotate
+
+
 def test_flags_choose_a_file_s_node_and_some_of_its_models(tmp_path):
     ours = {"models": ["a", "b"], "a": {"model": "a.onnx"}, "b": {"model": "b.onnx"}}
     sections = {
@@ -156,6 +183,12 @@ def test_the_topics_of_a_running_node_s_models_can_be_named():
 )
 def test_bad_input_for_one_model_is_refused(refusal, small_bag, flags, words):
     assert words in refusal(small_bag, "--models=people,floor", *flags)
+
+
+def test_the_verb_has_a_flag_for_each_argument_of_the_launch_file():
+    parser = argparse.ArgumentParser()
+    replay.configure(parser)
+    assert set(ARGUMENTS) <= vars(parser.parse_args(["bag"])).keys()
 
 
 @pytest.mark.ros

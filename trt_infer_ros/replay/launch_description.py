@@ -49,7 +49,7 @@ _DECLARED = {
     "html": ("Where to save the page", "none"),
     "trace": ("Where to save the Perfetto timeline", "none"),
 }
-del _DECLARED["detection_topics"], _DECLARED["autostart"]
+del _DECLARED["detection_topics"], _DECLARED["autostart"], _DECLARED["on_demand"]  # no such flags
 ARGUMENTS = {name: description for name, (description, _) in _DECLARED.items()}
 
 

@@ -225,6 +225,9 @@ class LaunchedDetector:
             arguments |= ModelCameras(self._given()).arguments(sources, images)
         else:
             arguments["detection_topics"] = ",".join(route.detections for route in routes)
+            # A flag's list is for the cameras that are played, and a file's is for its own.
+            of_file = _without(self._given(), list(self.flags))
+            arguments |= ModelCameras(of_file).lists_for(sources)
         with tempfile.NamedTemporaryFile("w", prefix="trt-infer-", suffix=".yaml") as file:
             # The launch would warn of each argument that wins over the file.
             theirs = _without(self._from_file, [*replaced, *arguments])

@@ -1,4 +1,4 @@
-"""Which of a bag's cameras each of several models reads, when the replay starts the node."""
+"""Which of a bag's cameras each model reads, when the replay starts the node."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -73,6 +73,12 @@ class ModelCameras:
             order = self._named(bag, option) or of_node
             arguments |= self._reordered(f"{model}.", order, [sources[index] for index in places])
         return arguments
+
+    def lists_for(self, sources: Sequence[BagCamera]) -> dict[str, str]:
+        """Of a model without a name: its lists for the node's cameras, as lists for `sources`."""
+        if len(OPTIONS["image_topics"].read(self._settings.get("image_topics"))) < 2:
+            return {}
+        return self._reordered("", self._named(sources[0].bag, "image_topics"), sources)
 
     def _reordered(
         self, prefix: str, order: Sequence[Topic | None], sources: Sequence[BagCamera]

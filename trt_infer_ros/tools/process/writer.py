@@ -18,7 +18,7 @@ from trt_infer_ros.tools.process.bag_depth import BagDepth
 from trt_infer_ros.tools.process.destination import DiskWatch
 from trt_infer_ros.tools.process.object_lists import ObjectLists
 from trt_infer_ros.tools.process.outcome import Outcome, about
-from trt_infer_ros.tools.process.outputs import Output, ProcessedFrame
+from trt_infer_ros.tools.process.outputs.base import Output, ProcessedFrame
 from trt_infer_ros.tools.process.recordings import Entry
 
 log = logging.getLogger(__name__)
@@ -140,11 +140,11 @@ class ResultWriter(Sink):
         boxes = None
         if self._depth:
             result, boxes = self._depth.place(entry, job)
-        processed = ProcessedFrame(entry, job.header, job.frame, result, boxes)
         objects = None
         if self._depth and boxes:
             objects = self._lists.join(lane, self._depth.locators[lane.name], entry, boxes)
-        self._outputs[lane.name].write(lane, processed._replace(objects=objects))
+        processed = ProcessedFrame(entry, job.header, job.frame, result, boxes, objects)
+        self._outputs[lane.name].write(lane, processed)
 
     def _count_skipped(self) -> None:
         with self._count_lock:

@@ -32,7 +32,7 @@ from trt_infer_ros.text import printable
 
 log = logging.getLogger(__name__)
 
-PHOTOS = Path(__file__).with_name("photos")  # freely licensed, for the demo
+PHOTOS = Path(__file__).with_name("photos")  # freely licensed, for the demo and to try models on
 
 # MP4 and MOV, AVI, Matroska and WebM, FLV, WMV, MPEG and Y4M; then streams, which have no mark.
 _VIDEO_MARK = re.compile(

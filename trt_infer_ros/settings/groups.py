@@ -1,6 +1,6 @@
-"""Every option, once, in the group of those who need it.
+"""The options for the model, its device and the cameras. `options.py` joins all the groups.
 
-Each is the source of a parameter, a flag, a launch argument and a line of the reference.
+Each option is the source of a parameter, a flag, a launch argument and a line of the reference.
 """
 
 from collections.abc import Sequence

@@ -34,7 +34,7 @@ def import_head(path: str) -> type[Head]:
         ) from error
     if not (inspect.isclass(found) and issubclass(found, Head)):
         raise SettingsError(
-            f"'{path}' is not a head.\nDerive it from trt_infer_ros.models.heads.Head."
+            f"'{path}' is not a head.\nDerive it from trt_infer_ros.models.heads.base.Head."
         )
     missing = [name for name in _REQUIRED if not hasattr(found, name)]
     missing += sorted(found.__abstractmethods__)

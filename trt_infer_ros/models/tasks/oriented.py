@@ -13,7 +13,7 @@ from trt_infer_ros.results.detections import Detections
 
 
 class OrientedBoxes(Boxes):
-    """`Detections` with `angles`. Its GPU decoder is `BoxDecoder`."""
+    """`Detections` with `angles`. Its GPU decoder is `OrientedDecoder`."""
 
     name = "obb"
     columns = ("angles",)

@@ -1,6 +1,6 @@
 // What the kept objects have besides their boxes: keypoints, or the coefficients of their masks.
 
-// These mirror models/heads/base.py and images/masks.py.
+// These mirror models/heads/base.py and results/masks.py.
 enum ExtraKind { ANGLE = 1, POINTS, SCORED_POINTS, COEFFICIENTS };
 constexpr int MOST_PAINTED = 255;
 

@@ -39,7 +39,7 @@ __device__ float blend(float before, float after, float share) {
     return before + (after - before) * share;
 }
 
-// Where pixels lie among a grid's cells, across or down. Mirrors Axis in images/sampling.py.
+// Where pixels lie among a grid's cells, across or down. Mirrors Axis in results/sampling.py.
 struct Axis {
     float scale, shift;
     int cells;

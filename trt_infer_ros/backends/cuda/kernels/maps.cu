@@ -1,11 +1,11 @@
 // Label maps and depth maps, from a model's grid to the pixels of the source.
 
-// These mirror models/heads/maps.py and images/maps.py.
+// These mirror models/heads/maps.py and results/maps.py.
 enum MapCoding { LOGITS, PROBABILITIES, LABELS };
 constexpr int MOST_IN_8_BITS = 255;
 constexpr unsigned short UNLABELLED = 0xFFFF;  // and 0xFF, as a byte
 
-// Mirrors `nearest` in images/sampling.py.
+// Mirrors `nearest` in results/sampling.py.
 __device__ int nearest(int pixel, int count, int length) {
     // Neither side is over 2^15, unless a long strip is cropped, so this nearly always fits.
     if (length < 1 << 15) return (2u * pixel + 1) * length / (2u * count);

@@ -33,7 +33,7 @@ __device__ Spread spread_of(const Candidate& box) {
     return {along * c * c + beside * s * s, along * s * s + beside * c * c, (along - beside) * c * s};
 }
 
-// ProbIoU, as in images/oriented.py.
+// ProbIoU, as in results/oriented.py.
 __device__ float gaussian_overlap(const Candidate& a, const Candidate& b) {
     const Spread one = spread_of(a), other = spread_of(b);
     const Spread mean = {(one.xx + other.xx) / 2, (one.yy + other.yy) / 2, (one.xy + other.xy) / 2};
@@ -45,7 +45,7 @@ __device__ float gaussian_overlap(const Candidate& a, const Candidate& b) {
     return 1.f - sqrtf(1.f - expf(-fmaxf(distance, 0.f)));
 }
 
-// An oriented box in source pixels, unclipped. Mirrors to_source in images/oriented.py.
+// An oriented box in source pixels, unclipped. Mirrors to_source in results/oriented.py.
 __device__ Candidate turned_to_source(Candidate box, const Frame& frame) {
     const float x_scale = (float)frame.source_width / frame.width;
     const float y_scale = (float)frame.source_height / frame.height;

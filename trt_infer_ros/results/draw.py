@@ -2,13 +2,14 @@
 
 import colorsys
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 
 import cv2
 import numpy as np
 
 from trt_infer_ros.images.frame import Frame
-from trt_infer_ros.results.detections import Detection, Detections
+from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.results.masks import MOST_PAINTED
 
 Colour = tuple[int, ...]
@@ -70,36 +71,33 @@ class Canvas:
         cv2.copyTo(layer, inside & edges, self.image)
 
 
-def annotate(frame: Frame, detections: Iterable[Detection]) -> np.ndarray:
+def annotate(frame: Frame, detections: Detections) -> np.ndarray:
     """A BGR copy of the frame with the detections drawn on it, the best on top."""
     canvas = Canvas(frame)
     listed = list(detections)
-    columns = detections if isinstance(detections, Detections) else None
+    if not listed:
+        return canvas.image
     colours = [colour_of(found.label) for found in listed]
     order = sorted(range(len(listed)), key=lambda index: listed[index].score)
-    if columns and (masks := columns.mask_image) is not None:
+    if (masks := detections.mask_image) is not None:
         canvas.tint(masks, dict(enumerate(colours[:MOST_PAINTED], 1)))
-    turned = columns.corners if columns else None
+    corners = detections.corners
     for index in order:
-        if turned is None:
+        if corners is None:
             left, top, right, bottom = map(round, listed[index].box)
             cv2.rectangle(canvas.image, (left, top), (right, bottom), colours[index], canvas.line)
         else:
-            outline = np.rint(turned[index]).astype(np.int32)
+            outline = np.rint(corners[index]).astype(np.int32)
             cv2.polylines(canvas.image, [outline], True, colours[index], canvas.line, cv2.LINE_AA)
-        if columns and columns.keypoints is not None:
-            _draw_keypoints(canvas, columns.keypoints[index], colours[index])
-    if turned is not None:  # these come in dense rows, which captions would hide
-        labels = [found.label for found in listed]
-        canvas.legend(
-            (f"{name} ({labels.count(name)})", colour_of(name)) for name in sorted({*labels})
-        )
+        if detections.keypoints is not None:
+            _draw_keypoints(canvas, detections.keypoints[index], colours[index])
+    if corners is not None:  # oriented boxes come in dense rows, which captions would hide
+        counts = Counter(found.label for found in listed)
+        canvas.legend((f"{name} ({counts[name]})", colour_of(name)) for name in sorted(counts))
         return canvas.image
     for index in order:
         found = listed[index]
-        text = f"{found.label} {found.score:.2f}"
-        if columns:
-            text += _caption_suffix(columns, index)
+        text = f"{found.label} {found.score:.2f}{_caption_suffix(detections, index)}"
         canvas.caption(text, colours[index], *found.box[:2])
     return canvas.image
 

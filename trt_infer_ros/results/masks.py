@@ -107,10 +107,8 @@ def paint(patches: Sequence[MaskPatch], shape: tuple[int, int]) -> np.ndarray:
     return image
 
 
-def renumber(image: np.ndarray | None, order: np.ndarray | None) -> np.ndarray | None:
+def renumber(image: np.ndarray, order: np.ndarray) -> np.ndarray:
     """A painted image, for the objects that had these indices."""
-    if image is None or order is None:
-        return None
     numbers = np.zeros(max(MOST_PAINTED, order.max(initial=0) + 1) + 1, np.uint8)
     numbers[1 + order[:MOST_PAINTED]] = 1 + np.arange(len(order))[:MOST_PAINTED]
     return cv2.LUT(image, numbers[: MOST_PAINTED + 1])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trt_infer_ros.results.detections import overlap as box_overlap
+from trt_infer_ros.results.detections import overlap
 
 SEAM_MARGIN = 0.01  # of a tile's longer side: a box that ends this near a seam may be cut by it
 MIN_IOU = 0.5  # of two boxes of one object, within the area that both regions see
@@ -110,7 +110,7 @@ def _compare_past_seams(
             pieces.append(small)
         elif _has_neighbour(boxes[small], boxes[(ious[large] > MIN_IOU) & ~is_cut]):
             continue  # the larger box is around several objects, and the better score decides
-        elif box_overlap(boxes[small], boxes[[large]])[0] > PIECE_IOU:
+        elif overlap(boxes[small], boxes[[large]])[0] > PIECE_IOU:
             pieces.append(small)
         else:
             apart.append((small, large))

@@ -7,7 +7,8 @@ from trt_infer_ros.settings.groups import (
     ModelSettings,
     RuntimeSettings,
 )
-from trt_infer_ros.settings.options import OPTIONS, Option, Settings
+from trt_infer_ros.settings.option import Option
+from trt_infer_ros.settings.options import OPTIONS, Settings
 
 __all__ = [
     "OPTIONS",

@@ -10,8 +10,7 @@ from trt_infer_ros.settings import several
 from trt_infer_ros.settings.device import Device
 from trt_infer_ros.settings.groups import RuntimeSettings
 from trt_infer_ros.settings.on_request import RequestSettings
-from trt_infer_ros.settings.option import Option as Option
-from trt_infer_ros.settings.option import is_blank, options_of, spelling, unknown_option
+from trt_infer_ros.settings.option import Option, is_blank, options_of, spelling, unknown_option
 from trt_infer_ros.settings.recorder import RecorderSettings
 from trt_infer_ros.settings.robot import RobotSettings, SecondarySettings
 from trt_infer_ros.settings.values import Tiles

@@ -123,7 +123,7 @@ def _judged_on_photos(
         path = _made_once(work, model, sha256, settings, calibration.key)
         judged = Calibration.read(path)
         cause = "the model finds too little in the shipped photos"
-    except (SetupError, ModelError) as error:
+    except SetupError as error:
         judged = calibration
         cause = str(error).splitlines()[0]
     if not _is_judged(judged, model, settings.min_agreement):

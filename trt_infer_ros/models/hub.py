@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from trt_infer_ros.cache.entries import DOWNLOADS
 from trt_infer_ros.errors import ModelError, require
 from trt_infer_ros.storage import file_sha256
 
@@ -11,7 +12,7 @@ log = logging.getLogger(__name__)
 
 def cached_copies(repo: str, file: str, cache: Path) -> list[Path]:
     """The file in each revision that has been fetched."""
-    snapshots = cache / "hub" / f"models--{repo.replace('/', '--')}" / "snapshots"
+    snapshots = cache / DOWNLOADS / f"models--{repo.replace('/', '--')}" / "snapshots"
     copies = [snapshot / file for snapshot in sorted(snapshots.glob("*"))]
     return [copy for copy in copies if copy.is_file()]
 
@@ -30,7 +31,8 @@ def download(
     With `afresh`, a cached copy is not used.
     """
     hub = require("huggingface_hub", package="huggingface_hub", purpose=f"Fetching {repo}")
-    where = {"repo_id": repo, "filename": file, "revision": revision, "cache_dir": cache / "hub"}
+    folder = cache / DOWNLOADS
+    where = {"repo_id": repo, "filename": file, "revision": revision, "cache_dir": folder}
     try:
         stored = hub.try_to_load_from_cache(**where)
         if isinstance(stored, str) and not afresh and _has_checksum(Path(stored), sha256):

@@ -15,6 +15,7 @@ from trt_infer_ros.building.tensorrt.api import Api
 from trt_infer_ros.building.tensorrt.built_for import BUILT_FOR, Facts, engines_in, why_none_fits
 from trt_infer_ros.building.tensorrt.failed_builds import earlier_failure, noting_failure
 from trt_infer_ros.building.tensorrt.plan import Plan
+from trt_infer_ros.cache.entries import ENGINES
 from trt_infer_ros.cache.holds import hold
 from trt_infer_ros.cache.use import use_if_cached, use_or_make
 from trt_infer_ros.errors import DeviceError, SetupError
@@ -63,7 +64,7 @@ def plan_sources(api: Api, gpu: Gpu, settings: RuntimeSettings, device: Device) 
     for fallback in best.fallbacks():
         if not fallback.rejection(settings):
             recipes.append(fallback)
-    folder = settings.cache / "engines"
+    folder = settings.cache / ENGINES
     entries = [_entry(api, gpu, recipe, settings) for recipe in recipes]
     for entry in entries:  # building one of them must not push another out of the cache
         hold(entry, gpu)
@@ -104,7 +105,7 @@ def _require_any_engine(settings: RuntimeSettings, device: Device) -> None:
     """Spares the download of a model that would then be refused."""
     if is_plan(Path(settings.model)):
         return
-    folder = settings.cache / "engines"
+    folder = settings.cache / ENGINES
     if not engines_in(folder):
         raise refuse_build(f"{folder} holds no engine", settings, device)
 
@@ -115,7 +116,7 @@ def _how_to_retry(recipe: "Recipe", folder: Path) -> str:
 
 def _entry(api: Api, gpu: Gpu, recipe: "Recipe", settings: RuntimeSettings) -> Path:
     """Where the engine is cached. Release 0.1.0 named it by the GPU's model alone."""
-    folder = settings.cache / "engines"
+    folder = settings.cache / ENGINES
     gpu_model = f"{gpu.name} sm_{gpu.architecture}"
     entry = folder / recipe.file_name(tensorrt=api.version, hardware=describe_hardware(gpu))
     older = folder / recipe.file_name(tensorrt=api.version, hardware=gpu_model)

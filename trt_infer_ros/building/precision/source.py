@@ -19,6 +19,7 @@ from trt_infer_ros.building.precision.int8_nodes import int8_nodes, int8_tensors
 from trt_infer_ros.building.precision.judge import Judge, on_cpu, results_needed
 from trt_infer_ros.building.precision.scales import damaged, propagate
 from trt_infer_ros.building.refusal import refuse_build
+from trt_infer_ros.cache.entries import CALIBRATIONS
 from trt_infer_ros.cache.use import use_given, use_if_cached, use_or_make
 from trt_infer_ros.errors import ModelError, SetupError
 from trt_infer_ros.images.files import PHOTOS
@@ -98,7 +99,7 @@ def _made_once(
     parts = METHOD_VERSION, sha256, model.head.name, model.preprocessing, settings.min_agreement
     digest = hashlib.sha256(repr((*parts, key)).encode()).hexdigest()[:16]
     name = f"{Path(settings.model).stem}-{digest}.cache"
-    path = settings.cache / "calibrations" / name
+    path = settings.cache / CALIBRATIONS / name
     if settings.allow_build:
         return use_or_make(path, make, settings)
     if use_if_cached(path, settings):

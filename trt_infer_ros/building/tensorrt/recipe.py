@@ -16,6 +16,7 @@ from trt_infer_ros.building.precision.source import UnfitCalibrationError
 from trt_infer_ros.building.standard_model import StandardModel
 from trt_infer_ros.building.tensorrt.built_for import GRAPH, SCALES, Facts
 from trt_infer_ros.building.tensorrt.rejections import why_rejected
+from trt_infer_ros.cache.entries import ENGINES
 from trt_infer_ros.errors import DeviceError, SettingsError
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads import name_of
@@ -143,7 +144,7 @@ class Recipe:
         scales = self.calibration.key if self.calibration else None
         digest = _digest(self.sha256, self.preprocessing, scales)
         name = f"{self.file_prefix}-{self._device_kind}-{self.options.precision}-{digest}.rejected"
-        return cache / "engines" / name
+        return cache / ENGINES / name
 
     def fallbacks(self) -> list["Recipe"]:
         """What to build for a DLA if this fails, best first.

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from trt_infer_ros.cache.entries import MODELS
 from trt_infer_ros.cache.use import use_or_make
 from trt_infer_ros.errors import SettingsError, require
 from trt_infer_ros.models.hub import download
@@ -52,9 +53,8 @@ class Builtin:
         size = settings.input_size or self.size
         width, height = size
         name = f"{self.name}-{width}x{height}-{self.revision[:8]}-v{GRAPH_VERSION}.onnx"
-        return use_or_make(
-            settings.cache / "models" / name, lambda: self._assemble(size, settings.cache), settings
-        )
+        path = settings.cache / MODELS / name
+        return use_or_make(path, lambda: self._assemble(size, settings.cache), settings)
 
     def _fetch(self, file: str, sha256: str, cache: Path) -> Path:
         return download(self.repo, file, cache, revision=self.revision, sha256=sha256)
@@ -114,7 +114,7 @@ class PromptedBuiltin(Builtin):
         return saved.getvalue()
 
     def _text_half_path(self, cache: Path) -> Path:
-        return cache / "models" / f"{self.name}-text-{self.revision[:8]}.safetensors"
+        return cache / MODELS / f"{self.name}-text-{self.revision[:8]}.safetensors"
 
     def _text_half(self, cache: Path) -> Path:
         from trt_infer_ros.models.builtin import clip_text

@@ -21,6 +21,7 @@ from trt_infer_ros.models.signature import LOWEST_SCORE, Signature, Tensor
 from trt_infer_ros.models.tasks import ResultTopic, Task, task_named
 from trt_infer_ros.models.tasks.selection import Selection, wanted_classes
 from trt_infer_ros.settings import ModelSettings, Settings
+from trt_infer_ros.settings.groups import PREPROCESSING_OPTIONS
 from trt_infer_ros.settings.values import MOST_PROMPTS
 
 
@@ -251,7 +252,7 @@ def _preprocessing(
     )
     if told:
         wanted = replace(wanted, mean=told.mean, std=told.std)
-    for name in ("resize", "channel_order", "mean", "std"):
+    for name in PREPROCESSING_OPTIONS:
         stated = getattr(settings, name)
         if stated is not None:
             wanted = replace(wanted, **{name: stated})

@@ -17,6 +17,8 @@ from trt_infer_ros.settings.values import ClassThreshold
 from trt_infer_ros.storage import default_cache_dir
 
 MAX_CAMERAS = 64
+# Each overrules the field of the same name in a head's `Preprocessing`.
+PREPROCESSING_OPTIONS = ("resize", "channel_order", "mean", "std")
 
 
 @dataclass(frozen=True, kw_only=True)

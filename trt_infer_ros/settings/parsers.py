@@ -144,10 +144,8 @@ def auto_or_off(value: Any) -> str:
 
 
 def bit_depth(value: Any) -> int | str:
-    if str(value).strip().lower() == "auto":
-        return "auto"
     try:
-        return integer(8, 16)(value)
+        return or_auto(integer(8, 16))(value)
     except ValueError as error:
         raise ValueError(f"{error}, or auto") from None
 

@@ -9,6 +9,7 @@ from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.settings import parsers as read
 from trt_infer_ros.settings.device import Device
 from trt_infer_ros.settings.option import OptionGroup, option
+from trt_infer_ros.settings.recorder import RECORDER_OPTIONS
 from trt_infer_ros.settings.values import Rectangle, Tiles
 
 MAX_MODELS = 16
@@ -16,7 +17,7 @@ MAX_MODELS = 16
 # These say how the cameras are read, which is done once for all models.
 NODE_ONLY = (
     *("models", "autostart", "hang_timeout_s", "stale_timeout_s", "max_age_ms"),
-    *("record_dir", "record_on", "record_seconds", "record_max_mb"),
+    *RECORDER_OPTIONS,
     *("camera_encodings", "bit_depth", "disabled_topics", "jpeg_decoder"),
     *("on_demand", "look_timeout_s"),
     *("reliability", "shared_frames", "shared_frames_group"),
@@ -33,7 +34,9 @@ _PER_CAMERA = {
     "tiles": Tiles(),
 }
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
-_TAKEN = ("secondary", "qos_overrides", "use_sim_time", "start_type_description_service")
+# ROS gives every node these parameters.
+ROS_NAMES = ("qos_overrides", "use_sim_time", "start_type_description_service")
+_TAKEN = ("secondary", *ROS_NAMES)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,10 @@ from typing import Any
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.settings.options import OPTIONS, options_for, refuse_option
 from trt_infer_ros.settings.other_names import advice, other_name
+from trt_infer_ros.settings.several import ROS_NAMES
 
 log = logging.getLogger(__name__)
 
-_ROS_NAMES = ("use_sim_time", "start_type_description_service", "qos_overrides")
 _MODEL_FILES = (".onnx", ".engine", ".plan")
 
 
@@ -20,7 +20,7 @@ def check_unknown_names(values: Mapping[str, Any], models: Sequence[str]) -> Non
     known = options_for(models)
     for name in values:
         prefix, _, rest = name.partition(".")
-        if name in known or prefix in _ROS_NAMES:
+        if name in known or prefix in ROS_NAMES:
             continue
         outer, _, inner = name.rpartition(".")
         if prefix == "models":

@@ -25,11 +25,11 @@ from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.onnx_graph.view import POOLS
 from trt_infer_ros.models.onnx_runtime import abort_problem
 from trt_infer_ros.settings import Device, RuntimeSettings
+from trt_infer_ros.settings.groups import PREPROCESSING_OPTIONS
 from trt_infer_ros.settings.option import spelling
 
 # Raise it whenever the engines that are already in caches must not be used.
 BUILDER_VERSION = 1
-PREPROCESSING = ("resize", "channel_order", "mean", "std")
 _REWRITTEN_AS_POOLS = frozenset({"ReduceMean", "ReduceMax"})
 _DLA_POOLS = ("dla_sram_kib", "dla_local_dram_kib", "dla_global_dram_kib")
 _NAMED_IN_WORDS = ("plain", "pools_on_gpu")  # the options that a file's digest leaves out
@@ -109,7 +109,7 @@ class Recipe:
         )
         stated = {}
         for key, value in settings.changed().items():
-            if key in PREPROCESSING:
+            if key in PREPROCESSING_OPTIONS:
                 stated[key] = value
         return cls(
             name=name,
@@ -214,7 +214,7 @@ class Recipe:
             "hardware": hardware,
             "builder_version": str(BUILDER_VERSION),
         }
-        for name in PREPROCESSING:
+        for name in PREPROCESSING_OPTIONS:
             facts[name] = self.stated_preprocessing.get(name, "auto")
         if options.on_dla:
             facts["allow_gpu_fallback"] = str(options.allow_gpu_fallback).lower()

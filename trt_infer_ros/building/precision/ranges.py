@@ -11,6 +11,7 @@ from trt_infer_ros.building.precision.int8_nodes import int8_nodes, int8_tensors
 from trt_infer_ros.building.precision.scales import LEVELS, Scales
 from trt_infer_ros.building.precision.tap import Tap
 from trt_infer_ros.errors import ModelError
+from trt_infer_ros.models.heads.base import sigmoid
 from trt_infer_ros.models.onnx_graph.view import Graph
 
 BINS = 16384
@@ -51,12 +52,12 @@ class Histogram:
     def best_scale_before_silu(self) -> float:
         """The same for the SiLU's result. On a DLA, its sigmoid is rounded by this scale too."""
         values, counts = self._used_bins()
-        exact = values * _sigmoid(values)
+        exact = values * sigmoid(values)
         scales = 1 / np.arange(1, LEVELS + 1)  # so that a sigmoid's 1 is exact
         errors = []
         for scale in scales:
             rounded = _rounded(values, scale)
-            result = rounded * _rounded(_sigmoid(rounded), scale)
+            result = rounded * _rounded(sigmoid(rounded), scale)
             errors.append(_error(result, exact, counts))
         return float(scales[np.argmin(errors)])
 
@@ -164,7 +165,3 @@ def _error(found: np.ndarray, exact: np.ndarray, counts: np.ndarray) -> float:
 
 def _rounded(values: np.ndarray, scale: float) -> np.ndarray:
     return np.clip(np.rint(values / scale), -LEVELS - 1, LEVELS) * scale
-
-
-def _sigmoid(values: np.ndarray) -> np.ndarray:
-    return (1 + np.tanh(values / 2)) / 2

@@ -25,6 +25,7 @@ from trt_infer_ros.errors import ModelError, SetupError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.listing import PICTURE_SUFFIXES
 from trt_infer_ros.models.builtin import BUILTINS
+from trt_infer_ros.models.heads.external import is_import_path
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_graph.edit import name_nodes
 from trt_infer_ros.settings import BuildSettings
@@ -90,7 +91,7 @@ def _made_once(
 ) -> Path:
     def make() -> bytes:
         # A child takes its memory with it, but may be unable to import a user's own head.
-        if ":" in (settings.head or ""):
+        if is_import_path(settings.head):
             calibration = work()
         else:
             calibration = child.run_in_child(work, "calibrating")

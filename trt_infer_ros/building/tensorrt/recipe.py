@@ -21,6 +21,7 @@ from trt_infer_ros.errors import DeviceError, SettingsError
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads import name_of
 from trt_infer_ros.models.heads.base import Certainty
+from trt_infer_ros.models.heads.external import is_import_path
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.onnx_graph.view import POOLS
 from trt_infer_ros.models.onnx_runtime import abort_problem
@@ -229,7 +230,7 @@ def _digest(*parts: object) -> str:
 
 def check_before_building(path: Path, settings: RuntimeSettings) -> None:
     """Spares the minutes of a build for a model that would then be refused, where that is quick."""
-    is_own_head = ":" in (settings.head or "")
+    is_own_head = is_import_path(settings.head)
     if find_spec("onnxruntime") and not abort_problem() and not is_own_head:
         child.run_in_child(partial(_prove, path, settings), f"trying {path.name}")
 

@@ -16,7 +16,12 @@ from trt_infer_ros.models.heads.box_lists import EfficientNms, RtDetr, Torchvisi
 from trt_infer_ros.models.heads.classification import Classification
 from trt_infer_ros.models.heads.detectnet import DetectNet
 from trt_infer_ros.models.heads.detr import Detr, RfDetr, RtDetrHf
-from trt_infer_ros.models.heads.external import import_head, installed_heads, registered
+from trt_infer_ros.models.heads.external import (
+    import_head,
+    installed_heads,
+    is_import_path,
+    registered,
+)
 from trt_infer_ros.models.heads.maps import MapHead, MetricDepth, Raw, RelativeDepth, Semantic
 from trt_infer_ros.models.heads.nearest import describe_outputs, nearest_family
 from trt_infer_ros.models.heads.owlvit import OwlVit
@@ -119,7 +124,7 @@ class AmbiguousHeadError(ModelError):
 
 def head_named(name: str) -> type[Head]:
     """A head of this package, one that another has registered, or `package.module:Class`."""
-    if ":" in name:
+    if is_import_path(name):
         return import_head(name)
     for key in (*HEADS, *_ALIASES):
         if _plain(key) == _plain(name):

@@ -198,6 +198,12 @@ def corners(centred: np.ndarray) -> np.ndarray:
     return np.concatenate([centre - half, centre + half], axis=1)
 
 
+def centres_and_sizes(boxes: np.ndarray) -> np.ndarray:
+    """The reverse of `corners`."""
+    starts, ends = np.split(boxes, 2, axis=1)
+    return np.hstack([(starts + ends) / 2, ends - starts])
+
+
 def listed(
     boxes: np.ndarray, scores: np.ndarray, class_ids: np.ndarray, threshold: float
 ) -> Candidates:

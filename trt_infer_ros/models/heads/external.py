@@ -23,6 +23,11 @@ def registered() -> dict[str, str]:
     return paths
 
 
+def is_import_path(head: str | None) -> bool:
+    """Whether the option `head` is `package.module:Class`, and not a name."""
+    return head is not None and ":" in head
+
+
 def import_head(path: str) -> type[Head]:
     """The head class at `package.module:Class`. Raises SettingsError if it is none."""
     try:

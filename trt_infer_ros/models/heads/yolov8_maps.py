@@ -13,6 +13,7 @@ from trt_infer_ros.models.heads.base import (
     Layout,
     ScoreCoding,
     TopK,
+    centres_and_sizes,
     sigmoid,
 )
 from trt_infer_ros.models.heads.best_pairs import best_pairs
@@ -40,7 +41,7 @@ def decode_maps(
     for layout, level in _levels(maps, kind):
         scores = sigmoid(_by_channel(level["scores"]))
         boxes, more = decode_items(layout, level, np.arange(scores.shape[1]), size)
-        levels.append(np.concatenate([_centred(boxes).T, scores, more.T]))
+        levels.append(np.concatenate([centres_and_sizes(boxes).T, scores, more.T]))
     return np.concatenate(levels, axis=1)
 
 
@@ -54,7 +55,7 @@ def list_objects(
     for (layout, level), chosen in zip(levels, best_pairs(logits, top, -1), strict=True):
         boxes, more = decode_items(layout, level, chosen.items, size)
         if kind == ExtraKind.ANGLE:
-            boxes = _centred(boxes)
+            boxes = centres_and_sizes(boxes)
         parts.append(np.column_stack([boxes, chosen.scores, chosen.class_ids, more]))
     rows = np.concatenate(parts)
     return rows[np.argsort(-rows[:, 4], kind="stable")]
@@ -79,11 +80,6 @@ def _levels(
 def _by_channel(planes: np.ndarray) -> np.ndarray:
     """[channels, rows, columns] as [channels, cells]."""
     return planes.reshape(len(planes), -1)
-
-
-def _centred(boxes: np.ndarray) -> np.ndarray:
-    starts, ends = np.split(boxes, 2, axis=1)
-    return np.hstack([(starts + ends) / 2, ends - starts])
 
 
 def level_layout(boxes: str, scores: str, coding: BoxCoding, top: TopK | None = None) -> Layout:

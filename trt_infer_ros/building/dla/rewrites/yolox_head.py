@@ -7,6 +7,7 @@ import numpy as np
 
 from trt_infer_ros.building.dla.rewrites.tail import UNCUT, Tail
 from trt_infer_ros.models.heads import YoloXMaps
+from trt_infer_ros.models.heads.base import centres_and_sizes
 from trt_infer_ros.models.heads.layout_heads import decode_items
 from trt_infer_ros.models.heads.shapes import STRIDES
 from trt_infer_ros.models.onnx_graph.edit import GraphEdit
@@ -75,7 +76,6 @@ def _tables(
                 cells = np.arange(values[0].size)
                 boxes = decode_items(layout, outputs, cells, size)[0]
                 levels.append(boxes)
-            starts, ends = np.split(np.concatenate(levels), 2, axis=1)
-            table[:, :4] = np.hstack([(starts + ends) / 2, ends - starts])
+            table[:, :4] = centres_and_sizes(np.concatenate(levels))
         tables.append(table)
     return [np.stack(tables)]

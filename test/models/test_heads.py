@@ -11,7 +11,7 @@ from support.models import NAMES, scene
 from trt_infer_ros import Detector
 from trt_infer_ros.building.standard_model import StandardModel
 from trt_infer_ros.errors import InferenceError, ModelError
-from trt_infer_ros.models.onnx_file import fold_constant_inputs
+from trt_infer_ros.models.standard_form import fold_constant_inputs
 from trt_infer_ros.settings import Settings
 
 RECOGNISED = [

@@ -1,19 +1,17 @@
-"""Reading ONNX files, and making the image their only input."""
+"""Reading ONNX files: their weights, and their inputs and outputs."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper as external
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.backbone import has_convolutional_stem
 from trt_infer_ros.models.graph_notes import graph_notes
-from trt_infer_ros.models.model import Model, image_input, input_size
+from trt_infer_ros.models.model import image_input, input_size
 from trt_infer_ros.models.onnx_graph.view import metadata_of, names_of
 from trt_infer_ros.models.signature import CNN_STEM, Signature, Tensor
 from trt_infer_ros.settings import ModelSettings
@@ -87,10 +85,10 @@ def read_signature(proto: onnx.ModelProto) -> Signature:
     inputs = []
     for info in proto.graph.input:
         if info.name not in weights:
-            inputs.append(_tensor(info))
+            inputs.append(read_tensor(info))
     return Signature(
         inputs=tuple(inputs),
-        outputs=tuple(map(_tensor, proto.graph.output)),
+        outputs=tuple(map(read_tensor, proto.graph.output)),
         metadata=metadata_of(proto),
     )
 
@@ -145,40 +143,6 @@ def _with_fixed_inputs(
     return fixed
 
 
-def fold_constant_inputs(proto: onnx.ModelProto, model: Model) -> None:
-    """Has the graph make its other inputs, so that builds and calibration feed the image alone."""
-    graph = proto.graph
-    image = model.input
-    nodes = []
-
-    def constant(name: str, values: np.ndarray) -> str:
-        tensor = numpy_helper.from_array(values)
-        nodes.append(helper.make_node("Constant", [], [name], name, value=tensor))
-        return name
-
-    def node(op: str, inputs: list[str], name: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
-        return name
-
-    for info in list(graph.input):
-        name = info.name
-        if name not in model.constants:
-            continue
-        values = model.constants[name]
-        if batch := _tensor(info).shape[0] or image.planar_shape[0]:
-            constant(name, np.stack([values] * batch))
-        else:
-            sizes = node("Shape", [image.name], f"{name}/image_shape")
-            first = constant(f"{name}/axis", np.array([0], np.int64))
-            frames = node("Gather", [sizes, first], f"{name}/batch")
-            rest = constant(f"{name}/sizes", np.array(values.shape, np.int64))
-            shape = node("Concat", [frames, rest], f"{name}/shape", axis=0)
-            node("Expand", [constant(f"{name}/value", values[np.newaxis]), shape], name)
-        graph.input.remove(info)
-    for index, each in enumerate(nodes):
-        graph.node.insert(index, each)
-
-
 def _with_inferred_sizes(declared: Tensor, inferred: Tensor) -> Tensor:
     if len(declared.shape) != len(inferred.shape):
         return declared if declared.shape else inferred
@@ -196,7 +160,8 @@ def _size(dim: onnx.TensorShapeProto.Dimension) -> int | None:
     return size if size > 0 else None
 
 
-def _tensor(info: onnx.ValueInfoProto) -> Tensor:
+def read_tensor(info: onnx.ValueInfoProto) -> Tensor:
+    """An input or an output as the file declares it."""
     kind = info.type.tensor_type
     shape = tuple(map(_size, kind.shape.dim))
     dtype = "unknown"

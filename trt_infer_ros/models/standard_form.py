@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from trt_infer_ros.models.graph_notes import graph_notes
 from trt_infer_ros.models.heads import RtmDet, YoloV8
 from trt_infer_ros.models.model import Model
-from trt_infer_ros.models.onnx_file import fold_constant_inputs
+from trt_infer_ros.models.onnx_file import read_tensor
 from trt_infer_ros.models.signature import LEVELS, PADDED, Tensor
 
 PADDED_ROWS = 1000
@@ -45,6 +45,40 @@ def to_standard_form(proto: onnx.ModelProto, model: Model) -> Model:
         for info in graph.output:
             _fix_row_count(graph, info)
     return model
+
+
+def fold_constant_inputs(proto: onnx.ModelProto, model: Model) -> None:
+    """Has the graph make its other inputs, so that builds and calibration feed the image alone."""
+    graph = proto.graph
+    image = model.input
+    nodes = []
+
+    def constant(name: str, values: np.ndarray) -> str:
+        tensor = numpy_helper.from_array(values)
+        nodes.append(helper.make_node("Constant", [], [name], name, value=tensor))
+        return name
+
+    def node(op: str, inputs: list[str], name: str, **attributes: Any) -> str:
+        nodes.append(helper.make_node(op, inputs, [name], name, **attributes))
+        return name
+
+    for info in list(graph.input):
+        name = info.name
+        if name not in model.constants:
+            continue
+        values = model.constants[name]
+        if batch := read_tensor(info).shape[0] or image.planar_shape[0]:
+            constant(name, np.stack([values] * batch))
+        else:
+            sizes = node("Shape", [image.name], f"{name}/image_shape")
+            first = constant(f"{name}/axis", np.array([0], np.int64))
+            frames = node("Gather", [sizes, first], f"{name}/batch")
+            rest = constant(f"{name}/sizes", np.array(values.shape, np.int64))
+            shape = node("Concat", [frames, rest], f"{name}/shape", axis=0)
+            node("Expand", [constant(f"{name}/value", values[np.newaxis]), shape], name)
+        graph.input.remove(info)
+    for index, each in enumerate(nodes):
+        graph.node.insert(index, each)
 
 
 def _input_named(graph: onnx.GraphProto, name: str) -> onnx.ValueInfoProto:

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 
-from trt_infer_ros.building.tensorrt.api import ERRORS
+from trt_infer_ros.building.tensorrt.message_log import ERRORS
 from trt_infer_ros.building.tensorrt.placement import may_tell_placement
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ from trt_infer_ros.models.heads.values import (
     is_dense,
 )
 from trt_infer_ros.models.tasks import task_named
-from trt_infer_ros.models.tasks.boxes import LARGEST_FRACTION
+from trt_infer_ros.models.tasks.candidates import LARGEST_FRACTION
 from trt_infer_ros.results.detections import overlap
 
 Outputs = Mapping[str, np.ndarray]  # one frame's, as float32

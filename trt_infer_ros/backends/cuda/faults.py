@@ -1,8 +1,7 @@
 """What the kernels report of outputs that cannot be right."""
 
 from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.models.tasks.base import NOT_A_NUMBER, UNKNOWN_CLASS
-from trt_infer_ros.models.tasks.boxes import IMPOSSIBLE
+from trt_infer_ros.models.tasks.base import IMPOSSIBLE, NOT_A_NUMBER, UNKNOWN_CLASS
 
 # As in kernels/common.cuh.
 FAULT_NOT_A_NUMBER = 1

@@ -12,7 +12,7 @@ from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads.base import Certainty, Head, sigmoid, softmax
 from trt_infer_ros.models.heads.values import are_indices, are_probabilities
 from trt_infer_ros.models.signature import Signature, Tensor
-from trt_infer_ros.models.tasks.boxes import HIGHEST_SCORE, IMPOSSIBLE
+from trt_infer_ros.models.tasks.base import HIGHEST_SCORE, IMPOSSIBLE
 from trt_infer_ros.results.maps import DepthMap, LabelMap
 from trt_infer_ros.results.sampling import Axis, interpolate
 

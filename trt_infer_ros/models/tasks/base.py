@@ -24,6 +24,11 @@ UNKNOWN_CLASS = (
     "the model reports a class outside 0 to {last}, so this frame has no result.\n"
     "Set labels to a file with a name for every class, and check that head is right."
 )
+IMPOSSIBLE = (
+    "the model gives a score over 1 or a box far larger than its input, so this frame has no "
+    "result.\nCheck that head is right. If it overflows in FP16 or INT8, use precision:=fp32."
+)
+HIGHEST_SCORE = 1.05  # FP16 and INT8 can round a probability up
 
 
 class ResultTopic(NamedTuple):

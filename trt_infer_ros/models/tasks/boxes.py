@@ -1,38 +1,28 @@
-"""Objects as upright boxes, with the NumPy reference that the GPU's kernels are tested against."""
+"""Objects as upright boxes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.tasks.base import (
-    NOT_A_NUMBER,
-    UNKNOWN_CLASS,
     Matches,
     ResultTable,
     ResultTopic,
     Task,
     run_head,
 )
+from trt_infer_ros.models.tasks.candidates import checked_candidates, suppress
 from trt_infer_ros.models.tasks.selection import Selection
 from trt_infer_ros.results.detections import Detection, Detections, count_matches, overlap
 from trt_infer_ros.results.draw import annotate
-from trt_infer_ros.results.oriented import gaussian_overlap, gaussians
 from trt_infer_ros.results.tiling import match_across
 from trt_infer_ros.transport.messages.results import DETECTIONS, DetectionArrayWriter
 
-IMPOSSIBLE = (
-    "the model gives a score over 1 or a box far larger than its input, so this frame has no "
-    "result.\nCheck that head is right. If it overflows in FP16 or INT8, use precision:=fp32."
-)
-HIGHEST_SCORE = 1.05  # FP16 and INT8 can round a probability up
-FURTHEST_EDGE = 100  # times the input's longer side
-LARGEST_FRACTION = 2.0  # boxes that lie within it are not in pixels
 MIN_OVERLAP = 0.7  # of two boxes that count as the same
 LOWEST_CONFIDENT = 0.4  # a score, whatever the head's threshold
 
@@ -53,7 +43,7 @@ class Boxes(Task[Detections]):
         selection: Selection,
     ) -> Detections:
         candidates = run_head(model, outputs, selection)
-        found = checked(candidates, model)
+        found = checked_candidates(candidates, model)
         placed = geometry.to_source(found.boxes)
         visible = (placed[:, 2:] > placed[:, :2]).all(axis=1)
         passes = found.scores > selection.thresholds[found.class_ids]
@@ -201,72 +191,6 @@ def detections_as_table(detections: Iterable[Detection]) -> ResultTable:
         left, top, right, bottom = map(round, detection.box)
         rows.append((detection.label, detection.score, left, top, right, bottom))
     return ResultTable(("found", "score", "left", "top", "right", "bottom"), rows)
-
-
-def checked(candidates: Any, model: Any) -> Detections:
-    """A head's `Candidates`, if they can be right, in the pixels of the model's input."""
-    size = model.preprocessing.size
-    boxes, scores, class_ids = candidates
-    _check_columns(candidates, model.task.columns)
-    columns: dict[str, Any] = {}
-    for name in ("anchors", "angles", "keypoints"):
-        columns[name] = getattr(candidates, name, None)
-    if model.boxes_in_fractions and columns["keypoints"] is not None:
-        columns["keypoints"] = columns["keypoints"] * np.array([*size, 1], np.float32)
-    if model.boxes_in_fractions or model.scale_unknown:
-        small = np.abs(boxes).max(axis=1, keepdims=True) <= LARGEST_FRACTION
-        sides = np.array(size * 2, np.float32)
-        boxes = np.where(small | model.boxes_in_fractions, boxes * sides, boxes)
-    furthest = np.abs(boxes).max(initial=0)
-    if not np.isfinite(furthest):
-        raise InferenceError(NOT_A_NUMBER)
-    if furthest > FURTHEST_EDGE * max(size) or scores.max(initial=0) > HIGHEST_SCORE:
-        raise InferenceError(IMPOSSIBLE)
-    if ((class_ids < 0) | (class_ids >= len(model.names))).any():
-        raise InferenceError(UNKNOWN_CLASS.format(last=len(model.names) - 1))
-    return Detections(boxes, scores, class_ids, model.names, **columns)
-
-
-def _check_columns(candidates: Any, names: Sequence[str]) -> None:
-    """A column with a row for every anchor would give each object the values of another."""
-    _, scores, _ = candidates
-    count = len(scores)
-    shapes = {name: np.shape(getattr(candidates, name)) for name in names}
-    wanted = {
-        "angles": (count,),
-        "keypoints": (count, *shapes.get("keypoints", ())[1:2], 3),
-        "coefficients": (count, *shapes.get("prototypes", ())[:1]),
-    }
-    for name, shape in shapes.items():
-        if shape != wanted.get(name, shape):
-            raise InferenceError(
-                f"the head gives {name} of shape {list(shape)}, not {list(wanted[name])}.\n"
-                "Give a row for each candidate, as values[candidates.anchors] does, in the shape "
-                "that docs/models.md shows."
-            )
-
-
-def suppress(
-    found: Detections, allowed: np.ndarray, selection: Selection
-) -> tuple[np.ndarray, bool]:
-    """Greedy suppression within each class: the indices kept, best first, and if any were cut."""
-    order = np.argsort(-found.scores, kind="stable")
-    order = order[allowed[order]]
-    kept: list[int] = []
-    shapes = found.boxes
-    overlaps: Callable[[np.ndarray, np.ndarray], np.ndarray] = overlap
-    if found.angles is not None:
-        shapes = gaussians(found.boxes, found.angles)
-        overlaps = gaussian_overlap
-    while len(order) and len(kept) < selection.max_detections:
-        best = order[0]
-        order = order[1:]
-        kept.append(best)
-        if selection.iou_threshold < 1:
-            covered = overlaps(shapes[best], shapes[order]) > selection.iou_threshold
-            same_class = found.class_ids[order] == found.class_ids[best]
-            order = order[~(covered & same_class)]
-    return np.array(kept, int), len(order) > 0
 
 
 def _has_best_of(wanted: Detections, found: Detections) -> bool:

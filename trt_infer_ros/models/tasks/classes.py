@@ -9,7 +9,8 @@ import numpy as np
 from trt_infer_ros.images.geometry import Geometry
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.tasks.base import Matches, ResultTopic, run_head
-from trt_infer_ros.models.tasks.boxes import Boxes, checked
+from trt_infer_ros.models.tasks.boxes import Boxes
+from trt_infer_ros.models.tasks.candidates import checked_candidates
 from trt_infer_ros.models.tasks.selection import Selection
 from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.transport.messages.results import CLASSIFICATION, ClassificationWriter
@@ -30,7 +31,7 @@ class Classes(Boxes):
         geometry: Geometry,
         selection: Selection,
     ) -> Detections:
-        found = checked(run_head(model, outputs, selection), model)
+        found = checked_candidates(run_head(model, outputs, selection), model)
         whole = np.array([0, 0, geometry.source_width, geometry.source_height], np.float32)
         found = replace(found, boxes=np.tile(whole, (len(found), 1)))
         order = np.argsort(-found.scores, kind="stable")

@@ -8,7 +8,7 @@ enum BoxCoding {
 };
 constexpr int BINS = 16, FINEST_STRIDE = 8, COARSEST_STRIDE = 64;
 
-// These mirror tasks/boxes.py.
+// These mirror models/tasks/base.py and models/tasks/candidates.py.
 constexpr float HIGHEST_SCORE = 1.05f, FURTHEST_EDGE = 100.f, LARGEST_FRACTION = 2.f;
 
 // One grid of items, among the `all_items` that the model has for a frame.

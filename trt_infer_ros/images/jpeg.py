@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from trt_infer_ros.images.jpeg_decoder import OTHER_ENDING, Decoder
+from trt_infer_ros.images.jpeg_decoder import OTHER_ENDING, ScanDecoder
 from trt_infer_ros.images.jpeg_layout import LOST, RESTART_MARKER, JpegLayout, Scan
 from trt_infer_ros.images.jpeg_padding import is_padding
 from trt_infer_ros.images.jpeg_spare import find_spare
@@ -55,7 +55,7 @@ def check_restarts(data: bytes, count: int) -> None:
 
 
 def _decode(layout: JpegLayout, last_data: bytes, *, ends_in_zeros: bool) -> np.ndarray:
-    decoder = Decoder.of(layout)
+    decoder = ScanDecoder.of(layout)
     image, warning = decoder.decode(last_data)
     if warning is None:
         return image
@@ -91,7 +91,7 @@ def _is_rare_kind(layout: JpegLayout, jpeg: bytes) -> bool:
     return False
 
 
-def _decode_rare_kind(decoder: Decoder, data: bytes) -> np.ndarray:
+def _decode_rare_kind(decoder: ScanDecoder, data: bytes) -> np.ndarray:
     """With OpenCV, which reads more kinds."""
     flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
     image = cv2.imdecode(np.frombuffer(decoder.file(data), np.uint8), flags)

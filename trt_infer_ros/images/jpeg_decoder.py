@@ -10,7 +10,7 @@ from trt_infer_ros.images.jpeg_layout import END, JpegLayout
 OTHER_ENDING = b"\x55" * 16  # a whole picture does not depend on what follows it
 
 
-class Decoder(NamedTuple):
+class ScanDecoder(NamedTuple):
     """Decodes any data as the last scan of a JPEG that begins with `start`."""
 
     start: bytes
@@ -19,7 +19,7 @@ class Decoder(NamedTuple):
     components: int
 
     @classmethod
-    def of(cls, layout: JpegLayout) -> "Decoder":
+    def of(cls, layout: JpegLayout) -> "ScanDecoder":
         parts = []
         for scan in layout.scans:
             parts += [scan.header, scan.data]

@@ -8,7 +8,7 @@ import struct
 
 import numpy as np
 
-from trt_infer_ros.images.jpeg_decoder import Decoder
+from trt_infer_ros.images.jpeg_decoder import ScanDecoder
 from trt_infer_ros.images.jpeg_layout import RESTART_MARKER, JpegLayout
 from trt_infer_ros.images.jpeg_spare import MAX_SPARE, READ_AHEAD, Spare, find_spare
 
@@ -85,7 +85,7 @@ def _count_begun_units(layout: JpegLayout, data: bytes) -> int | None:
     return None
 
 
-def _column_decoder(layout: JpegLayout, units: int) -> Decoder:
+def _column_decoder(layout: JpegLayout, units: int) -> ScanDecoder:
     """With the single scan's tables, for a picture one pixel wide without restart markers."""
     tables, _, scan = layout.scans[0].header.rpartition(_SCAN_MARKER)
     components = len(layout.sampling)
@@ -94,4 +94,4 @@ def _column_decoder(layout: JpegLayout, units: int) -> Decoder:
     old_size = struct.pack(">BHHB", 8, layout.height, layout.width, components)
     new_size = struct.pack(">BHHB", 8, height, 1, components)
     start = tables.replace(old_size, new_size) + _LONGEST_INTERVAL + _SCAN_MARKER + scan
-    return Decoder(start, 1, height, components)
+    return ScanDecoder(start, 1, height, components)

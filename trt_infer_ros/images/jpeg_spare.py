@@ -12,7 +12,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from trt_infer_ros.images.jpeg_decoder import OTHER_ENDING, Decoder
+from trt_infer_ros.images.jpeg_decoder import OTHER_ENDING, ScanDecoder
 from trt_infer_ros.images.jpeg_layout import RESTART_MARKER, read_layout
 
 MAX_SPARE = 4096  # bytes of padding other than zeros; more are picture that was not reached
@@ -29,7 +29,7 @@ class Spare(NamedTuple):
     is_at_end: bool  # or else before a restart marker
 
 
-def find_spare(decoder: Decoder, data: bytes, warning: str) -> Spare | None:
+def find_spare(decoder: ScanDecoder, data: bytes, warning: str) -> Spare | None:
     """The spare bytes that caused the warning about `data`. None if it had another cause."""
     known = _spare_warnings()
     if not known:
@@ -47,7 +47,7 @@ def _spare_warnings() -> dict[str, bool]:
     nine_blocks = np.zeros((8, 72), np.uint8)  # a restart marker of each number between them
     _, jpeg = cv2.imencode(".jpg", nine_blocks, [cv2.IMWRITE_JPEG_RST_INTERVAL, 1])
     layout = read_layout(jpeg.tobytes())
-    decoder = Decoder.of(layout)
+    decoder = ScanDecoder.of(layout)
     data = layout.scans[0].data
     places = [marker.start() for marker in RESTART_MARKER.finditer(data)]
     known = {}
@@ -61,7 +61,7 @@ def _spare_warnings() -> dict[str, bool]:
     return known
 
 
-def _search_spare(decoder: Decoder, data: bytes) -> Spare | None:
+def _search_spare(decoder: ScanDecoder, data: bytes) -> Spare | None:
     """Shortens the data until the picture changes. It takes about 15 passes."""
     expected = decoder.decode_leniently(data)
 

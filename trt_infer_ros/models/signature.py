@@ -12,7 +12,7 @@ DECISION = "trt_infer/decision"  # it comes from an argmax, a comparison or roun
 SCALAR = "trt_infer/scalar"  # it has no axes, as opposed to axes that are not declared
 LOWEST_SCORE = "trt_infer/lowest_score"  # the threshold of the model's own suppression
 TOP_K = "trt_infer/top_k"  # an end-to-end model's rows, and whether an anchor can fill several
-LEVELS = "trt_infer/levels"  # the input was uint8, and is now floats from 0 to 255
+TAKES_LEVELS = "trt_infer/levels"  # the input was uint8, and is now floats from 0 to 255
 PADDED = "trt_infer/padded"  # the outputs had no batch axis, and were given one
 FP16_NODES = "trt_infer/fp16_nodes"  # a JSON list of the nodes that calibration keeps out of INT8
 SIMULATED = "trt_infer/simulated"  # its Q/DQ pairs stand for a DLA's rounding
@@ -104,7 +104,7 @@ class Signature:
     def takes_levels(self) -> bool:
         """Whether the picture is uint8, or was before it was made floats from 0 to 255."""
         image = self.image
-        return self.literal(LEVELS) is True or (image is not None and image.dtype == "uint8")
+        return self.literal(TAKES_LEVELS) is True or (image is not None and image.dtype == "uint8")
 
     @property
     def gives_a_scalar(self) -> bool:

@@ -15,7 +15,7 @@ from trt_infer_ros.models.graph_notes import graph_notes
 from trt_infer_ros.models.heads import RtmDet, YoloV8
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_file import read_tensor
-from trt_infer_ros.models.signature import LEVELS, PADDED, Tensor
+from trt_infer_ros.models.signature import PADDED, TAKES_LEVELS, Tensor
 
 PADDED_ROWS = 1000
 
@@ -30,7 +30,7 @@ def to_standard_form(proto: onnx.ModelProto, model: Model) -> Model:
                 graph.output.remove(info)
     fold_constant_inputs(proto, model)
     if image.dtype == "uint8":
-        proto.metadata_props.add(key=LEVELS, value="True")
+        proto.metadata_props.add(key=TAKES_LEVELS, value="True")
     if image.dtype == "uint8" or image.planar_shape != image.shape:
         model = replace(model, input=_make_input_planar(graph, image))
     if not model.batched:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from trt_infer_ros.building.precision.scales import LEVELS, Scales, propagate
+from trt_infer_ros.building.precision.scales import INT8_MAX, Scales, propagate
 from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.onnx_graph.edit import GraphEdit, with_opset
 from trt_infer_ros.models.onnx_graph.view import CONVOLUTIONS, Graph, Node
@@ -64,7 +64,7 @@ class QdqEdit(GraphEdit):
 def weight_scales(weights: np.ndarray, axis: int = 0) -> np.ndarray:
     """An INT8 scale for each channel along `axis`."""
     channels = np.moveaxis(weights, axis, 0).reshape(weights.shape[axis], -1)
-    return np.maximum(np.abs(channels).max(axis=1) / LEVELS, _MIN_SCALE)
+    return np.maximum(np.abs(channels).max(axis=1) / INT8_MAX, _MIN_SCALE)
 
 
 def insert_qdq(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) -> onnx.ModelProto:

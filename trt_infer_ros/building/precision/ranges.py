@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from trt_infer_ros.building.precision.int8_nodes import int8_nodes, int8_tensors
-from trt_infer_ros.building.precision.scales import LEVELS, Scales
+from trt_infer_ros.building.precision.scales import INT8_MAX, Scales
 from trt_infer_ros.building.precision.tap import Tap
 from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.heads.base import sigmoid
@@ -42,7 +42,7 @@ class Histogram:
     def best_scale(self) -> float:
         """The scale with the least error, from rounding and from clipping together."""
         values, counts = self._used_bins()
-        scales = _SHARES * (self.peak or 1.0) / LEVELS
+        scales = _SHARES * (self.peak or 1.0) / INT8_MAX
         errors = []
         for scale in scales:
             rounded = _rounded(values, scale)
@@ -53,7 +53,7 @@ class Histogram:
         """The same for the SiLU's result. On a DLA, its sigmoid is rounded by this scale too."""
         values, counts = self._used_bins()
         exact = values * sigmoid(values)
-        scales = 1 / np.arange(1, LEVELS + 1)  # so that a sigmoid's 1 is exact
+        scales = 1 / np.arange(1, INT8_MAX + 1)  # so that a sigmoid's 1 is exact
         errors = []
         for scale in scales:
             rounded = _rounded(values, scale)
@@ -67,7 +67,7 @@ class Histogram:
         return centres, self.counts[used]
 
 
-class Channels(NamedTuple):
+class ChannelStatistics(NamedTuple):
     """For each tensor, the mean and the largest magnitude of each of its channels."""
 
     means: dict[str, np.ndarray]
@@ -97,7 +97,7 @@ def measure_scales(proto: onnx.ModelProto, pictures: Iterable[np.ndarray]) -> Sc
     return {name: float(np.float32(scale)) for name, scale in scales.items()}
 
 
-def measure_channels(proto: onnx.ModelProto, pictures: Iterable[np.ndarray]) -> Channels:
+def measure_channels(proto: onnx.ModelProto, pictures: Iterable[np.ndarray]) -> ChannelStatistics:
     """Measures the channels of the tensors that the INT8 convolutions read."""
     nodes = int8_nodes(proto)
     graph = Graph(proto)
@@ -113,7 +113,7 @@ def measure_channels(proto: onnx.ModelProto, pictures: Iterable[np.ndarray]) -> 
             rows = values[0].reshape(values.shape[1], -1)
             means[name].append(rows.mean(axis=1))
             peaks[name].append(np.abs(rows).max(axis=1))
-    channels = Channels(means={}, peaks={})
+    channels = ChannelStatistics(means={}, peaks={})
     for name in names:
         channels.means[name] = np.mean(means[name], axis=0)
         channels.peaks[name] = np.max(peaks[name], axis=0)
@@ -164,4 +164,4 @@ def _error(found: np.ndarray, exact: np.ndarray, counts: np.ndarray) -> float:
 
 
 def _rounded(values: np.ndarray, scale: float) -> np.ndarray:
-    return np.clip(np.rint(values / scale), -LEVELS - 1, LEVELS) * scale
+    return np.clip(np.rint(values / scale), -INT8_MAX - 1, INT8_MAX) * scale

@@ -11,8 +11,8 @@ import onnx
 from trt_infer_ros.errors import ModelError
 from trt_infer_ros.models.onnx_graph.view import POOLS, Graph, Node
 
-Scales = dict[str, float]  # by ONNX tensor name; a tensor's range is LEVELS x its scale
-LEVELS = 127
+Scales = dict[str, float]  # by ONNX tensor name; a tensor's range is INT8_MAX x its scale
+INT8_MAX = 127
 SILU_FLOOR = -8.0  # SiLU is within 0.003 of zero for all below this
 
 HEADER = "TRT-8600-EntropyCalibration2"
@@ -88,7 +88,7 @@ def unify_for_dla(proto: onnx.ModelProto, scales: Scales, nodes: Set[str]) -> Sc
             continue
         x = graph.silu_input(node)
         if x is not None and x in scales:
-            steps = min(max(round(1 / scales[x]), 1), LEVELS)
+            steps = min(max(round(1 / scales[x]), 1), INT8_MAX)
             scales.update(dict.fromkeys(node.activations, 1 / steps))
         if node.op_type in POOLS or node.op_type == "Concat":
             tied = [*node.activations, *node.writes]
@@ -130,7 +130,7 @@ def _from_outputs(graph: Graph, node: Node, scales: Scales) -> Iterator[tuple[st
         return
     scale = max(scales[name] for name in node.writes)
     if x := graph.silu_input(node):
-        yield x, max(scale, -SILU_FLOOR / LEVELS)
+        yield x, max(scale, -SILU_FLOOR / INT8_MAX)
     elif node.op_type in _SELECTING | _RECTIFYING:
         for name in node.activations:
             yield name, scale
@@ -146,7 +146,7 @@ def _from_inputs(node: Node, scales: Scales) -> Iterator[tuple[str, float]]:
     if not scales.keys() >= set(node.activations):
         return
     if node.op_type in _BOUNDED:
-        yield node.output, 1 / LEVELS
+        yield node.output, 1 / INT8_MAX
     elif node.op_type in _SELECTING:
         scale = max(scales[name] for name in node.activations)
         for name in node.writes:

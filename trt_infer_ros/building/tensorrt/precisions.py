@@ -3,7 +3,7 @@
 from collections.abc import Set
 from typing import Any
 
-from trt_infer_ros.building.precision.scales import LEVELS
+from trt_infer_ros.building.precision.scales import INT8_MAX
 from trt_infer_ros.building.tensorrt.prepare import BuildGraph
 
 
@@ -49,7 +49,7 @@ def _set_ranges(network: Any, graph: BuildGraph) -> None:
             tensors.append(layer.get_output(index))
     for tensor in tensors:
         if tensor.name in scales:
-            limit = LEVELS * scales[tensor.name]
+            limit = INT8_MAX * scales[tensor.name]
             tensor.set_dynamic_range(-limit, limit)
 
 

@@ -120,8 +120,8 @@ class Frame:
             pixels = image[..., np.newaxis]
         rows, width, channels = pixels.shape
         bits = 8 * pixels.itemsize
-        usual = {1: "mono", 4: "bgra"}.get(channels, "bgr") + str(bits)
-        known = find_encoding(encoding or usual, bit_depth=bit_depth)
+        colours = {1: "mono", 4: "bgra"}.get(channels, "bgr")
+        known = find_encoding(encoding or f"{colours}{bits}", bit_depth=bit_depth)
         if (channels, bits) != (known.channels, 8 * known.sample_bytes):
             raise FrameError(
                 "malformed",

@@ -1,5 +1,6 @@
 """The parts of a JPEG, found without decoding it: its size, its tables and its scans."""
 
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -218,6 +219,6 @@ def count_units(layout: JpegLayout, components: bytes) -> int:
     if len(components) == 1:
         own_across, own_down = layout.sampling[components[0]]
     side = 1 if layout.is_lossless else 8
-    columns = -(-layout.width * own_across // (side * across))
-    rows = -(-layout.height * own_down // (side * down))
+    columns = math.ceil(layout.width * own_across / (side * across))
+    rows = math.ceil(layout.height * own_down / (side * down))
     return columns * rows

@@ -56,8 +56,11 @@ class Preprocessing:
             out[:] = (self.pad_level * self.gain + self.bias).reshape(-1, 1, 1)
         plain = frame.resized(at.width, at.height)
         # A cropped picture starts above or left of the input.
-        picture = out[:, max(at.top, 0) : at.top + at.height, max(at.left, 0) : at.left + at.width]
-        seen = plain.pixels[max(-at.top, 0) :, max(-at.left, 0) :][: self.size[1], : self.size[0]]
+        rows = slice(max(at.top, 0), at.top + at.height)
+        columns = slice(max(at.left, 0), at.left + at.width)
+        picture = out[:, rows, columns]
+        seen = plain.pixels[max(-at.top, 0) :, max(-at.left, 0) :]
+        seen = seen[: self.size[1], : self.size[0]]
         channels = cv2.split(seen)
         planes = [channels[offset] for offset in plain.encoding.offsets]
         if self.channel_order == "grey":

@@ -145,7 +145,9 @@ class KernelPreprocessor:
         return True
 
     def upload(self, stream: Stream) -> bool:
-        return self._staging.upload(stream, self._used) | self.pinned.upload(stream)
+        copied_staging = self._staging.upload(stream, self._used)
+        copied_pinned = self.pinned.upload(stream)
+        return copied_staging or copied_pinned
 
     def enqueue(self, stream: Stream, frames: int) -> None:
         self._kernel.launch(stream, self._preprocessing.size, frames)

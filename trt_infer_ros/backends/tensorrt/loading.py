@@ -72,7 +72,6 @@ def load_engine(
         failure = None
         if errors:
             failure = str(errors[-1]).splitlines()[0]
-        if failure:
             log.info("trying a simpler engine for %s, because %s", device, failure)
         engine = None
         model_settings = settings.updated(source.found_options)

@@ -85,8 +85,9 @@ class TensorRtRunner(Runner):
         self.batches = [new_batch(), new_batch()]  # the newest submission comes first
         gpu.callback(self._drain)
         self._warm_up()
-        # CUDA graphs cannot hold DLA work.
-        graphs = settings.cuda_graph and self._device.kind == "gpu" and self._capture()
+        has_graphs = False
+        if settings.cuda_graph and self._device.kind == "gpu":  # a graph cannot hold DLA work
+            has_graphs = self._capture()
         shared_frames = BY_CPU
         if program and memory != "pageable":
             shared_frames = self._choose_access()
@@ -99,7 +100,7 @@ class TensorRtRunner(Runner):
             "engine": str(self.plan.path or NOT_CACHED),
             "precision": self.plan.record.get("precision", "as built"),
             "memory": memory,
-            "launch": "graph" if graphs else "enqueue",
+            "launch": "graph" if has_graphs else "enqueue",
             "preprocess": "gpu" if program else "cpu",
             "shared_frames": shared_frames,
             "postprocess": self.batches[0].decoder.runs_on,
@@ -119,8 +120,8 @@ class TensorRtRunner(Runner):
         head = self.plan.record.get("head") or settings.head
         if settings.head and is_plan(Path(settings.model)) and head != settings.head:
             self.warn(f"head {settings.head} is ignored: this plan was built with the head {head}.")
-        is_one_value = [math.prod(view.shape[1:]) for view in self.engine.outputs.values()] == [1]
-        if is_one_value and not self.plan.record:
+        output_sizes = [math.prod(view.shape[1:]) for view in self.engine.outputs.values()]
+        if output_sizes == [1] and not self.plan.record:
             self.warn(
                 "this plan does not say whether its one output is a logit or a probability, and "
                 "it is read as a logit.\nGive the ONNX file, which shows it."

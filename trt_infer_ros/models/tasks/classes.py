@@ -31,7 +31,8 @@ class Classes(Boxes):
         geometry: Geometry,
         selection: Selection,
     ) -> Detections:
-        found = checked_candidates(run_head(model, outputs, selection), model)
+        candidates = run_head(model, outputs, selection)
+        found = checked_candidates(candidates, model)
         whole = np.array([0, 0, geometry.source_width, geometry.source_height], np.float32)
         found = replace(found, boxes=np.tile(whole, (len(found), 1)))
         order = np.argsort(-found.scores, kind="stable")

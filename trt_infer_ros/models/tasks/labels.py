@@ -46,8 +46,9 @@ class Labels(Task[LabelMap]):
             raise InferenceError(UNKNOWN_CLASS.format(last=count - 1))
         dtype = label_type(count)
         unlabelled = np.iinfo(dtype).max
-        shown = np.append(np.where(selection.wanted, np.arange(count), unlabelled), unlabelled)
-        labels = shown.astype(dtype)[given.astype(np.int64).clip(-1, count)]
+        by_class = np.where(selection.wanted, np.arange(count), unlabelled)
+        lookup = np.append(by_class, unlabelled).astype(dtype)  # the last is for -1 and "ignore"
+        labels = lookup[given.astype(np.int64).clip(-1, count)]
         size = model.preprocessing.size
         for axis, pixels in enumerate(input_pixels(geometry)):
             cells = nearest(size[1 - axis], labels.shape[axis]).take(pixels, mode="clip")

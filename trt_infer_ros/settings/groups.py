@@ -1,6 +1,6 @@
-"""Every option, once, in the group of those who need it.
+"""The options for the model, its device and the cameras. `options.py` joins all the groups.
 
-Each is the source of a parameter, a flag, a launch argument and a line of the reference.
+Each option is the source of a parameter, a flag, a launch argument and a line of the reference.
 """
 
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ from trt_infer_ros.settings.values import ClassThreshold
 from trt_infer_ros.storage import default_cache_dir
 
 MAX_CAMERAS = 64
+# Each overrules the field of the same name in a head's `Preprocessing`.
+PREPROCESSING_OPTIONS = ("resize", "channel_order", "mean", "std")
 
 
 @dataclass(frozen=True, kw_only=True)

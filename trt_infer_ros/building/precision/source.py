@@ -19,11 +19,13 @@ from trt_infer_ros.building.precision.int8_nodes import int8_nodes, int8_tensors
 from trt_infer_ros.building.precision.judge import Judge, on_cpu, results_needed
 from trt_infer_ros.building.precision.scales import damaged, propagate
 from trt_infer_ros.building.refusal import refuse_build
+from trt_infer_ros.cache.entries import CALIBRATIONS
 from trt_infer_ros.cache.use import use_given, use_if_cached, use_or_make
 from trt_infer_ros.errors import ModelError, SetupError
 from trt_infer_ros.images.files import PHOTOS
 from trt_infer_ros.images.listing import PICTURE_SUFFIXES
 from trt_infer_ros.models.builtin import BUILTINS
+from trt_infer_ros.models.heads.external import is_import_path
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.onnx_graph.edit import name_nodes
 from trt_infer_ros.settings import BuildSettings
@@ -89,7 +91,7 @@ def _made_once(
 ) -> Path:
     def make() -> bytes:
         # A child takes its memory with it, but may be unable to import a user's own head.
-        if ":" in (settings.head or ""):
+        if is_import_path(settings.head):
             calibration = work()
         else:
             calibration = child.run_in_child(work, "calibrating")
@@ -98,7 +100,7 @@ def _made_once(
     parts = METHOD_VERSION, sha256, model.head.name, model.preprocessing, settings.min_agreement
     digest = hashlib.sha256(repr((*parts, key)).encode()).hexdigest()[:16]
     name = f"{Path(settings.model).stem}-{digest}.cache"
-    path = settings.cache / "calibrations" / name
+    path = settings.cache / CALIBRATIONS / name
     if settings.allow_build:
         return use_or_make(path, make, settings)
     if use_if_cached(path, settings):
@@ -123,7 +125,7 @@ def _judged_on_photos(
         path = _made_once(work, model, sha256, settings, calibration.key)
         judged = Calibration.read(path)
         cause = "the model finds too little in the shipped photos"
-    except (SetupError, ModelError) as error:
+    except SetupError as error:
         judged = calibration
         cause = str(error).splitlines()[0]
     if not _is_judged(judged, model, settings.min_agreement):

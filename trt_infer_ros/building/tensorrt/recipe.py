@@ -16,19 +16,21 @@ from trt_infer_ros.building.precision.source import UnfitCalibrationError
 from trt_infer_ros.building.standard_model import StandardModel
 from trt_infer_ros.building.tensorrt.built_for import GRAPH, SCALES, Facts
 from trt_infer_ros.building.tensorrt.rejections import why_rejected
+from trt_infer_ros.cache.entries import ENGINES
 from trt_infer_ros.errors import DeviceError, SettingsError
 from trt_infer_ros.images.preprocessing import Preprocessing
 from trt_infer_ros.models.heads import name_of
 from trt_infer_ros.models.heads.base import Certainty
+from trt_infer_ros.models.heads.external import is_import_path
 from trt_infer_ros.models.onnx_file import load_onnx, resolved_signature
 from trt_infer_ros.models.onnx_graph.view import POOLS
 from trt_infer_ros.models.onnx_runtime import abort_problem
 from trt_infer_ros.settings import Device, RuntimeSettings
+from trt_infer_ros.settings.groups import PREPROCESSING_OPTIONS
 from trt_infer_ros.settings.option import spelling
 
 # Raise it whenever the engines that are already in caches must not be used.
 BUILDER_VERSION = 1
-PREPROCESSING = ("resize", "channel_order", "mean", "std")
 _REWRITTEN_AS_POOLS = frozenset({"ReduceMean", "ReduceMax"})
 _DLA_POOLS = ("dla_sram_kib", "dla_local_dram_kib", "dla_global_dram_kib")
 _NAMED_IN_WORDS = ("plain", "pools_on_gpu")  # the options that a file's digest leaves out
@@ -108,7 +110,7 @@ class Recipe:
         )
         stated = {}
         for key, value in settings.changed().items():
-            if key in PREPROCESSING:
+            if key in PREPROCESSING_OPTIONS:
                 stated[key] = value
         return cls(
             name=name,
@@ -143,7 +145,7 @@ class Recipe:
         scales = self.calibration.key if self.calibration else None
         digest = _digest(self.sha256, self.preprocessing, scales)
         name = f"{self.file_prefix}-{self._device_kind}-{self.options.precision}-{digest}.rejected"
-        return cache / "engines" / name
+        return cache / ENGINES / name
 
     def fallbacks(self) -> list["Recipe"]:
         """What to build for a DLA if this fails, best first.
@@ -213,7 +215,7 @@ class Recipe:
             "hardware": hardware,
             "builder_version": str(BUILDER_VERSION),
         }
-        for name in PREPROCESSING:
+        for name in PREPROCESSING_OPTIONS:
             facts[name] = self.stated_preprocessing.get(name, "auto")
         if options.on_dla:
             facts["allow_gpu_fallback"] = str(options.allow_gpu_fallback).lower()
@@ -228,7 +230,7 @@ def _digest(*parts: object) -> str:
 
 def check_before_building(path: Path, settings: RuntimeSettings) -> None:
     """Spares the minutes of a build for a model that would then be refused, where that is quick."""
-    is_own_head = ":" in (settings.head or "")
+    is_own_head = is_import_path(settings.head)
     if find_spec("onnxruntime") and not abort_problem() and not is_own_head:
         child.run_in_child(partial(_prove, path, settings), f"trying {path.name}")
 

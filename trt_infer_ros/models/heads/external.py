@@ -23,6 +23,11 @@ def registered() -> dict[str, str]:
     return paths
 
 
+def is_import_path(head: str | None) -> bool:
+    """Whether the option `head` is `package.module:Class`, and not a name."""
+    return head is not None and ":" in head
+
+
 def import_head(path: str) -> type[Head]:
     """The head class at `package.module:Class`. Raises SettingsError if it is none."""
     try:
@@ -34,7 +39,7 @@ def import_head(path: str) -> type[Head]:
         ) from error
     if not (inspect.isclass(found) and issubclass(found, Head)):
         raise SettingsError(
-            f"'{path}' is not a head.\nDerive it from trt_infer_ros.models.heads.Head."
+            f"'{path}' is not a head.\nDerive it from trt_infer_ros.models.heads.base.Head."
         )
     missing = [name for name in _REQUIRED if not hasattr(found, name)]
     missing += sorted(found.__abstractmethods__)

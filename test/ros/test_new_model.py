@@ -16,6 +16,7 @@ from support.scripted import fail, until
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.ros.node import kept, lifecycle, reloader
 from trt_infer_ros.ros.node.diagnostics import model_status
+from trt_infer_ros.ros.node.sightings import Sightings
 from trt_infer_ros.runtime import frame_tap
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.storage import file_sha256
@@ -212,6 +213,18 @@ def test_a_model_that_is_still_loading_is_not_kept(start, old, german, monkeypat
     assert node.set({"score_threshold": 0.8}).successful
     node.poll()
     assert start().shown("model", "score_threshold") == [old, 0.8]
+
+
+def test_a_look_changes_the_sinks_under_the_lock_that_a_comparison_takes(start, monkeypatch):
+    node = start()
+    locked = []
+    monkeypatch.setattr(
+        node.lane, "use_sinks", lambda _: locked.append(node.lane._sinks_lock.locked())
+    )
+    look = Sightings(node.configured.models[0], lambda: None)
+    look.start()
+    look.stop()
+    assert locked == [True, True]
 
 
 def test_a_launch_refuses_a_blind_model_and_keeps_a_good_one_over_a_respawn(

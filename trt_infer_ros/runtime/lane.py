@@ -97,16 +97,24 @@ class Lane:
     def use_sinks(self, sinks: Sequence[Sink]) -> None:
         self.delivery.sinks = sinks
 
+    def add_sink(self, sink: Sink) -> None:
+        """Puts it last, unless it is there already. Any thread may call it."""
+        with self._sinks_lock:
+            if sink not in self.delivery.sinks:
+                self.use_sinks([*self.delivery.sinks, sink])
+
+    def remove_sink(self, sink: Sink) -> None:
+        """Any thread may call it."""
+        with self._sinks_lock:
+            self.use_sinks([each for each in self.delivery.sinks if each is not sink])
+
     @contextmanager
     def extra_sink(self, sink: Sink) -> Iterator[None]:
-        """Adds a sink for a while. Any thread may call it."""
-        with self._sinks_lock:
-            self.use_sinks([*self.delivery.sinks, sink])
+        self.add_sink(sink)
         try:
             yield
         finally:
-            with self._sinks_lock:
-                self.use_sinks([each for each in self.delivery.sinks if each is not sink])
+            self.remove_sink(sink)
 
     @LOADING.running()
     def install(self, loaded: LoadedModel, settings: Settings, *, on_trial: bool = False) -> None:

@@ -59,17 +59,14 @@ class Sightings(Sink):
         self._forget()
 
     def start(self) -> None:
-        lane = self.model.lane
-        if self not in lane.delivery.sinks:
-            lane.use_sinks([*lane.delivery.sinks, self])  # last, so that health has seen the frame
+        self.model.lane.add_sink(self)  # last, so that health has seen the frame
         if self.model.spatial:
             self.model.spatial.listeners[self] = self._note_boxes
         for camera in self._results:
             self.model.health.examine_next(camera)
 
     def stop(self) -> None:
-        lane = self.model.lane
-        lane.use_sinks([sink for sink in lane.delivery.sinks if sink is not self])
+        self.model.lane.remove_sink(self)
         if self.model.spatial:
             self.model.spatial.listeners.pop(self, None)
         self._forget()

@@ -215,6 +215,18 @@ def test_a_model_that_is_still_loading_is_not_kept(start, old, german, monkeypat
     assert start().shown("model", "score_threshold") == [old, 0.8]
 
 
+@SEVERAL
+def test_an_incident_names_the_model_that_answers(start, old, german, tmp_path, models, prefix):
+    node = start(models=models, record_dir=str(tmp_path / "incidents"))
+    recorded_settings = node.configured._recording._recorder._settings
+    assert node.set({f"{prefix}model": german}).successful  # it takes over only in a poll
+    assert node.set({"score_threshold": 0.8}).successful
+    first = recorded_settings().each_model()[0]
+    assert (first.model, first.score_threshold) == (old, 0.8)
+    node.load({})
+    assert recorded_settings().each_model()[0].model == german
+
+
 def test_a_look_changes_the_sinks_under_the_lock_that_a_comparison_takes(start, monkeypatch):
     node = start()
     locked = []

@@ -66,7 +66,18 @@ class ParameterChanges:
             plan.make()
         self._shown = wanted
         self._is_saved = False
-        self._configured.adjust(wanted)
+        self._apply_to_pipeline()
+
+    def _apply_to_pipeline(self) -> None:
+        """An incident states the pipeline's settings, so they leave out a model that is loading."""
+        in_force = {name: each.value for name, each in self._all_in_force().items()}
+        self._configured.adjust(self._shown.updated(in_force))
+
+    def _all_in_force(self) -> dict[str, Parameter]:
+        parameters: dict[str, Parameter] = {}
+        for own in self._in_force.values():
+            parameters |= own
+        return parameters
 
     def _note_way_back(self, model: str, name: str, plan: Plan) -> None:
         in_force = self._in_force[model]
@@ -109,33 +120,28 @@ class ParameterChanges:
         if self._is_saved:
             return
         self._is_saved = True
-        in_force: dict[str, Parameter] = {}
-        for own in self._in_force.values():
-            in_force |= own
-        self._kept.save(in_force)
+        self._kept.save(self._all_in_force())
 
     def _follow_loading(self, model: str, outcome: Outcome) -> None:
         if outcome is Outcome.REFUSED:
-            self._go_back(model)
+            self._restore(model)
         elif outcome is Outcome.STARTED:
             self._before_trial[model] = self._in_force[model] | self._before_trial[model]
         else:
             self._before_trial[model].clear()
         self._in_force[model].clear()
         self._is_saved = False
+        self._apply_to_pipeline()
 
     def _follow_trial(self, reloader: ModelReloader, outcome: Outcome) -> None:
         model = reloader.name
         if outcome is Outcome.GAVE_WAY:
             self._in_force[model] |= self._before_trial[model]
             if not reloader.is_loading:  # or else they wait for that model too
-                self._go_back(model)
+                self._restore(model)
+            self._apply_to_pipeline()
         self._before_trial[model].clear()
         self._is_saved = False
-
-    def _go_back(self, model: str) -> None:
-        self._restore(model)
-        self._configured.adjust(self._shown)
 
     def _restore(self, model: str) -> None:
         parameters = list(self._in_force[model].values())

@@ -10,7 +10,7 @@ from trt_infer_ros.settings import Settings
 from trt_infer_ros.telemetry.slow_frames import SlowFrame
 
 
-class Kept(NamedTuple):
+class BagMessage(NamedTuple):
     """A message for the bag."""
 
     topic: str
@@ -22,7 +22,7 @@ class Kept(NamedTuple):
 
 
 @dataclass(eq=False)
-class Answer:
+class FrameResult:
     """One model's result for one frame, and how long it took."""
 
     model: str
@@ -34,7 +34,9 @@ class Answer:
     batch_size: int = 1
     is_late: bool = False
     slow: SlowFrame | None = None
-    results: dict[str, Kept] = field(default_factory=dict)  # by their names under the image topic
+    results: dict[str, BagMessage] = field(
+        default_factory=dict
+    )  # by their names under the image topic
 
     @property
     def size(self) -> int:
@@ -70,7 +72,7 @@ class CameraNames(NamedTuple):
     infos: Sequence[str] = ()
 
 
-Item = Picture | Answer | Kept | HealthChange
+Item = Picture | FrameResult | BagMessage | HealthChange
 
 
 @dataclass
@@ -83,8 +85,8 @@ class Contents:
     settings: Settings  # at its first trigger
     triggers: list[Trigger] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
-    answers: list[Answer] = field(default_factory=list)
-    messages: list[Kept] = field(default_factory=list)
+    answers: list[FrameResult] = field(default_factory=list)
+    messages: list[BagMessage] = field(default_factory=list)
     health: list[HealthChange] = field(default_factory=list)
     missed_pictures: int = 0  # of frames that were answered while the recorder was behind
 
@@ -99,9 +101,9 @@ class Contents:
         for item in sorted(items, key=lambda each: each.time_ns):
             if isinstance(item, Picture):
                 pictures.add(item)
-            elif isinstance(item, Answer):
+            elif isinstance(item, FrameResult):
                 self.answers.append(copy(item))
-            elif isinstance(item, Kept):
+            elif isinstance(item, BagMessage):
                 self.messages.append(item)
             else:
                 self.health.append(item)

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.incidents.contents import (
-    Answer,
+    BagMessage,
     CameraNames,
     Contents,
+    FrameResult,
     HealthChange,
     Item,
-    Kept,
     Trigger,
 )
 from trt_infer_ros.incidents.history import MOST_BYTES, History
@@ -45,7 +45,7 @@ LONGEST_STALL_S = 10.0  # for which the time before the last frame is kept
 IDLE_S = 0.25  # between looks at the clock and at other topics, while no frame comes
 MOST_HELD = 3  # frames of a camera that wait to be copied, for each model
 MOST_UNCOMPRESSED = 4  # for each camera
-MOST_STANDING = 256  # messages
+MOST_LATCHED = 256  # messages
 _UNTROUBLED = ("ok", "starting", "disabled", "idle")
 
 ResultName = Callable[[str, int, str], str]  # a topic, from its model, its camera and its name
@@ -58,7 +58,7 @@ class _Outcome(NamedTuple):
     header: Header
     result: Any
     published_ns: int
-    answer: Answer
+    answer: FrameResult
 
 
 class Recorder(Sink):
@@ -93,7 +93,7 @@ class Recorder(Sink):
 
         self._lock = threading.Lock()
         self._history = History(most_bytes)
-        self._standing: OrderedDict[Any, Kept] = OrderedDict()
+        self._latched: OrderedDict[Any, BagMessage] = OrderedDict()
         self._pictures: OrderedDict[tuple[int, int], Picture] = OrderedDict()
         self._newest: dict[int, Picture] = {}  # by camera; these are still the camera's bytes
         self._newest_outcomes: dict[tuple[str, int], _Outcome] = {}
@@ -127,18 +127,18 @@ class Recorder(Sink):
         """The recorder's time, which never jumps."""
         return self._epoch_ns + round(perf_counter() * 1e9)
 
-    def keep(self, message: Kept) -> None:
+    def keep(self, message: BagMessage) -> None:
         """Adds a message of another topic, such as depth."""
         with self._lock:
             self._add(message)
 
-    def keep_standing(self, key: Any, message: Kept) -> None:
+    def keep_latched(self, key: Any, message: BagMessage) -> None:
         """The latest message for each `key` begins every incident, however old it is."""
         with self._lock:
-            self._standing[key] = message
-            self._standing.move_to_end(key)
-            if len(self._standing) > MOST_STANDING:
-                self._standing.popitem(last=False)
+            self._latched[key] = message
+            self._latched.move_to_end(key)
+            if len(self._latched) > MOST_LATCHED:
+                self._latched.popitem(last=False)
 
     def note_health(self, model: str, healths: Mapping[int, Health]) -> None:
         """`healths` are that model's, by camera. A new trouble is a trigger."""
@@ -209,7 +209,7 @@ class Recorder(Sink):
         finally:
             if is_held and job.frame.lease:
                 job.frame.lease.release()
-        answer = Answer(
+        answer = FrameResult(
             model=job.lane,
             camera=job.camera,
             stamp_ns=job.header.stamp_ns,
@@ -279,8 +279,9 @@ class Recorder(Sink):
             data = topic.write(outcome.header, outcome.result)
             if data is not None:
                 name = self._result_name(answer.model, answer.camera, topic.name)
-                kept = Kept(name, topic.type, outcome.published_ns, data, len(data))
-                answer.results = answer.results | {topic.name: kept}  # the writer may read the old
+                message = BagMessage(name, topic.type, outcome.published_ns, data, len(data))
+                # A new dictionary, because the writer may be reading the old one.
+                answer.results = answer.results | {topic.name: message}
 
     def _compress(self) -> None:
         while picture := self._uncompressed.get():
@@ -357,5 +358,5 @@ class Recorder(Sink):
         self._open = None
         items = self._history.items()
         start_ns = min((each.time_ns for each in items), default=self.now_ns())
-        standing = [each._replace(time_ns=start_ns) for each in self._standing.values()]
-        self._writer.put(contents, [*standing, *items])
+        latched = [each._replace(time_ns=start_ns) for each in self._latched.values()]
+        self._writer.put(contents, [*latched, *items])

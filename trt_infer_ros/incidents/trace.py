@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from trt_infer_ros.incidents.contents import Answer, Contents
+from trt_infer_ros.incidents.contents import Contents, FrameResult
 from trt_infer_ros.telemetry.causes import GPU_STAGES
 from trt_infer_ros.telemetry.stages import MEASURED, STAGES
 from trt_infer_ros.telemetry.trace_format import Event, instant, span, stage_spans, title
@@ -70,7 +70,7 @@ def trace_events(contents: Contents) -> Iterator[Event]:
 
 
 def _answer_events(
-    answer: Answer, topic: str, place: int | None, tracks: _Tracks
+    answer: FrameResult, topic: str, place: int | None, tracks: _Tracks
 ) -> Iterator[Event]:
     model = answer.model or "model"
     start_us = tracks.us(answer.time_ns)

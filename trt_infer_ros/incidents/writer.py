@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from trt_infer_ros.bags import BagWriter
 from trt_infer_ros.bags.contents import COMPRESSED_IMAGE, IMAGE
 from trt_infer_ros.errors import TrtInferError
-from trt_infer_ros.incidents.contents import Contents, Item, Kept
+from trt_infer_ros.incidents.contents import BagMessage, Contents, Item
 from trt_infer_ros.incidents.description import describe, picture_topics
 from trt_infer_ros.incidents.incident import BAG, DESCRIPTION, PARAMETERS, TRACE
 from trt_infer_ros.incidents.parameters import parameter_file
@@ -97,7 +97,7 @@ def _write(contents: Contents, folder: Path) -> None:
 
 def _write_bag(contents: Contents, path: Path) -> None:
     names = picture_topics(contents.cameras)
-    items: list[Picture | Kept] = [*contents.messages, *contents.pictures]
+    items: list[Picture | BagMessage] = [*contents.messages, *contents.pictures]
     for answer in contents.answers:
         items += answer.results.values()
     items.sort(key=lambda each: each.time_ns)

@@ -135,7 +135,7 @@ class ParameterChanges:
 
     def _follow_trial(self, reloader: ModelReloader, outcome: Outcome) -> None:
         model = reloader.name
-        if outcome is Outcome.GAVE_WAY:
+        if outcome is Outcome.ROLLED_BACK:
             self._in_force[model] |= self._before_trial[model]
             if not reloader.is_loading:  # or else they wait for that model too
                 self._restore(model)

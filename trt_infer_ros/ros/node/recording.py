@@ -12,7 +12,7 @@ from std_srvs.srv import Trigger
 
 from trt_infer_ros.bags.contents import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, TRANSFORMS
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.incidents.contents import CameraNames, Kept
+from trt_infer_ros.incidents.contents import BagMessage, CameraNames
 from trt_infer_ros.incidents.recorder import Recorder
 from trt_infer_ros.incidents.rules import check_classes
 from trt_infer_ros.pipeline import Pipeline
@@ -210,13 +210,13 @@ class Recording:
 
 
 def _keep(recorder: Recorder, topic: str, type_name: str, is_latched: bool, data: bytes) -> None:
-    message = Kept(topic, type_name, recorder.now_ns(), data, len(data) + 200)
+    message = BagMessage(topic, type_name, recorder.now_ns(), data, len(data) + 200)
     if is_latched:
-        recorder.keep_standing(data, message)
+        recorder.keep_latched(data, message)
         return
     recorder.keep(message)
     if type_name == CAMERA_INFO:  # some drivers send it only once
-        recorder.keep_standing(topic, message)
+        recorder.keep_latched(topic, message)
 
 
 def _keep_depth(recorder: Recorder, topic: str, depth: Any, is_compressed: bool) -> None:
@@ -232,4 +232,4 @@ def _keep_depth(recorder: Recorder, topic: str, depth: Any, is_compressed: bool)
     else:
         data = depth
         size = len(depth)
-    recorder.keep(Kept(topic, type_name, recorder.now_ns(), data, size))
+    recorder.keep(BagMessage(topic, type_name, recorder.now_ns(), data, size))

@@ -35,7 +35,7 @@ class Outcome(Enum):
     REFUSED = auto()  # it has never run
     STARTED = auto()  # it runs on trial, and the old one stands by
     PASSED = auto()  # it runs, and the old one is gone
-    GAVE_WAY = auto()  # it has failed its trial
+    ROLLED_BACK = auto()  # it has failed its trial
 
 
 class Plan(NamedTuple):
@@ -259,7 +259,7 @@ class ModelReloader:
         finally:
             self._lane.close_standby()
         self._report_failure(failed_model, failure)
-        return Outcome.GAVE_WAY
+        return Outcome.ROLLED_BACK
 
     def _report_failure(self, model: str, error: Exception) -> None:
         text = f"{shortened(model)} cannot be used: {error}"

@@ -64,16 +64,16 @@ class _Outline(NamedTuple):
     """The rays through a box's edges, [4, samples]: its base, a side, its top and a side."""
 
     bearing: float  # of its centre
-    turns: np.ndarray  # their bearings, from that one
+    offsets: np.ndarray  # their bearings, from that one
     drops: np.ndarray  # metres down for each metre along the floor
     is_cut: np.ndarray  # [4]
 
-    def drop_at(self, edge: int, turns: np.ndarray) -> np.ndarray:
-        order = self.turns[edge].argsort()  # NaN goes last
-        order = order[: np.count_nonzero(~np.isnan(self.turns[edge]))]
+    def drop_at(self, edge: int, offsets: np.ndarray) -> np.ndarray:
+        order = self.offsets[edge].argsort()  # NaN goes last
+        order = order[: np.count_nonzero(~np.isnan(self.offsets[edge]))]
         if not len(order):
-            return np.full(len(turns), np.nan)
-        return np.interp(turns, self.turns[edge, order], self.drops[edge, order])
+            return np.full(len(offsets), np.nan)
+        return np.interp(offsets, self.offsets[edge, order], self.drops[edge, order])
 
 
 class Floor:
@@ -134,12 +134,12 @@ class Floor:
         y = top + (bottom - top) * _OUTLINE_Y
         rays = self._rays(x, y)
         bearings, drops = _bearings_and_drops(rays)
-        turns = _wrapped(bearings[:, :-1] - bearings[:, -1:]).reshape(-1, 4, _EDGE_SAMPLES)
-        edge_drops = drops[:, :-1].reshape(turns.shape)
+        offsets = _wrapped(bearings[:, :-1] - bearings[:, -1:]).reshape(-1, 4, _EDGE_SAMPLES)
+        edge_drops = drops[:, :-1].reshape(offsets.shape)
         bases = self._lowest_edges(rays[:, -1])
         are_cut = _cut_edges(extents, bounds)
         # A box with the point below the camera in it has edges in every direction.
-        are_below = np.ptp(turns, axis=(1, 2)) > 1.5 * math.pi
+        are_below = np.ptp(offsets, axis=(1, 2)) > 1.5 * math.pi
         people = are_people(found)
         feet = self._feet(found)
         sheets = []
@@ -147,7 +147,7 @@ class Floor:
             order = (np.arange(4) + base) % 4
             outline = _Outline(
                 bearings[index, -1],
-                turns[index, order],
+                offsets[index, order],
                 edge_drops[index, order],
                 are_cut[index, order],
             )
@@ -184,13 +184,13 @@ class Floor:
         return feet
 
     def _sheet(self, outline: _Outline, feet: np.ndarray, *, is_person: bool) -> _Sheet:
-        start, end = _upright_span(outline.turns[1], outline.turns[3])
+        start, end = _upright_span(outline.offsets[1], outline.offsets[3])
         middle = (start + end) / 2
         span = max(end - start, 1e-3)
         bearing = outline.bearing + middle
-        turns = np.array([middle, middle - span / 4, middle + span / 4])
-        top_drop = float(outline.drop_at(2, turns)[0])
-        distance = self._distance(outline.bearing + turns, outline.drop_at(0, turns))
+        offsets = np.array([middle, middle - span / 4, middle + span / 4])
+        top_drop = float(outline.drop_at(2, offsets)[0])
+        distance = self._distance(outline.bearing + offsets, outline.drop_at(0, offsets))
         furthest = 0.0
         if outline.is_cut[0]:
             furthest = float(np.fmin(distance, FURTHEST_M))

@@ -10,6 +10,7 @@ from support.models import colour_yolo, scene
 
 from trt_infer_ros.images.frame import Frame, Lease
 from trt_infer_ros.incidents import recorder as recording
+from trt_infer_ros.incidents import window
 from trt_infer_ros.incidents.contents import CameraNames
 from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime.job import Job
@@ -91,8 +92,8 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture
 def make_rig(tmp_path, tiny_model, monkeypatch):
     """Unless a test says otherwise, an incident stays open until the rig is closed."""
-    monkeypatch.setattr(recording, "AFTER_S", 600)
-    monkeypatch.setattr(recording, "LONGEST_S", 600)
+    monkeypatch.setattr(window, "AFTER_S", 600)
+    monkeypatch.setattr(window, "LONGEST_S", 600)
     monkeypatch.setattr(recording, "IDLE_S", 0.01)
 
     def make(**options):

@@ -13,7 +13,7 @@ import pytest
 
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import SettingsError, SetupError
-from trt_infer_ros.incidents import recorder, store, writer
+from trt_infer_ros.incidents import store, window, writer
 from trt_infer_ros.incidents.incident_bag import open_bag
 from trt_infer_ros.incidents.rules import check_classes
 from trt_infer_ros.ros.params_file import parameters_without_node
@@ -73,7 +73,7 @@ def test_a_slow_model_makes_a_frame_exact_that_is_compressed_already(make_rig):
     rig.recorder.follow_up = lambda job, result: (jobs.append(job), follow_up(job, result))
     first = rig.send()
     rig.send()
-    rig.wait(lambda: not next(iter(rig.recorder._pictures.values())).frame)
+    rig.wait(lambda: not next(iter(rig.recorder._window.pictures.values())).frame)
     slow = Job(0, jobs[0].header, first, jobs[0].received_at, stage_ms={"total": 1e6})
     slow.model = jobs[0].model
     slow.result = jobs[0].result
@@ -152,7 +152,7 @@ def test_memory_is_bounded_and_the_trigger_survives_that(make_rig):
     rig = make_rig(record_on="class=red", most_bytes=300_000)
     for _ in range(40):
         rig.send()
-        assert rig.recorder._history.size <= 300_000
+        assert rig.recorder._window.history.size <= 300_000
     trigger = rig.send(red=RED)
     for _ in range(30):
         rig.send()
@@ -194,7 +194,7 @@ def test_a_full_disk_loses_only_the_incident(make_rig, monkeypatch, caplog):
 def test_a_stalled_disk_holds_no_frame_and_shows_no_half_incident(make_rig, monkeypatch):
     disk = threading.Event()
     monkeypatch.setattr(store, "_flush", lambda _: disk.wait())
-    monkeypatch.setattr(recorder, "AFTER_S", 0)
+    monkeypatch.setattr(window, "AFTER_S", 0)
     rig = make_rig(record_on="class=red")
     for _ in range(writer.MOST_UNWRITTEN + 2):
         rig.send(red=RED)

@@ -7,7 +7,6 @@ the camera's slot back, a second compresses, and a third writes. None of them wa
 import logging
 import queue
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from time import perf_counter, time_ns
@@ -20,13 +19,13 @@ from trt_infer_ros.incidents.contents import (
     Contents,
     FrameResult,
     HealthChange,
-    Item,
     Trigger,
 )
-from trt_infer_ros.incidents.history import MOST_BYTES, History
+from trt_infer_ros.incidents.history import MOST_BYTES
 from trt_infer_ros.incidents.picture import Picture, as_jpeg, copy_of
 from trt_infer_ros.incidents.rules import RuleWatch
 from trt_infer_ros.incidents.store import Store
+from trt_infer_ros.incidents.window import Window
 from trt_infer_ros.incidents.writer import IncidentWriter
 from trt_infer_ros.models.tasks import ResultTopic
 from trt_infer_ros.models.tasks.selection import Detail
@@ -39,13 +38,9 @@ from trt_infer_ros.transport.messages.cdr import Header
 
 log = logging.getLogger(__name__)
 
-AFTER_S = 1.0  # that an incident goes on for after its last trigger
-LONGEST_S = 10.0  # from its first trigger, however many follow
-LONGEST_STALL_S = 10.0  # for which the time before the last frame is kept
 IDLE_S = 0.25  # between looks at the clock and at other topics, while no frame comes
 MOST_HELD = 3  # frames of a camera that wait to be copied, for each model
 MOST_UNCOMPRESSED = 4  # for each camera
-MOST_LATCHED = 256  # messages
 _UNTROUBLED = ("ok", "starting", "disabled", "idle")
 
 ResultName = Callable[[str, int, str], str]  # a topic, from its model, its camera and its name
@@ -81,7 +76,6 @@ class Recorder(Sink):
         self._settings = settings
         self._result_name = result_name
         self._poll = poll
-        self._seconds = first.record_seconds
         self._watch = RuleWatch(first.record_on)
         self._watches_health = Rule("health") in first.record_on
         self._class_id_formats = {each.name: each.class_id_format for each in first.each_model()}
@@ -92,14 +86,16 @@ class Recorder(Sink):
         self._epoch_ns = time_ns() - round(perf_counter() * 1e9)
 
         self._lock = threading.Lock()
-        self._history = History(most_bytes)
-        self._latched: OrderedDict[Any, BagMessage] = OrderedDict()
-        self._pictures: OrderedDict[tuple[int, int], Picture] = OrderedDict()
-        self._newest: dict[int, Picture] = {}  # by camera; these are still the camera's bytes
+        self._window = Window(
+            first.record_seconds,
+            most_bytes,
+            now_ns=self.now_ns,
+            new_incident=self._new_incident,
+            write=self._writer.put,
+        )
         self._newest_outcomes: dict[tuple[str, int], _Outcome] = {}
         self._words: dict[tuple[str, int], str] = {}
         self._topics: dict[str, tuple[Any, Sequence[ResultTopic]]] = {}
-        self._open: Contents | None = None
         self._has_failed = False
 
         self._jobs: queue.SimpleQueue[tuple[Job, bool] | None] = queue.SimpleQueue()
@@ -130,15 +126,12 @@ class Recorder(Sink):
     def keep(self, message: BagMessage) -> None:
         """Adds a message of another topic, such as depth."""
         with self._lock:
-            self._add(message)
+            self._window.add(message)
 
     def keep_latched(self, key: Any, message: BagMessage) -> None:
         """The latest message for each `key` begins every incident, however old it is."""
         with self._lock:
-            self._latched[key] = message
-            self._latched.move_to_end(key)
-            if len(self._latched) > MOST_LATCHED:
-                self._latched.popitem(last=False)
+            self._window.add_latched(key, message)
 
     def note_health(self, model: str, healths: Mapping[int, Health]) -> None:
         """`healths` are that model's, by camera. A new trouble is a trigger."""
@@ -148,10 +141,10 @@ class Recorder(Sink):
                     continue
                 self._words[model, camera] = health.word
                 now_ns = self.now_ns()
-                self._add(HealthChange(model, camera, now_ns, health.message))
-                is_trouble = health.word not in _UNTROUBLED and camera in self._newest
+                self._window.add(HealthChange(model, camera, now_ns, health.message))
+                is_trouble = health.word not in _UNTROUBLED and camera in self._window.newest
                 if is_trouble and self._watches_health:
-                    pictures = [self._newest[camera]]
+                    pictures = [self._window.newest[camera]]
                     self._trigger(Trigger("health", health.message, now_ns, model, pictures))
 
     def request(self) -> Path:
@@ -162,7 +155,7 @@ class Recorder(Sink):
                     f"earlier incidents are still being written to {self._store.folder}.\n"
                     "Ask again later, or put record_dir on a faster disk."
                 )
-            pictures = list(self._newest.values())
+            pictures = list(self._window.newest.values())
             trigger = Trigger("request", "it was asked for", self.now_ns(), "", pictures)
             return self._store.folder / self._trigger(trigger).name
 
@@ -173,7 +166,7 @@ class Recorder(Sink):
         self._uncompressed.put(None)
         self._compressor.join()
         with self._lock:
-            self._end_incident()
+            self._window.end_incident()
         self._writer.close()
 
     def _keep_jobs(self) -> None:
@@ -225,7 +218,7 @@ class Recorder(Sink):
         with self._lock:
             self._add_results(outcome, with_images=bool(picture and picture.is_exact))
             self._newest_outcomes[job.lane, job.camera] = outcome
-            self._add(answer)
+            self._window.add(answer)
             pictures = [picture] if picture else []
             for rule, text in triggered.items():
                 self._trigger(Trigger(str(rule), text, self.now_ns(), job.lane, pictures))
@@ -234,37 +227,37 @@ class Recorder(Sink):
         """A frame is copied once for all models, and again if a slow one makes it a trigger."""
         key = (job.camera, arrived_ns)
         with self._lock:
-            picture = self._pictures.get(key)
+            picture = self._window.pictures.get(key)
             if picture and is_exact:
                 picture.is_exact = True
         if picture:
             if is_exact and not picture.frame:
                 picture.frame = copy_of(job.frame)
                 with self._lock:
-                    self._history.recount(picture)
+                    self._window.history.recount(picture)
             return picture
         picture = Picture(job.camera, job.header, arrived_ns, job.frame)
         picture.is_exact = is_exact
         with self._lock:
-            self._pictures[key] = picture
-            self._add(picture)
+            self._window.pictures[key] = picture
+            self._window.add(picture)
             self._replace_newest(picture)
         return picture
 
     def _replace_newest(self, picture: Picture) -> None:
         """Health and requests come between frames, so a camera's newest is not compressed yet."""
-        older = self._newest.get(picture.camera)
+        older = self._window.newest.get(picture.camera)
         if older and older.time_ns > picture.time_ns:
             older = picture
         else:
-            self._newest[picture.camera] = picture
+            self._window.newest[picture.camera] = picture
         if not older:
             return
         if self._uncompressed.qsize() < MOST_UNCOMPRESSED * len(self._cameras):
             self._uncompressed.put(older)
         elif not older.is_exact:
             older.frame = None
-            self._history.recount(older)
+            self._window.history.recount(older)
 
     def _add_results(self, outcome: _Outcome, *, with_images: bool) -> None:
         """Masks and maps are large, so only an exact frame keeps them."""
@@ -293,70 +286,23 @@ class Recorder(Sink):
         with self._lock:
             if not picture.is_exact:
                 picture.frame = None
-            self._history.recount(picture)
-
-    def _add(self, item: Item) -> None:
-        self._history.add(item)
-        if self._history.is_full:
-            self._forget()
+            self._window.history.recount(picture)
 
     def _tend(self) -> None:
         self._poll()
         with self._lock:
-            if self._open:
-                first = self._open.triggers[0]
-                last = self._open.triggers[-1]
-                end_ns = min(last.time_ns + AFTER_S * 1e9, first.time_ns + LONGEST_S * 1e9)
-                if self.now_ns() >= end_ns:
-                    self._end_incident()
-            self._forget()
+            self._window.advance()
 
-    def _forget(self) -> None:
-        """What an open incident's triggers refer to is never forgotten: it ends early instead."""
-        onset_ns = self._onset_ns()
-        if self._open:
-            self._history.make_room(onset_ns)
-            if self._history.is_full:
-                self._end_incident()
-        self._history.forget(onset_ns - round(self._seconds * 1e9))
-        while self._pictures:
-            oldest = next(iter(self._pictures.values()))
-            if oldest in self._history:
-                break
-            self._pictures.popitem(last=False)
-
-    def _onset_ns(self) -> int:
-        """When the open incident's trouble began, or that of one that would be triggered now.
-
-        A stalled frame triggers only when it ends, and the time before it must still be there.
-        """
-        if self._open:
-            trigger = self._open.triggers[0]
-            return min((each.time_ns for each in trigger.pictures), default=trigger.time_ns)
-        now_ns = self.now_ns()
-        newest_ns = max((each.time_ns for each in self._newest.values()), default=now_ns)
-        return max(newest_ns, now_ns - round(LONGEST_STALL_S * 1e9))
+    def _new_incident(self) -> Contents:
+        return Contents(self._store.new_name(), self._node, self._cameras, self._settings())
 
     def _trigger(self, trigger: Trigger) -> Contents:
-        if not self._open:
-            name = self._store.new_name()
-            self._open = Contents(name, self._node, self._cameras, self._settings())
-        self._open.triggers.append(trigger)
+        incident = self._window.add_trigger(trigger)
         for picture in trigger.pictures:
             picture.is_exact = True
             for outcome in self._newest_outcomes.values():
                 answer = outcome.answer
                 if (answer.camera, answer.time_ns) == (picture.camera, picture.time_ns):
                     self._add_results(outcome, with_images=True)
-                    self._history.recount(answer)
-        return self._open
-
-    def _end_incident(self) -> None:
-        contents = self._open
-        if not contents:
-            return
-        self._open = None
-        items = self._history.items()
-        start_ns = min((each.time_ns for each in items), default=self.now_ns())
-        latched = [each._replace(time_ns=start_ns) for each in self._latched.values()]
-        self._writer.put(contents, [*latched, *items])
+                    self._window.history.recount(answer)
+        return incident

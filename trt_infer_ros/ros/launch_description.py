@@ -29,13 +29,8 @@ from trt_infer_ros.ros.launch_camera import (
     camera_flags,
     each_camera,
 )
-from trt_infer_ros.ros.params_file import (
-    NODE_NAME,
-    listed_models,
-    locate_params_file,
-    read_sections,
-    values_for,
-)
+from trt_infer_ros.ros.params_file import NODE_NAME, listed_models, locate_params_file
+from trt_infer_ros.ros.params_sections import ROS_KEY, read_sections, values_for
 from trt_infer_ros.settings import OPTIONS, parsers
 from trt_infer_ros.settings.options import options_for
 from trt_infer_ros.storage import installed_executable, share_dir
@@ -114,7 +109,7 @@ def _preset_file(preset: str) -> Path:
 def _read_preset(preset: str | None) -> dict[str, Any]:
     if not preset:
         return {}
-    return yaml.safe_load(_preset_file(preset).read_text())["/**"]["ros__parameters"]
+    return yaml.safe_load(_preset_file(preset).read_text())["/**"][ROS_KEY]
 
 
 def _given_arguments(context: LaunchContext) -> dict[str, Any]:

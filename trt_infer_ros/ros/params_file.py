@@ -9,7 +9,6 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,23 +16,27 @@ from typing import Any
 import yaml
 
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.ros.params_sections import (
+    ROS_KEY,
+    Sections,
+    key_matches,
+    read_sections,
+    values_for,
+)
 from trt_infer_ros.settings import OPTIONS, parsers
-from trt_infer_ros.settings.documents import PlainScalar, load_yaml, read_text
+from trt_infer_ros.settings.documents import PlainScalar, load_yaml
 from trt_infer_ros.settings.option import spelling
 from trt_infer_ros.settings.options import read_models, unprefixed, without_models
 
 log = logging.getLogger(__name__)
 
 NODE_NAME = "trt_infer"
-Sections = dict[str, dict[str, Any]]  # parameters, by the full key that they stand under
-ROS_KEY = "ros__parameters"
 _ROS_FLAGS = ("use_sim_time", "start_type_description_service")
 _PARAMETER_FLAGS = ("-p", "--param")
 _NULLS = ("", "~", "null", "Null", "NULL")
 # Stricter than rcl, which reads 010 as 8 and the class `n` as false. The rest stays text.
 _INTEGER = r"0|-?[1-9][0-9]{0,17}"
 _NUMBER = _INTEGER + r"|-?[0-9]{0,18}\.[0-9]{1,30}"
-_LAYOUT = f"Put the parameters under '/**:' and, indented below that, '{ROS_KEY}:'."
 
 
 @contextmanager
@@ -120,13 +123,13 @@ def full_name(arguments: Sequence[str]) -> str:
 
 
 def parameters_for(node: str, path: Path) -> dict[str, Any]:
-    """What the file sets for the node of this full name. A more exact key wins."""
+    """What the file sets for the node of this full name. It reports sections that miss the node."""
     return _parameters_in(read_sections(path), node, path)
 
 
 def _parameters_in(sections: Sections, node: str, path: Path) -> dict[str, Any]:
     values = values_for(node, sections)
-    unused = {key: each for key, each in sections.items() if not _matches(key, node)}
+    unused = {key: each for key, each in sections.items() if not key_matches(key, node)}
     if sections.keys() - unused.keys() <= {"/**"}:
         _report_unused(path, node, unused, values)
     return values
@@ -140,101 +143,14 @@ def parameters_without_node(path: Path, node: str | None = None) -> dict[str, An
     node = f"/{NODE_NAME}"
     keys = [key for key in _our_keys(sections, node) if key != "/**"]
     for key in keys:  # one node may also have sections under wildcards
-        if all(_matches(other, key) for other in keys):
+        if all(key_matches(other, key) for other in keys):
             return _parameters_in(sections, key, path)
-    if keys and not any(_matches(key, node) for key in keys):
+    if keys and not any(key_matches(key, node) for key in keys):
         raise SettingsError(
             f"the parameter file {path} has parameters for several nodes: {', '.join(keys[:5])}.\n"
             f"Choose one, as in --params-node {keys[0]}."
         )
     return _parameters_in(sections, node, path)
-
-
-def values_for(node: str, sections: Sections) -> dict[str, Any]:
-    """As `parameters_for`, but silent about the sections that miss the node."""
-    values: dict[str, Any] = {}
-    for key in sorted(sections, key=_exactness):
-        if _matches(key, node):
-            values |= sections[key]
-    return values
-
-
-def _exactness(key: str) -> int:
-    if key == "/**":
-        return 0
-    if "*" in key:
-        return 1
-    return 2
-
-
-def read_sections(path: Path) -> Sections:
-    """The file's parameters for every node. Nested names are joined with dots."""
-    sections: Sections = {}
-    try:
-        for key, values in _sections(load_yaml(_read(path)), ""):
-            sections.setdefault(key, {}).update(values)
-        if not sections:
-            raise ValueError(f"holds no parameters.\n{_LAYOUT}")
-    except ValueError as error:
-        raise SettingsError(f"the parameter file {path} {error}") from None
-    return sections
-
-
-def _read(path: Path) -> str:
-    with suppress(OSError):  # read_text reports it
-        if path.is_fifo():
-            return _read_once(path)
-    return read_text(path)
-
-
-@cache
-def _read_once(pipe: Path) -> str:
-    return read_text(pipe)
-
-
-def _sections(tree: Any, key: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    if not isinstance(tree, dict):
-        return
-    for name, value in tree.items():
-        if name == ROS_KEY and not key:
-            raise ValueError(f"has no node's name above '{ROS_KEY}'.\n{_LAYOUT}")
-        if name == ROS_KEY and (isinstance(value, dict) or value == ""):
-            yield key, dict(_flattened(value or {}, ""))
-        elif name == ROS_KEY:
-            raise ValueError(
-                f"has no names under '{ROS_KEY}' for {key!r}.\n"
-                "Write each as 'name: value', with a space after the colon and no dash before it."
-            )
-        elif re.fullmatch(r"ros[-_ ]*param\w*", name, re.IGNORECASE):
-            raise ValueError(f"has the key {name!r}.\nWrite '{ROS_KEY}', with two underscores.")
-        elif isinstance(value, dict):
-            yield from _sections(value, f"{key}/{name.strip('/')}".rstrip("/"))
-        else:
-            raise ValueError(f"has {name[:60]!r} outside '{ROS_KEY}'.\n{_LAYOUT}")
-
-
-def _flattened(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if name == ROS_KEY:
-            raise ValueError(
-                f"has one '{ROS_KEY}' inside another.\nIndent every node's name alike."
-            )
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
-def _matches(key: str, node: str) -> bool:
-    """`*` stands for one part of a name, and `**` for any number of them."""
-    parts = node.split("/")
-    reached = {0}  # how many parts the key so far can cover
-    for word in key.split("/"):
-        if word == "**":
-            reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1))
-        else:
-            reached = {n + 1 for n in reached if n < len(parts) and word in ("*", parts[n])}
-    return len(parts) in reached
 
 
 def _report_unused(path: Path, node: str, unused: Sections, values: Mapping[str, Any]) -> None:

@@ -18,7 +18,13 @@ from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.feeder import Feeder
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.lane import DRAIN_TIMEOUT_S, Lane
-from trt_infer_ros.runtime.loading import LoadedModel, Loader, OpenRunner, open_with_checksum
+from trt_infer_ros.runtime.loading import (
+    Cancelled,
+    LoadedModel,
+    Loader,
+    OpenRunner,
+    open_with_checksum,
+)
 from trt_infer_ros.runtime.placement import choose_devices
 from trt_infer_ros.runtime.roles import Sink, Source, Step
 from trt_infer_ros.settings import Device, Settings
@@ -27,8 +33,6 @@ from trt_infer_ros.steps.second_stage import SecondStage, classifier_settings
 from trt_infer_ros.telemetry.stats import Arrivals
 
 log = logging.getLogger(__name__)
-
-Cancelled = Callable[[], bool]
 
 
 class Candidate(NamedTuple):

@@ -18,7 +18,7 @@ from trt_infer_ros.errors import FrameError
 from trt_infer_ros.ros.node.dds_topic import DdsTopic
 from trt_infer_ros.ros.rcl import c_image
 from trt_infer_ros.ros.rcl import take as taking
-from trt_infer_ros.ros.rcl.subscription import _NotForExecutors
+from trt_infer_ros.ros.rcl.subscription import NotForExecutors
 from trt_infer_ros.transport.loss import RecentLoss
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import (
@@ -32,7 +32,7 @@ pytestmark = pytest.mark.ros
 
 
 def taker_for(peer, kind=Image):
-    group = _NotForExecutors()
+    group = NotForExecutors()
     subscription = peer.node.create_subscription(
         kind, "image", lambda _: None, 5, callback_group=group
     )

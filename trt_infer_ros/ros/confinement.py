@@ -8,7 +8,7 @@ from pathlib import Path
 from trt_infer_ros.board import read_text
 from trt_infer_ros.errors import SetupError
 from trt_infer_ros.ros.dds import large_frame_profile, localhost_only
-from trt_infer_ros.storage import share_dir
+from trt_infer_ros.storage import share_dir, sourced_prefixes
 from trt_infer_ros.telemetry.machine.dds import (
     CYCLONE,
     FAST_DDS,
@@ -79,10 +79,9 @@ def leave_the_domain() -> None:
 
 def _installed_middlewares() -> set[str]:
     names = set()
-    for prefix in os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep):
-        if prefix:
-            index = Path(prefix, "share/ament_index/resource_index/rmw_typesupport")
-            names |= {entry.name for entry in index.glob("*")}
+    for prefix in sourced_prefixes():
+        index = prefix / "share/ament_index/resource_index/rmw_typesupport"
+        names |= {entry.name for entry in index.glob("*")}
     return names - {"rmw_implementation"}  # which only loads the others
 
 

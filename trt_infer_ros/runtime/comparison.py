@@ -19,6 +19,7 @@ from trt_infer_ros.models.tasks.selection import Detail, Selection
 from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.runtime.frame_tap import FrameTap, Sample
 from trt_infer_ros.runtime.lane import Lane
+from trt_infer_ros.runtime.loading import Cancelled
 from trt_infer_ros.settings import Settings
 
 MISSES_TO_REFUSE = 3  # frames
@@ -27,7 +28,6 @@ SAMPLES_AFTER = 12  # of one camera, for which the old model is kept in an empty
 PATIENCE_S = 1.0  # for the next frame, before a new model starts
 HIGHEST_USUAL_THRESHOLD = 0.5
 POLL_S = 0.1
-Cancelled = Callable[[], bool]
 
 
 class BlindModelError(ModelError):

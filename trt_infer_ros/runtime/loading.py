@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 POLL_S = 0.1
 CHECKSUM = "model_sha256"  # among a runner's facts
+Cancelled = Callable[[], bool]
 OpenRunner = Callable[[RuntimeSettings, Device], Runner]
 
 
@@ -91,7 +92,7 @@ class Loader(threading.Thread):
         self._has_ended = False
         self._is_abandoned = False
 
-    def load(self, cancelled: Callable[[], bool]) -> LoadedModel:
+    def load(self, cancelled: Cancelled) -> LoadedModel:
         """Raises InterruptedError once `cancelled`. A build that has begun goes on by itself."""
         self.start()
         try:

@@ -9,11 +9,10 @@ from rclpy.parameter import Parameter
 from trt_infer_ros.errors import SettingsError, naming_model
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.kept import KeptParameters
-from trt_infer_ros.ros.node.reloader import ModelReloader, Outcome, Plan
+from trt_infer_ros.ros.node.reloader import ModelChange, ModelReloader, Outcome, Plan
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.options import LIVE, RELOADING, model_of, unprefixed
 from trt_infer_ros.settings.several import NODE_ONLY
-from trt_infer_ros.telemetry.findings import Level
 
 
 class ParameterChanges:
@@ -41,7 +40,7 @@ class ParameterChanges:
         self._is_saved = False
 
     @property
-    def states(self) -> dict[str, tuple[Level, str]]:
+    def states(self) -> dict[str, ModelChange]:
         """Of each model that is loading, or has failed to."""
         return {each.name: each.state for each in self._reloaders if each.state}
 
@@ -98,7 +97,7 @@ class ParameterChanges:
                     f"{name} cannot change while the node is configured.\nDeactivate and clean "
                     f"it up first. Only {', '.join(LIVE + RELOADING)} change at run time."
                 )
-        self._configured.disabled(wanted)
+        self._configured.disabled(wanted)  # which refuses an unknown name
 
     def poll(self) -> None:
         """Puts the models that have finished loading to work. Call it once a second."""

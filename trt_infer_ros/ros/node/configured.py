@@ -11,7 +11,7 @@ from rclpy.node import Node
 from trt_infer_ros.errors import SettingsError, did_you_mean
 from trt_infer_ros.pipeline import Candidate, Pipeline
 from trt_infer_ros.ros.node.depths import Depths
-from trt_infer_ros.ros.node.health_topics import STOPPED, HealthTopics
+from trt_infer_ros.ros.node.health_topics import HealthTopics, final_health
 from trt_infer_ros.ros.node.image_source import ImageSource
 from trt_infer_ros.ros.node.look_service import LookService
 from trt_infer_ros.ros.node.model_topics import ModelTopics
@@ -54,7 +54,7 @@ class ConfiguredNode:
         check_overrides(node)
         remapping = Remapping(node, settings)
         self.topics = camera_topics(remapping, settings)
-        self.disabled(settings)
+        self.disabled(settings)  # which refuses an unknown name
         self.depths: Depths | None = None
         if settings.has_3d:
             self.depths = Depths(remapping, settings, on_news)
@@ -289,7 +289,7 @@ class ConfiguredNode:
 
     def _release(self, failure: Exception | None) -> None:
         self.active = False
-        self._looks.close(Health("model_failed", str(failure)) if failure else STOPPED)
+        self._looks.close(final_health(failure))
         self._switches.close()
         for source in self.sources:
             source.stop()

@@ -12,6 +12,7 @@ from trt_infer_ros.ros.node.adviser import Adviser
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.model_health import ON_DEMAND
 from trt_infer_ros.ros.node.model_topics import ModelTopics
+from trt_infer_ros.ros.node.reloader import ModelChange
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.loading import CHECKSUM
 from trt_infer_ros.runtime.worker import Worker
@@ -28,7 +29,6 @@ log = logging.getLogger(__name__)
 
 _UNREAD = {"disabled": "disabled", "idle": "inactive"}  # by the health's word
 _MEMORY = ("gpu_memory_mib", "host_memory_mib")
-ModelChange = tuple[Level, str]
 
 
 class Diagnostics:

@@ -22,6 +22,13 @@ _LOG_LEVELS = {Level.OK: logging.INFO, Level.WARN: logging.WARNING, Level.ERROR:
 _ORDINARY = ("starting", "disabled", "idle")  # these are logged as information
 
 
+def final_health(failure: Exception | None) -> Health:
+    """What a node says last, as it stops."""
+    if failure:
+        return Health("model_failed", str(failure))
+    return STOPPED
+
+
 class HealthTopics:
     """A latched topic for each camera. The node's lock guards it."""
 
@@ -68,7 +75,7 @@ class HealthTopics:
     def close(self, failure: Exception | None = None) -> None:
         """Subscribers are told that nobody watches any more."""
         for camera in self._current:
-            self.report(camera, Health("model_failed", str(failure)) if failure else STOPPED)
+            self.report(camera, final_health(failure))
         for publisher in self._publishers.values():
             publisher.wait_for_all_acked(LAST_WORD_WAIT)
             self._node.destroy_publisher(publisher)

@@ -12,8 +12,8 @@ from rclpy.node import Node
 from std_msgs.msg import String
 
 from trt_infer_ros.ros.node.configured import ConfiguredNode
-from trt_infer_ros.ros.node.diagnostics import ModelChange
 from trt_infer_ros.ros.node.outputs import lasting_publisher
+from trt_infer_ros.ros.node.reloader import ModelChange
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.worker import Worker
 from trt_infer_ros.settings import Device

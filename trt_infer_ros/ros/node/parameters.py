@@ -14,6 +14,7 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.ros.params_file import listed_models
 from trt_infer_ros.ros.qos import declare_overrides
 from trt_infer_ros.settings import OPTIONS, Option, Settings
 from trt_infer_ros.settings.options import (
@@ -40,10 +41,7 @@ def options_of_node(node: Node) -> dict[str, Option]:
 
 
 def _models(node: Node) -> tuple[str, ...]:
-    try:
-        return read_models(node.get_parameter("models").value)
-    except SettingsError:  # it is reported when the node is configured
-        return ()
+    return listed_models(node.get_parameter("models").value)
 
 
 def _declare(node: Node, options: Mapping[str, Option]) -> None:

@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from rclpy.callback_groups import CallbackGroup
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from std_srvs.srv import Trigger
 
@@ -19,6 +18,7 @@ from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.ros.node.depths import Depths
 from trt_infer_ros.ros.node.model_topics import ModelTopics
 from trt_infer_ros.ros.qos import SUBSCRIPTION, overridden
+from trt_infer_ros.ros.rcl.subscription import NotForExecutors
 from trt_infer_ros.ros.remapping import Remapping, resolve_topic
 from trt_infer_ros.ros.topics import CameraTopics, message_class
 from trt_infer_ros.settings.recorder import USUAL_RULES, Rule
@@ -37,22 +37,6 @@ QUEUE_DEPTH = 500  # a quarter of a second of a busy /tf
 OFF = "the recorder is off.\nStart the node with record_dir set to a folder."
 
 
-class _Polled(CallbackGroup):
-    """The executor leaves these subscriptions alone.
-
-    A CameraInfo comes with its frame, and the executor would take the GIL from that frame.
-    """
-
-    def can_execute(self, entity: Any) -> bool:
-        return False
-
-    def beginning_execution(self, entity: Any) -> bool:
-        return False
-
-    def ending_execution(self, entity: Any) -> None:
-        return
-
-
 class Recording:
     """The node's lock guards it. Without record_dir, it only refuses requests."""
 
@@ -69,7 +53,8 @@ class Recording:
         self._models = {model.lane.name: model for model in models}
         self._depths = depths
         self._recorder: Recorder | None = None
-        self._group = _Polled()
+        # A CameraInfo comes with its frame, and the executor would take the GIL from that frame.
+        self._group = NotForExecutors()
         self._subscriptions: list[tuple[Any, Callable[[bytes], None]]] = []
         self._with_3d: set[str] = set()  # the models whose 3D results are kept
         self._service = self._node.create_service(Trigger, "~/record", self._on_request)

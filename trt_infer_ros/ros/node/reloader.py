@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 SETTLE_S = 0.5  # parameters that are set one after another, such as model and labels, load as one
 CLASSES_WAIT_S = 5  # how long a request for unknown classes waits for the model that is loading
 
+ModelChange = tuple[Level, str]  # the status of a model that is loading, or has failed to
+
 
 class Outcome(Enum):
     """What has become of a new model."""
@@ -121,7 +123,7 @@ class ModelReloader:
 
     def __init__(self, configured: ConfiguredNode, model: ModelTopics) -> None:
         self.name = model.lane.name
-        self.state: tuple[Level, str] | None = None  # for diagnostics
+        self.state: ModelChange | None = None
         self._configured = configured
         self._model = model
         self._lane = model.lane

@@ -20,8 +20,8 @@ from trt_infer_ros.ros.rcl.take import MessageTaker
 log = logging.getLogger(__name__)
 
 
-class _NotForExecutors(ReentrantCallbackGroup):
-    """Keeps the executor from taking messages that the subscription's own thread takes."""
+class NotForExecutors(ReentrantCallbackGroup):
+    """Keeps the executor from taking messages that another thread takes."""
 
     def can_execute(self, entity: Any) -> bool:
         return False
@@ -43,7 +43,7 @@ class Subscription(threading.Thread):
             topic,
             lambda _: None,
             qos,
-            callback_group=_NotForExecutors(),
+            callback_group=NotForExecutors(),
             raw=True,
         )
         super().__init__(name=self._subscription.topic_name, daemon=True)

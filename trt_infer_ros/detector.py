@@ -36,6 +36,8 @@ from trt_infer_ros.transport.messages.rclpy_objects import (
 )
 from trt_infer_ros.transport.messages.spatial import BOXES_3D, write_boxes
 
+_BATCH_STAGES = MEASURED[1:-1]
+
 _pipelines: weakref.WeakSet[Pipeline] = weakref.WeakSet()
 
 
@@ -145,13 +147,13 @@ class Detector:
     def _run(self, frames: Iterable[tuple[Header, Frame]]) -> list[Any]:
         source = _Images(frames, self._camera)
         results: list[Any] = []
-        stage_ms = dict.fromkeys(MEASURED[1:-1], 0.0)
+        stage_ms = dict.fromkeys(_BATCH_STAGES, 0.0)
 
         def collect(job: Job) -> None:
             results.append(job.error or job.result)
             for step, ms in job.step_ms.items():
                 stage_ms[step] = stage_ms.get(step, 0.0) + ms
-            for stage in MEASURED[1:-1]:
+            for stage in _BATCH_STAGES:
                 stage_ms[stage] += job.batch_ms.get(stage, 0.0) / (job.batch_size or 1)
 
         start = perf_counter()

@@ -118,7 +118,9 @@ class Pipeline:
         for lane in self.lanes:
             if lane.settings.device == (Device("auto"),) and self._devices[lane][0].kind == "gpu":
                 lanes.append(lane)
-        return lanes if lanes and len(backends.available_devices()) > 1 else []
+        if lanes and len(backends.available_devices()) > 1:
+            return lanes
+        return []
 
     def _place(self, lanes: Sequence[Lane], cancelled: Cancelled) -> None:
         if not lanes:
@@ -222,7 +224,9 @@ class Pipeline:
         contexts = [each.runner.context for lane in self.all_lanes for each in lane.workers]
         indexes = {each.index if each else None for each in contexts}
         has_one_gpu = len(indexes) == 1 and None not in indexes
-        gpu = self.gpu or next((lane.gpu for lane in self.lanes if lane.gpu), None)
+        gpu = self.gpu
+        for lane in self.lanes:
+            gpu = gpu or lane.gpu
         if (gpu, has_one_gpu) == (self.gpu, self.has_one_gpu):
             return
         self.gpu = gpu
@@ -267,8 +271,11 @@ class Pipeline:
     @property
     def all_lanes(self) -> list[Lane]:
         """The models' lanes, and then those of their second stages."""
-        stages = [self.second_stage_of(lane) for lane in self.lanes]
-        return [*self.lanes, *(each.lane for each in stages if each)]
+        lanes = list(self.lanes)
+        for lane in self.lanes:
+            if second := self.second_stage_of(lane):
+                lanes.append(second.lane)
+        return lanes
 
     @property
     def failure(self) -> Exception | None:

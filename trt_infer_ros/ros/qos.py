@@ -108,7 +108,10 @@ def warn_of_unused_overrides(node: Node, inputs: Iterable[str]) -> None:
                 "ignoring %s.%s, which matches nothing that this node can change.%s\n"
                 "Write %s.TOPIC.publisher.POLICY or .subscription.POLICY, with the topic's full "
                 "name after remapping.",
-                *(PREFIX, name, did_you_mean(name, known), PREFIX),
+                PREFIX,
+                name,
+                did_you_mean(name, known),
+                PREFIX,
             )
 
 

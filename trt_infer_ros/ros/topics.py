@@ -44,17 +44,18 @@ class CameraTopics:
         """Where the topic of that name goes. Only `detections` can be named by the user."""
         if name == "detections":
             return self.detections
-        return f"{self.image}/{self.model}/{name}" if self.model else f"{self.image}/{name}"
+        if self.model:
+            return f"{self.image}/{self.model}/{name}"
+        return f"{self.image}/{name}"
 
     def names(self, name: str) -> list[str]:
         """That topic's full name, and then the short ones that a remapping may use."""
         full_name = self.result(name)
-        if not self.model:
-            is_default = full_name == f"{self.image}/{name}"
-            return [full_name, name] if is_default else [full_name]
-        with_model = f"{self.model}/{name}"
+        with_model = f"{self.model}/{name}".lstrip("/")
         if full_name != f"{self.image}/{with_model}":  # detection_topics has named it
             return [full_name]
+        if not self.model:
+            return [full_name, name]
         if name == "health":  # alone, that is the camera's health for all models
             return [full_name, with_model]
         return [full_name, with_model, name]

@@ -54,7 +54,8 @@ class Camera(Receiver):
         self._needs_whole_frames = any(lane.cuts_frames or lane.takes_crops for lane in lanes)
         self.listener = None if self._needs_whole_frames else listener
         is_filtered = self._limits or self.reader.max_age_ms
-        self.direct_lane = lanes[0] if is_only_model and lanes and not is_filtered else None
+        is_direct = is_only_model and lanes and not is_filtered
+        self.direct_lane = lanes[0] if is_direct else None
         if listener:
             listener.wake()  # which ends a direct run
 

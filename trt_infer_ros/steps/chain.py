@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.models.model import Model
@@ -34,9 +33,15 @@ def fitted_to(model: Model, settings: Settings) -> Settings:
                 f"{name} needs objects, and a {model.head.name} head gives none.\n"
                 f"Leave {name} out, or use a detector."
             )
-    without: dict[str, Any] = {"tiles": (), "depth_topics": (), "camera_info_topics": ()}
-    without["ground_frame"] = None
-    return replace(settings, tracking=False, secondary=SecondarySettings(), **without)
+    return replace(
+        settings,
+        tracking=False,
+        tiles=(),
+        depth_topics=(),
+        camera_info_topics=(),
+        ground_frame=None,
+        secondary=SecondarySettings(),
+    )
 
 
 class StepChain:

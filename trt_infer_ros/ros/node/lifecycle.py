@@ -66,7 +66,7 @@ class InferenceNode(LifecycleNode):
     @property
     def failure(self) -> Exception | None:
         """Why the running node can answer no more frames, if it cannot."""
-        configured = self.configured
+        configured = self.configured  # read once, since another thread may clean up
         return configured.failure if configured else None
 
     def _lanes(self) -> list[Lane]:

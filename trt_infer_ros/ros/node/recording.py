@@ -99,13 +99,10 @@ class Recording:
         if not self._recorder:
             return
         rules = self._pipeline.settings.record_on
-        lanes = list(self._pipeline.lanes)
-        has_deadline = any(lane.settings.deadline_ms for lane in lanes)
+        has_deadline = any(lane.settings.deadline_ms for lane in self._pipeline.lanes)
         if Rule("late") in rules and rules != USUAL_RULES and not has_deadline:
             log.warning("record_on has late, and no result can be late.\nSet deadline_ms.")
-        for lane in self._pipeline.lanes:
-            if second := self._pipeline.second_stage_of(lane):
-                lanes.append(second.lane)
+        lanes = self._pipeline.all_lanes
         if all(lane.has_model for lane in lanes):
             names: set[str] = set()
             for lane in lanes:

@@ -189,11 +189,11 @@ class ModelReloader:
     def _start_loading(self, settings: Settings) -> None:
         self._cancel_loading()
         self._loading = _Loading(self._configured.pipeline, self._lane, settings)
-        self.state = Level.OK, f"loading {settings.model}"
         if self._lane.failure:
             self.state = Level.WARN, f"loading {settings.model}"
             log.info("loading %s", settings.model)
         else:
+            self.state = Level.OK, f"loading {settings.model}"
             log.info("loading %s; %s answers meanwhile", settings.model, self._lane.settings.model)
 
     def poll_loading(self) -> Outcome | None:

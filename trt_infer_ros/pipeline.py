@@ -18,7 +18,13 @@ from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.feeder import Feeder
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.lane import DRAIN_TIMEOUT_S, Lane
-from trt_infer_ros.runtime.loading import LoadedModel, Loader, OpenRunner, open_with_checksum
+from trt_infer_ros.runtime.loading import (
+    Cancelled,
+    LoadedModel,
+    Loader,
+    OpenRunner,
+    open_with_checksum,
+)
 from trt_infer_ros.runtime.placement import choose_devices
 from trt_infer_ros.runtime.roles import Sink, Source, Step
 from trt_infer_ros.settings import Device, Settings
@@ -27,8 +33,6 @@ from trt_infer_ros.steps.second_stage import SecondStage, classifier_settings
 from trt_infer_ros.telemetry.stats import Arrivals
 
 log = logging.getLogger(__name__)
-
-Cancelled = Callable[[], bool]
 
 
 class Candidate(NamedTuple):
@@ -114,7 +118,9 @@ class Pipeline:
         for lane in self.lanes:
             if lane.settings.device == (Device("auto"),) and self._devices[lane][0].kind == "gpu":
                 lanes.append(lane)
-        return lanes if lanes and len(backends.available_devices()) > 1 else []
+        if lanes and len(backends.available_devices()) > 1:
+            return lanes
+        return []
 
     def _place(self, lanes: Sequence[Lane], cancelled: Cancelled) -> None:
         if not lanes:
@@ -218,7 +224,9 @@ class Pipeline:
         contexts = [each.runner.context for lane in self.all_lanes for each in lane.workers]
         indexes = {each.index if each else None for each in contexts}
         has_one_gpu = len(indexes) == 1 and None not in indexes
-        gpu = self.gpu or next((lane.gpu for lane in self.lanes if lane.gpu), None)
+        gpu = self.gpu
+        for lane in self.lanes:
+            gpu = gpu or lane.gpu
         if (gpu, has_one_gpu) == (self.gpu, self.has_one_gpu):
             return
         self.gpu = gpu
@@ -263,8 +271,11 @@ class Pipeline:
     @property
     def all_lanes(self) -> list[Lane]:
         """The models' lanes, and then those of their second stages."""
-        stages = [self.second_stage_of(lane) for lane in self.lanes]
-        return [*self.lanes, *(each.lane for each in stages if each)]
+        lanes = list(self.lanes)
+        for lane in self.lanes:
+            if second := self.second_stage_of(lane):
+                lanes.append(second.lane)
+        return lanes
 
     @property
     def failure(self) -> Exception | None:

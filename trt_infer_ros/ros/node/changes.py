@@ -9,11 +9,10 @@ from rclpy.parameter import Parameter
 from trt_infer_ros.errors import SettingsError, naming_model
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.kept import KeptParameters
-from trt_infer_ros.ros.node.reloader import ModelReloader, Outcome, Plan
+from trt_infer_ros.ros.node.reloader import ModelChange, ModelReloader, Outcome, Plan
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.options import LIVE, RELOADING, model_of, unprefixed
 from trt_infer_ros.settings.several import NODE_ONLY
-from trt_infer_ros.telemetry.findings import Level
 
 
 class ParameterChanges:
@@ -41,7 +40,7 @@ class ParameterChanges:
         self._is_saved = False
 
     @property
-    def states(self) -> dict[str, tuple[Level, str]]:
+    def states(self) -> dict[str, ModelChange]:
         """Of each model that is loading, or has failed to."""
         return {each.name: each.state for each in self._reloaders if each.state}
 
@@ -66,7 +65,18 @@ class ParameterChanges:
             plan.make()
         self._shown = wanted
         self._is_saved = False
-        self._configured.adjust(wanted)
+        self._apply_to_pipeline()
+
+    def _apply_to_pipeline(self) -> None:
+        """An incident states the pipeline's settings, so they leave out a model that is loading."""
+        in_force = {name: each.value for name, each in self._all_in_force().items()}
+        self._configured.adjust(self._shown.updated(in_force))
+
+    def _all_in_force(self) -> dict[str, Parameter]:
+        parameters: dict[str, Parameter] = {}
+        for own in self._in_force.values():
+            parameters |= own
+        return parameters
 
     def _note_way_back(self, model: str, name: str, plan: Plan) -> None:
         in_force = self._in_force[model]
@@ -87,7 +97,7 @@ class ParameterChanges:
                     f"{name} cannot change while the node is configured.\nDeactivate and clean "
                     f"it up first. Only {', '.join(LIVE + RELOADING)} change at run time."
                 )
-        self._configured.disabled(wanted)
+        self._configured.disabled(wanted)  # which refuses an unknown name
 
     def poll(self) -> None:
         """Puts the models that have finished loading to work. Call it once a second."""
@@ -109,33 +119,28 @@ class ParameterChanges:
         if self._is_saved:
             return
         self._is_saved = True
-        in_force: dict[str, Parameter] = {}
-        for own in self._in_force.values():
-            in_force |= own
-        self._kept.save(in_force)
+        self._kept.save(self._all_in_force())
 
     def _follow_loading(self, model: str, outcome: Outcome) -> None:
         if outcome is Outcome.REFUSED:
-            self._go_back(model)
+            self._restore(model)
         elif outcome is Outcome.STARTED:
             self._before_trial[model] = self._in_force[model] | self._before_trial[model]
         else:
             self._before_trial[model].clear()
         self._in_force[model].clear()
         self._is_saved = False
+        self._apply_to_pipeline()
 
     def _follow_trial(self, reloader: ModelReloader, outcome: Outcome) -> None:
         model = reloader.name
-        if outcome is Outcome.GAVE_WAY:
+        if outcome is Outcome.ROLLED_BACK:
             self._in_force[model] |= self._before_trial[model]
             if not reloader.is_loading:  # or else they wait for that model too
-                self._go_back(model)
+                self._restore(model)
+            self._apply_to_pipeline()
         self._before_trial[model].clear()
         self._is_saved = False
-
-    def _go_back(self, model: str) -> None:
-        self._restore(model)
-        self._configured.adjust(self._shown)
 
     def _restore(self, model: str) -> None:
         parameters = list(self._in_force[model].values())

@@ -6,19 +6,19 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from rclpy.callback_groups import CallbackGroup
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from std_srvs.srv import Trigger
 
 from trt_infer_ros.bags.contents import CAMERA_INFO, COMPRESSED_IMAGE, IMAGE, TRANSFORMS
 from trt_infer_ros.errors import SetupError
-from trt_infer_ros.incidents.contents import CameraNames, Kept
+from trt_infer_ros.incidents.contents import BagMessage, CameraNames
 from trt_infer_ros.incidents.recorder import Recorder
 from trt_infer_ros.incidents.rules import check_classes
 from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.ros.node.depths import Depths
 from trt_infer_ros.ros.node.model_topics import ModelTopics
 from trt_infer_ros.ros.qos import SUBSCRIPTION, overridden
+from trt_infer_ros.ros.rcl.subscription import NotForExecutors
 from trt_infer_ros.ros.remapping import Remapping, resolve_topic
 from trt_infer_ros.ros.topics import CameraTopics, message_class
 from trt_infer_ros.settings.recorder import USUAL_RULES, Rule
@@ -37,22 +37,6 @@ QUEUE_DEPTH = 500  # a quarter of a second of a busy /tf
 OFF = "the recorder is off.\nStart the node with record_dir set to a folder."
 
 
-class _Polled(CallbackGroup):
-    """The executor leaves these subscriptions alone.
-
-    A CameraInfo comes with its frame, and the executor would take the GIL from that frame.
-    """
-
-    def can_execute(self, entity: Any) -> bool:
-        return False
-
-    def beginning_execution(self, entity: Any) -> bool:
-        return False
-
-    def ending_execution(self, entity: Any) -> None:
-        return
-
-
 class Recording:
     """The node's lock guards it. Without record_dir, it only refuses requests."""
 
@@ -69,7 +53,8 @@ class Recording:
         self._models = {model.lane.name: model for model in models}
         self._depths = depths
         self._recorder: Recorder | None = None
-        self._group = _Polled()
+        # A CameraInfo comes with its frame, and the executor would take the GIL from that frame.
+        self._group = NotForExecutors()
         self._subscriptions: list[tuple[Any, Callable[[bytes], None]]] = []
         self._with_3d: set[str] = set()  # the models whose 3D results are kept
         self._service = self._node.create_service(Trigger, "~/record", self._on_request)
@@ -114,13 +99,10 @@ class Recording:
         if not self._recorder:
             return
         rules = self._pipeline.settings.record_on
-        lanes = list(self._pipeline.lanes)
-        has_deadline = any(lane.settings.deadline_ms for lane in lanes)
+        has_deadline = any(lane.settings.deadline_ms for lane in self._pipeline.lanes)
         if Rule("late") in rules and rules != USUAL_RULES and not has_deadline:
             log.warning("record_on has late, and no result can be late.\nSet deadline_ms.")
-        for lane in self._pipeline.lanes:
-            if second := self._pipeline.second_stage_of(lane):
-                lanes.append(second.lane)
+        lanes = self._pipeline.all_lanes
         if all(lane.has_model for lane in lanes):
             names: set[str] = set()
             for lane in lanes:
@@ -210,13 +192,13 @@ class Recording:
 
 
 def _keep(recorder: Recorder, topic: str, type_name: str, is_latched: bool, data: bytes) -> None:
-    message = Kept(topic, type_name, recorder.now_ns(), data, len(data) + 200)
+    message = BagMessage(topic, type_name, recorder.now_ns(), data, len(data) + 200)
     if is_latched:
-        recorder.keep_standing(data, message)
+        recorder.keep_latched(data, message)
         return
     recorder.keep(message)
     if type_name == CAMERA_INFO:  # some drivers send it only once
-        recorder.keep_standing(topic, message)
+        recorder.keep_latched(topic, message)
 
 
 def _keep_depth(recorder: Recorder, topic: str, depth: Any, is_compressed: bool) -> None:
@@ -232,4 +214,4 @@ def _keep_depth(recorder: Recorder, topic: str, depth: Any, is_compressed: bool)
     else:
         data = depth
         size = len(depth)
-    recorder.keep(Kept(topic, type_name, recorder.now_ns(), data, size))
+    recorder.keep(BagMessage(topic, type_name, recorder.now_ns(), data, size))

@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 SETTLE_S = 0.5  # parameters that are set one after another, such as model and labels, load as one
 CLASSES_WAIT_S = 5  # how long a request for unknown classes waits for the model that is loading
 
+ModelChange = tuple[Level, str]  # the status of a model that is loading, or has failed to
+
 
 class Outcome(Enum):
     """What has become of a new model."""
@@ -35,7 +37,7 @@ class Outcome(Enum):
     REFUSED = auto()  # it has never run
     STARTED = auto()  # it runs on trial, and the old one stands by
     PASSED = auto()  # it runs, and the old one is gone
-    GAVE_WAY = auto()  # it has failed its trial
+    ROLLED_BACK = auto()  # it has failed its trial
 
 
 class Plan(NamedTuple):
@@ -121,7 +123,7 @@ class ModelReloader:
 
     def __init__(self, configured: ConfiguredNode, model: ModelTopics) -> None:
         self.name = model.lane.name
-        self.state: tuple[Level, str] | None = None  # for diagnostics
+        self.state: ModelChange | None = None
         self._configured = configured
         self._model = model
         self._lane = model.lane
@@ -187,11 +189,11 @@ class ModelReloader:
     def _start_loading(self, settings: Settings) -> None:
         self._cancel_loading()
         self._loading = _Loading(self._configured.pipeline, self._lane, settings)
-        self.state = Level.OK, f"loading {settings.model}"
         if self._lane.failure:
             self.state = Level.WARN, f"loading {settings.model}"
             log.info("loading %s", settings.model)
         else:
+            self.state = Level.OK, f"loading {settings.model}"
             log.info("loading %s; %s answers meanwhile", settings.model, self._lane.settings.model)
 
     def poll_loading(self) -> Outcome | None:
@@ -259,7 +261,7 @@ class ModelReloader:
         finally:
             self._lane.close_standby()
         self._report_failure(failed_model, failure)
-        return Outcome.GAVE_WAY
+        return Outcome.ROLLED_BACK
 
     def _report_failure(self, model: str, error: Exception) -> None:
         text = f"{shortened(model)} cannot be used: {error}"

@@ -219,6 +219,7 @@ def test_several_models_and_a_silent_camera(make_rig, tmp_path):
         "lone.image_topics": "/b/compressed,/dead",
         "lone.roi": "160x150+0+0,10x10+0+0",
         "idle.image_topics": "/dead",
+        "allow_build": "false",
     }
     rig = make_rig(**options)
     rig.send(camera=1)
@@ -228,6 +229,7 @@ def test_several_models_and_a_silent_camera(make_rig, tmp_path):
     assert [each["frames"] for each in described["cameras"]] == [1, 1]
     settings = Settings.parse(parameters_without_node(folder / "params.yaml"))
     assert settings.image_topics == ("/a", "/b/compressed")
+    assert settings.allow_build
     assert (settings.models, settings.rotate, settings.record_dir) == (
         ("all", "lone"),
         (0, 0),

@@ -58,7 +58,8 @@ def test_the_node_goes_on_while_new_prompts_are_read_and_then_uses_them(peer, tm
 def test_of_several_models_only_the_one_with_prompts_takes_them(peer, tmp_path, colour_model):
     teach(tmp_path, "red")
     options = colour_owl(tmp_path) | {"models": "owl,yolo", "yolo.model": colour_model}
-    peer.start_node(**options, prompts="red")
+    recording = {"record_dir": tmp_path / "incidents", "record_on": "class=a later prompt"}
+    peer.start_node(**options, **recording, prompts="red")
     peer.wait(lambda: "ready:" in peer.log)
     assert "takes no prompts" in peer.set("yolo.prompts", "red").reason
     assert peer.set("prompts", teach(tmp_path, "green")).successful

@@ -14,7 +14,11 @@ from trt_infer_ros.settings.options import unprefixed, without_models
 from trt_infer_ros.settings.recorder import RECORDER_OPTIONS
 
 # The bag's pictures state their true encoding, and a replay names its own results.
-_LEFT_OUT = (*RECORDER_OPTIONS, "disabled_topics", "detection_topics", "camera_encodings")
+_LEFT_OUT = (
+    *RECORDER_OPTIONS,
+    *("disabled_topics", "detection_topics", "camera_encodings"),
+    "allow_build",  # the machine that replays it has not got the robot's engines
+)
 _FOR_DEPTH = ("depth_topics", "camera_info_topics", "depth_scale", "rectified", "camera_axes")
 _PER_CAMERA = ("camera_devices", "max_rate_hz", "rotate", "roi", "tiles", "bit_depth", *_FOR_DEPTH)
 

@@ -12,7 +12,7 @@ from trt_infer_ros.settings.several import ROS_NAMES
 
 log = logging.getLogger(__name__)
 
-_MODEL_FILES = (".onnx", ".engine", ".plan")
+_MODEL_FILES = (".onnx", ".engine", ".plan", ".trt")
 
 
 def check_unknown_names(values: Mapping[str, Any], models: Sequence[str]) -> None:

@@ -103,7 +103,8 @@ class Recording:
         if Rule("late") in rules and rules != USUAL_RULES and not has_deadline:
             log.warning("record_on has late, and no result can be late.\nSet deadline_ms.")
         lanes = self._pipeline.all_lanes
-        if all(lane.has_model for lane in lanes):
+        # Prompts may come to name any class.
+        if all(lane.has_model and not lane.model.takes_prompts for lane in lanes):
             names: set[str] = set()
             for lane in lanes:
                 names.update(lane.model.names)

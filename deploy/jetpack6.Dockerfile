@@ -1,8 +1,10 @@
 # For JetPack 6.1 and 6.2, with ROS 2 Humble. On the Jetson, from the root of the checkout:
 #
 #     docker build -f deploy/jetpack6.Dockerfile -t trt_infer_ros .
-#     docker run --runtime nvidia --network host --ipc host --user $(id -u) --group-add video \
-#         -v trt_infer:/var/lib/trt_infer -v /etc/trt_infer:/etc/trt_infer:ro trt_infer_ros
+#     docker run --restart unless-stopped --runtime nvidia --network host --ipc host \
+#         --user $(id -u) --group-add video --group-add $(getent group render | cut -d: -f3) \
+#         -e ROS_DOMAIN_ID -v trt_infer:/var/lib/trt_infer -v /etc/trt_infer:/etc/trt_infer:ro \
+#         trt_infer_ros
 #
 # Shared frames and DDS need the host's /dev/shm, and the camera driver's user.
 FROM nvcr.io/nvidia/l4t-jetpack:r36.4.0

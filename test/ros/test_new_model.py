@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
@@ -178,6 +179,24 @@ def test_a_blind_model_gives_way_unless_it_is_forced(start, models, prefix):
     until(lambda: node.labels() or not node.lane.standby)
     assert node.labels() == [] and node.status.level == 0
     assert start(models=models).shown(f"{prefix}mean", "force_model") == [-1, False]
+
+
+@SEVERAL
+def test_a_refused_model_in_the_old_one_s_file_does_not_run_after_a_respawn(
+    start, old, monkeypatch, models, prefix
+):
+    node = start(models=models)
+    good = Path(old).read_bytes()
+    monkeypatch.setattr("support.models.SCORES", dict.fromkeys("rgb", 0.01))
+    colour_yolo(old, size=(64, 64))
+    node.load({f"{prefix}model": old})
+    until(node.labels)
+    assert "finds nothing in 3 frames" in node.status.message
+    for _ in range(2):
+        node = start(models=models)
+        assert "Put the earlier file back" in str(node.lane.failure) and node.failure
+    Path(old).write_bytes(good)
+    assert start(models=models).labels() == ["red", "blue"]
 
 
 def test_the_status_shows_the_checksum_of_the_model_that_runs(start, old, german, tmp_path):

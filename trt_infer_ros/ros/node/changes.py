@@ -120,6 +120,8 @@ class ParameterChanges:
             return
         self._is_saved = True
         self._kept.save(self._all_in_force())
+        refused = [each.refused for each in self._reloaders if each.refused]
+        self._kept.note_models(refused, self._configured.pipeline.lanes)
 
     def _follow_loading(self, model: str, outcome: Outcome) -> None:
         if outcome is Outcome.REFUSED:

@@ -2,7 +2,7 @@
 
 import array
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from rclpy.logging import get_logging_directory
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.errors import ModelError, SettingsError
 from trt_infer_ros.ros.node.kept_file import KeptFile, listed
 from trt_infer_ros.ros.node.parameters import options_of_node
 from trt_infer_ros.runtime.lane import Lane
@@ -32,6 +32,7 @@ class KeptParameters:
         self._file = KeptFile(folder, node.get_fully_qualified_name(), self._given)
         self._saved: dict[str, Any] = {}
         self._starts = 0
+        self._refused: list[str] = []  # the checksums of models
         self._restored: dict[str, Any] = {}  # those that no configuring has tried yet
 
     def restore(self) -> None:
@@ -39,14 +40,17 @@ class KeptParameters:
         kept = self._file.read()
         if not kept:
             return
+        self._refused = list(kept.refused)
         values = {name: value for name, value in kept.parameters.items() if self._is_kept(name)}
+        if not values:
+            return
         if kept.starts >= MOST_STARTS:
             refusal = f"the node has ended {kept.starts} times before it answered a frame"
         else:
             refusal = self._set(values)
         if refusal:
             log.warning("not keeping %s, because %s", listed(values), refusal)
-            self._file.remove()
+            self._write()
             return
         log.warning(
             "keeping %s, as changed before the node was started again.\n"
@@ -56,7 +60,26 @@ class KeptParameters:
         self._restored = dict(values)
         self._saved = values
         self._starts = kept.starts + 1
-        self._file.write(values, self._starts)
+        self._write()
+
+    def stop_refused_models(self, lanes: Sequence[Lane]) -> None:
+        """A refused model may have been written over the file of the one that ran."""
+        for lane in lanes:
+            if lane.checksum in self._refused and not lane.settings.force_model:
+                error = ModelError(
+                    f"{lane.settings.model} is now a model that this node has refused.\n"
+                    "Put the earlier file back. To run this one, stop the launch and start it anew."
+                )
+                log.error("%s", error)
+                lane.fail(error)
+
+    def note_models(self, refused: Iterable[str], lanes: Sequence[Lane]) -> None:
+        """`refused` are new checksums. A model that runs is not refused, whatever went before."""
+        running = {lane.checksum for lane in lanes if not lane.failure}
+        checksums = sorted({*self._refused, *refused} - running)
+        if checksums != self._refused:
+            self._refused = checksums
+            self._write()
 
     def give_up(self, error: Exception, model: str = "") -> bool:
         """Takes back what was restored for a model that cannot start. False if nothing was."""
@@ -84,19 +107,23 @@ class KeptParameters:
         if values != self._saved:
             self._saved = values
             self._starts = 0
-            self._file.write(values)
+            self._write()
 
     def note_answers(self, lanes: Sequence[Lane]) -> None:
         """Once the models answer frames, this start no longer counts against what is kept."""
         if self._starts and _are_answering(lanes):
             self._starts = 0
-            self._file.write(self._saved)
+            self._write()
 
     def forget(self) -> None:
         """For a node that was asked to stop. Its next start is no respawn."""
         if self._saved:
             log.info("forgetting %s, as changed while the node ran", listed(self._saved))
+        if self._saved or self._refused:
             self._file.remove()
+
+    def _write(self) -> None:
+        self._file.write(self._saved, self._starts, self._refused)
 
     def _is_kept(self, name: str) -> bool:
         return name in self._given and unprefixed(name) in KEPT

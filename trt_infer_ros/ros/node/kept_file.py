@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ class Kept(NamedTuple):
     starts: int = 0  # with these, since a frame was last answered
     given: str = ""  # a digest of what the node was started with
     starter: str = ""
+    refused: Sequence[str] = ()  # the SHA-256 of each model that has failed to replace another
 
 
 class KeptFile:
@@ -55,9 +56,9 @@ class KeptFile:
             cause = "this is a new launch"
         else:
             return kept
-        log.warning(
-            "not keeping %s from the node's last run, because %s", listed(kept.parameters), cause
-        )
+        if kept.parameters:
+            changes = listed(kept.parameters)
+            log.warning("not keeping %s from the node's last run, because %s", changes, cause)
         self.remove()
         return None
 
@@ -68,16 +69,19 @@ class KeptFile:
         if not isinstance(content, dict) or content.pop("version", None) != VERSION:
             raise ValueError(f"its format is not version {VERSION}")
         kept = Kept(**content)
-        if not isinstance(kept.parameters, dict) or not isinstance(kept.starts, int):
+        kinds = (kept.parameters, dict), (kept.starts, int), (kept.refused, Sequence)
+        if not all(isinstance(value, kind) for value, kind in kinds):
             raise ValueError("it is damaged")
         return kept
 
-    def write(self, parameters: Mapping[str, Any], starts: int = 0) -> None:
+    def write(
+        self, parameters: Mapping[str, Any], starts: int = 0, refused: Sequence[str] = ()
+    ) -> None:
         """A failure is only logged: the node itself can go on."""
-        if not parameters:
+        if not (parameters or refused):
             self.remove()
             return
-        kept = Kept(dict(parameters), starts, self._given, self._starter)
+        kept = Kept(dict(parameters), starts, self._given, self._starter, refused)
         text = json.dumps({"version": VERSION, **kept._asdict()}, indent=2, default=str)
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -146,6 +146,7 @@ class InferenceNode(LifecycleNode):
             if lane.failure and self.kept.give_up(lane.failure, lane.name):
                 configured.close()
                 return None
+        self.kept.stop_refused_models(configured.pipeline.lanes)
         return configured
 
     def _release(self) -> None:

@@ -17,6 +17,7 @@ from trt_infer_ros.ros.node.model_topics import ModelTopics
 from trt_infer_ros.ros.rcl.allocator import release_free_memory
 from trt_infer_ros.runtime.comparison import compare_before_start
 from trt_infer_ros.runtime.lane import DRAIN_TIMEOUT_S, Lane
+from trt_infer_ros.runtime.loading import CHECKSUM
 from trt_infer_ros.runtime.trial import Trial
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.options import RELOADING
@@ -59,6 +60,7 @@ class _Loading(threading.Thread):
         self.settings = settings
         self.candidate: Candidate | None = None
         self.error: Exception | None = None
+        self.checksum: str | None = None  # once it has loaded
         self.has_found_objects = False  # in the cameras' frames
         self._pipeline = pipeline
         self._lane = lane
@@ -78,6 +80,7 @@ class _Loading(threading.Thread):
         candidate = None
         try:
             candidate = self._pipeline.load(self._lane, settings, self._cancelled.is_set)
+            self.checksum = candidate.loaded.runners[0].runner.facts.get(CHECKSUM)
             if self._lane.has_model:
                 _check_same_topics(self._lane.model, candidate.loaded.model)
                 self._compare(candidate)
@@ -124,6 +127,7 @@ class ModelReloader:
     def __init__(self, configured: ConfiguredNode, model: ModelTopics) -> None:
         self.name = model.lane.name
         self.state: ModelChange | None = None
+        self.refused: str | None = None  # the checksum of the last model that failed to take over
         self._configured = configured
         self._model = model
         self._lane = model.lane
@@ -214,6 +218,7 @@ class ModelReloader:
                     "file for 'ros2 param load'."
                 )
         assert error
+        self.refused = loading.checksum
         self._report_failure(loading.settings.model, error)
         return Outcome.REFUSED
 
@@ -253,6 +258,7 @@ class ModelReloader:
         if not failure:
             return None
         failed_model = self._lane.settings.model
+        self.refused = self._lane.checksum
         self._end_trial()
         try:
             if self._lane.standby and not hang:

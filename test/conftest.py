@@ -64,6 +64,18 @@ def pytest_collection_finish():
     gc.freeze()  # or every collection would walk all the tests and their modules
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_protocol(item):
+    """A lifecycle node keeps its DDS participant until it is collected.
+
+    Meanwhile it hides a later node of its name, and Humble's Fast DDS can crash while another
+    participant of the process ends.
+    """
+    yield
+    if item.get_closest_marker("node_in_process"):
+        gc.collect()
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not machine().gpus:
         pytest.skip(machine().problem.splitlines()[0])

@@ -21,7 +21,7 @@ from trt_infer_ros.ros.params_file import readable_arguments
 from trt_infer_ros.transport.messages.arrays import write_array
 from trt_infer_ros.transport.messages.cdr import Header
 
-pytestmark = pytest.mark.ros
+pytestmark = [pytest.mark.ros, pytest.mark.node_in_process]
 
 BOXES = {"red": (240, 180, 400, 300)}
 SCENE = encode(scene(640, 480, **BOXES), "bgr8")
@@ -48,6 +48,7 @@ def words(flag, text):
 def start(peer, colour_model, monkeypatch):
     """Starts a node in this process, in the peer's namespace. Nothing spins it."""
     monkeypatch.setattr(lifecycle, "send_logs_to", lambda _: None)
+    monkeypatch.setattr("trt_infer_ros.ros.node.configured.freeze_objects", lambda: None)
     context = rclpy.Context()
     nodes = []
 

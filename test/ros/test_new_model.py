@@ -23,7 +23,7 @@ from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.storage import file_sha256
 from trt_infer_ros.transport.messages.cdr import Header
 
-pytestmark = pytest.mark.ros
+pytestmark = [pytest.mark.ros, pytest.mark.node_in_process]
 
 SCENE = encode(scene(64, 64, red=(4, 4, 24, 24), blue=(32, 32, 60, 60)), "bgr8")
 

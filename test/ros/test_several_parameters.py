@@ -175,10 +175,10 @@ def test_models_can_be_named_later_and_in_any_order(start, set_them):
     assert "topic's name" in set_all(node, messages({"models": ["a b"]})).reason
 
 
+@pytest.mark.node_in_process
 def test_the_unconfigured_node_takes_models_and_their_options(start, monkeypatch):
     monkeypatch.setattr(lifecycle, "send_logs_to", lambda _: None)
     context = start("--ros-args", "-p", "b.model:=z").context
-    # A lifecycle node stays in the graph until it is collected, and would hide a later /trt_infer.
     node = lifecycle.InferenceNode(context=context, namespace="/unconfigured")
     results = set_each(node, messages({"a.model": "x", "models": "a,b", "a.max_batch": 0}))
     assert [each.successful for each in results] == [True, True, False]

@@ -15,7 +15,7 @@ from trt_infer_ros.runtime.batcher import Batcher
 from trt_infer_ros.runtime.delivery import MERGE, Delivery
 from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.job import Job, JobBatch
-from trt_infer_ros.runtime.loading import CHECKSUM, LoadedModel
+from trt_infer_ros.runtime.loading import LoadedModel
 from trt_infer_ros.runtime.roles import BoxOutput, Sink, Step
 from trt_infer_ros.runtime.schedule import CameraState, Scheduler
 from trt_infer_ros.runtime.worker import Worker
@@ -78,7 +78,7 @@ class Lane:
     @property
     def checksum(self) -> str | None:
         """The SHA-256 of its model, if it has one."""
-        return self.workers[0].runner.facts.get(CHECKSUM) if self.workers else None
+        return self._loaded.checksum if self._loaded else None
 
     @property
     def is_idle(self) -> bool:

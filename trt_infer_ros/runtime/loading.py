@@ -63,6 +63,13 @@ class LoadedModel:
     def model(self) -> Model:
         return self.runners[0].runner.model
 
+    @property
+    def checksum(self) -> str | None:
+        """The SHA-256 of its file, unless it is closed or was opened without one."""
+        if not self.runners:
+            return None
+        return self.runners[0].runner.facts.get(CHECKSUM)
+
     def close(self) -> None:
         while self.runners:
             self.runners.pop().runner.close()

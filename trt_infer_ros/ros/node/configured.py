@@ -276,7 +276,6 @@ class ConfiguredNode:
         self, model: ModelTopics, candidate: Candidate, settings: Settings, *, on_trial: bool
     ) -> None:
         """Raises SettingsError, and changes nothing, if the settings do not suit the candidate."""
-        candidate.loaded.model.check(settings)
         model.prepare(candidate.loaded.model, self.depths, self._timing)
         self.pipeline.install(model.lane, candidate, settings, on_trial=on_trial)
         self._announce(model)

@@ -179,21 +179,14 @@ def model_status(node: str, pipeline: Pipeline, lane: Lane, change: ModelChange 
     runners = [each.runner for each in lane.workers]
     if lane.standby:
         runners += [each.runner for each in lane.standby.runners]
-    values = {"model": lane.settings.model, CHECKSUM: _checksum(lane)}
+    values = {"model": lane.settings.model, CHECKSUM: lane.checksum or ""}
     if second := pipeline.second_stage_of(lane):
         runners += [each.runner for each in second.lane.workers]
-        values[SECONDARY + CHECKSUM] = _checksum(second.lane)
+        values[SECONDARY + CHECKSUM] = second.lane.checksum or ""
     for key in _MEMORY:
         values[key] = f"{sum(each.facts.get(key, 0) for each in runners):.0f}"
     name = _status_name(node, lane, "model")
     return Status(level, name, one_line(message), _device_names(lane), values)
-
-
-def _checksum(lane: Lane) -> str:
-    """Empty for a model that has not loaded."""
-    if not lane.workers:
-        return ""
-    return lane.workers[0].runner.facts.get(CHECKSUM, "")
 
 
 def device_statuses(

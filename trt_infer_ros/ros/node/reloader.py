@@ -17,7 +17,6 @@ from trt_infer_ros.ros.node.model_topics import ModelTopics
 from trt_infer_ros.ros.rcl.allocator import release_free_memory
 from trt_infer_ros.runtime.comparison import compare_before_start
 from trt_infer_ros.runtime.lane import DRAIN_TIMEOUT_S, Lane
-from trt_infer_ros.runtime.loading import CHECKSUM
 from trt_infer_ros.runtime.trial import Trial
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.options import RELOADING
@@ -80,7 +79,7 @@ class _Loading(threading.Thread):
         candidate = None
         try:
             candidate = self._pipeline.load(self._lane, settings, self._cancelled.is_set)
-            self.checksum = candidate.loaded.runners[0].runner.facts.get(CHECKSUM)
+            self.checksum = candidate.loaded.checksum
             if self._lane.has_model:
                 _check_same_topics(self._lane.model, candidate.loaded.model)
                 self._compare(candidate)

@@ -24,8 +24,8 @@ from trt_infer_ros.tools.top.screen import Screen
 
 POLL_S = 0.1
 REDRAW_S = 1.0
-DISCOVERY_S = 3.0  # by then, DDS has found the nodes
-PATIENCE_S = 8.0  # for one that is found and does not answer
+DISCOVERY_S = 4.0  # a Fast DDS node announces itself every 3 s
+PATIENCE_S = 10.0  # for a first node, and for one that is found and does not answer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -62,12 +62,21 @@ def _show(args: argparse.Namespace) -> int:
 
 
 def _collect(listener: OverviewListener, nodes: Nodes) -> None:
-    """Until each node has answered twice: its first answer lacks the CPU's load."""
+    """Until each node has answered twice: its first answer lacks the CPU's load.
+
+    Discovery is slow on a busy machine, so finding none takes the longest.
+    """
     started_at = monotonic()
-    while (waited_s := monotonic() - started_at) < PATIENCE_S:
-        nodes.update(listener.find_nodes(), monotonic())
+    deadline = started_at + PATIENCE_S
+    found: set[str] = set()
+    while (now := monotonic()) < deadline:
+        names = listener.find_nodes()
+        nodes.update(names, now)
+        if not found.issuperset(names):
+            found.update(names)
+            deadline = now + PATIENCE_S
         is_whole = not nodes.unheard and all(node.messages > 1 for node in nodes.watched)
-        if is_whole and waited_s > DISCOVERY_S:
+        if found and is_whole and now - started_at > DISCOVERY_S:
             return
         listener.wait(POLL_S)
 

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -19,6 +18,7 @@ from std_srvs.srv import Trigger
 from support import rgbd
 from support.encodings import encode
 from support.models import scene
+from support.ros import STALL_S
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import Detection2DArray, Detection3DArray
 
@@ -49,7 +49,7 @@ def test_a_spike_has_its_cause_in_top_and_in_an_incident_that_replays(peer, tiny
         target_frame="map",
         classes="[red]",
         record_dir=tmp_path / "incidents",
-        record_on="total_ms>900",
+        record_on=f"total_ms>{900 * STALL_S:.0f}",
         record_seconds=1,
     )
     answers = peer.listen(Detection2DArray, "image/detections")
@@ -60,15 +60,19 @@ def test_a_spike_has_its_cause_in_top_and_in_an_incident_that_replays(peer, tiny
     picture = encode(scene(*SIZE, red=RED, blue=(0, 100, 80, 150)), "rgb8")
     info = rgbd.camera_info(k=(160, 160, 80, 80), size=SIZE)
 
-    def send():
+    def publish():
         header = Header.at(time.time_ns(), b"cam")
         link = ("map", "base", (1, 0, 0), rgbd.STRAIGHT)
         peer.camera("/tf", TFMessage).publish(rgbd.tf_message(link, stamp_ns=header.stamp_ns))
         peer.camera("camera_info", CameraInfo).publish(info)
         peer.camera("depth", Image).publish(write_array(header, np.full(SIZE, 2, np.float32)))
         peer.camera().publish(write_image(header, picture))
-        peer.spin(0.1)
         return header.stamp_ns
+
+    def send():
+        stamp_ns = publish()
+        peer.spin(0.1)
+        return stamp_ns
 
     def is_answered(stamp_ns):
         return any(Time.from_msg(each.header.stamp).nanoseconds == stamp_ns for each in answers)
@@ -78,18 +82,14 @@ def test_a_spike_has_its_cause_in_top_and_in_an_incident_that_replays(peer, tiny
 
     sending_until(lambda: len(located) > FEWEST_FRAMES + 15)  # so its usual frame is known
     peer.wait(partial(is_answered, send()))
-    node.send_signal(signal.SIGSTOP)
-    peer.spin(0.1)
-    stamp_ns = send()
-    peer.spin(1)
-    node.send_signal(signal.SIGCONT)
+    stamp_ns = peer.send_while_stopped(node, publish)
     peer.wait(partial(is_answered, stamp_ns))
     top = subprocess.Popen([*CLI, "top", "--json"], stdout=subprocess.PIPE)
 
     def the_spike(slow_frames):
         (frame,) = [each for each in slow_frames if each["stamp_ns"] == stamp_ns]
         assert (frame["cause"], frame["text"]) == ("not_scheduled", "the process was stopped")
-        assert frame["total_ms"] > 1000
+        assert frame["total_ms"] > 1000 * STALL_S
         return frame
 
     def incidents_of_the_spike():

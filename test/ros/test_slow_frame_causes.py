@@ -1,11 +1,9 @@
 """A real node that is stopped says so."""
 
-import os
-import signal
 
 from diagnostic_msgs.msg import DiagnosticArray
 from support.models import colour_yolo, scene
-from support.ros import Status, image_message
+from support.ros import STALL_S, Status, image_message
 
 from trt_infer_ros.images.frame import Frame
 
@@ -20,15 +18,15 @@ def test_a_frame_that_met_a_stopped_node_has_its_cause_on_timing(peer, tmp_path)
     peer.status("image")  # by now the usual frame is known
     peer.wait(lambda: timings)
 
-    os.kill(node.pid, signal.SIGSTOP)
-    os.waitid(os.P_PID, node.pid, os.WSTOPPED)
-    message = image_message(frame)
-    peer.camera().publish(message)
-    peer.spin(1)
-    os.kill(node.pid, signal.SIGCONT)
+    def send():
+        message = image_message(frame)
+        peer.camera().publish(message)
+        return message
+
+    message = peer.send_while_stopped(node, send)
 
     (timing,) = peer.wait(lambda: [each for each in timings if each.header == message.header])
     values = Status(timing.status[0])
     assert (values["cause"], values["cause_text"]) == ("not_scheduled", "the process was stopped")
-    assert values["slow_stage"] == "transport" and values.number("slow_by") > 900
+    assert values["slow_stage"] == "transport" and values.number("slow_by") > 900 * STALL_S
     assert peer.status("image", lambda status: status.number("slow") >= 1)

@@ -24,6 +24,7 @@ from trt_infer_ros.results.detections import Detection
 from trt_infer_ros.storage import share_dir
 
 PATIENCE_S = 120  # only a failing test waits this long
+STALL_S = 0.6  # Fast DDS can drop what waits for a process that is stopped for over a second
 _numbers = itertools.count(1)
 
 
@@ -100,6 +101,15 @@ class Peer:
     def spin(self, seconds):
         end = time.monotonic() + seconds
         self.wait(lambda: time.monotonic() > end, timeout=seconds + PATIENCE_S)
+
+    def send_while_stopped(self, process, send):
+        """Stops it for STALL_S after `send`. Gives what that returns."""
+        process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        sent = send()
+        time.sleep(STALL_S)
+        process.send_signal(signal.SIGCONT)
+        return sent
 
     def listen(self, kind, topic, qos=1000):
         """The list that the topic's messages arrive in."""

@@ -225,6 +225,20 @@ def test_a_kept_model_with_which_no_frame_is_ever_answered_gives_way(start, old,
     assert models == [[german]] * kept.MOST_STARTS + [[old]]
 
 
+@pytest.mark.parametrize("is_loadable", [True, False])
+def test_a_camera_that_was_switched_off_stays_off_although_the_model_gives_way(
+    start, old, german, is_loadable
+):
+    start().load({"model": german, "disabled_topics": ["image"], "on_demand": True})
+    if not is_loadable:
+        os.unlink(german)
+    for _ in range(kept.MOST_STARTS + 2):
+        node = start()
+        assert node.shown("disabled_topics", "on_demand") == [["image"], True]
+        assert not node.configured.sources[0].is_started
+    assert node.shown("model") == [old]
+
+
 def test_a_model_that_is_still_loading_is_not_kept(start, old, german, monkeypatch):
     monkeypatch.setattr(reloader, "SETTLE_S", 60)
     node = start()

@@ -1,6 +1,5 @@
 """A real node that is stopped says so."""
 
-
 from diagnostic_msgs.msg import DiagnosticArray
 from support.models import colour_yolo, scene
 from support.ros import STALL_S, Status, image_message

@@ -286,5 +286,5 @@ RELOADING = (
     "precision",
     "calibration",
 )
-# A change of these belongs to a model, and outlasts a respawn with it.
-KEPT = tuple(name for name in LIVE + RELOADING if name in PER_MODEL and name != "force_model")
+# A change of these outlasts a respawn.
+KEPT = tuple(name for name in LIVE + RELOADING if name != "force_model")

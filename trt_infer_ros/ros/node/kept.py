@@ -1,4 +1,4 @@
-"""Keeps a model that was changed while the node ran, with its parameters, over a respawn."""
+"""Keeps the parameters that were changed while the node ran, such as its model, over a respawn."""
 
 import array
 import logging
@@ -14,7 +14,7 @@ from trt_infer_ros.errors import ModelError, SettingsError
 from trt_infer_ros.ros.node.kept_file import KeptFile, listed
 from trt_infer_ros.ros.node.parameters import options_of_node
 from trt_infer_ros.runtime.lane import Lane
-from trt_infer_ros.settings.options import KEPT, RELOADING, model_of, unprefixed
+from trt_infer_ros.settings.options import KEPT, PER_MODEL, RELOADING, model_of, unprefixed
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class KeptParameters:
         self._saved: dict[str, Any] = {}
         self._starts = 0
         self._refused: list[str] = []  # the checksums of models
-        self._restored: dict[str, Any] = {}  # those that no configuring has tried yet
+        self._restored: dict[str, Any] = {}  # the models' that no configuring has tried yet
 
     def restore(self) -> None:
         """After a respawn, sets the parameters as the process before this one had them."""
@@ -42,25 +42,32 @@ class KeptParameters:
             return
         self._refused = list(kept.refused)
         values = {name: value for name, value in kept.parameters.items() if self._is_kept(name)}
+        of_models = {name: value for name, value in values.items() if unprefixed(name) in PER_MODEL}
+        # A camera that was switched off stays off, whatever becomes of the models.
+        of_node = {name: value for name, value in values.items() if name not in of_models}
+        if of_models and kept.starts >= MOST_STARTS:
+            cause = f"the node has ended {kept.starts} times before it answered a frame"
+            log.warning("not keeping %s, because %s", listed(of_models), cause)
+        elif self._set_again(of_models):
+            self._restored = of_models
+            self._starts = kept.starts + 1
+        self._set_again(of_node)
+        self._write()
+
+    def _set_again(self, values: Mapping[str, Any]) -> bool:
+        """Returns whether any was set."""
         if not values:
-            return
-        if kept.starts >= MOST_STARTS:
-            refusal = f"the node has ended {kept.starts} times before it answered a frame"
-        else:
-            refusal = self._set(values)
-        if refusal:
+            return False
+        if refusal := self._set(values):
             log.warning("not keeping %s, because %s", listed(values), refusal)
-            self._write()
-            return
+            return False
         log.warning(
             "keeping %s, as changed before the node was started again.\n"
             "To make that last, put it in the node's parameter file.",
             listed(values),
         )
-        self._restored = dict(values)
-        self._saved = values
-        self._starts = kept.starts + 1
-        self._write()
+        self._saved |= values
+        return True
 
     def stop_refused_models(self, lanes: Sequence[Lane]) -> None:
         """A refused model may have been written over the file of the one that ran."""

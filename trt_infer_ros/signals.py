@@ -1,5 +1,7 @@
 """Ctrl-C, SIGTERM and a closed terminal's SIGHUP, which all ask a command to stop."""
 
+import ctypes
+import os
 import signal
 import threading
 import time
@@ -9,6 +11,26 @@ from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 CLEAN_UP_S = 10  # after the first signal, no other interrupts for this long
+LAUNCH_VARIABLE = "TRT_INFER_LAUNCH_PID"
+PR_SET_PDEATHSIG = 1
+
+
+def launch_environment() -> dict[str, str]:
+    """For a process that this one launches, and that must not outlive it."""
+    return {LAUNCH_VARIABLE: str(os.getpid())}
+
+
+def stop_with_launch() -> None:
+    """Has a launched process get SIGTERM when its launch ends.
+
+    On SIGTERM or SIGKILL, `ros2 launch` ends without stopping its processes.
+    """
+    launch = os.environ.pop(LAUNCH_VARIABLE, None)
+    if not launch:
+        return
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, *map(ctypes.c_ulong, (signal.SIGTERM, 0, 0, 0)))
+    if not os.path.exists(f"/proc/{launch}"):  # it has ended while this process started
+        signal.raise_signal(signal.SIGTERM)
 
 
 def heeded_signals() -> list[signal.Signals]:

@@ -8,6 +8,7 @@ import pytest
 from support.checkout import ROOT
 from support.encodings import encode
 from support.models import assert_finds, scene
+from support.scripted import until
 
 from trt_infer_ros.bags.make import make_bag
 from trt_infer_ros.images.files import PHOTOS
@@ -49,6 +50,26 @@ def test_every_launch_file_detects_and_stops_on_ctrl_c(peer, colour_model, name,
     assert launch.wait(60) == 0
     assert "process has finished cleanly" in peer.log
     assert "Traceback" not in peer.log
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("ending", "awaited"), [(signal.SIGTERM, "ready:"), (signal.SIGKILL, "process started")]
+)
+def test_no_process_outlives_its_launch(peer, colour_model, ending, awaited):
+    launch = peer.launch("cpu", model=colour_model, camera_source=PHOTOS, camera_loop="true")
+    peer.wait(lambda: awaited in peer.log and peer.log.count("process started") == 2)
+    launched = psutil.Process(launch.pid).children()
+    assert len(launched) == 2
+    launch.send_signal(ending)
+    launch.wait(60)
+    until(lambda: all(map(has_ended, launched)))
 
 
 def test_the_real_verb_runs_the_replay_s_launch_file(peer, samples, colour_model, tmp_path):

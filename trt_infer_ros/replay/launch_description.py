@@ -20,6 +20,7 @@ from trt_infer_ros.ros.launched import STOP_TIMEOUT_S
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.options import model_of, unprefixed
 from trt_infer_ros.settings.other_names import advice, is_common_word
+from trt_infer_ros.signals import launch_environment
 from trt_infer_ros.storage import installed_executable
 
 # By name: the description, and the default.
@@ -78,6 +79,7 @@ def _start(context: LaunchContext) -> list[Action]:
     replay = ExecuteProcess(
         cmd=[*_executable(), "replay", *_flags(given), "--", given["bag"]],
         name="replay",
+        additional_env=launch_environment(),
         output="screen",
         sigterm_timeout=str(STOP_TIMEOUT_S),  # it has a node of its own to stop
         on_exit=_fail_with_replay,

@@ -33,6 +33,7 @@ from trt_infer_ros.ros.params_file import NODE_NAME, listed_models, locate_param
 from trt_infer_ros.ros.params_sections import ROS_KEY, read_sections, values_for
 from trt_infer_ros.settings import OPTIONS, parsers
 from trt_infer_ros.settings.options import options_for
+from trt_infer_ros.signals import launch_environment
 from trt_infer_ros.storage import installed_executable, share_dir
 
 Arguments = Mapping[str, str]
@@ -189,7 +190,7 @@ def _node(verb: str, name: str, flags: list[str], files: Sequence[Path], given: 
     if "use_sim_time" in given:
         parameters.append({"use_sim_time": _flag(given, "use_sim_time")})
     respawn = _flag(given, "respawn")
-    environment = dict(large_frame_profile(os.environ))
+    environment = large_frame_profile(os.environ) | launch_environment()
     if verb == "camera":
         environment |= camera_environment(given)
 

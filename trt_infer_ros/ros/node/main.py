@@ -45,6 +45,7 @@ def run_node(arguments: Sequence[str], flags: Mapping[str, str]) -> int:
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     remove_dead_segments()
     stop = watch_for_stop()
+    parent = os.getppid()
     try:
         with readable_arguments(arguments) as readable:
             rclpy.init(args=readable, signal_handler_options=SignalHandlerOptions.NO)
@@ -58,7 +59,7 @@ def run_node(arguments: Sequence[str], flags: Mapping[str, str]) -> int:
         ) from error
     try:
         status = _serve(node, stop)
-        if status == 0:
+        if status == 0 and os.getppid() == parent:  # systemd restarts a launch that has crashed
             node.kept.forget()
     finally:
         node.destroy_node()

@@ -21,7 +21,7 @@ from trt_infer_ros.passwords import hide, hide_from_ps
 from trt_infer_ros.replay.files import forget_last_verdict
 from trt_infer_ros.settings import OPTIONS
 from trt_infer_ros.settings.other_names import meant_by
-from trt_infer_ros.signals import interruptible
+from trt_infer_ros.signals import interruptible, stop_with_launch
 from trt_infer_ros.storage import fill_in_home, fix_for
 from trt_infer_ros.text import printable, printable_lines
 from trt_infer_ros.tools.cli.flags import add_prefixed_flags, as_flags, flag_for
@@ -70,7 +70,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(arguments)
     hide_from_ps()
     fill_in_home()
-    if words[:1] != ["share"]:  # which passes a driver's words on
+    if words[:1] != ["share"]:  # which passes a driver's words and environment on
+        stop_with_launch()
         words = [hide(word) for word in words]
     with guarded_stderr():
         try:

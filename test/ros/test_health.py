@@ -2,6 +2,7 @@
 
 import signal
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from support.encodings import encode
 from support.models import scene
 from support.ros import image_message
 from vision_msgs.msg import Detection2DArray
+
+from trt_infer_ros.ros.node import main
 
 pytestmark = pytest.mark.ros
 
@@ -90,3 +93,14 @@ def test_another_publisher_of_the_results_is_named(peer, colour_model):
     health_becomes(peer, "ok", RED)
     status = peer.status("image", lambda status: "publishes on" in status.message)
     assert status.level == 1 and status.message.startswith(f"{peer.namespace}/peer")
+
+
+@pytest.mark.parametrize(("stalled_s", "naps"), [(0, [0.5]), (2, [0.5, main.CATCH_UP_S])])
+def test_a_node_that_stood_still_reads_its_frames_before_it_judges(monkeypatch, stalled_s, naps):
+    slept = []
+    clock = SimpleNamespace(
+        sleep=slept.append, monotonic=lambda: sum(slept) + stalled_s if slept else 0
+    )
+    monkeypatch.setattr(main, "time", clock)
+    main._sleep(0.5)
+    assert slept == naps

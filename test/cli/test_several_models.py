@@ -9,6 +9,7 @@ import cv2
 import pytest
 from support.models import scene
 
+from trt_infer_ros.detector import Detector
 from trt_infer_ros.errors import DeviceError, SettingsError
 from trt_infer_ros.settings import Device, Settings
 from trt_infer_ros.tools.cli import build
@@ -52,12 +53,12 @@ def built(monkeypatch):
     """The model, device and batch of each Detector that `build` opens."""
     built = []
 
-    class Noted(build.Detector):
+    class Noted(Detector):
         def __init__(self, *, settings):
             built.append((settings.name, str(settings.device[0]), settings.max_batch))
             super().__init__(settings=settings)
 
-    monkeypatch.setattr(build, "Detector", Noted)
+    monkeypatch.setattr("trt_infer_ros.tools.build.Detector", Noted)
     return built
 
 
@@ -145,7 +146,7 @@ def test_a_model_without_a_device_is_built_for_the_gpu_and_the_dla(
             raise DeviceError("no layer fits.")
         return {"passed": True}
 
-    monkeypatch.setattr(build, "_build", not_on_dla)
+    monkeypatch.setattr(build, "build_engine", not_on_dla)
     on_dla = report(*words)["models"][0]["engines"][1]
     assert (on_dla["optional"], on_dla["error"]) == (True, "no layer fits.")
     report(*words, "a.device:=dla:0", status=1)
@@ -154,12 +155,12 @@ def test_a_model_without_a_device_is_built_for_the_gpu_and_the_dla(
 def test_a_camera_s_region_applies_only_to_the_user_s_own_frames(report, colour_model, monkeypatch):
     regions = []
 
-    class Noted(build.Detector):
+    class Noted(Detector):
         def __init__(self, *, settings):
             regions.append(settings.roi)
             super().__init__(settings=settings)
 
-    monkeypatch.setattr(build, "Detector", Noted)
+    monkeypatch.setattr("trt_infer_ros.tools.build.Detector", Noted)
     words = "build", str(colour_model), "--device=cpu", "--roi=99x99+0+0"
     report(*words)
     report(*words, "--check-on=in")
@@ -214,5 +215,5 @@ def test_each_of_a_node_s_models_can_be_a_detector(colour_model):
     given = {"model": colour_model, "device": "cpu", "image_topics": "a,b", "models": "p,q"}
     picture = scene(320, 240, red=(10, 10, 90, 90))
     for settings in Settings.parse(given | {"q.image_topics": "b"}).each_model():
-        with build.Detector(settings=settings) as detector:
+        with Detector(settings=settings) as detector:
             assert [each.label for each in detector.detect(picture)] == ["red"]

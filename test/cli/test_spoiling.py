@@ -25,7 +25,7 @@ def inputs(tmp_path, colour_model, monkeypatch):
     cv2.imwrite("photos/1.png", scene(64, 64))
     os.symlink("m.onnx", "soft.png")
     os.link("m.onnx", "hard.png")
-    monkeypatch.setattr(build, "_holds_a_simulation", lambda _: True)  # which may be replaced
+    monkeypatch.setattr(build, "holds_a_simulation", lambda _: True)  # which may be replaced
 
 
 @pytest.mark.parametrize(
@@ -58,6 +58,6 @@ def test_a_build_that_fails_keeps_the_earlier_simulation(monkeypatch):
 
     Path("saved.onnx").write_text("earlier")
     monkeypatch.setattr(build, "_simulation_for", lambda *_: b"new")
-    monkeypatch.setattr(build, "_build", fail)
+    monkeypatch.setattr(build, "build_engine", fail)
     assert main(["build", "m.onnx", "--device=cpu", "--save-onnx=saved.onnx"]) == 2
     assert Path("saved.onnx").read_text() == "earlier"

@@ -40,7 +40,7 @@ def timed_node() -> int:
         print(*spent_s.values(), time.process_time(), flush=True)
 
     signal.signal(signal.SIGUSR1, report)
-    time_calls(ModelHealth, "follow_up", "looking")
+    time_calls(ModelHealth, "note_result", "looking")
     time_calls(ConfiguredNode, "update_health", "judging")
     time_calls(ConfiguredNode, "next_deadline", "judging")
     time_calls(HealthTopics, "tend", "judging")

@@ -170,11 +170,10 @@ def test_a_replay_of_the_robots_file_records_nothing_among_its_incidents(tmp_pat
 def test_the_direct_way_makes_a_job_of_each_frame_only_for_the_recorder():
     handle = SimpleNamespace(publish_raw=None)
     writer = SimpleNamespace(from_records=None)
-    health = SimpleNamespace(watches={})
-    output = RosBoxOutput(0, writer, SimpleNamespace(handle=handle), [], health)
-    assert not output.needs_job(0.0, 0.001, False)
+    output = RosBoxOutput(0, writer, SimpleNamespace(handle=handle), [], None)
+    assert not output.needs_job(0.0)
     output.is_recorded = True
-    assert output.needs_job(0.0, 0.001, False)
+    assert output.needs_job(0.0)
 
 
 def test_a_request_without_record_dir_says_how_to_turn_it_on(peer):

@@ -148,17 +148,15 @@ def test_on_demand_reads_a_depth_camera_only_for_a_look(peer, colour_model):
     assert not success and line["health"] == "no_depth" and labels(line) == ["red"]
 
 
-def test_a_frame_that_a_look_waits_for_leaves_the_direct_way():
+def test_the_picture_that_a_look_waits_for_is_judged():
     lane = SimpleNamespace(stats={0: CameraStats(Arrivals("image"))})
     health = ModelHealth(lane, lambda: None)
     health.watch({0}, active=True)
-    watch = health.watches[0]
-    arrivals = lane.stats[0].arrivals
-    for _ in range(2):
-        arrivals.count()
-        watch.judge(arrivals.last_at, stale_timeout_s=600, explain_silence=str)
-    now = arrivals.last_at
-    watch.note_result(Region.whole(encode(RED, "bgr8")), now, now, True)
-    assert watch.note_routine(now, now, True)
+    pictures = health.watches[0].pictures
+    black = Region.whole(encode(RED * 0, "bgr8"))
+    health.note_result(0, Region.whole(encode(RED, "bgr8")), 0, 0, False)
+    health.note_result(0, black, 0.01, 0.01, False)
+    assert not pictures.trouble
     health.examine_next(0)
-    assert not watch.note_routine(now, now, True)
+    health.note_result(0, black, 0.02, 0.02, False)
+    assert pictures.trouble.word == "dark"

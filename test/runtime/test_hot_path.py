@@ -23,6 +23,7 @@ from trt_infer_ros.backends.tensorrt.rerun import GpuRerun
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime import direct, shared_stream
+from trt_infer_ros.runtime.frame_tap import FrameTap
 from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.runtime.shared_source import SharedSource
 from trt_infer_ros.settings import Settings
@@ -58,6 +59,7 @@ class Rig(Sink):
             threading.setprofile(None)
         self.wait(lambda: self.source.is_connected)
         self.messages, self.wants_jobs = queue.Queue(), True
+        self.pictures = []  # of the frames that got no job
 
     def _note_call(self, frame, event, _):
         code = frame.f_code
@@ -85,6 +87,7 @@ class Rig(Sink):
             pack_header=lambda stamp_ns, frame_id: pack_header(*Header.at(stamp_ns, frame_id)),
             publish=lambda header, records: self.send(self.write.from_records(header, records)),
             needs_job=lambda *_: self.wants_jobs,
+            follow_up=lambda picture, *_: self.pictures.append(picture.frame.pixels.copy()),
         )
 
     def names_until_published(self):
@@ -131,6 +134,7 @@ def rig(request, machine, tmp_path, monkeypatch):
     for module in (direct, shared_stream):
         monkeypatch.setattr(module, "FRESH_S", 60)
     monkeypatch.setattr(direct, "LONGEST_PAUSE_S", 0.9)
+    monkeypatch.setattr(direct, "SAMPLE_EVERY_S", 600)
     with closing(Rig(options | {"precision": "fp32"})) as rig:
         yield rig
 
@@ -236,6 +240,44 @@ def run_directly(rig, monkeypatch):
     for _ in range(5):
         rig.ask(RED)
     assert "from_records" in rig.names_until_published()
+
+
+def ask_without_job(rig, boxes):
+    """Repeated, as a busy machine can end a direct run."""
+    rig.wants_jobs = False
+    rig.pictures.clear()
+    rig.wait(lambda: rig.ask(boxes) and rig.pictures)
+    rig.wait(lambda: not rig.lane.stats[0].in_flight)
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_a_frame_without_a_job_shows_its_own_picture_to_the_output(rig, monkeypatch):
+    run_directly(rig, monkeypatch)
+    for boxes in (GREEN, RED, {}):
+        ask_without_job(rig, boxes)
+        assert np.array_equal(rig.pictures[-1], encode(scene(64, 64, **boxes), "bgr8").pixels)
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_a_sink_that_is_added_for_a_while_gets_each_direct_frame(rig, monkeypatch):
+    run_directly(rig, monkeypatch)
+    ask_without_job(rig, RED)
+    tap = FrameTap(rig.lane.model)
+    with rig.lane.extra_sink(tap):
+        rig.ask(GREEN)
+        assert_finds(tap.take(60).result, GREEN)
+    ask_without_job(rig, RED)
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_the_worker_times_a_direct_frame_now_and_then(rig, monkeypatch):
+    monkeypatch.setattr(direct, "SAMPLE_EVERY_S", 0.01)
+    run_directly(rig, monkeypatch)
+    rig.wait(lambda: rig.lane.is_idle)
+    rig.wants_jobs = False
+    times = rig.lane.workers[0].times
+    before = times.count
+    rig.wait(lambda: rig.ask(RED) and times.count > before + 5)
 
 
 @pytest.mark.parametrize("machine", ["emulated"])

@@ -19,6 +19,11 @@ def type_name(*, compressed: bool) -> str:
     return "Image"
 
 
+def count_publishers(node: Node, full_name: str) -> int:
+    """For a count each second. rclpy's own expands and checks the name each time."""
+    return node.handle.get_count_publishers(full_name)
+
+
 def camera_qos(*, reliable: bool) -> QoSProfile:
     """For a subscription to a camera's images, depth or CameraInfo."""
     if reliable:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from trt_infer_ros.backends.cuda.object_decoders import CANDIDATE_BYTES
 from trt_infer_ros.backends.runner import Rerun
-from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.frame_reader import FrameReader
@@ -27,9 +26,11 @@ LONGEST_FRAME_S = 0.01  # for a slower model, the host's microseconds do not mat
 LONGEST_PAUSE_S = 0.11  # between frames, for which the device's other news must wait
 FRESH_S = 0.005  # a frame that was sent longer ago may have a newer one behind it
 PATIENCE_S = 0.002  # beyond a frame's usual time, after which the device's loop waits for it
+SAMPLE_EVERY_S = 1.0  # a frame gets a job, from which the worker learns the device's present speed
 
 # Makes a frame's job from its notice, its arrival, and its milliseconds of transport and of age.
 MakeJob = Callable[[Notice, float, float, float | None], Job]
+PictureAt = Callable[[int], Region]  # by its offset in the ring
 
 
 class Leftover(NamedTuple):
@@ -53,6 +54,7 @@ class DirectRun:
         reader: FrameReader,
         ring: RingReader,
         make_job: MakeJob,
+        picture_at: PictureAt,
     ) -> None:
         (self._worker,) = lane.workers
         (self._stats,) = lane.stats.values()
@@ -62,12 +64,19 @@ class DirectRun:
         self._reader = reader
         self._ring = ring
         self._make_job = make_job
+        self._picture_at = picture_at
 
     @classmethod
     def after_batch(
-        cls, lane: Lane, frame: Frame, reader: FrameReader, ring: RingReader, make_job: MakeJob
+        cls,
+        lane: Lane,
+        picture: Region,
+        reader: FrameReader,
+        ring: RingReader,
+        make_job: MakeJob,
+        picture_at: PictureAt,
     ) -> "DirectRun | None":
-        """None unless the lane is idle, and its last batch was one frame like `frame`."""
+        """None unless the lane is idle, and its last batch was one frame like `picture`."""
         if not (lane.can_run_directly and lane.batcher.is_open):
             return None
         worker = lane.workers[0]
@@ -75,9 +84,11 @@ class DirectRun:
             return None
         if worker.state.cost.seconds(1) > LONGEST_FRAME_S:
             return None
-        rerun = worker.runner.rerun(Region.whole(frame), lane.selection, ring.device_address or 0)
+        rerun = worker.runner.rerun(picture, lane.selection, ring.device_address or 0)
         output = lane.box_output(worker.runner.model) if rerun else None
-        return cls(lane, rerun, output, reader, ring, make_job) if rerun and output else None
+        if not (rerun and output):
+            return None
+        return cls(lane, rerun, output, reader, ring, make_job, picture_at)
 
     def serve(self, first: Notice, device: DeviceThread) -> Leftover:
         """Answers frames from `first` on, and waits on the socket between them.
@@ -104,6 +115,8 @@ class DirectRun:
         pack_header = self._output.pack_header
         publish = self._output.publish
         needs_job = self._output.needs_job
+        follow_up = self._output.follow_up
+        picture_at = self._picture_at
         stats = self._stats
         count_objects = stats.objects.append
         count_arrival = self._stats.arrivals.count
@@ -114,6 +127,7 @@ class DirectRun:
         usual_s = worker.usual_device_s(1)
         now = perf_counter()
         clock_ns = time_ns()
+        sample_at = now + SAMPLE_EVERY_S
         while True:
             sequence, offset, stamp_ns, sent_ns, frame_id = notice
             try:
@@ -151,13 +165,15 @@ class DirectRun:
                 return Leftover(None, now, now)
             published_at = perf_counter()
 
-            if needs_job(now, published_at, len(records) > 0) or published_at > due_at:
+            if published_at > due_at or now > sample_at or lane.added_sinks or needs_job(now):
                 job = self._make_job(notice, now, transport_ms, age_ms)
                 job.published_at = published_at
                 handle = self._rerun.as_batch(job.regions, now, launched_at, ended_at)
                 worker.finish_published(job, handle, ended_at)
                 usual_s = worker.usual_device_s(1)
+                sample_at = now + SAMPLE_EVERY_S
             else:
+                follow_up(picture_at(offset), now, published_at, len(records) > 0)
                 give_back(sequence)
                 worker.frames += 1
                 worker.batches += 1

@@ -59,6 +59,7 @@ class Lane:
         self.takes_crops = False  # whether a step reads parts of the frame on the GPU
         self.cuts_frames = settings.has_regions
         self.on_failure: Callable[[Exception], None] = lambda _: None
+        self.added_sinks: list[Sink] = []  # for a while; a `BoxOutput` does not stand for them
         # For a model of this lane, what may publish its boxes in the place of the sinks.
         self.box_output: Callable[[Model], BoxOutput | None] = lambda _: None
         self.batcher = _make_batcher(settings)
@@ -107,11 +108,13 @@ class Lane:
         with self._sinks_lock:
             if sink not in self.delivery.sinks:
                 self.use_sinks([*self.delivery.sinks, sink])
+                self.added_sinks.append(sink)
 
     def remove_sink(self, sink: Sink) -> None:
         """Any thread may call it."""
         with self._sinks_lock:
             self.use_sinks([each for each in self.delivery.sinks if each is not sink])
+            self.added_sinks = [each for each in self.added_sinks if each is not sink]
 
     @contextmanager
     def extra_sink(self, sink: Sink) -> Iterator[None]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.tasks.selection import Detail
 from trt_infer_ros.runtime.job import Job
 
@@ -44,7 +45,7 @@ class Sink(Protocol):
 
 
 class BoxOutput(Protocol):
-    """Stands for all of a lane's sinks, for one camera's frames that have no job."""
+    """Stands for a lane's own sinks, for one camera's frames that have no job."""
 
     def pack_header(self, stamp_ns: int, frame_id: bytes) -> bytes:
         """What `publish` will need of the frame. This is called while the device works."""
@@ -52,5 +53,10 @@ class BoxOutput(Protocol):
     def publish(self, header: bytes, records: memoryview) -> None:
         """The records are as `Rerun.boxes` gives them."""
 
-    def needs_job(self, received_at: float, published_at: float, has_objects: bool) -> bool:
+    def needs_job(self, now: float) -> bool:
         """Whether the frame that was just published must still reach the sinks' `follow_up`."""
+
+    def follow_up(
+        self, picture: Region, received_at: float, published_at: float, has_objects: bool
+    ) -> None:
+        """In place of theirs, for a frame that gets no job."""

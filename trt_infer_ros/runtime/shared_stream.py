@@ -82,7 +82,7 @@ class SharedStream:
         self._ring = ring
         self._route = route
         self._format = format
-        self._views: dict[int, Frame] = {}  # by their offset in the ring
+        self._pictures: dict[int, Region] = {}  # by their offset in the ring
         self._ring_address = ring.device_address or 0
         self._frames_until_try = 0
         self._socket = ring.fileno()
@@ -142,8 +142,10 @@ class SharedStream:
         is_fresh = 0 <= waited_s < min(perf_counter() - busy_until, FRESH_S)
         if not (lane and is_fresh) or self._device.has_news:
             return None
-        view = self._views.get(notice[1]) or self._add_view(notice[1])
-        direct = DirectRun.after_batch(lane, view, self._camera.reader, self._ring, self._make_job)
+        picture = self._picture_at(notice[1])
+        direct = DirectRun.after_batch(
+            lane, picture, self._camera.reader, self._ring, self._make_job, self._picture_at
+        )
         if not direct:
             self._frames_until_try = FRAMES_BETWEEN_TRIES
         return direct
@@ -183,7 +185,7 @@ class SharedStream:
         self, notice: Notice, received_at: float, transport_ms: float | None, age_ms: float | None
     ) -> Job:
         sequence, offset, stamp_ns, _, frame_id = notice
-        view = self._views.get(offset) or self._add_view(offset)
+        view = self._picture_at(offset).frame
         lease = self._ring.hold(sequence)
         format = self._format
         frame = Frame(
@@ -197,9 +199,12 @@ class SharedStream:
         camera = self._camera.index
         return Job(camera, header, frame, received_at, received_at, stage_ms, age_ms, regions)
 
-    def _add_view(self, offset: int) -> Frame:
-        if len(self._views) >= MOST_SLOTS:
-            self._views.clear()
+    def _picture_at(self, offset: int) -> Region:
+        """A view of that slot, which does not hold it."""
+        if picture := self._pictures.get(offset):
+            return picture
+        if len(self._pictures) >= MOST_SLOTS:
+            self._pictures.clear()
         view = self._format.view(self._ring.bytes_alike(offset), self._ring_address + offset)
-        self._views[offset] = view
-        return view
+        self._pictures[offset] = Region.whole(view)
+        return self._pictures[offset]

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.ros.node.model_health import ModelHealth
 from trt_infer_ros.runtime.roles import BoxOutput
 from trt_infer_ros.transport.messages.results import DetectionArrayWriter, pack_header
+
+COUNT_EVERY_S = 0.1  # while those topics have no subscriber; DDS takes longer to find one
 
 
 class RosBoxOutput(BoxOutput):
@@ -26,6 +29,7 @@ class RosBoxOutput(BoxOutput):
         self._write = writer.from_records
         self._publish = publisher.handle.publish_raw
         self._subscriber_counts = [each.handle.get_subscription_count for each in on_demand]
+        self._count_at = 0.0
         self._health = health
 
     def pack_header(self, stamp_ns: int, frame_id: bytes) -> bytes:
@@ -34,11 +38,18 @@ class RosBoxOutput(BoxOutput):
     def publish(self, header: bytes, records: memoryview) -> None:
         self._publish(self._write(header, records))
 
-    def needs_job(self, received_at: float, published_at: float, has_objects: bool) -> bool:
+    def needs_job(self, now: float) -> bool:
         if self.is_recorded:
             return True
+        if now < self._count_at:
+            return False
         for count_subscribers in self._subscriber_counts:
             if count_subscribers():
                 return True
-        watch = self._health.watches.get(self._camera)
-        return watch is not None and not watch.note_routine(received_at, published_at, has_objects)
+        self._count_at = now + COUNT_EVERY_S
+        return False
+
+    def follow_up(
+        self, picture: Region, received_at: float, published_at: float, has_objects: bool
+    ) -> None:
+        self._health.note_result(self._camera, picture, received_at, published_at, has_objects)

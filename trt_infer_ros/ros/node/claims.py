@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from time import perf_counter
 
 from trt_infer_ros.errors import SettingsError
+from trt_infer_ros.ros.camera_graph import count_publishers
 from trt_infer_ros.ros.remapping import Remapping
 from trt_infer_ros.ros.topics import CameraTopics
 from trt_infer_ros.transport.shared.claim import claim
@@ -56,12 +57,12 @@ class ResultClaims:
         topics = self._cameras[camera]
         for topic in self._topics[camera]:
             own = sum(each.count(topic) for each in self._topics.values())
-            if self._node.count_publishers(topic) <= own:
+            if count_publishers(self._node, topic) <= own:
                 continue
             # Several cameras' results may be sent to one topic on purpose.
             is_cameras_own = topic.startswith(f"{topics.image}/")
             health = self._remapping.resolve(*topics.names("health"))
-            if not is_cameras_own and self._node.count_publishers(health) < 2:
+            if not is_cameras_own and count_publishers(self._node, health) < 2:
                 continue
             if rival := self._rival_on(topic):
                 return (

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from diagnostic_msgs.msg import DiagnosticStatus
 from rclpy.duration import Duration
 
+from trt_infer_ros.ros.camera_graph import count_publishers
 from trt_infer_ros.ros.node.outputs import LATCHED, Outputs
 from trt_infer_ros.ros.topics import CameraTopics
 from trt_infer_ros.telemetry.findings import Level
@@ -41,10 +42,12 @@ class HealthTopics:
         self._current: dict[int, Health] = {}
         self._speakers = dict.fromkeys(cameras, 1)  # the publishers on each topic
         self._publishers = {}
+        self._names: dict[int, str] = {}
         self._holds = []
         for camera, topics in cameras.items():
             publisher = outputs.publisher(DiagnosticStatus, topics.names("health"), LATCHED)
             self._publishers[camera] = publisher
+            self._names[camera] = publisher.topic_name
             # Where another node watches the camera, this one is silent until its model runs.
             if hold := claim(self._node.context.get_domain_id(), publisher.topic_name):
                 self._holds.append(hold)
@@ -66,7 +69,7 @@ class HealthTopics:
     def tend(self) -> None:
         """Call it once a second. Neither another node's 'ok' nor its farewell may stand."""
         for camera, health in self._current.items():
-            speakers = self._node.count_publishers(self._publishers[camera].topic_name)
+            speakers = count_publishers(self._node, self._names[camera])
             has_one_left = speakers < self._speakers[camera]
             if has_one_left or (speakers > 1 and health.level > Level.OK):
                 self._send(camera)

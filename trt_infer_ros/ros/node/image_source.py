@@ -57,7 +57,8 @@ class ImageSource:
             if not self.shared:
                 path = socket_path(self.topic, self._node.context.get_domain_id())
                 self.shared = SharedSource(path, self._receiver, self.route, group=self._group)
-            self.route.has_other_publishers = self._node.count_publishers(self.topic) > 1
+            publishers = camera_graph.count_publishers(self._node, self.topic)
+            self.route.has_other_publishers = publishers > 1
             if self.route.has_other_publishers:
                 self._receiver.hand_back()
         if not self.route.needs_dds:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from time import perf_counter
 from typing import Any
 
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.tasks.selection import Detail
 from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.ros.node.image_source import ImageSource
@@ -49,7 +50,7 @@ class ModelHealth(Sink):
         self.watches = watches
 
     def examine_next(self, camera: int) -> None:
-        """Has the camera's next picture judged, which also gives it a job. Any thread may ask."""
+        """Has the camera's next picture judged. Any thread may ask."""
         if watch := self.watches.get(camera):
             watch.pictures.next_glance_at = -math.inf
 
@@ -60,10 +61,20 @@ class ModelHealth(Sink):
         """The results of the whole batch go out first."""
 
     def follow_up(self, job: Job, result: Any) -> None:
-        watch = self.watches.get(job.camera)
         has_objects = isinstance(result, Detections) and result.scores.size > 0
-        region = job.regions[0]
-        if watch and watch.note_result(region, job.received_at, job.published_at, has_objects):
+        self.note_result(job.camera, job.regions[0], job.received_at, job.published_at, has_objects)
+
+    def note_result(
+        self,
+        camera: int,
+        picture: Region,
+        received_at: float,
+        published_at: float,
+        has_objects: bool,
+    ) -> None:
+        """As `follow_up`, for a frame with a job or without."""
+        watch = self.watches.get(camera)
+        if watch and watch.note_result(picture, received_at, published_at, has_objects):
             self._on_news()
 
     def judge(

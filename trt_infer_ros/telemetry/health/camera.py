@@ -74,17 +74,6 @@ class CameraWatch:
         last_at = max(self._stats.arrivals.last_at or 0, self._started_at)
         return last_at + self._timeout_s, self._answered_at + self._timeout_s
 
-    def note_routine(self, received_at: float, now: float, has_objects: bool) -> bool:
-        """Notes a result and returns True, if its picture is not needed and it changes nothing."""
-        pictures = self.pictures
-        if now >= pictures.next_glance_at or has_objects != pictures.had_objects:
-            return False
-        if now - self._answered_at > self._timeout_s or not self._period.is_known:
-            return False
-        self._answered_at = now
-        self._total_s = now - received_at
-        return True
-
     def note_result(
         self, region: Region, received_at: float, now: float, has_objects: bool
     ) -> bool:

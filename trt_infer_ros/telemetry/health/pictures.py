@@ -45,15 +45,15 @@ class PictureWatch:
         self.next_glance_at = -math.inf
         self._next_look_at = -math.inf
         self._may_glance_early = True
-        self.had_objects = False
+        self._had_objects = False
 
     def note(self, region: Region, now: float, has_objects: bool) -> bool:
         """Returns whether its trouble has changed.
 
         Objects that vanish bring a glance at once: the lens may just have been covered.
         """
-        have_vanished = self.had_objects and not has_objects
-        self.had_objects = has_objects
+        have_vanished = self._had_objects and not has_objects
+        self._had_objects = has_objects
         if now >= self.next_glance_at:
             self._may_glance_early = True
         elif have_vanished and self._may_glance_early:

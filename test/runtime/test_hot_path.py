@@ -291,6 +291,21 @@ def test_a_lane_that_has_failed_runs_no_frame_directly(rig, monkeypatch):
 
 
 @pytest.mark.parametrize("machine", ["emulated"])
+def test_a_failure_after_a_direct_result_stops_the_lane_and_not_the_camera(rig, monkeypatch):
+    run_directly(rig, monkeypatch)
+    rig.wants_jobs = False
+    rig.pictures = SimpleNamespace(append=lambda _: fail())
+    for _ in range(100):  # as a busy machine can end a direct run
+        rig.ask(RED)
+        rig.wait(lambda: rig.source.error or not rig.lane.stats[0].in_flight)
+        if rig.lane.failure or rig.source.error:
+            break
+    rig.camera.publish(scene(64, 64, **RED))
+    rig.wait(lambda: rig.source.error or rig.lane.stats[0].counts().dropped == {"stopped": 1})
+    assert rig.source.error is None
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
 def test_a_direct_frame_whose_times_cannot_be_read_is_still_counted(rig, monkeypatch):
     run_directly(rig, monkeypatch)
     monkeypatch.setattr(GpuBatch, "timing", lambda _: fail())

@@ -173,7 +173,10 @@ class DirectRun:
                 usual_s = worker.usual_device_s(1)
                 sample_at = now + SAMPLE_EVERY_S
             else:
-                follow_up(picture_at(offset), now, published_at, len(records) > 0)
+                try:
+                    follow_up(picture_at(offset), now, published_at, len(records) > 0)
+                except Exception as error:
+                    lane.on_sink_failure(error)
                 give_back(sequence)
                 worker.frames += 1
                 worker.batches += 1

@@ -63,7 +63,7 @@ class Lane:
         # For a model of this lane, what may publish its boxes in the place of the sinks.
         self.box_output: Callable[[Model], BoxOutput | None] = lambda _: None
         self.batcher = _make_batcher(settings)
-        self.delivery = Delivery(self.stats, self.batcher.hold, self._on_sink_failure)
+        self.delivery = Delivery(self.stats, self.batcher.hold, self.on_sink_failure)
         self.delivery.deadline_ms = settings.deadline_ms
         self._thread_for = thread_for
         self._is_live = is_live
@@ -253,7 +253,7 @@ class Lane:
         if errors and len(errors) == len(self.workers):
             self.fail(errors[0])
 
-    def _on_sink_failure(self, error: Exception) -> None:
+    def on_sink_failure(self, error: Exception) -> None:
         if not self.failure:
             trace = None if isinstance(error, InferenceError) else error
             log.error("%s has stopped: %s", self.name or "the model", error, exc_info=trace)

@@ -181,6 +181,7 @@ class Pipeline:
         settings = classifier_settings(detector, device)
         devices = backends.resolve_devices(settings)
         lane = Lane(settings, [Arrivals("crops")], self._thread_for, is_live=False)
+        lane.is_unattended = self._is_live
         with naming_model("secondary"):
             loaded = self._load(settings, devices, cancelled, measure=False)
         try:

@@ -28,6 +28,7 @@ from trt_infer_ros.runtime.receiver import Arrival
 from trt_infer_ros.runtime.rivals import Rivals
 from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.runtime.schedule import CameraState, DeviceState
+from trt_infer_ros.runtime.worker import FAILURES_TO_RETIRE
 from trt_infer_ros.settings import Device, Settings
 from trt_infer_ros.transport.messages.cdr import Header
 from trt_infer_ros.transport.messages.image import write_image
@@ -198,6 +199,28 @@ def test_the_second_stage_holds_no_device_and_keeps_the_order(start, tmp_path):
     until(lambda: 5 in log.of("a"))
     assert log.of("a") == [0, 1, 5], "frames do not queue up behind it"
     assert all(job.result.secondary_ids.tolist() == [0] for job in log if job.lane == "a")
+
+
+def test_a_second_stage_that_keeps_failing_stops_its_model(start, tmp_path):
+    """Otherwise only the frames without objects would be answered."""
+    options = {"model": colour_yolo(tmp_path / "boxes.onnx", size=(64, 64)), "models": "a,b"}
+    options |= {"a.secondary.model": colour_classifier(tmp_path / "colours.onnx")}
+    options |= {"a.secondary.mean": 0, "a.secondary.std": 0.25}
+    pipeline, log = start(options, backends.open_runner)
+    lane = pipeline.lanes[0]
+    classifier = pipeline.second_stage_of(lane).lane
+    classifier.workers[0].runner.submit = lambda *_: fail()
+    for number in range(FAILURES_TO_RETIRE):
+        assert not lane.failure
+        send(pipeline, number, frame=encode(scene(64, 64, **BOXES), "bgr8"))
+        until(lambda: number in log.of("b") and lane.is_idle and classifier.is_idle)  # noqa: B023
+    until(lambda: lane.failure)
+    assert "the second stage has failed: CUDA reports" in str(lane.failure)
+    send(pipeline, 9, frame=encode(scene(64, 64), "bgr8"))
+    until(lambda: 9 in log.of("b"))
+    assert log.of("a") == []
+    with pytest.raises(ModelError, match=r"second stage has stopped.*\nStart the node again"):
+        pipeline.load(lane, lane.settings, lambda: False)
 
 
 def test_a_default_that_needs_objects_skips_a_model_without_and_its_own_is_refused(start, tmp_path):

@@ -57,6 +57,7 @@ class Lane:
         self.gpu: GpuContext | None = None  # if a device reads frames by their device addresses
         self.lowest_score: float | None = None  # down to which a step needs detections
         self.takes_crops = False  # whether a step reads parts of the frame on the GPU
+        self.is_unattended = False  # whether no caller will act on a lossless batch's error
         self.cuts_frames = settings.has_regions
         self.on_failure: Callable[[Exception], None] = lambda _: None
         self.added_sinks: list[Sink] = []  # for a while; a `BoxOutput` does not stand for them

@@ -240,8 +240,8 @@ class Worker:
     def _fail(self, batch: JobBatch, error: Exception) -> None:
         self.lane.delivery.drop_batch(batch, "inference_failed", error)
         self._report_progress()
-        if batch.is_lossless:  # its source is told of each error, and decides itself
-            return
+        if batch.is_lossless and not self.lane.is_unattended:
+            return  # its source is told of each error, and decides itself
         self._failures += 1
         if self._failures >= FAILURES_TO_RETIRE or not isinstance(error, InferenceError):
             raise error

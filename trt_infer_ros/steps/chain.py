@@ -9,7 +9,7 @@ from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.roles import Step
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.settings.robot import SecondarySettings
-from trt_infer_ros.steps.second_stage import SecondStage
+from trt_infer_ros.steps.second_stage import SecondStage, second_stage_error
 from trt_infer_ros.steps.tracking.step import WEAKEST_SCORE, Tracking, merge_for_tracking
 
 
@@ -68,5 +68,5 @@ class StepChain:
         if self.second_stage:
             steps.append(self.second_stage)
             lane.takes_crops = True
-            self.second_stage.lane.on_failure = lane.fail
+            self.second_stage.lane.on_failure = lambda error: lane.fail(second_stage_error(error))
         lane.use_steps([*steps, *lane.delivery.steps])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trt_infer_ros.errors import InferenceError, SettingsError
+from trt_infer_ros.errors import InferenceError, ModelError, SettingsError
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.tasks.selection import Detail, wanted_classes
@@ -76,7 +76,11 @@ class SecondStage:
         self._names: Sequence[str] = ()
 
     def check(self, detector: Model) -> None:
-        """Raises SettingsError unless both models suit it."""
+        """Raises SettingsError unless both models suit it, and ModelError once it has stopped."""
+        if self.lane.failure:
+            raise ModelError(
+                "its second stage has stopped, and cannot be loaded anew.\nStart the node again."
+            )
         model = self.lane.model
         if not model.task.has_candidates or model.task.has_boxes:
             raise SettingsError(
@@ -167,9 +171,13 @@ def _crops(job: Job, boxes: np.ndarray) -> list[Job]:
     return crops
 
 
+def second_stage_error(cause: Exception | str) -> InferenceError:
+    return InferenceError(f"the second stage has failed: {cause}")
+
+
 def _class_of(crop: Job, at_s: float) -> CropClass:
     if crop.result is None:
-        raise InferenceError(f"the second stage has failed: {crop.error or 'it has stopped.'}")
+        raise second_stage_error(crop.error or "it has stopped.")
     if not len(crop.result):
         return CropClass(at_s=at_s)
     best = crop.result[0]

@@ -85,6 +85,27 @@ def test_a_dead_camera_is_told_after_five_periods_or_half_a_second(camera, hz, t
     assert [camera.after(timeout_s - 0.02), camera.after(0.04)] == ["ok", "no_frames"]
 
 
+@pytest.mark.parametrize("has_died", [False, True])
+def test_a_silence_while_the_node_stood_still_is_the_node_s_own(camera, has_died):
+    camera.run(1)
+    camera.watch.note_stall(camera.now, camera.now + 2)
+    assert [camera.after(2), camera.after(0.48)] == ["late", "late"]
+    if has_died:
+        assert camera.now + 0.02 == pytest.approx(max(camera.watch.deadlines()))
+        assert camera.after(0.04) == "no_frames"
+    else:
+        assert camera.run(1) == ["ok"]
+
+
+def test_further_stalls_do_not_excuse_a_dead_camera(camera):
+    camera.run(1)
+    words = []
+    for _ in range(3):
+        camera.watch.note_stall(camera.now, camera.now + 2)
+        words.append(camera.after(2))
+    assert words == ["late", "no_frames", "no_frames"]
+
+
 def test_a_pause_does_not_lengthen_the_timeout(camera):
     camera.run(1)
     camera.after(60)

@@ -2,7 +2,6 @@
 
 import signal
 from itertools import pairwise
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +11,6 @@ from support.encodings import encode
 from support.models import scene
 from support.ros import image_message
 from vision_msgs.msg import Detection2DArray
-
-from trt_infer_ros.ros.node import main
 
 pytestmark = pytest.mark.ros
 
@@ -95,12 +92,14 @@ def test_another_publisher_of_the_results_is_named(peer, colour_model):
     assert status.level == 1 and status.message.startswith(f"{peer.namespace}/peer")
 
 
-@pytest.mark.parametrize(("stalled_s", "naps"), [(0, [0.5]), (2, [0.5, main.CATCH_UP_S])])
-def test_a_node_that_stood_still_reads_its_frames_before_it_judges(monkeypatch, stalled_s, naps):
-    slept = []
-    clock = SimpleNamespace(
-        sleep=slept.append, monotonic=lambda: sum(slept) + stalled_s if slept else 0
-    )
-    monkeypatch.setattr(main, "time", clock)
-    main._sleep(0.5)
-    assert slept == naps
+def test_a_node_that_stood_still_does_not_blame_its_camera_at_once(peer, colour_model):
+    node = peer.start_node(model=colour_model, stale_timeout_s=2)
+    health_becomes(peer, "ok", RED)
+    healths = peer.received["image/health"]
+    peer.detect(encode(RED, "bgr8"))
+    node.send_signal(signal.SIGSTOP)
+    peer.spin(2.5)
+    heard = len(healths)
+    node.send_signal(signal.SIGCONT)
+    health_becomes(peer, "no_frames")
+    assert not healths[heard].message.startswith("no_frames")

@@ -33,6 +33,10 @@ from trt_infer_ros.telemetry.health.words import Health, of_all_models
 
 log = logging.getLogger(__name__)
 
+# A judgement of health that is later than either shows that the node has stood still.
+OVERDUE_S = 0.05  # after its deadline
+LONGEST_GAP_S = 1.5  # after the one before
+
 
 class ConfiguredNode:
     """Everything between configuring and cleaning up. The node's lock guards it."""
@@ -238,7 +242,11 @@ class ConfiguredNode:
 
     def update_health(self) -> list[dict[int, Health]]:
         """Judges now, and reports what has changed. Returns each model's, by camera."""
-        self._judged_at = perf_counter()
+        now = perf_counter()
+        if now > min(self.next_deadline() + OVERDUE_S, self._judged_at + LONGEST_GAP_S):
+            for model in self.models:
+                model.health.note_stall(self._judged_at, now)
+        self._judged_at = now
         timeout_s = self.pipeline.settings.stale_timeout_s
         healths = [model.update_health(self.sources, timeout_s) for model in self.models]
         self._recording.follow(healths)

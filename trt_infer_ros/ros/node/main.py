@@ -26,8 +26,6 @@ from trt_infer_ros.signals import heeded_signals
 log = logging.getLogger(__name__)
 
 POLL_S = 0.5
-OVERSLEPT_S = 0.02
-CATCH_UP_S = 0.1
 # A thread that wants Python's lock gets it after this long. By default, the once-a-second work
 # could keep a device waiting for 5 ms at each of its calls.
 SWITCH_INTERVAL_S = 0.0001
@@ -87,7 +85,7 @@ def _serve(node: InferenceNode, stop: Callable[[], bool]) -> int:
         spinning = thread.submit(executor.spin_until_stopped)
         try:
             while not (stop() or node.failure or spinning.done()):
-                _sleep(min(_tend(node), POLL_S))
+                time.sleep(min(_tend(node), POLL_S))
         finally:
             executor.stop()
     spinning.result()
@@ -103,14 +101,3 @@ def _tend(node: InferenceNode) -> float:
     except Exception as error:
         log_unexpected("the node's regular work", error)
         return POLL_S
-
-
-def _sleep(seconds: float) -> None:
-    """If the whole process has stood still, it first reads the frames that have waited.
-
-    Health would otherwise blame the cameras for that silence.
-    """
-    due_at = time.monotonic() + seconds
-    time.sleep(seconds)
-    if time.monotonic() > due_at + OVERSLEPT_S:
-        time.sleep(CATCH_UP_S)

@@ -96,6 +96,11 @@ class ModelHealth(Sink):
             ahead=self.ahead,
         )
 
+    def note_stall(self, judged_at: float, now: float) -> None:
+        """The node has stood still at some time between those two."""
+        for watch in self.watches.values():
+            watch.note_stall(judged_at, now)
+
     def next_deadline(self, after: float) -> float:
         """When a frame or a result will be overdue. Any thread may ask."""
         soonest = math.inf

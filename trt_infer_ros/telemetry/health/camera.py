@@ -21,6 +21,11 @@ _WORD_FOR_DROPS = {
     "publish_failed": "model_failed",
     "too_old": "late",
 }
+_STOOD_STILL = Health(
+    "late",
+    "the node itself stood still, and has had no frame since.\n"
+    "Look for what else uses the CPU or the memory.",
+)
 
 
 class FramePeriod:
@@ -68,11 +73,23 @@ class CameraWatch:
         self._answered_at = -math.inf
         self._total_s = 0.0  # that the last result took
         self._waiting_since: float | None = None
+        self._resumed_at = -math.inf  # after the node last stood still
 
-    def deadlines(self) -> tuple[float, float]:
+    @property
+    def _silent_since(self) -> float:
+        return max(self._stats.arrivals.last_at or 0, self._started_at)
+
+    def deadlines(self) -> tuple[float, float, float]:
         """When it must be judged again, unless a frame and a result come first."""
-        last_at = max(self._stats.arrivals.last_at or 0, self._started_at)
-        return last_at + self._timeout_s, self._answered_at + self._timeout_s
+        timeout_s = self._timeout_s
+        silent_since = self._silent_since
+        blamed_at = max(silent_since, self._resumed_at) + timeout_s
+        return silent_since + timeout_s, blamed_at, self._answered_at + timeout_s
+
+    def note_stall(self, judged_at: float, now: float) -> None:
+        """The node has stood still since its last judgement, so a new silence proves nothing."""
+        if judged_at < self._silent_since + self._timeout_s:
+            self._resumed_at = now
 
     def note_result(
         self, region: Region, received_at: float, now: float, has_objects: bool
@@ -100,16 +117,17 @@ class CameraWatch:
         last_at = self._stats.arrivals.last_at
         if last_at is None or last_at < self._started_at:
             self._timeout_s = max(STARTING_S, stale_timeout_s or self._period.timeout_s)
-            if now < self._started_at + self._timeout_s:
+            if now < max(self._started_at, self._resumed_at) + self._timeout_s:
                 return Health("starting", "no frame has come yet.\nWait for the first result.")
             return Health("no_frames", explain_silence(None))
         self._period.update(self._stats.arrivals.received, last_at)
         timeout_s = stale_timeout_s or self._period.timeout_s
         self._timeout_s = timeout_s
-        if now >= last_at + timeout_s:
+        if now >= max(last_at, self._resumed_at) + timeout_s:
             return Health("no_frames", explain_silence(timeout_s))
         self._note_waiting(now, self._stats.in_flight)
-        troubles = [*self._troubles(now, timeout_s, ahead), *others]
+        troubles = [_STOOD_STILL] if now >= last_at + timeout_s else []
+        troubles += [*self._troubles(now, timeout_s, ahead), *others]
         if picture := self.pictures.trouble:
             troubles.append(picture)
         return most_serious(troubles)

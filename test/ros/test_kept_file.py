@@ -13,7 +13,7 @@ CHANGED = {"model": "new.onnx", "classes": ["cup"]}
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    monkeypatch.delenv("INVOCATION_ID", raising=False)
+    monkeypatch.delenv("SYSTEMD_EXEC_PID", raising=False)
     file = KeptFile(tmp_path, "/trt_infer", GIVEN)
     file.write(CHANGED)
     return file
@@ -34,16 +34,28 @@ def test_other_parameters_end_them_for_good(file, tmp_path, caplog):
     assert file.read() is None
 
 
-@pytest.mark.parametrize("is_service", [False, True])
-def test_a_new_launch_gets_them_only_from_systemd(file, tmp_path, monkeypatch, is_service):
-    def launch(number):
-        monkeypatch.setattr(os, "getpgrp", lambda: number)
-        if is_service:
-            monkeypatch.setenv("INVOCATION_ID", str(number))
+# Two starts, each as the node's parent, its process group, and the process that systemd started.
+STARTS = {
+    "a respawn": ((10, 10, ""), (10, 10, ""), True),
+    "a service's restart": ((10, 10, 10), (20, 20, 20), True),
+    "a restart of a service's script": ((11, 10, 10), (21, 20, 20), True),
+    "two launches": ((10, 10, ""), (20, 20, ""), False),
+    "two launches from one script": ((11, 10, ""), (12, 10, ""), False),
+    "two commands in one terminal": ((10, 11, ""), (10, 12, ""), False),
+    "two launches on a desktop that systemd runs": ((10, 10, 5), (20, 20, 5), False),
+}
+
+
+@pytest.mark.parametrize(("first", "second", "is_kept"), STARTS.values(), ids=STARTS)
+def test_a_new_launch_gets_them_only_from_systemd(tmp_path, monkeypatch, first, second, is_kept):
+    def start(parent, group, service):
+        monkeypatch.setattr(os, "getppid", lambda: parent)
+        monkeypatch.setattr(os, "getpgrp", lambda: group)
+        monkeypatch.setenv("SYSTEMD_EXEC_PID", str(service))
         return KeptFile(tmp_path, "/trt_infer", GIVEN)
 
-    launch(1).write(CHANGED)
-    assert (launch(2).read() is not None) == is_service
+    start(*first).write(CHANGED)
+    assert (start(*second).read() is not None) == is_kept
 
 
 @pytest.mark.parametrize("change", [{"version": 2}, {"parameters": []}, {"more": 1}, None])

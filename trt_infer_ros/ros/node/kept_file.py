@@ -113,11 +113,12 @@ def _digest(value: Any) -> str:
 def _starter() -> str:
     """The same for a node's respawn, and different after a new command or a new boot.
 
-    A launch and all that it starts are one process group. systemd starts the launch itself again.
+    Commands from one script share a process group, and those from one terminal a parent.
+    systemd starts the launch itself again. A desktop's terminals inherit its variables.
     """
     boot = ""
     with suppress(OSError):
         boot = _BOOT_ID.read_text().strip()
-    if "INVOCATION_ID" in os.environ:
+    if os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpgrp()):
         return f"systemd, in boot {boot}"
-    return f"process group {os.getpgrp()}, in boot {boot}"
+    return f"process {os.getppid()} of group {os.getpgrp()}, in boot {boot}"

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -29,8 +30,16 @@ def stop_with_launch() -> None:
     if not launch:
         return
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, *map(ctypes.c_ulong, (signal.SIGTERM, 0, 0, 0)))
-    if not os.path.exists(f"/proc/{launch}"):  # it has ended while this process started
+    if not _is_running(launch):  # it has ended while this process started
         signal.raise_signal(signal.SIGTERM)
+
+
+def _is_running(pid: str) -> bool:
+    """One that has ended stays in /proc until its parent asks for it, without a command line."""
+    try:
+        return bool(Path("/proc", pid, "cmdline").read_bytes())
+    except OSError:
+        return False
 
 
 def heeded_signals() -> list[signal.Signals]:

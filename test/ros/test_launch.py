@@ -68,8 +68,8 @@ def test_no_process_outlives_its_launch(peer, colour_model, ending, awaited):
     launched = psutil.Process(launch.pid).children()
     assert len(launched) == 2
     launch.send_signal(ending)
+    until(lambda: all(map(has_ended, launched)))  # although nobody has waited for the launch
     launch.wait(60)
-    until(lambda: all(map(has_ended, launched)))
 
 
 def test_the_real_verb_runs_the_replay_s_launch_file(peer, samples, colour_model, tmp_path):

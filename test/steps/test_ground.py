@@ -97,7 +97,9 @@ def test_the_floor_places_what_depth_cannot_even_with_a_wall_in_its_box(behind):
 def test_an_object_that_blanks_the_whole_depth_image_still_stops_the_robot():
     rig = rig_for(has_depth=True)
     assert action_for(rig.answer(person(0.15), 0).cloud()) == "stop"
+    assert rig.word == "objects_without_depth" and "is blank" in rig.locator.trouble[1]
     assert rig.answer(as_detections([]), 0) is None
+    assert rig.word == "no_depth"
 
 
 @pytest.mark.parametrize(

@@ -23,12 +23,17 @@ def check_depth(depth: DepthImage, surfaces: Surfaces, topic: str) -> None:
         _check_unit(depth, metres, nearest_object, topic)
     elif has_objects and depth.scale is None:
         _check_unit(depth, np.sort(surfaces.points[:, 2], axis=None), np.inf, topic)
-    if not has_objects and (share < SMALLEST_SHARE or metres[0] >= FURTHEST_M):
+    if not has_objects and is_blank_depth(metres, share):
         raise FrameError(
             "with_blank_depth",
             f"the depth on {topic} is blank: it has no distances between 0 and {FURTHEST_M} m.\n"
             "Check that the sensor is uncovered and within its range, and any depth_scale.",
         )
+
+
+def is_blank_depth(metres: np.ndarray, share: float) -> bool:
+    """Takes a depth image's survey."""
+    return bool(share < SMALLEST_SHARE or metres[0] >= FURTHEST_M)
 
 
 def _check_unit(depth: DepthImage, metres: np.ndarray, nearest_object: float, topic: str) -> None:

@@ -46,6 +46,14 @@ class DepthTrouble:
         else:
             self.present = OBJECTS_WITHOUT_DEPTH, describe_lost_objects(self._topic)
 
+    def note_blank_depth(self) -> None:
+        """Follows `note_usable`, for a frame whose objects only the floor could place."""
+        self.present = (
+            OBJECTS_WITHOUT_DEPTH,
+            f"the depth on {self._topic} is blank, so only the floor places objects.\n"
+            "Check the sensor, unless an object is right in front of it.",
+        )
+
 
 def describe_lost_objects(topic: str) -> str:
     """The cause and the fix, for objects that have no depth."""

@@ -18,6 +18,7 @@ from trt_infer_ros.images.quality import is_blind
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.results.detections import Detections
 from trt_infer_ros.steps.spatial.depth_camera import DepthCamera
+from trt_infer_ros.steps.spatial.depth_check import is_blank_depth
 from trt_infer_ros.steps.spatial.depth_pairing import DepthFrame, DepthPairing, Moment
 from trt_infer_ros.steps.spatial.depth_trouble import (
     MAY_STILL_COME,
@@ -245,6 +246,9 @@ class Locator:
             self._pairing.drop_before(waiting.depth)
         self._had_transform = True
         self._trouble.note_usable(lost, waiting.moment.arrived_ns)
+        is_all_on_ground = 0 < placed.on_ground == located
+        if is_all_on_ground and waiting.depth and is_blank_depth(*waiting.depth.image.survey()):
+            self._trouble.note_blank_depth()
         self.counts.update(objects_located=located, objects_without_depth=lost)
         if self._camera.ground:
             self.counts["objects_on_ground"] += placed.on_ground

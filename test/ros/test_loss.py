@@ -91,6 +91,12 @@ def test_a_reliable_camera_is_read_reliably_after_loss_and_no_frame_is_answered_
     peer.ask(message_of(Image))
     stamps = [str(each.header) for each in peer.listen(Detection2DArray, "image/detections")]
     assert len(stamps) > 30 and len(set(stamps[-30:])) == 30
+
+    assert peer.set("disabled_topics", "image").successful
+    peer.wait(lambda: not readers())
+    assert peer.set("disabled_topics", "").successful
+    assert peer.wait(readers) == [ReliabilityPolicy.RELIABLE], "it need not lose frames again"
+
     peer.unplug()
     peer.camera(qos=QoSProfile(depth=5, reliability=ReliabilityPolicy.BEST_EFFORT))
     assert peer.ask(message_of(Image)).detections

@@ -24,6 +24,7 @@ class DdsSource:
         *,
         compressed: bool,
         reliability: str,
+        was_reliable: bool,
     ) -> None:
         """`topic` is as the user gave it."""
         self.seconds_taking = 0.0
@@ -37,6 +38,7 @@ class DdsSource:
             receiver.arrivals.loss,
             compressed=compressed,
             reliability=reliability,
+            was_reliable=was_reliable,
         )
 
     @property

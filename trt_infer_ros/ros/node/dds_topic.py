@@ -40,10 +40,12 @@ class DdsTopic:
         *,
         compressed: bool,
         reliability: str,
+        was_reliable: bool = False,
     ) -> None:
         """`topic` is as the user gave it.
 
         `consume` takes frames and tells `loss` of them. It is also told if they come reliably.
+        `was_reliable` says how the topic was read before its camera was switched off.
         """
         self.name = node.resolve_topic_name(topic)
         self.compressed = compressed
@@ -52,10 +54,12 @@ class DdsTopic:
         self._consume = consume
         self._loss = loss
         self._is_numbered = "cyclonedds" not in get_rmw_implementation_identifier()
-        self._auto = (
-            AutoReliability(is_numbered=self._is_numbered) if reliability == "auto" else None
-        )
         self._mode = Mode.RELIABLE if reliability == "reliable" else Mode.BEST_EFFORT
+        self._auto: AutoReliability | None = None
+        if reliability == "auto":
+            if was_reliable and False not in offered_reliability(node, self.name):
+                self._mode = Mode.RELIABLE
+            self._auto = AutoReliability(is_numbered=self._is_numbered, mode=self._mode)
         self._subscriptions: dict[bool, Subscription] = {}  # by whether it is reliable
         self._publishers_seen: set[bytes] = set()
         self._dropped_datagrams = 0 if self._is_numbered else count_dropped_datagrams()

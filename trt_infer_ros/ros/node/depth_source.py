@@ -26,6 +26,8 @@ class DepthSource(Receiver):
         camera: DepthCamera,
         settings: Settings,
         on_change: Callable[[], None],
+        *,
+        was_reliable: bool,
     ) -> None:
         topic = camera.settings.depth_topic
         super().__init__(topic)
@@ -42,7 +44,9 @@ class DepthSource(Receiver):
             self._infos.append(node.create_subscription(CameraInfo, given, read, qos, raw=True))
         self.images: ImageSource | None = None  # for a camera that has depth
         if topic:
-            self.images = ImageSource(node, remapping.given(topic), self, settings, on_change)
+            self.images = ImageSource(
+                node, remapping.given(topic), self, settings, on_change, was_reliable=was_reliable
+            )
         self.start()
 
     def start(self) -> None:

@@ -42,6 +42,7 @@ class Depths:
             self.camera_settings[camera] = DepthSettings.of_camera(settings, camera, topics)
         self.cameras: dict[int, DepthCamera] = {}  # the same cameras, once it is open
         self.sources: dict[int, DepthSource] = {}  # of those that are being read
+        self._was_reliable: dict[int, bool] = {}  # of the depth of cameras that were switched off
         self._transforms: Transforms | None = None
         self._mounts_subscription: Subscription | None = None
 
@@ -68,12 +69,17 @@ class Depths:
             if camera not in cameras:
                 if source := self.sources.pop(camera, None):
                     source.close()
+                    self._was_reliable[camera] = bool(source.images and source.images.was_reliable)
             elif camera in self.sources:
                 self.sources[camera].start()
             else:
                 depth_camera.reset()
                 self.sources[camera] = DepthSource(
-                    self._remapping, depth_camera, self._settings, self._on_change
+                    self._remapping,
+                    depth_camera,
+                    self._settings,
+                    self._on_change,
+                    was_reliable=self._was_reliable.get(camera, False),
                 )
 
     def tend(self) -> None:

@@ -24,8 +24,8 @@ class AutoReliability:
     show it. Without numbers, it shows in that they stop the moment the probe is gone.
     """
 
-    def __init__(self, *, is_numbered: bool) -> None:
-        self.mode = Mode.BEST_EFFORT
+    def __init__(self, *, is_numbered: bool, mode: Mode = Mode.BEST_EFFORT) -> None:
+        self.mode = mode
         self._is_numbered = is_numbered
         self._silent_s = 0
         self._flowing_s = 0

@@ -118,6 +118,22 @@ def counting_taker_for(peer):
     return partial(topic._take, taker_for(peer))
 
 
+@pytest.mark.parametrize(
+    ("arrived", "lost", "next_reads"),
+    [(2, 0, "best_effort"), (2, 1, "reliable"), (200, 1, "best_effort")],
+)
+def test_a_short_look_that_lost_a_frame_makes_the_next_reliable(peer, arrived, lost, next_reads):
+    read = partial(DdsTopic, peer.node, "unused", print, compressed=False, reliability="auto")
+    first = read(loss := RecentLoss())
+    loss.lose(lost)
+    for _ in range(arrived):
+        loss.arrive()
+    first.close()
+    second = read(RecentLoss(), needs_reliability=first.needs_reliability)
+    second.close()
+    assert second.reliability == next_reads
+
+
 def queue_up(peer, messages):
     """Everything is with the subscription before any of it is taken."""
     for message in messages:

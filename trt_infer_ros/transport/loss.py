@@ -36,11 +36,15 @@ class RecentLoss:
         return self._lost.count(True)
 
     @property
+    def frames(self) -> int:
+        return len(self._lost)
+
+    @property
     def share(self) -> float:
-        return self.count / max(len(self._lost), FEWEST_FRAMES)
+        return self.count / max(self.frames, FEWEST_FRAMES)
 
     def __str__(self) -> str:
-        return f"{self.count} of the last {len(self._lost)} frames"
+        return f"{self.count} of the last {self.frames} frames"
 
 
 class GapCounter:

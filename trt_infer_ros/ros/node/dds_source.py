@@ -24,7 +24,7 @@ class DdsSource:
         *,
         compressed: bool,
         reliability: str,
-        was_reliable: bool,
+        needs_reliability: bool,
     ) -> None:
         """`topic` is as the user gave it."""
         self.seconds_taking = 0.0
@@ -38,7 +38,7 @@ class DdsSource:
             receiver.arrivals.loss,
             compressed=compressed,
             reliability=reliability,
-            was_reliable=was_reliable,
+            needs_reliability=needs_reliability,
         )
 
     @property

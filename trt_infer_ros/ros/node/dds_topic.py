@@ -12,7 +12,7 @@ from rclpy.utilities import get_rmw_implementation_identifier
 from sensor_msgs.msg import CompressedImage, Image
 
 from trt_infer_ros.ros.camera_graph import camera_qos, offered_reliability
-from trt_infer_ros.ros.node.reliability import FLOWING_FRAMES, AutoReliability, Mode
+from trt_infer_ros.ros.node.reliability import FLOWING_FRAMES, TOO_MUCH_LOSS, AutoReliability, Mode
 from trt_infer_ros.ros.qos import SUBSCRIPTION, overridden, overrides_of
 from trt_infer_ros.ros.rcl.subscription import Subscription
 from trt_infer_ros.ros.rcl.take import MessageTaker, Taken
@@ -40,12 +40,12 @@ class DdsTopic:
         *,
         compressed: bool,
         reliability: str,
-        was_reliable: bool = False,
+        needs_reliability: bool = False,
     ) -> None:
         """`topic` is as the user gave it.
 
         `consume` takes frames and tells `loss` of them. It is also told if they come reliably.
-        `was_reliable` says how the topic was read before its camera was switched off.
+        `needs_reliability` is what the topic's last reader had found.
         """
         self.name = node.resolve_topic_name(topic)
         self.compressed = compressed
@@ -57,7 +57,7 @@ class DdsTopic:
         self._mode = Mode.RELIABLE if reliability == "reliable" else Mode.BEST_EFFORT
         self._auto: AutoReliability | None = None
         if reliability == "auto":
-            if was_reliable and False not in offered_reliability(node, self.name):
+            if needs_reliability and False not in offered_reliability(node, self.name):
                 self._mode = Mode.RELIABLE
             self._auto = AutoReliability(is_numbered=self._is_numbered, mode=self._mode)
         self._subscriptions: dict[bool, Subscription] = {}  # by whether it is reliable
@@ -85,6 +85,11 @@ class DdsTopic:
     @property
     def reliability(self) -> str:
         return "reliable" if self._mode is Mode.RELIABLE else "best_effort"
+
+    @property
+    def needs_reliability(self) -> bool:
+        """For the topic's next reader. A look is too short for `auto` to change its mode."""
+        return self._mode is Mode.RELIABLE or self._loss.count > TOO_MUCH_LOSS * self._loss.frames
 
     def tend(self, *, is_shared: bool = False) -> None:
         """Follows the loss and the publishers. Call it once a second.

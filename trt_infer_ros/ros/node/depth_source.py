@@ -27,7 +27,7 @@ class DepthSource(Receiver):
         settings: Settings,
         on_change: Callable[[], None],
         *,
-        was_reliable: bool,
+        needs_reliability: bool,
     ) -> None:
         topic = camera.settings.depth_topic
         super().__init__(topic)
@@ -45,7 +45,12 @@ class DepthSource(Receiver):
         self.images: ImageSource | None = None  # for a camera that has depth
         if topic:
             self.images = ImageSource(
-                node, remapping.given(topic), self, settings, on_change, was_reliable=was_reliable
+                node,
+                remapping.given(topic),
+                self,
+                settings,
+                on_change,
+                needs_reliability=needs_reliability,
             )
         self.start()
 

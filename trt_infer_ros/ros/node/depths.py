@@ -42,7 +42,7 @@ class Depths:
             self.camera_settings[camera] = DepthSettings.of_camera(settings, camera, topics)
         self.cameras: dict[int, DepthCamera] = {}  # the same cameras, once it is open
         self.sources: dict[int, DepthSource] = {}  # of those that are being read
-        self._was_reliable: dict[int, bool] = {}  # of the depth of cameras that were switched off
+        self._needs_reliability: dict[int, bool] = {}  # of depth that is not read now
         self._transforms: Transforms | None = None
         self._mounts_subscription: Subscription | None = None
 
@@ -69,7 +69,8 @@ class Depths:
             if camera not in cameras:
                 if source := self.sources.pop(camera, None):
                     source.close()
-                    self._was_reliable[camera] = bool(source.images and source.images.was_reliable)
+                    if source.images:
+                        self._needs_reliability[camera] = source.images.needs_reliability
             elif camera in self.sources:
                 self.sources[camera].start()
             else:
@@ -79,7 +80,7 @@ class Depths:
                     depth_camera,
                     self._settings,
                     self._on_change,
-                    was_reliable=self._was_reliable.get(camera, False),
+                    needs_reliability=self._needs_reliability.get(camera, False),
                 )
 
     def tend(self) -> None:

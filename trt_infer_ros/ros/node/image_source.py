@@ -31,7 +31,7 @@ class ImageSource:
         settings: CameraSettings,
         on_change: Callable[[], None],
         *,
-        was_reliable: bool = False,
+        needs_reliability: bool = False,
     ) -> None:
         """`given` is the topic as the user wrote it: ROS applies the remapping when subscribing.
 
@@ -41,7 +41,7 @@ class ImageSource:
         self.dds: DdsSource | None = None
         self.shared: SharedSource | None = None
         self.route = Route(on_change)
-        self.was_reliable = was_reliable  # over DDS, when it was last stopped
+        self.needs_reliability = needs_reliability  # as found before it was last stopped
         # What the name suggests. A publisher's real type overrules it.
         self._compressed = self.topic.endswith(("/compressed", "/compressedDepth"))
         self._node = node
@@ -76,13 +76,13 @@ class ImageSource:
                 self.route,
                 compressed=self._compressed,
                 reliability=self._reliability,
-                was_reliable=self.was_reliable,
+                needs_reliability=self.needs_reliability,
             )
-            self.was_reliable = False  # a camera that takes this one's place is tried afresh
+            self.needs_reliability = False  # a camera that takes this one's place is tried afresh
 
     def stop(self) -> None:
         if self.dds:
-            self.was_reliable = self.dds.topic.reliability == "reliable"
+            self.needs_reliability = self.dds.topic.needs_reliability
         if shared := self.shared:
             self.shared = None
             shared.close()

@@ -50,6 +50,7 @@ class Owner(Protocol):
     selections: tuple[Selection, Selection]
     batcher: Batcher
     delivery: Delivery
+    is_unattended: bool
 
     def on_worker_stopped(self) -> None: ...
 

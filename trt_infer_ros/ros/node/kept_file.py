@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trt_infer_ros.board import read_text
 from trt_infer_ros.storage import fix_for, write_atomically
 
 log = logging.getLogger(__name__)
@@ -116,9 +117,7 @@ def _starter() -> str:
     Commands from one script share a process group, and those from one terminal a parent.
     systemd starts the launch itself again. A desktop's terminals inherit its variables.
     """
-    boot = ""
-    with suppress(OSError):
-        boot = _BOOT_ID.read_text().strip()
+    boot = read_text(_BOOT_ID) or ""
     if os.environ.get("SYSTEMD_EXEC_PID") == str(os.getpgrp()):
         return f"systemd, in boot {boot}"
     return f"process {os.getppid()} of group {os.getpgrp()}, in boot {boot}"

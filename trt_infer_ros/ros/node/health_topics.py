@@ -42,12 +42,10 @@ class HealthTopics:
         self._current: dict[int, Health] = {}
         self._speakers = dict.fromkeys(cameras, 1)  # the publishers on each topic
         self._publishers = {}
-        self._names: dict[int, str] = {}
         self._holds = []
         for camera, topics in cameras.items():
             publisher = outputs.publisher(DiagnosticStatus, topics.names("health"), LATCHED)
             self._publishers[camera] = publisher
-            self._names[camera] = publisher.topic_name
             # Where another node watches the camera, this one is silent until its model runs.
             if hold := claim(self._node.context.get_domain_id(), publisher.topic_name):
                 self._holds.append(hold)
@@ -69,7 +67,7 @@ class HealthTopics:
     def tend(self) -> None:
         """Call it once a second. Neither another node's 'ok' nor its farewell may stand."""
         for camera, health in self._current.items():
-            speakers = count_publishers(self._node, self._names[camera])
+            speakers = count_publishers(self._node, self._publishers[camera].topic_name)
             has_one_left = speakers < self._speakers[camera]
             if has_one_left or (speakers > 1 and health.level > Level.OK):
                 self._send(camera)

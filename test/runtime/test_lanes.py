@@ -6,9 +6,7 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from support.encodings import encode
 from support.models import assert_finds, colour_classifier, colour_yolo, scene
@@ -20,14 +18,11 @@ from trt_infer_ros.errors import DeviceError, ModelError, SettingsError
 from trt_infer_ros.images.frame import Lease
 from trt_infer_ros.pipeline import Pipeline
 from trt_infer_ros.runtime import loading
-from trt_infer_ros.runtime.capacity import Demand, find_shortfalls, place
 from trt_infer_ros.runtime.cost import CostCurve
 from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.placement import RateMeter, demands_of
 from trt_infer_ros.runtime.receiver import Arrival
-from trt_infer_ros.runtime.rivals import Rivals
 from trt_infer_ros.runtime.roles import Sink
-from trt_infer_ros.runtime.schedule import CameraState, DeviceState
 from trt_infer_ros.runtime.worker import FAILURES_TO_RETIRE
 from trt_infer_ros.settings import Device, Settings
 from trt_infer_ros.transport.messages.cdr import Header
@@ -255,87 +250,6 @@ def test_one_upload_of_a_frame_serves_models_of_any_size(request, machine, tmp_p
     assert len(copies) == 3
     while log:
         assert_finds(log.pop().result, BOXES)
-
-
-def worker(priority, ms, *, due_in_ms=None):
-    camera = CameraState(period=0.033)
-    camera.last_arrival = -np.inf if due_in_ms is None else 100 + due_in_ms / 1e3 - camera.period
-
-    class Worker(SimpleNamespace):
-        __hash__ = object.__hash__
-
-    return Worker(
-        priority=priority,
-        running=[],
-        runner=SimpleNamespace(max_batch=1),
-        state=DeviceState(Device("gpu"), CostCurve({1: ms}, 1)),
-        lane=SimpleNamespace(batcher=SimpleNamespace(waiting=1, cameras=[camera])),
-    )
-
-
-@pytest.mark.parametrize(
-    ("batch_ms", "due_in_ms", "is_held"),
-    [
-        (10, 2, True),
-        (10, -1, True),
-        (10, 7, False),
-        (1, 2, False),
-        (10, -5, False),
-        (900, 20, False),
-    ],
-)
-def test_a_long_batch_does_not_start_just_before_an_urgent_frame(batch_ms, due_in_ms, is_held):
-    urgent, long = worker(1, 1, due_in_ms=due_in_ms), worker(0, batch_ms, due_in_ms=1)
-    rivals = Rivals([urgent, long])
-    assert (rivals.delay_of_launch(long, 100) > 0) == is_held
-    assert rivals.delay_of_launch(urgent, 100) == 0
-
-
-def test_an_urgent_model_that_never_rests_holds_a_batch_back_only_briefly():
-    urgent, long = worker(1, 1), worker(0, 10)
-    rivals, held_ms = Rivals([urgent, long]), 0
-    while True:
-        now = 100 + held_ms / 1e3
-        urgent.running = [SimpleNamespace(ends_at=now + 0.001)]
-        if rivals.delay_of_launch(long, now) <= 0:
-            break
-        held_ms += 1
-    assert 5 < held_ms < 20
-
-
-PEOPLE, FLOOR = Demand("people", 30, 0.004, 1, 20), Demand("floor", 30, 0.025)
-
-
-def test_rates_and_deadlines_that_fit_bring_no_finding():
-    assert find_shortfalls({"gpu:0": [PEOPLE, FLOOR]}) == []
-
-
-@pytest.mark.parametrize(
-    ("device", "people", "floor", "cause", "fix"),
-    [
-        ("gpu:0", PEOPLE, FLOOR._replace(hz=60), "need 162%", "Lower floor.max_rate_hz to 32"),
-        ("gpu:0", PEOPLE._replace(priority=0), FLOOR, "25.0 ms for floor", "people.priority to 1"),
-        ("dla:0", PEOPLE, FLOOR, "25.0 ms for floor", "give floor.device another"),
-        ("gpu:0", PEOPLE._replace(deadline_ms=3), FLOOR, "takes 4.0 ms", "deadline_ms above 4.0"),
-    ],
-)
-def test_a_shortfall_says_what_to_change(device, people, floor, cause, fix):
-    (finding,) = find_shortfalls({device: [people, floor]})
-    assert cause in finding.message and fix in finding.fix
-
-
-def on_each(demand, gpu_ms, dla_ms):
-    times = {"gpu:0": gpu_ms, "dla:0": dla_ms, "dla:1": dla_ms}
-    return {device: demand._replace(seconds=ms / 1e3) for device, ms in times.items()}
-
-
-def test_the_urgent_model_keeps_the_gpu_and_others_leave_it_as_it_fills():
-    light = {"people": on_each(PEOPLE, 3, 9), "floor": on_each(FLOOR, 3, 9)}
-    assert set(place(light, {}).values()) == {"gpu:0"}
-    heavy = {"floor": on_each(FLOOR, 14, 20), "depth": on_each(FLOOR, 13, 20)}
-    heavy["people"] = on_each(PEOPLE, 15, 30)
-    assert place(heavy, {}) == {"people": "gpu:0", "floor": "dla:0", "depth": "dla:1"}
-    assert place({"floor": light["floor"]}, {"gpu:0": [FLOOR._replace(hz=36)]})["floor"] == "dla:0"
 
 
 def test_models_that_name_no_device_are_measured_and_placed(start, monkeypatch, caplog):

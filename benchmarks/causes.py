@@ -4,7 +4,7 @@ scripts/run python -m benchmarks.causes [ROUNDS]
 
 Another program's load makes slow frames too. So the threads' waits for a core are also read just
 before and after each frame, and a `not_scheduled` that they confirm is counted apart.
-A GPU's clock, its heat and a rival on it are not caused here. The tests fake their readings.
+`gpu_rival` causes a rival on the GPU. The tests fake the readings of its clock and its heat.
 """
 
 import gc
@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -70,23 +70,26 @@ def grid_model(path: Path, layers: int) -> Path:
     return path
 
 
-class Rig(Sink):
+def two_models(folder: Path) -> dict[str, object]:
     """A camera with a detector, and a second camera whose slow model shares the CPU with it."""
+    return {
+        "device": "cpu",
+        "image_topics": "front,rear",
+        "models": "people,floor",
+        "people.model": grid_model(folder / "people.onnx", 2),
+        "people.image_topics": "front",
+        "people.tracking": True,
+        "floor.model": grid_model(folder / "floor.onnx", 30),
+        "floor.image_topics": "rear",
+    }
+
+
+class Rig(Sink):
+    """A pipeline whose first camera is sent one frame at a time."""
 
     name = "disturbance"
 
-    def __init__(self, folder: Path) -> None:
-        options = {
-            "device": "cpu",
-            "image_topics": "front,rear",
-            "models": "people,floor",
-            "people.model": grid_model(folder / "people.onnx", 2),
-            "people.image_topics": "front",
-            "people.tracking": True,
-            "floor.model": grid_model(folder / "floor.onnx", 30),
-            "floor.image_topics": "rear",
-        }
-        self.large_model = grid_model(folder / "large.onnx", 100)
+    def __init__(self, options: Mapping[str, object]) -> None:
         self._during: Callable[[], object] | None = None
         self._jobs = queue.SimpleQueue[Job]()
         self.pipeline = Pipeline(Settings.parse(options), steps=[self], sinks=[self])
@@ -193,7 +196,10 @@ def send_late(rig: Rig) -> Iterator[Job]:
 
 def load_a_model(rig: Rig) -> Iterator[Job]:
     lane = rig.pipeline.lanes[1]
-    settings = lane.settings.updated({"model": str(rig.large_model)})
+    large_model = Path(lane.settings.model).with_name("large.onnx")
+    if not large_model.exists():
+        grid_model(large_model, 100)
+    settings = lane.settings.updated({"model": str(large_model)})
     with ThreadPoolExecutor(1) as pool:
         loading = pool.submit(rig.pipeline.load, lane, settings, lambda: False)
         while not loading.done():
@@ -232,7 +238,7 @@ def judge(name: str, jobs: list[Job], wanted: str, rig: Rig) -> Counter[str]:
 
 
 def measure(rounds: int) -> None:
-    with tempfile.TemporaryDirectory() as folder, closing(Rig(Path(folder))) as rig:
+    with tempfile.TemporaryDirectory() as folder, closing(Rig(two_models(Path(folder)))) as rig:
         rig.rest(150)
         found = judge("quiet", rig.rest(25 * rounds), "unknown", rig)
         has_passed = found["unknown"] == found.total()

@@ -14,7 +14,8 @@ from trt_infer_ros.telemetry.machine.usage import handle_of_cuda_gpu
 
 CLOCKS_REMEMBERED = 12
 FRESH_S = 0.25  # a reading can take milliseconds, so slow frames in a row share one
-LOOK_BACK_US = 1_000_000  # NVML samples each process's use only a few times a second
+FRESH_WITHOUT_RIVALS_S = 0.05  # one that has just begun shows in NVML's next sample
+LOOK_BACK_US = 1_000_000  # NVML samples each process's use only five times a second
 
 
 class GpuState(NamedTuple):
@@ -49,7 +50,9 @@ class GpuProbe:
             self._clocks.append(mhz)
 
     def state(self) -> GpuState:
-        if perf_counter() - self._read_at > FRESH_S:
+        may_find_rivals = self._handle and not self._state.rivals
+        fresh_s = FRESH_WITHOUT_RIVALS_S if may_find_rivals else FRESH_S
+        if perf_counter() - self._read_at > fresh_s:
             usual_mhz = None
             if self._clocks:
                 usual_mhz = statistics.median_high(self._clocks.copy())

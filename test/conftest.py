@@ -85,6 +85,21 @@ def pytest_runtest_setup(item):
         pytest.skip("ROS 2 is not sourced")
 
 
+@cache
+def lasting_builder():
+    """TensorRT loads gigabytes of kernels for its first builder, and unloads them with the last."""
+    real = api.installed_api()
+    return real, real.trt.Builder(real.logger)
+
+
+@pytest.fixture(autouse=True)
+def quick_builds(request, monkeypatch):
+    """Real engines are built in this process. The nodes that tests start still use a child."""
+    if request.node.get_closest_marker("tensorrt") and not request.node.get_closest_marker("ros"):
+        lasting_builder()
+        monkeypatch.setattr(child, "run_in_child", lambda work, _: work())
+
+
 @pytest.fixture(scope="session")
 def samples():
     """The folder of sample photos, models and bags, which is not part of the repository."""

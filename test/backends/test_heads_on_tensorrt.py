@@ -9,7 +9,7 @@ from dla.graphs import EXTRAS, yolo, yolo26, yolox
 from onnx import helper
 from support import expected, exports, heads
 from support.heads import SIZE, assert_colours, scenes
-from support.models import NAMES
+from support.models import NAMES, scene
 
 from trt_infer_ros import Detector
 from trt_infer_ros.building.tensorrt.api import installed_api
@@ -49,6 +49,20 @@ def test_a_second_input_is_built_into_the_engine(tmp_path):
     with Detector(heads.rtdetr(tmp_path / "model.onnx"), **QUICK) as detector:
         assert detector.model.head.name == "rtdetr"
         check(detector)
+
+
+@pytest.mark.gpu
+@pytest.mark.tensorrt
+@pytest.mark.parametrize(
+    ("family", "export"),
+    [("rtmdet", {}), ("rtmdet", {"suppresses": True}), ("rfdetr_seg", {}), ("detectnet_v2", {})],
+    ids=["rtmdet", "rtmdet-changing-rows", "rfdetr_seg", "detectnet_v2"],
+)
+def test_an_export_that_is_decoded_on_the_cpu(tmp_path, family, export):
+    model = getattr(heads, family)(tmp_path / "model.onnx", **export)
+    with Detector(model, head=family, **QUICK) as detector:
+        check(detector)
+        assert len(detector.detect(scene(64, 48))) == 0
 
 
 @pytest.mark.gpu

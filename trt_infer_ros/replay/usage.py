@@ -1,5 +1,6 @@
-"""A process's CPU time and memory, from /proc."""
+"""A process's CPU time and memory."""
 
+import ctypes
 import os
 import time
 from pathlib import Path
@@ -9,8 +10,6 @@ from trt_infer_ros.board import entries, read_text
 SAMPLE_PERIOD_S = 0.5
 # Fields of /proc/PID/stat, counted from the one after the command's name.
 _PARENT = 1
-_USER_TICKS = 11
-_SYSTEM_TICKS = 12
 _RESIDENT_PAGES = 21
 
 
@@ -43,10 +42,9 @@ class ProcessUsage:
             return
         self._sampled_at = now
         stat = _stat(self._pid)
-        if not stat:
+        cpu_s = _cpu_s(self._pid)
+        if not stat or cpu_s is None:
             return
-        ticks = int(stat[_USER_TICKS]) + int(stat[_SYSTEM_TICKS])
-        cpu_s = ticks / os.sysconf("SC_CLK_TCK")
         resident = int(stat[_RESIDENT_PAGES]) * os.sysconf("SC_PAGE_SIZE") / (1 << 20)
         self.memory_mib = max(self.memory_mib or 0.0, resident)
         if self._first:
@@ -55,6 +53,17 @@ class ProcessUsage:
             self.cpu_percent = 100 * self.cpu_s / (now - first_at)
         else:
             self._first = now, cpu_s
+
+
+def _cpu_s(pid: int) -> float | None:
+    """From the process's own clock. /proc counts in steps of 10 ms, which is ten frames' time."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        return None
+    try:
+        return time.clock_gettime(clock.value)
+    except OSError:  # it has just ended
+        return None
 
 
 def _stat(pid: int) -> list[str]:

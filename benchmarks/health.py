@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from threading import Timer
 from typing import Any
 from unittest.mock import patch
 
@@ -19,6 +20,7 @@ from trt_infer_ros.ros.node.model_health import ModelHealth
 from trt_infer_ros.tools.cli.main import node_main
 
 HZ = 30
+SETTLE_S = 1  # at each end, where the camera's start and stop change its health
 
 
 def timed_node() -> int:
@@ -58,14 +60,14 @@ def main(model: str, photos: str, seconds: str = "30") -> None:
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(model), Path(photos), Path(folder))
         with open_shared_cameras(rig, 1, contender=HEALTH_TIMED) as cameras:
-            cameras.node.process.send_signal(signal.SIGUSR1)
-            cameras.trial(HZ, float(seconds))
-            cameras.node.process.send_signal(signal.SIGUSR1)
-            time.sleep(1)
+            for delay_s in (SETTLE_S, SETTLE_S + float(seconds)):
+                Timer(delay_s, cameras.node.process.send_signal, [signal.SIGUSR1]).start()
+            cameras.trial(HZ, float(seconds) + 2 * SETTLE_S)
             before, after = np.loadtxt(cameras.node.printed)
     looking, judging, whole = (after - before) * 1e3 / float(seconds)
     print(f"ms of CPU a second: looking {looking:.2f}, judging {judging:.2f}, all {whole:.1f}")
-    print(f"health adds {(looking + judging) / (whole - looking - judging):.1%}")
+    rest = whole - looking - judging
+    print(f"looking adds {looking / rest:.1%}, and judging {judging / rest:.1%}")
 
 
 if __name__ == "__main__":

@@ -74,6 +74,25 @@ def camera(monkeypatch):
     return camera
 
 
+def test_results_that_are_only_counted_between_glances_keep_it_ok_and_a_cover_is_noticed(camera):
+    noted = []
+
+    def answer_if_needed(**options):
+        if camera.now >= camera.watch.next_note_at:
+            noted.append(camera.now)
+            camera.answer(**options)
+        else:
+            camera.stats.arrivals.count()
+            camera.stats.publish_raw(dict, (), False)
+
+    assert camera.run(4, answer_if_needed) == ["ok"] and len(noted) < 15
+    assert min(camera.watch.deadlines()) == pytest.approx(camera.now + 0.5)
+    assert camera.run(0.5, answer_if_needed, picture=BLACK)[-1] == "dark"
+    camera.timeout_s = 0.2
+    camera.word()
+    assert camera.watch.next_note_at < camera.now  # a result after that long is news
+
+
 def test_a_camera_that_never_sends_is_starting_and_then_an_error(camera):
     assert [camera.after(2.9), camera.after(0.2)] == ["starting", "no_frames"]
     assert camera.run(1) == ["ok"]

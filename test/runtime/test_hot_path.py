@@ -41,6 +41,7 @@ RED, GREEN = {"red": (8, 8, 24, 40)}, {"green": (32, 16, 56, 48)}
 MACHINES = ["emulated", pytest.param("real", marks=[pytest.mark.gpu, pytest.mark.tensorrt])]
 # How often these are called depends on how long the device takes.
 WAITING = {"nap_before", "boxes", "_poll", "collect", "_work", "_work_for", "_wait", "is_done"}
+WAITING |= {"wait_for"}
 _numbers = count()
 
 
@@ -60,6 +61,7 @@ class Rig(Sink):
         self.wait(lambda: self.source.is_connected)
         self.messages, self.wants_jobs = queue.Queue(), True
         self.pictures = []  # of the frames that got no job
+        self.pictures_every_s = 0
 
     def _note_call(self, frame, event, _):
         code = frame.f_code
@@ -87,8 +89,12 @@ class Rig(Sink):
             pack_header=lambda stamp_ns, frame_id: pack_header(*Header.at(stamp_ns, frame_id)),
             publish=lambda header, records: self.send(self.write.from_records(header, records)),
             needs_job=lambda *_: self.wants_jobs,
-            follow_up=lambda picture, *_: self.pictures.append(picture.frame.pixels.copy()),
+            follow_up=self.note_picture,
         )
+
+    def note_picture(self, picture, received_at, published_at, has_objects):
+        self.pictures.append(picture.frame.pixels.copy())
+        return published_at + self.pictures_every_s
 
     def names_until_published(self):
         """Of the calls from the latest frame's notice on, which are all the device's own."""
@@ -129,8 +135,7 @@ def rig(request, machine, tmp_path, monkeypatch):
         request.getfixturevalue("jetson")(kernels=request.getfixturevalue("cpu_kernels"))
     model = colour_yolo(tmp_path / "model.onnx", size=(64, 64))
     options = {"model": model, "device": "gpu", "cache_dir": tmp_path, "optimization_level": 0}
-    if machine == "emulated":  # which is slow, and may be busy
-        monkeypatch.setattr(direct, "LONGEST_FRAME_S", 60)
+    monkeypatch.setattr(direct, "LONGEST_FRAME_S", 60)  # other tests keep the device busy
     for module in (direct, shared_stream):
         monkeypatch.setattr(module, "FRESH_S", 60)
     monkeypatch.setattr(direct, "LONGEST_PAUSE_S", 0.9)
@@ -256,6 +261,29 @@ def test_a_frame_without_a_job_shows_its_own_picture_to_the_output(rig, monkeypa
     for boxes in (GREEN, RED, {}):
         ask_without_job(rig, boxes)
         assert np.array_equal(rig.pictures[-1], encode(scene(64, 64, **boxes), "bgr8").pixels)
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_the_output_sees_no_picture_that_it_does_not_need_until_objects_come_or_go(
+    rig, monkeypatch
+):
+    run_directly(rig, monkeypatch)
+    rig.pictures_every_s = 600
+
+    def pictures_seen():
+        ask_without_job(rig, RED)
+        rig.pictures.clear()
+        for boxes in (RED, GREEN, {}, {}, RED, RED):
+            rig.ask(boxes)
+        rig.wait(lambda: not rig.lane.stats[0].in_flight)
+        return [each.tobytes() for each in rig.pictures]
+
+    wanted = [scene(64, 64, **boxes).tobytes() for boxes in ({}, RED)]
+    for _ in range(20):  # as a busy machine can end a direct run
+        if (seen := pictures_seen()) == wanted:
+            break
+        rig.ask({})
+    assert seen == wanted
 
 
 @pytest.mark.parametrize("machine", ["emulated"])

@@ -8,7 +8,7 @@ published.
 
 import math
 from collections.abc import Callable
-from time import perf_counter, sleep, time_ns
+from time import perf_counter, time_ns
 from typing import NamedTuple
 
 from trt_infer_ros.backends.cuda.object_decoders import CANDIDATE_BYTES
@@ -19,7 +19,6 @@ from trt_infer_ros.runtime.frame_reader import FrameReader
 from trt_infer_ros.runtime.job import Job, complete_stages
 from trt_infer_ros.runtime.lane import Lane
 from trt_infer_ros.runtime.roles import BoxOutput
-from trt_infer_ros.runtime.worker import SHORTEST_NAP_S, nap_before
 from trt_infer_ros.transport.shared.reader import Notice, RingReader
 
 LONGEST_FRAME_S = 0.01  # for a slower model, the host's microseconds do not matter
@@ -110,6 +109,7 @@ class DirectRun:
         note_sequence = self._ring.note_sequence
         give_back = self._ring.give_back
         launch = self._rerun.launch
+        wait_for = worker.nap.wait_for
         boxes = self._rerun.boxes
         device_ms = self._rerun.stage_ms
         pack_header = self._output.pack_header
@@ -128,6 +128,8 @@ class DirectRun:
         now = perf_counter()
         clock_ns = time_ns()
         sample_at = now + SAMPLE_EVERY_S
+        follow_up_at = now
+        had_objects = False
         while True:
             sequence, offset, stamp_ns, sent_ns, frame_id = notice
             try:
@@ -145,10 +147,7 @@ class DirectRun:
             if (age_ms or transport_ms) > stats.arrival_limit_ms:
                 due_at = now
             ends_at = launched_at + usual_s
-            while (nap_s := nap_before(ends_at - perf_counter())) > 0:
-                sleep(nap_s)
-            while not (found := boxes()) and perf_counter() < ends_at + PATIENCE_S:
-                sleep(SHORTEST_NAP_S)
+            found = wait_for(boxes, ends_at, ends_at + PATIENCE_S)
             ended_at = perf_counter()
             if found is True or found is False:  # it has failed, or takes long
                 job = self._make_job(notice, now, transport_ms, age_ms)
@@ -172,15 +171,19 @@ class DirectRun:
                 worker.finish_published(job, handle, ended_at)
                 usual_s = worker.usual_device_s(1)
                 sample_at = now + SAMPLE_EVERY_S
+                follow_up_at = now
             else:
-                try:
-                    follow_up(picture_at(offset), now, published_at, len(records) > 0)
-                except Exception as error:
-                    lane.on_sink_failure(error)
+                objects = len(records) // CANDIDATE_BYTES
+                if published_at >= follow_up_at or (objects > 0) != had_objects:
+                    had_objects = objects > 0
+                    try:
+                        follow_up_at = follow_up(picture_at(offset), now, published_at, had_objects)
+                    except Exception as error:
+                        lane.on_sink_failure(error)
                 give_back(sequence)
                 worker.frames += 1
                 worker.batches += 1
-                count_objects(len(records) // CANDIDATE_BYTES)
+                count_objects(objects)
                 moments = now, launched_at, ended_at, published_at
                 row = stages, device_ms(), moments, transport_ms, age_ms
                 count_result(_stages_of, row, is_truncated)

@@ -58,5 +58,8 @@ class BoxOutput(Protocol):
 
     def follow_up(
         self, picture: Region, received_at: float, published_at: float, has_objects: bool
-    ) -> None:
-        """In place of theirs, for a frame that gets no job."""
+    ) -> float:
+        """In place of theirs, for a frame that gets no job. Returns when it is next needed.
+
+        Until then it is called only as objects come or go.
+        """

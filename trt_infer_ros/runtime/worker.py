@@ -16,6 +16,7 @@ from trt_infer_ros.runtime.batcher import Batcher
 from trt_infer_ros.runtime.delivery import Delivery
 from trt_infer_ros.runtime.job import Job, JobBatch
 from trt_infer_ros.runtime.loading import LoadedRunner
+from trt_infer_ros.runtime.naps import SHORTEST_NAP_S, SingleNap, nap_before
 from trt_infer_ros.runtime.schedule import DeviceState
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.telemetry.timeline import Timeline
@@ -24,20 +25,8 @@ log = logging.getLogger(__name__)
 
 FAILURES_TO_RETIRE = 3  # in a row, after which it stops: a fatal CUDA error lasts
 WAKE_MARGIN_S = 0.0004  # a sleep can overrun by this much
-SHORTEST_NAP_S = 20e-6
-SHALLOW_NAP_S = 150e-6  # after a longer one, a core takes up to 0.2 ms to wake
-LONG_NAP_MARGIN_S = 300e-6
-EARLY_LOOK_S = 50e-6  # a batch starts a little before its launch returns
 NAP_SHARE = 0.03  # of the time that a batch has taken so far
 TIMES_REMEMBERED = 8  # for each batch size; a batch is first looked at after the shortest
-
-
-def nap_before(left_s: float) -> float:
-    """How long to sleep now, for a batch that ends in `left_s`. Zero or less means to look."""
-    if left_s > LONG_NAP_MARGIN_S + SHALLOW_NAP_S:
-        return left_s - LONG_NAP_MARGIN_S
-    left_s -= EARLY_LOOK_S
-    return min(left_s, SHALLOW_NAP_S) if left_s > SHORTEST_NAP_S else 0.0
 
 
 class Owner(Protocol):
@@ -83,6 +72,7 @@ class Worker:
         self.batches = 0
         self.batches_ended = 0  # well or badly, and not those that were run directly
         self.running = deque[Running]()
+        self.nap = SingleNap()  # for frames that are run directly
         # Told of each batch that ends, if other models share the device.
         self.on_collected: Callable[[Worker, Running], None] | None = None
         self._model = lane.model  # the sinks know this one, and not each runner's copy of it

@@ -84,6 +84,7 @@ class CameraStats:
         self.steps: Sequence[str] = ()
         self._times = Timeline()
         self._raw_rows = deque[tuple[StagesOf, tuple[Any, ...]]](maxlen=WINDOW)
+        self.raw_published_at = -math.inf
         self.last_fault: Fault | None = None
         self.last_late: LateResult | None = None
         # The slowest first. The list is replaced and never changed, so any thread may read it.
@@ -129,6 +130,7 @@ class CameraStats:
             self._published += 1
             self._truncated += truncated
             self._raw_rows.append((stages_of, row))
+            self.raw_published_at = perf_counter()
 
     def note_slow(self, frame: SlowFrame) -> None:
         with self._lock:

@@ -51,5 +51,6 @@ class RosBoxOutput(BoxOutput):
 
     def follow_up(
         self, picture: Region, received_at: float, published_at: float, has_objects: bool
-    ) -> None:
-        self._health.note_result(self._camera, picture, received_at, published_at, has_objects)
+    ) -> float:
+        health = self._health
+        return health.note_result(self._camera, picture, received_at, published_at, has_objects)

@@ -29,6 +29,8 @@ from trt_infer_ros.transport.messages.diagnostics import write_diagnostics
 
 log = logging.getLogger(__name__)
 
+EARLY_S = 0.15  # for each second's work, where that saves the thread from waking again
+
 
 class InferenceNode(LifecycleNode):
     """The detector as a ROS node. Its callbacks and `tend` run one at a time, under `lock`."""
@@ -78,14 +80,16 @@ class InferenceNode(LifecycleNode):
         The main thread calls it. As ROS timers, these wake-ups would cost more than their work.
         """
         with self.lock:
-            if perf_counter() >= self._next_second_at:
+            if perf_counter() >= self._next_second_at - EARLY_S:
                 self._next_second_at = max(self._next_second_at + 1, perf_counter() + 0.5)
                 self._each_second()
             due_at = self._next_second_at
             if self.configured:
-                if self.configured.next_deadline() <= perf_counter():
+                deadline = self.configured.next_deadline()
+                if deadline <= perf_counter():
                     self.configured.update_health()
-                due_at = min(due_at, self.configured.next_deadline())
+                    deadline = self.configured.next_deadline()
+                due_at = min(due_at, deadline)
         return max(due_at - perf_counter(), 0.0)
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:

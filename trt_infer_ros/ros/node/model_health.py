@@ -71,11 +71,14 @@ class ModelHealth(Sink):
         received_at: float,
         published_at: float,
         has_objects: bool,
-    ) -> None:
-        """As `follow_up`, for a frame with a job or without."""
+    ) -> float:
+        """As `follow_up`, for a frame with a job or without. Returns when it needs another."""
         watch = self.watches.get(camera)
-        if watch and watch.note_result(picture, received_at, published_at, has_objects):
+        if not watch:
+            return published_at
+        if watch.note_result(picture, received_at, published_at, has_objects):
             self._on_news()
+        return watch.next_note_at
 
     def judge(
         self,

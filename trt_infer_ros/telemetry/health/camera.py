@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from trt_infer_ros.images.region import Region
-from trt_infer_ros.telemetry.health.pictures import PictureWatch
+from trt_infer_ros.telemetry.health.pictures import GLANCE_EVERY_S, PictureWatch
 from trt_infer_ros.telemetry.health.words import Health, most_serious
 from trt_infer_ros.telemetry.stats import CameraStats, LateResult
 
@@ -70,14 +70,25 @@ class CameraWatch:
         self._started_at = now
         self._period = period
         self._timeout_s: float = STARTING_S
-        self._answered_at = -math.inf
-        self._total_s = 0.0  # that the last result took
+        self._noted_at = -math.inf
+        self._total_s = 0.0  # that the last noted result took
         self._waiting_since: float | None = None
         self._resumed_at = -math.inf  # after the node last stood still
 
     @property
     def _silent_since(self) -> float:
         return max(self._stats.arrivals.last_at or 0, self._started_at)
+
+    @property
+    def _answered_at(self) -> float:
+        return max(self._noted_at, self._stats.raw_published_at)
+
+    @property
+    def next_note_at(self) -> float:
+        """Until then, results that are counted as raw rows need not be noted."""
+        if self._period.is_known and self._timeout_s > GLANCE_EVERY_S:
+            return self.pictures.next_glance_at
+        return -math.inf
 
     def deadlines(self) -> tuple[float, float, float]:
         """When it must be judged again, unless a frame and a result come first."""
@@ -96,7 +107,7 @@ class CameraWatch:
     ) -> bool:
         """Called on a device's thread, after the result is out. True if it must be judged anew."""
         is_news = now - self._answered_at > self._timeout_s or not self._period.is_known
-        self._answered_at = now
+        self._noted_at = now
         self._total_s = now - received_at
         return self.pictures.note(region, now, has_objects) or is_news
 

@@ -1,0 +1,51 @@
+"""How a device's thread sleeps while its device works, and wakes just in time."""
+
+from collections.abc import Callable
+from time import perf_counter, sleep
+from typing import TypeVar
+
+Answer = TypeVar("Answer")
+
+SHORTEST_NAP_S = 20e-6
+SHALLOW_NAP_S = 150e-6  # after a longer one, a core takes up to 0.2 ms to wake
+LONG_NAP_MARGIN_S = 300e-6
+EARLY_LOOK_S = 50e-6  # a batch starts a little before its launch returns
+
+FIRST_LEAD_S = 150e-6
+LONGEST_LEAD_S = 500e-6
+LEAD_STEP_S = 3e-6
+LONGEST_SPIN_S = 150e-6
+
+
+def nap_before(left_s: float) -> float:
+    """How long to sleep now, for a batch that ends in `left_s`. Zero or less means to look."""
+    if left_s > LONG_NAP_MARGIN_S + SHALLOW_NAP_S:
+        return left_s - LONG_NAP_MARGIN_S
+    left_s -= EARLY_LOOK_S
+    return min(left_s, SHALLOW_NAP_S) if left_s > SHORTEST_NAP_S else 0.0
+
+
+class SingleNap:
+    """For a thread with only one frame to wait for. Each waking costs as much as a short spin.
+
+    How late a core wakes, and how early the GPU starts, differ between machines. So it learns
+    the lead at which two frames in three have yet to end when it wakes.
+    """
+
+    def __init__(self) -> None:
+        self.lead_s = FIRST_LEAD_S
+
+    def wait_for(self, look: Callable[[], Answer], ends_at: float, give_up_at: float) -> Answer:
+        """Returns the first answer of `look` that is true, or else the one at `give_up_at`."""
+        nap_s = ends_at - self.lead_s - perf_counter()
+        if nap_s > 0:
+            sleep(nap_s)
+        if answer := look():
+            self.lead_s = min(self.lead_s + 2 * LEAD_STEP_S, LONGEST_LEAD_S)
+            return answer
+        self.lead_s = max(self.lead_s - LEAD_STEP_S, 0.0)
+        spin_until = perf_counter() + LONGEST_SPIN_S
+        while not (answer := look()) and (now := perf_counter()) < give_up_at:
+            if now > spin_until:
+                sleep(SHORTEST_NAP_S)
+        return answer

@@ -25,14 +25,19 @@ def request_for(**values):
     return SetParameters.Request(parameters=parameters)
 
 
+def parameter_client(peer):
+    client = peer.node.create_client(SetParameters, "trt_infer/set_parameters")
+    peer.wait(client.service_is_ready)
+    peer.spin(0.3)  # for the server to find the client's reply topic
+    return client
+
+
 def test_the_node_goes_on_while_new_prompts_are_read_and_then_uses_them(peer, tmp_path):
     teach(tmp_path, "red")
     peer.start_node(**colour_owl(tmp_path), prompts="red", classes="red")
     labels = peer.listen(LabelInfo, "trt_infer/label_info", LATCHED)
     assert_finds(peer.detect(FRAME), places_of("red"))
-    client = peer.node.create_client(SetParameters, "trt_infer/set_parameters")
-    peer.wait(client.service_is_ready)
-    peer.spin(0.3)  # for the server to find the client's reply topic
+    client = parameter_client(peer)
 
     prompts = ["a blue", "a green", "a cat"]
     with FileLock(f"{vectors_path(tuple(prompts), tmp_path)}.lock"):  # as if they took long
@@ -68,11 +73,21 @@ def test_of_several_models_only_the_one_with_prompts_takes_them(peer, tmp_path, 
 
 @pytest.mark.hub
 @pytest.mark.parametrize("device", ["cpu", pytest.param("gpu", marks=REAL.marks)])
-def test_owlvit_s_words_change_between_two_frames(peer, device):
+def test_owlvit_s_words_change_under_traffic(peer, device):
     photo = Frame.from_array(read_picture(PHOTOS / "astronaut.jpg"))
     options = {"prompts": "a flag", "score_threshold": 0.3, "optimization_level": 0}
     peer.start_node(model="owlvit-base-patch32", device=device, **options)
     peer.wait(lambda: "ready:" in peer.log, timeout=800)
-    assert_finds(peer.detect(photo), {"a flag": (1, 1, 107, 510)}, within=8)
-    assert peer.set("prompts", "a forklift,a helmet").successful
-    assert_finds(peer.detect(photo), {"a helmet": (274, 337, 511, 512)}, within=8)
+    client = parameter_client(peer)
+    answers = [peer.detect(photo)]
+    change = client.call_async(request_for(prompts="a forklift,a helmet"))
+    while not change.done():
+        answers.append(peer.detect(photo))
+    answers.append(peer.detect(photo))
+    assert change.result().results[0].successful
+    first_new = [found[0].label for found in answers].index("a helmet")
+    assert first_new > 0 and "dropped" not in peer.log
+    for found in answers[:first_new]:
+        assert_finds(found, {"a flag": (1, 1, 107, 510)}, within=8)
+    for found in answers[first_new:]:
+        assert_finds(found, {"a helmet": (274, 337, 511, 512)}, within=8)

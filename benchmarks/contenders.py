@@ -111,7 +111,7 @@ def running(rig: Rig, name: str, topics: Sequence[str], *flags: str) -> Iterator
     else:
         words += [f"--device={rig.device}", "--class-id-format=index", *rig.flags, *flags]
         words += ["--ros-args", "-r", f"__ns:=/{topics[0].split('/')[1]}"]
-    command = [sys.executable, "-m", *COMMANDS[name], *words]
+    command = [sys.executable, "-X", "faulthandler", "-m", *COMMANDS[name], *words]
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         tempfile.NamedTemporaryFile() as output,
@@ -128,7 +128,7 @@ def running(rig: Rig, name: str, topics: Sequence[str], *flags: str) -> Iterator
             try:
                 status = process.wait(STOP_S)
             except subprocess.TimeoutExpired:
-                process.kill()
+                process.send_signal(signal.SIGABRT)  # which logs where each thread is
                 status = process.wait()
             if status not in (0, -signal.SIGINT) or not went_well:
                 log.seek(0)

@@ -143,6 +143,7 @@ class DirectRun:
             transport_ms = (clock_ns - sent_ns) / 1e6
             age_ms = age_of(stamp_ns, clock_ns, transport_ms)
             header = pack_header(stamp_ns, frame_id)
+            is_wanted = needs_job(now)
             due_at = now + min(deadline_ms, stats.total_limit_ms) / 1e3  # or it is late or slow
             if (age_ms or transport_ms) > stats.arrival_limit_ms:
                 due_at = now
@@ -164,7 +165,7 @@ class DirectRun:
                 return Leftover(None, now, now)
             published_at = perf_counter()
 
-            if published_at > due_at or now > sample_at or lane.added_sinks or needs_job(now):
+            if is_wanted or published_at > due_at or now > sample_at or lane.added_sinks:
                 job = self._make_job(notice, now, transport_ms, age_ms)
                 job.published_at = published_at
                 handle = self._rerun.as_batch(job.regions, now, launched_at, ended_at)

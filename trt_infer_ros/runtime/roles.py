@@ -54,7 +54,7 @@ class BoxOutput(Protocol):
         """The records are as `Rerun.boxes` gives them."""
 
     def needs_job(self, now: float) -> bool:
-        """Whether the frame that was just published must still reach the sinks' `follow_up`."""
+        """Whether the frame that the device has must reach the sinks' `follow_up`."""
 
     def follow_up(
         self, picture: Region, received_at: float, published_at: float, has_objects: bool

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 FAILURES_TO_RETIRE = 3  # in a row, after which it stops: a fatal CUDA error lasts
 WAKE_MARGIN_S = 0.0004  # a sleep can overrun by this much
+LONE_BATCH_LEAD_S = 100e-6  # with none behind it, each moment that its end goes unseen is latency
 NAP_SHARE = 0.03  # of the time that a batch has taken so far
 TIMES_REMEMBERED = 8  # for each batch size; a batch is first looked at after the shortest
 
@@ -192,10 +193,14 @@ class Worker:
         waits_by = self.runner.waits_by
         if waits_by == "spinning":
             return 0.0 if running.handle.is_done() else math.ulp(0.0)
-        if (nap_s := nap_before(running.ends_at - now)) > 0:
+        is_alone = waits_by == "polling" and len(self.running) == 1
+        lead_s = LONE_BATCH_LEAD_S if is_alone else 0.0
+        if (nap_s := nap_before(running.ends_at - lead_s - now)) > 0:
             return nap_s
         if (waits_by == "sleeping" and may_block) or running.handle.is_done():
             return 0.0
+        if is_alone and now < running.ends_at:
+            return math.ulp(0.0)  # a nap would overrun its end
         return max(SHORTEST_NAP_S, NAP_SHARE * (now - running.launched_at))
 
     def _describe_jobs(self, batch: JobBatch) -> None:

@@ -100,6 +100,7 @@ class GpuBatch:
         self._results: Results = []
         self._timing: Timing | None = None
         self._has_upload = False
+        self._ready: Event | None = None  # from which the GPU could start; a rerun records none
         # By the host's clock.
         self._submitted_at = 0.0
         self._staged_at = 0.0
@@ -149,10 +150,12 @@ class GpuBatch:
             self._has_upload = bool(known.copies)
         else:
             self._has_upload = self.preprocessor.upload(stream)
+        self._ready = self._submitted
         if self._has_upload:
             stream.record(self._uploaded)
+            self._ready = self._uploaded
         if is_behind:
-            self._stream.follow(self._uploaded if self._has_upload else self._submitted)
+            self._stream.follow(self._ready)
 
         if replay := self.graphs.get(len(regions)):
             replay()
@@ -200,8 +203,7 @@ class GpuBatch:
         # Enqueueing can block on a hung device, where no watchdog would see it.
         if type(self.decoder) is not BoxDecoder or 1 not in self.graphs:
             return None
-        events = [self._submitted, self._started, self._preprocessed]
-        events += [self._inferred, self._decoded, self._done]
+        events = [self._started, self._preprocessed, self._inferred, self._decoded, self._done]
         start = self.graphs[1]
         records = self._parameters.records
         return GpuRerun(
@@ -216,6 +218,7 @@ class GpuBatch:
         ended_at: float | None,
     ) -> "GpuBatch":
         self._regions = regions
+        self._ready = None
         self._submitted_at = started_at
         self._staged_at = started_at
         self._launched_at = launched_at
@@ -266,17 +269,17 @@ class GpuBatch:
     def timing(self) -> Timing:
         if self._timing:
             return self._timing
-        ready = self._uploaded if self._has_upload else self._submitted
         spans = [
             ("preprocess", self._started, self._preprocessed),
             ("inference", self._preprocessed, self._inferred),
             ("postprocess", self._inferred, self._decoded),
             ("download", self._decoded, self._done),
-            ("queue", ready, self._started),  # the launch, and any batch still ahead
         ]
+        if self._ready:  # the launch, and any batch still ahead
+            spans.append(("queue", self._ready, self._started))
         if self._has_upload:
-            spans.append(("upload", self._submitted, ready))
-        ms: dict[str, float] = {}
+            spans.append(("upload", self._submitted, self._uploaded))
+        ms = {"queue": 0.0, "copy": 0.0, "upload": 0.0}
         for stage, first, last in spans:
             answer = self._cu.cuEventElapsedTime(first.handle, last.handle)
             if answer[0] != SUCCESS:
@@ -286,8 +289,6 @@ class GpuBatch:
 
         staging_ms = (self._staged_at - self._submitted_at) * 1e3
         read_ms = self._read_s * 1e3
-        ms["copy"] = 0.0
-        ms.setdefault("upload", 0.0)
         ms["enqueue"] = (self._launched_at - self._staged_at) * 1e3
         ms["sync_wait"] = (self._ended_at - self._launched_at) * 1e3
         ms[self.preprocessor.host_stage] += staging_ms

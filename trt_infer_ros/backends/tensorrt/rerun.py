@@ -18,7 +18,7 @@ HandOver = Callable[[Sequence[Region], float, float, float | None], Batch]
 class GpuRerun(Rerun):
     """Each call to the driver is bound to its arguments beforehand."""
 
-    stages = ("queue", "preprocess", "inference", "postprocess", "download")
+    stages = ("preprocess", "inference", "postprocess", "download")
 
     def __init__(
         self,
@@ -30,10 +30,9 @@ class GpuRerun(Rerun):
         downloaded: memoryview,
         hand_over: HandOver,
     ) -> None:
-        """`events` lie before, between and after the stages. `start` records all but those ends."""
+        """`events` lie before, between and after the stages. `start` records all but the last."""
         cu = driver()
         self._patch_address = partial(ADDRESS.pack_into, record, 0)
-        self._record_first = partial(cu.cuEventRecordWithFlags, events[0].handle, stream.handle, 0)
         self._record_last = partial(cu.cuEventRecordWithFlags, events[-1].handle, stream.handle, 0)
         self._query = partial(cu.cuEventQuery, events[-1].handle)
         self._not_ready = cu.CUresult.CUDA_ERROR_NOT_READY
@@ -48,9 +47,8 @@ class GpuRerun(Rerun):
 
     def launch(self, offset: int) -> None:
         self._patch_address(self._base_address + offset)
-        self._record_first()
         self._start()
-        status = self._record_last()  # a fault of the first record lasts until here
+        status = self._record_last()
         if status[0] != SUCCESS:
             check(status)
 

@@ -93,6 +93,15 @@ def test_results_that_are_only_counted_between_glances_keep_it_ok_and_a_cover_is
     assert camera.watch.next_note_at < camera.now  # a result after that long is news
 
 
+def test_the_first_result_after_switching_on_is_news_despite_an_earlier_raw_row(camera):
+    camera.run(1)
+    camera.stats.arrivals.count()
+    camera.stats.publish_raw(dict, (), False)
+    camera.now += 0.3
+    camera.switch_on()
+    assert camera.watch.note_result(Region.whole(Frame.from_array(SQUARES)), 0, camera.now, False)
+
+
 def test_a_camera_that_never_sends_is_starting_and_then_an_error(camera):
     assert [camera.after(2.9), camera.after(0.2)] == ["starting", "no_frames"]
     assert camera.run(1) == ["ok"]

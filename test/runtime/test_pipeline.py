@@ -116,7 +116,7 @@ def test_a_device_that_holds_a_batch_too_long_is_given_up(rig):
         rig.pipeline.watch()
     rig.send(0)
     until(lambda: rig.runners[0].submitted)
-    for _ in range(timeout):
+    for _ in range(timeout + 1):  # the first only sees the batch
         rig.pipeline.watch()
     assert rig.pipeline.failure is None
     rig.pipeline.watch()

@@ -177,7 +177,7 @@ class DeviceThread(threading.Thread):
         stalls = {}
         for worker in self.workers:
             if worker.state.busy_until is not None and not worker.error:
-                at, seconds = self._stalls.get(worker, (worker.batches_ended, 0))
+                at, seconds = self._stalls.get(worker, (-1, 0))
                 seconds = seconds + 1 if at == worker.batches_ended else 0
                 stalls[worker] = worker.batches_ended, seconds
         self._stalls = stalls

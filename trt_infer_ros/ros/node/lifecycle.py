@@ -81,7 +81,7 @@ class InferenceNode(LifecycleNode):
         """
         with self.lock:
             if perf_counter() >= self._next_second_at - EARLY_S:
-                self._next_second_at = max(self._next_second_at + 1, perf_counter() + 0.5)
+                self._next_second_at = max(self._next_second_at + 1, perf_counter() + 0.5 + EARLY_S)
                 self._each_second()
             due_at = self._next_second_at
             if self.configured:

@@ -81,6 +81,8 @@ class CameraWatch:
 
     @property
     def _answered_at(self) -> float:
+        if self._noted_at < self._started_at:  # a raw row may be an earlier watch's
+            return self._noted_at
         return max(self._noted_at, self._stats.raw_published_at)
 
     @property

@@ -141,6 +141,38 @@ def test_a_pause_does_not_lengthen_the_timeout(camera):
     assert camera.after(0.51) == "no_frames"
 
 
+def limp(camera, gaps_s):
+    """One frame after each gap. Gives the word at the end of each gap."""
+    words = []
+    for gap_s in gaps_s:
+        words.append(camera.after(gap_s))
+        camera.answer()
+        camera.word()
+    return words
+
+
+@pytest.mark.parametrize("gaps_s", [[4.2] * 9, [2, 4, 3] * 10])
+def test_a_loose_cable_does_not_lengthen_the_timeout(camera, gaps_s):
+    camera.run(9, hz=5)
+    assert set(limp(camera, gaps_s)) == {"no_frames"}
+    assert camera.after(1.01) == "no_frames"
+
+
+def test_a_steady_new_rate_is_learnt(camera):
+    camera.run(1)
+    assert limp(camera, [2] * 12) == ["no_frames"] * 10 + ["ok"] * 2
+    assert [camera.after(9.9), camera.after(0.2)] == ["ok", "no_frames"]
+
+
+def test_lost_frames_do_not_lengthen_the_timeout(camera):
+    for _ in range(8):
+        camera.now += 1
+        camera.stats.arrivals.missed += 3
+        camera.answer()
+        camera.word()
+    assert [camera.after(1.24), camera.after(0.02)] == ["ok", "no_frames"]
+
+
 def test_a_slow_camera_is_still_known_after_it_was_switched_off(camera):
     camera.run(20, hz=0.2)
     for _ in range(4):

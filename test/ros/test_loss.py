@@ -70,6 +70,22 @@ def test_loss_from_a_best_effort_camera_is_a_warning_and_one_line(peer, model, k
     assert status["health"] == "losing_frames" and peer.log.count("of the last") == 1
 
 
+def test_a_silence_amid_heavy_loss_is_blamed_on_dds_until_the_camera_goes(peer, model):
+    node = peer.start_node(model=model, reliability="best_effort")
+    message = message_of(Image)
+    peer.ask(message)
+    camera = peer.camera()
+
+    def is_blamed():
+        lose_some(peer, node, camera, message)
+        status = peer.status("image", lambda each: each["health"] == "no_frames")
+        return "trt-infer share" in status.message and "cable" not in status.message
+
+    peer.wait(is_blamed)
+    peer.unplug()
+    peer.status("image", lambda each: "its publisher is gone" in each.message)
+
+
 def test_a_reliable_camera_is_read_reliably_after_loss_and_no_frame_is_answered_twice(peer, model):
     node = peer.start_node(model=model)
     peer.ask(message := message_of(Image))

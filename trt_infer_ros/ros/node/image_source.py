@@ -18,6 +18,7 @@ from trt_infer_ros.transport.shared.protocol import MAX_HELD
 log = logging.getLogger(__name__)
 
 SILENT_AFTER_S = 3
+HEAVY_LOSS = 0.2
 
 
 class ImageSource:
@@ -149,10 +150,21 @@ class ImageSource:
                 f"stopped: its camera offers shared frames, but has sent none {since}.\n"
                 "Check the camera, its cable and its driver."
             )
+        if timeout_s is not None and (loss := self._explain_heavy_loss()):
+            return f"none has come for over {timeout_s:.1f} s, and {loss}"
         reliable = self._reliability == "reliable"
         return camera_graph.explain_silence(
             self._node, self.topic, reliable=reliable, timeout_s=timeout_s
         )
+
+    def _explain_heavy_loss(self) -> str | None:
+        """If the camera is still there, and DDS loses enough of its frames to explain a silence."""
+        loss = self._receiver.arrivals.loss
+        if loss.count <= HEAVY_LOSS * loss.frames:
+            return None
+        if not camera_graph.count_publishers(self._node, self.topic):
+            return None
+        return self.explain_loss()
 
     def explain_loss(self) -> str | None:
         """The cause and the remedy, if frames are lost on their way to the node."""

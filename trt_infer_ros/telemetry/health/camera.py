@@ -14,6 +14,10 @@ TIMEOUT_PERIODS = 5
 STARTING_S = 3  # for DDS to find the camera, and for two frames to show its rate
 FAULT_SHOWN_S = 5
 LATE_SHOWN_S = 2
+PERIODS_REMEMBERED = 5
+# So many outages in a row, none longer than another by more than that factor, are a new rate.
+OUTAGES_FOR_A_RATE = 10
+EVEN_WITHIN = 1.25
 
 # By the reason for which every frame is dropped. Any other reason is the frame's own fault.
 _WORD_FOR_DROPS = {
@@ -32,20 +36,33 @@ class FramePeriod:
     """A camera's usual time between frames. It is polled, so a frame costs nothing."""
 
     def __init__(self) -> None:
-        self._periods = deque[float](maxlen=5)
+        self._periods = deque[float](maxlen=PERIODS_REMEMBERED)
+        self._outages = deque[float](maxlen=OUTAGES_FOR_A_RATE)
         self.is_known = False
         self._count = 0
         self._last_at: float | None = None
 
     def update(self, count: int, last_at: float) -> None:
-        """`count` frames have come so far, the last of them at `last_at`."""
+        """`count` frames have been sent so far, and the last of them came at `last_at`."""
         if count == self._count:
             return
         if self._last_at is not None:
-            self._periods.append((last_at - self._last_at) / (count - self._count))
+            self._learn((last_at - self._last_at) / (count - self._count))
             self.is_known = True
         self._count = count
         self._last_at = last_at
+
+    def _learn(self, period_s: float) -> None:
+        """An outage is no period, or a failing camera would stretch its own timeout."""
+        outages = self._outages
+        if len(self._periods) < PERIODS_REMEMBERED or period_s <= self.timeout_s:
+            self._periods.append(period_s)
+            outages.clear()
+            return
+        outages.append(period_s)
+        if len(outages) == OUTAGES_FOR_A_RATE and max(outages) <= EVEN_WITHIN * min(outages):
+            self._periods.extend(outages)
+            outages.clear()
 
     def skip_gap(self) -> None:
         """The time until the next frame is no period, because the camera was not read."""
@@ -127,13 +144,14 @@ class CameraWatch:
         `explain_silence` takes the timeout that has passed, or None if no frame ever came.
         `ahead` names the models that go first on this one's device.
         """
-        last_at = self._stats.arrivals.last_at
+        arrivals = self._stats.arrivals
+        last_at = arrivals.last_at
         if last_at is None or last_at < self._started_at:
             self._timeout_s = max(STARTING_S, stale_timeout_s or self._period.timeout_s)
             if now < max(self._started_at, self._resumed_at) + self._timeout_s:
                 return Health("starting", "no frame has come yet.\nWait for the first result.")
             return Health("no_frames", explain_silence(None))
-        self._period.update(self._stats.arrivals.received, last_at)
+        self._period.update(arrivals.received + arrivals.missed, last_at)
         timeout_s = stale_timeout_s or self._period.timeout_s
         self._timeout_s = timeout_s
         if now >= max(last_at, self._resumed_at) + timeout_s:

@@ -36,7 +36,7 @@ class Rig:
         self.recorder = recording.Recorder(
             "/robot/trt_infer",
             [CameraNames(topic) for topic in settings.image_topics],
-            lambda: settings,
+            lambda: self.pipeline.settings,
             lambda model, camera, name: "/".join(
                 filter(None, [settings.image_topics[camera], model, name])
             ),

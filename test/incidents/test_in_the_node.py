@@ -146,7 +146,7 @@ def test_only_exact_frames_decide_a_replay(make_rig):
         return Recording([log])
 
     def verdict(recording):
-        (check,), _ = recorded.compare(recording, 0.25, 0.0)
+        (check,), _ = recorded.compare(recording, 0.25, 0.0, must=False)
         return check
 
     red = ["red", 0.9, *RED]
@@ -157,6 +157,10 @@ def test_only_exact_frames_decide_a_replay(make_rig):
     assert recorded.lacks_exact_frames(dropped) and not verdict(dropped).passed
     add_missing_answers(dropped, run({1: [red]}))
     assert verdict(dropped).passed
+    other = Recording([FrameLog("/other", 3)])
+    assert recorded.can_compare(dropped) and not recorded.can_compare(other)
+    (check,), _ = recorded.compare(other, 0.25, 0.0, must=True)
+    assert not check.passed and "no result of an exact frame of '/other'" in check.message
 
 
 def test_a_replay_of_the_robots_file_records_nothing_among_its_incidents(tmp_path):

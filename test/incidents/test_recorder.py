@@ -148,6 +148,34 @@ def test_a_stall_does_not_push_out_the_frames_before_it(make_rig):
     assert [each["frame"] for each in described["results"]] == [0, 1]
 
 
+def test_a_live_camera_does_not_push_out_the_frames_before_another_s_stall(make_rig):
+    rig = make_rig(record_seconds=4, image_topics="/cam,/live")
+    rig.send()
+    rig.send()
+    for _ in range(6):
+        rig.recorder._epoch_ns += 10**9
+        rig.send(camera=1)
+    rig.recorder.note_health("", {0: Health("no_frames")})
+    ((_, described),) = rig.close()
+    assert [each["frame"] for each in described["results"] if each["topic"] == "/cam"] == [0, 1]
+
+
+def test_an_incident_s_exact_frames_all_had_its_own_parameters(make_rig):
+    rig = make_rig(record_on="class=red")
+    rig.send(red=RED)
+    rig.send()
+    settings = rig.pipeline.settings.updated({"classes": "red"})
+    rig.pipeline.lanes[0].adjust(settings)
+    rig.pipeline.adjust(settings)
+    rig.send()
+    rig.send(red=RED)
+    (first, earlier), (second, later) = rig.close()
+    assert "classes" not in parameters_without_node(first / "params.yaml")
+    assert "classes" in parameters_without_node(second / "params.yaml")
+    assert earlier["cameras"][0]["exact_frames"] == [0]
+    assert later["cameras"][0]["exact_frames"] == [2] and later["cameras"][0]["frames"] == 3
+
+
 def test_memory_is_bounded_and_the_trigger_survives_that(make_rig):
     rig = make_rig(record_on="class=red", most_bytes=300_000)
     for _ in range(40):

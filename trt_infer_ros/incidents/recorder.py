@@ -74,6 +74,7 @@ class Recorder(Sink):
         self._node = node
         self._cameras = cameras
         self._settings = settings
+        self._recorded_settings = first
         self._result_name = result_name
         self._poll = poll
         self._watch = RuleWatch(first.record_on)
@@ -196,6 +197,8 @@ class Recorder(Sink):
         arrived_ns = self._epoch_ns + round(job.received_at * 1e9)
         picture = None
         try:
+            with self._lock:  # a parameter is in force here from the first frame that it can affect
+                self._follow_settings()
             triggered = self._watch.triggered(job)
             if is_held:
                 picture = self._picture_of(job, arrived_ns, is_exact=bool(triggered))
@@ -294,7 +297,14 @@ class Recorder(Sink):
             self._window.advance()
 
     def _new_incident(self) -> Contents:
-        return Contents(self._store.new_name(), self._node, self._cameras, self._settings())
+        return Contents(self._store.new_name(), self._node, self._cameras, self._recorded_settings)
+
+    def _follow_settings(self) -> None:
+        """An incident's results must come again from its own parameters."""
+        settings = self._settings()
+        if settings is not self._recorded_settings and settings != self._recorded_settings:
+            self._window.start_afresh()
+        self._recorded_settings = settings
 
     def _trigger(self, trigger: Trigger) -> Contents:
         incident = self._window.add_trigger(trigger)

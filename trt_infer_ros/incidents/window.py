@@ -75,6 +75,13 @@ class Window:
         latched = [each._replace(time_ns=start_ns) for each in self._latched.values()]
         self._write(contents, [*latched, *items])
 
+    def start_afresh(self) -> None:
+        """Ends the open incident. No later one gets the exact frames that earlier ones have."""
+        self.end_incident()
+        exact_ns = [each.time_ns for each in self.pictures.values() if each.is_exact]
+        if exact_ns:
+            self.history.forget(max(exact_ns) + 1)
+
     def _forget(self) -> None:
         """What an open incident's triggers refer to is never forgotten: it ends early instead."""
         onset_ns = self._onset_ns()
@@ -92,11 +99,12 @@ class Window:
     def _onset_ns(self) -> int:
         """When the open incident's trouble began, or that of one that would be triggered now.
 
-        A stalled frame triggers only when it ends, and the time before it must still be there.
+        Any one camera may have stalled, and the time before that must be there when it triggers.
         """
         if self._open:
             trigger = self._open.triggers[0]
             return min((each.time_ns for each in trigger.pictures), default=trigger.time_ns)
         now_ns = self._now_ns()
-        newest_ns = max((each.time_ns for each in self.newest.values()), default=now_ns)
-        return max(newest_ns, now_ns - round(LONGEST_STALL_S * 1e9))
+        earliest_ns = now_ns - round(LONGEST_STALL_S * 1e9)
+        last_frames_ns = [each.time_ns for each in self.newest.values()]
+        return min((at for at in last_frames_ns if at > earliest_ns), default=earliest_ns)

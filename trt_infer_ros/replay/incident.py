@@ -76,20 +76,26 @@ class IncidentResults:
                 return True
         return False
 
+    def can_compare(self, recording: Recording) -> bool:
+        """Whether it has the result of an exact frame for any of those models and cameras."""
+        return any(map(self._exact_places, recording.logs))
+
     def compare(
-        self, recording: Recording, threshold: float | None, allowed: float
+        self, recording: Recording, threshold: float | None, allowed: float, *, must: bool
     ) -> tuple[list[Check], list[str]]:
-        """One model's checks, and warnings of what could not be compared."""
+        """One model's checks. What cannot be compared fails if it `must`, or is a warning."""
         checks = []
         warnings = []
         for log in recording.logs:
             if self._exact_places(log):
                 checks.append(self._check(log, threshold, allowed))
+                continue
+            lack = f"the incident has no result of an exact frame of {log.topic!r}"
+            if must:
+                fix = "replay its own models and cameras, or give a --baseline"
+                checks.append(Check(KEY, log.topic, False, f"{lack}: {fix}", 0))
             else:
-                warnings.append(
-                    f"the incident has no result of an exact frame of {log.topic!r}, so its "
-                    "results were not compared"
-                )
+                warnings.append(f"{lack}, so its results were not compared")
         return checks, warnings
 
     def _check(self, log: FrameLog, threshold: float | None, allowed: float) -> Check:

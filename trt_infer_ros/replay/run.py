@@ -92,7 +92,8 @@ def replay(
                     report["machine"] = machine
                     reports[model] = conclude(report, part, held_to, baselines.get(model))
                     if recorded:
-                        _compare_with_incident(report, part, held_to, recorded)
+                        must = not recorded.can_compare(recording)
+                        _compare_with_incident(report, part, held_to, recorded, must=must)
                 overall = combine(reports)
                 if baseline:
                     overall["warnings"] += left_out_warnings(overall, baseline)
@@ -114,10 +115,10 @@ def _max_rates_hz(target: Target) -> list[float]:
 
 
 def _compare_with_incident(
-    report: Report, recording: Recording, limits: Limits, recorded: IncidentResults
+    report: Report, recording: Recording, limits: Limits, recorded: IncidentResults, *, must: bool
 ) -> None:
     threshold = report["node"]["score_threshold"]
-    checks, warnings = recorded.compare(recording, threshold, limits.max_changed)
+    checks, warnings = recorded.compare(recording, threshold, limits.max_changed, must=must)
     report["passed"] = report["passed"] and all(check.passed for check in checks)
     report["checks"] += [check.as_dict() for check in checks]
     report["warnings"] += warnings

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support.tracks import as_detections, crowd, read_mot, scores_of
@@ -43,6 +45,21 @@ def test_weak_detections_continue_a_track_and_start_none():
 
 def test_uneven_frames_and_a_flickering_class_keep_the_id():
     assert set(ids_of(Tracker(), 0, 0.1, 0.13, (0.3, 0.9, 1), 0.31, 1.2, (1.25, 0.9, 1))[1:]) == {1}
+
+
+@pytest.mark.parametrize(
+    ("names", "class_id", "wanted"),
+    [(("a helmet", "a flag"), 0, [-1, 2]), (("a flag", "a face"), 1, [1, 1])],
+)
+def test_new_prompts_keep_an_id_only_for_the_same_name(names, class_id, wanted):
+    tracker = Tracker()
+    for seconds in (0, 0.04):
+        tracker.update(replace(walker(seconds), names=("a face",)), seconds)
+    later = [
+        tracker.update(replace(walker(seconds, class_id=class_id), names=names), seconds)
+        for seconds in (0.08, 0.12)
+    ]
+    assert [each.track_ids[0] for each in later] == wanted
 
 
 def test_an_id_ends_with_the_memory_or_the_bag_and_is_not_reused():

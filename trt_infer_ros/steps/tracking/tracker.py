@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -61,6 +61,7 @@ class Tracker:
         self._camera = CameraMotion()
         self._paths = fast_objects.PathFinder(self._assign)
         self._tracks = np.empty((0, kalman.FIELDS))
+        self._names: Sequence[str] = ()  # of the tracks' classes
 
     def update(
         self,
@@ -85,6 +86,7 @@ class Tracker:
         background = _background_of(image, edges)
 
         self._advance(stamp_s)
+        self._follow_names(detections.names)
         self._follow_resolution(background, edges)
         self._camera.advance(background, self._clock.step_s)
         overlaps = self._follow_camera(edges, class_ids, is_strong)
@@ -110,6 +112,18 @@ class Tracker:
 
     def _end_all(self) -> None:
         self._tracks = self._tracks[:0]
+        self._paths.forget()
+
+    def _follow_names(self, names: Sequence[str]) -> None:
+        """With new prompts or a new model, a track keeps its class by name, or else it ends."""
+        before = self._names
+        self._names = names
+        if names is before or tuple(names) == tuple(before):
+            return
+        places = {name: place for place, name in enumerate(names)}
+        moved = {place: places[name] for place, name in enumerate(before) if name in places}
+        self._tracks[:, CLASS] = [moved.get(each, -1) for each in self._tracks[:, CLASS]]
+        self._tracks = self._tracks[self._tracks[:, CLASS] >= 0]
         self._paths.forget()
 
     def _follow_resolution(self, background: Background | None, edges: np.ndarray) -> None:

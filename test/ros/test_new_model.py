@@ -183,7 +183,7 @@ def test_a_blind_model_gives_way_unless_it_is_forced(start, models, prefix):
 
 @SEVERAL
 def test_a_refused_model_in_the_old_one_s_file_does_not_run_after_a_respawn(
-    start, old, monkeypatch, models, prefix
+    start, old, monkeypatch, models, prefix, caplog
 ):
     node = start(models=models)
     good = Path(old).read_bytes()
@@ -192,9 +192,12 @@ def test_a_refused_model_in_the_old_one_s_file_does_not_run_after_a_respawn(
     node.load({f"{prefix}model": old})
     until(node.labels)
     assert "finds nothing in 3 frames" in node.status.message
+    caplog.clear()
+    caplog.set_level("INFO", "trt_infer_ros")
     for _ in range(2):
         node = start(models=models)
         assert "Put the earlier file back" in str(node.lane.failure) and node.failure
+    assert "ready:" not in caplog.text
     Path(old).write_bytes(good)
     assert start(models=models).labels() == ["red", "blue"]
 
@@ -237,6 +240,11 @@ def test_a_camera_that_was_switched_off_stays_off_although_the_model_gives_way(
         assert node.shown("disabled_topics", "on_demand") == [["image"], True]
         assert not node.configured.sources[0].is_started
     assert node.shown("model") == [old]
+
+
+def test_a_change_is_kept_as_soon_as_it_is_confirmed(start):
+    assert start().set({"classes": "blue"}).successful
+    assert start().labels() == ["blue"]
 
 
 def test_a_model_that_is_still_loading_is_not_kept(start, old, german, monkeypatch):

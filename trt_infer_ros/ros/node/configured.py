@@ -182,8 +182,10 @@ class ConfiguredNode:
             raise
         routes = []
         for model in self.models:
-            routes += model.routes()
-        log.info("ready: %s", ", ".join(routes))
+            if not model.lane.failure:
+                routes += model.routes()
+        if routes:
+            log.info("ready: %s", ", ".join(routes))
 
     def deactivate(self) -> None:
         self.active = False

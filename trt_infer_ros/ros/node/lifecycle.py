@@ -176,6 +176,13 @@ class InferenceNode(LifecycleNode):
         else:
             self._overview.publish(None, {})
 
+    def set_parameters_atomically(self, parameter_list: list[Parameter]) -> SetParametersResult:
+        """As rclpy's. What the caller is told has been changed outlasts a respawn."""
+        result = super().set_parameters_atomically(parameter_list)
+        if self.configured:
+            self._changes.save()
+        return result
+
     def _on_set_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
         changes = {each.name: each.value for each in parameters if unprefixed(each.name) in OPTIONS}
         if any(each.name == "use_sim_time" for each in parameters):
@@ -185,7 +192,7 @@ class InferenceNode(LifecycleNode):
                 raise SettingsError(f"{unset[0]} cannot be deleted.\nGive it a value.")
             if self.configured:
                 self._changes.apply(changes)
-                self._news.trigger()  # they are saved once the node has them
+                self._news.trigger()
             else:  # options that depend on each other are judged together, when configuring
                 for name, value in changes.items():
                     OPTIONS[unprefixed(name)].read(value)

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import select
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from trt_infer_ros.runtime.worker import Worker
 log = logging.getLogger(__name__)
 
 SELECT_LIMIT = 1024  # only `select` waits for less than a millisecond, and on no higher file
+_ONE = (1).to_bytes(8, sys.byteorder)
 
 
 class Listener(Protocol):
@@ -43,11 +45,11 @@ class DeviceThread(threading.Thread):
         self._calls = deque[Callable[[], None]]()
         self._listeners: dict[int, Listener] = {}
         self._poller = select.epoll()
-        reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        # As files, they close only when nobody can write to them any more.
-        self._wake_reader = open(reading, "rb", buffering=0)  # noqa: SIM115
-        self._wake_writer = open(writing, "wb", buffering=0)  # noqa: SIM115
-        self._poller.register(reading, select.EPOLLIN)
+        # Waking through a pipe would ask Linux for the waker's own core, which is busy copying.
+        counter = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        # As a file, it closes only when nobody can write to it any more.
+        self._wakes = open(counter, "r+b", buffering=0)  # noqa: SIM115
+        self._poller.register(counter, select.EPOLLIN)
         self.has_news = False  # whether it has been woken since it last looked for work
         self._is_closed = False
         self._woke_at = 0.0
@@ -89,7 +91,7 @@ class DeviceThread(threading.Thread):
         self.has_news = True
         if threading.get_ident() != self._thread_id:
             with suppress(ValueError):  # it is closed
-                self._wake_writer.write(b"!")
+                self._wakes.write(_ONE)
 
     def listen(self, socket: int, listener: Listener) -> None:
         self._listeners[socket] = listener
@@ -167,7 +169,7 @@ class DeviceThread(threading.Thread):
             if listener := self._listeners.get(file):
                 listener.on_readable(busy_from, busy_until)
             else:
-                self._wake_reader.read(4096)
+                self._wakes.read(len(_ONE))
 
     def watch(self, timeout_s: int) -> None:
         """Gives the device up if it hangs. Call it once a second, on another thread.
@@ -206,6 +208,5 @@ class DeviceThread(threading.Thread):
         if not self.hang:
             self.join(timeout_s)
         if not self.is_alive():
-            self._wake_writer.close()
-            self._wake_reader.close()
+            self._wakes.close()
             self._poller.close()

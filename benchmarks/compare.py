@@ -4,6 +4,7 @@ scripts/run python -m benchmarks.compare yolo11n.plan PHOTOS
 """
 
 import argparse
+import faulthandler
 import json
 import multiprocessing
 import os
@@ -18,7 +19,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from benchmarks.contenders import MOST_PHOTOS, STOP_S, VGA, Rig
+from benchmarks.contenders import MOST_PHOTOS, SHOW_STACKS, STOP_S, VGA, Rig
 from benchmarks.scenarios import DEFAULT, SCENARIOS, Plan
 from benchmarks.summary import Results, disagreeing, gather, scenario_tables, targets_table
 from benchmarks.tasks import SELECTIONS
@@ -61,6 +62,7 @@ def _arguments() -> argparse.Namespace:
 
 def _serve(name: str, rig: Rig, plan: Plan, pipe: Connection) -> None:
     os.setpgid(0, 0)  # so that all that it starts can be stopped with it
+    faulthandler.register(SHOW_STACKS)
     try:
         for figures in SCENARIOS[name](rig, plan):
             pipe.send(figures)
@@ -80,6 +82,7 @@ def measure(
     process = context.Process(target=_serve, args=(name, rig, plan, far_end))
     process.start()
     far_end.close()
+    assert process.pid
     reply = ""
     try:
         while pipe.poll(timeout_s):
@@ -88,11 +91,11 @@ def measure(
             if isinstance(reply, str):
                 raise InferenceError(reply)
             yield reply
+        os.killpg(process.pid, SHOW_STACKS)
         raise InferenceError(f"no figure came in {timeout_s:.0f} s")
     except EOFError:
         raise InferenceError("its process has died") from None
     finally:
-        assert process.pid
         with suppress(ProcessLookupError):
             if reply is not None:
                 os.killpg(process.pid, signal.SIGINT)

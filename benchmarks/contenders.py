@@ -26,6 +26,7 @@ MOST_PHOTOS = 32  # each station holds them all in memory
 THRESHOLD = 0.25  # both nodes' default
 JPEG_QUALITY = 90
 STOP_S = 15
+SHOW_STACKS = signal.SIGURG  # for a scenario that hangs; other processes ignore it
 Size = tuple[int, int]
 HD, VGA = (1920, 1080), (640, 480)
 

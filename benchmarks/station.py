@@ -4,6 +4,7 @@ Each station is a process with topics of its own. Those of a scenario stay up to
 one is timed at a time.
 """
 
+import faulthandler
 import multiprocessing
 import os
 import signal
@@ -18,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.contenders import HD, OURS, Contender, Rig, Size, running
+from benchmarks.contenders import HD, OURS, SHOW_STACKS, Contender, Rig, Size, running
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.replay.pace import Pace
@@ -125,6 +126,7 @@ def _cameras(bag: Bag, topics: Sequence[str]) -> list[BagCamera]:
 
 def _serve(rig: Rig, entry: Entry, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, lambda *_: sys.exit())
+    faulthandler.register(SHOW_STACKS)
     if entry.cores:
         os.sched_setaffinity(0, entry.cores)
     rig = replace(rig, model=entry.model or rig.model)

@@ -144,10 +144,9 @@ def baseline_cpu(rig: Rig, plan: Plan) -> Figures:
     """The same for shared frames, with /diagnostics read but not ~/timing."""
     if not rig.baseline:
         raise InferenceError("name another checkout with --baseline")
-    for contender in (EARLIER, OURS):
+    for contender in (EARLIER, OURS) * plan.repeats:
         with open_shared_cameras(rig, 1, contender=contender) as cameras:
-            for _ in range(plan.repeats):
-                yield contender, cameras.trial(plan.hz, plan.frames / plan.hz).figures
+            yield contender, cameras.trial(plan.hz, plan.frames / plan.hz).figures
 
 
 def priority(rig: Rig, plan: Plan) -> Figures:

@@ -47,12 +47,11 @@ def measure_watching(
     rig: Rig, frames: int, hz: float, repeats: int
 ) -> Iterator[tuple[str, dict[str, float]]]:
     seconds = frames / hz
-    with open_shared_cameras(rig, 1) as cameras:
-        for _ in range(repeats):
+    for _ in range(repeats):
+        with open_shared_cameras(rig, 1) as cameras:
             yield names.UNWATCHED, cameras.trial(hz, seconds).figures
             with _top_in_a_terminal():
                 figures = cameras.trial(hz, seconds).figures
             yield names.WITH_TOP, figures
-    with open_shared_cameras(rig, 1, f"--record-dir={rig.folder / 'incidents'}") as cameras:
-        for _ in range(repeats):
+        with open_shared_cameras(rig, 1, f"--record-dir={rig.folder / 'incidents'}") as cameras:
             yield names.WITH_RECORDER, cameras.trial(hz, seconds).figures

@@ -122,7 +122,7 @@ class Tracker:
             return
         places = {name: place for place, name in enumerate(names)}
         moved = {place: places[name] for place, name in enumerate(before) if name in places}
-        self._tracks[:, CLASS] = [moved.get(each, -1) for each in self._tracks[:, CLASS]]
+        self._tracks[:, CLASS] = [moved.get(int(each), -1) for each in self._tracks[:, CLASS]]
         self._tracks = self._tracks[self._tracks[:, CLASS] >= 0]
         self._paths.forget()
 

@@ -47,19 +47,24 @@ def test_uneven_frames_and_a_flickering_class_keep_the_id():
     assert set(ids_of(Tracker(), 0, 0.1, 0.13, (0.3, 0.9, 1), 0.31, 1.2, (1.25, 0.9, 1))[1:]) == {1}
 
 
+FACE, HELMET = [180, 72, 271, 179], [115, 141, 305, 297]
+
+
 @pytest.mark.parametrize(
-    ("names", "class_id", "wanted"),
-    [(("a helmet", "a flag"), 0, [-1, 2]), (("a flag", "a face"), 1, [1, 1])],
+    ("box", "names", "class_id", "wanted"),
+    [
+        (HELMET, ("a helmet", "a flag"), 0, [-1, 2]),
+        (HELMET, ("a flag", "a face"), 1, [1, 1]),
+        (FACE, ("Gesicht",), 0, [1, 1]),
+    ],
+    ids=["another name in its place", "its name in another place", "a model with other names"],
 )
-def test_new_prompts_keep_an_id_only_for_the_same_name(names, class_id, wanted):
+def test_with_new_names_a_track_s_class_is_its_name(box, names, class_id, wanted):
     tracker = Tracker()
-    for seconds in (0, 0.04):
-        tracker.update(replace(walker(seconds), names=("a face",)), seconds)
-    later = [
-        tracker.update(replace(walker(seconds, class_id=class_id), names=names), seconds)
-        for seconds in (0.08, 0.12)
-    ]
-    assert [each.track_ids[0] for each in later] == wanted
+    for seconds in (0, 1.2):
+        tracker.update(replace(as_detections(FACE), names=("a face",)), seconds)
+    found = replace(as_detections(box, 0.9, class_id), names=names)
+    assert [tracker.update(found, seconds).track_ids[0] for seconds in (2.4, 3.6)] == wanted
 
 
 def test_an_id_ends_with_the_memory_or_the_bag_and_is_not_reused():

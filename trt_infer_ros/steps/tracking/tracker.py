@@ -115,7 +115,7 @@ class Tracker:
         self._paths.forget()
 
     def _follow_names(self, names: Sequence[str]) -> None:
-        """With new prompts or a new model, a track keeps its class by name, or else it ends."""
+        """With new prompts or a new model, a track keeps its class by name, or else has none."""
         before = self._names
         self._names = names
         if names is before or tuple(names) == tuple(before):
@@ -123,7 +123,6 @@ class Tracker:
         places = {name: place for place, name in enumerate(names)}
         moved = {place: places[name] for place, name in enumerate(before) if name in places}
         self._tracks[:, CLASS] = [moved.get(int(each), -1) for each in self._tracks[:, CLASS]]
-        self._tracks = self._tracks[self._tracks[:, CLASS] >= 0]
         self._paths.forget()
 
     def _follow_resolution(self, background: Background | None, edges: np.ndarray) -> None:

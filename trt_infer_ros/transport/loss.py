@@ -35,16 +35,16 @@ class RecentLoss:
     def count(self) -> int:
         return self._lost.count(True)
 
-    @property
-    def frames(self) -> int:
-        return len(self._lost)
+    def exceeds(self, share: float) -> bool:
+        """Whether more than that share is lost, of however few frames there have been."""
+        return self.count > share * len(self._lost)
 
     @property
     def share(self) -> float:
-        return self.count / max(self.frames, FEWEST_FRAMES)
+        return self.count / max(len(self._lost), FEWEST_FRAMES)
 
     def __str__(self) -> str:
-        return f"{self.count} of the last {self.frames} frames"
+        return f"{self.count} of the last {len(self._lost)} frames"
 
 
 class GapCounter:

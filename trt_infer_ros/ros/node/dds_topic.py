@@ -89,7 +89,7 @@ class DdsTopic:
     @property
     def needs_reliability(self) -> bool:
         """For the topic's next reader. A look is too short for `auto` to change its mode."""
-        return self._mode is Mode.RELIABLE or self._loss.count > TOO_MUCH_LOSS * self._loss.frames
+        return self._mode is Mode.RELIABLE or self._loss.exceeds(TOO_MUCH_LOSS)
 
     def tend(self, *, is_shared: bool = False) -> None:
         """Follows the loss and the publishers. Call it once a second.

@@ -159,8 +159,7 @@ class ImageSource:
 
     def _explain_heavy_loss(self) -> str | None:
         """If the camera is still there, and DDS loses enough of its frames to explain a silence."""
-        loss = self._receiver.arrivals.loss
-        if loss.count <= HEAVY_LOSS * loss.frames:
+        if not self._receiver.arrivals.loss.exceeds(HEAVY_LOSS):
             return None
         if not camera_graph.count_publishers(self._node, self.topic):
             return None

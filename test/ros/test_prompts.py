@@ -25,19 +25,12 @@ def request_for(**values):
     return SetParameters.Request(parameters=parameters)
 
 
-def parameter_client(peer):
-    client = peer.node.create_client(SetParameters, "trt_infer/set_parameters")
-    peer.wait(client.service_is_ready)
-    peer.spin(0.3)  # for the server to find the client's reply topic
-    return client
-
-
 def test_the_node_goes_on_while_new_prompts_are_read_and_then_uses_them(peer, tmp_path):
     teach(tmp_path, "red")
     peer.start_node(**colour_owl(tmp_path), prompts="red", classes="red")
     labels = peer.listen(LabelInfo, "trt_infer/label_info", LATCHED)
     assert_finds(peer.detect(FRAME), places_of("red"))
-    client = parameter_client(peer)
+    client = peer.client(SetParameters, "trt_infer/set_parameters")
 
     prompts = ["a blue", "a green", "a cat"]
     with FileLock(f"{vectors_path(tuple(prompts), tmp_path)}.lock"):  # as if they took long
@@ -78,7 +71,7 @@ def test_owlvit_s_words_change_under_traffic(peer, device):
     options = {"prompts": "a flag", "score_threshold": 0.3, "optimization_level": 0}
     peer.start_node(model="owlvit-base-patch32", device=device, **options)
     peer.wait(lambda: "ready:" in peer.log, timeout=800)
-    client = parameter_client(peer)
+    client = peer.client(SetParameters, "trt_infer/set_parameters")
     answers = [peer.detect(photo)]
     change = client.call_async(request_for(prompts="a forklift,a helmet"))
     while not change.done():

@@ -157,10 +157,14 @@ class Peer:
 
         return self.wait(matching)
 
-    def call(self, kind, service, **fields):
+    def client(self, kind, service):
         client = self.node.create_client(kind, service)
         self.wait(client.service_is_ready)
         self.spin(0.3)  # for the server to find the client's reply topic
+        return client
+
+    def call(self, kind, service, **fields):
+        client = self.client(kind, service)
         future = client.call_async(kind.Request(**fields))
         self.wait(future.done)
         self.node.destroy_client(client)

@@ -48,8 +48,8 @@ class DeviceThread(threading.Thread):
         # Waking through a pipe would ask Linux for the waker's own core, which is busy copying.
         counter = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         # As a file, it closes only when nobody can write to it any more.
-        self._wakes = open(counter, "r+b", buffering=0)  # noqa: SIM115
-        self._poller.register(counter, select.EPOLLIN)
+        self._wakes = open(counter, "wb", buffering=0)  # noqa: SIM115
+        self._poller.register(counter, select.EPOLLIN | select.EPOLLET)  # so it needs no reading
         self.has_news = False  # whether it has been woken since it last looked for work
         self._is_closed = False
         self._woke_at = 0.0
@@ -168,8 +168,6 @@ class DeviceThread(threading.Thread):
         for file, _ in ready:
             if listener := self._listeners.get(file):
                 listener.on_readable(busy_from, busy_until)
-            else:
-                self._wakes.read(len(_ONE))
 
     def watch(self, timeout_s: int) -> None:
         """Gives the device up if it hangs. Call it once a second, on another thread.

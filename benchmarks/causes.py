@@ -35,7 +35,7 @@ from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.runtime.slow_frame_watch import SlowFrameWatch
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.telemetry.causes import LEAST_SHARE
-from trt_infer_ros.telemetry.thread_files import ThreadFiles
+from trt_infer_ros.telemetry.thread_files import TASKS, ThreadFiles
 from trt_infer_ros.transport.messages.cdr import Header
 
 PERIOD_S = 0.02
@@ -97,6 +97,7 @@ class Rig(Sink):
         self._watch = SlowFrameWatch(self.pipeline.lanes)
         self._tended_at = 0.0
         self._threads = ThreadFiles()
+        self._threads.follow(map(int, os.listdir(TASKS)))
         self.starved: dict[int, Job] = {}  # by id: slow frames that really waited for a core
         keep_large_blocks()
         freeze_objects()
@@ -123,7 +124,6 @@ class Rig(Sink):
         """Stamps a frame, calls `before`, and runs it. `during` is called as one of its steps."""
         if time.monotonic() - self._tended_at > 1:
             self._watch.tend()
-            self._threads.follow_threads()
             self._tended_at = time.monotonic()
         time.sleep(PERIOD_S)
         self._during = during
@@ -211,6 +211,12 @@ def sleep_in_a_step(rig: Rig) -> Iterator[Job]:
     yield rig.frame(during=lambda: time.sleep(0.03))
 
 
+def sleep_after_a_load(rig: Rig) -> Iterator[Job]:
+    """The load has made earlier frames wait, and is over."""
+    list(load_the_cores(rig))
+    yield from sleep_in_a_step(rig)
+
+
 TRIALS = {
     stop_the_process: "not_scheduled",
     load_the_cores: "not_scheduled",
@@ -221,6 +227,7 @@ TRIALS = {
     send_late: "arrived_late",
     load_a_model: "loading",
     sleep_in_a_step: "unknown",
+    sleep_after_a_load: "unknown",
 }
 
 

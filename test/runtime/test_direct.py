@@ -1,6 +1,7 @@
 """Frames that go from their notice to their boxes without a job."""
 
 import gc
+import time
 import weakref
 from types import SimpleNamespace
 
@@ -189,3 +190,21 @@ def test_a_slow_direct_frame_gets_a_job_that_says_so(rig, monkeypatch, limit):
     rig.ask(RED)
     rig.wait(lambda: stats.counts().published == 7 and rig.lane.is_idle)
     assert rig.jobs.queue[-1].slow is slow and stats.counts().slow == 1
+
+
+@pytest.mark.parametrize("machine", ["emulated"])
+def test_the_host_s_counters_are_read_after_a_frame_that_was_held_up(rig, monkeypatch):
+    run_directly(rig, monkeypatch)
+    monkeypatch.setattr(direct, "DISTURBED_S", 0.3)
+    marked = []
+
+    def mark(stats):
+        if not rig.lane.delivery._lock.locked():  # as it is for a job
+            marked.append(stats)
+
+    rig.lane.delivery.after_frame = mark
+    ask_without_job(rig, RED)
+    send = rig.send
+    rig.send = lambda message: (time.sleep(0.35), send(message))
+    rig.wait(lambda: rig.ask(RED) and marked)
+    assert marked[0] is rig.lane.stats[0]

@@ -7,6 +7,7 @@ import queue
 import subprocess
 import threading
 import time
+from collections import Counter
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -41,12 +42,12 @@ class Host:
     events = HostEvents()
     asked = 0
 
-    def tick(self):
+    def tick(self, *_):
         pass
 
-    close = tick
+    close = mark = tick
 
-    def unusual_since(self, start):
+    def unusual_since(self, start, threads):
         self.asked += 1
         return self.events
 
@@ -207,10 +208,8 @@ def test_the_host_s_counters_see_new_pages_a_busy_core_and_no_stop():
     with closing(HostCounters()) as host:
         time.sleep(0.1)
         host.tick()
-        host.tick()
         spinner.start()
-        host.tick()
-        host._rates.extend([HostEvents()] * 2)  # as if this machine were usually idle
+        host.mark([spinner.native_id])
         start = time.perf_counter()
         with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as loop:
             try:
@@ -221,27 +220,40 @@ def test_the_host_s_counters_see_new_pages_a_busy_core_and_no_stop():
             finally:
                 loop.kill()
                 is_done = True
-                events = host.unusual_since(start)
+                events = host.unusual_since(start, [spinner.native_id])
                 spinner.join()
     assert events.core_wait_ms > 20 and events.minor_faults >= 2000 and not events.stops
     assert set(threading.enumerate()) <= threads
 
 
-def test_waits_for_a_core_before_a_frame_are_no_evidence_about_it(monkeypatch):
-    machine = SimpleNamespace(now=0.0, wait_ms=0)
-    monkeypatch.setattr(host_counters, "perf_counter", lambda: machine.now)
-    monkeypatch.setattr(ThreadFiles, "waits_ns", lambda _: {"1": machine.wait_ms * 10**6})
+@pytest.fixture
+def waits_ms(monkeypatch):
+    """Made-up waits for a core, by thread."""
+    waits_ms = Counter()
+    monkeypatch.setattr(host_counters, "MARK_EVERY_S", 0)
+    monkeypatch.setattr(
+        ThreadFiles,
+        "waits_ns",
+        lambda files: {thread: waits_ms[thread] * 10**6 for thread in files._schedstats},
+    )
+    return waits_ms
+
+
+def test_the_usual_waits_for_a_core_are_no_evidence_about_a_frame(monkeypatch, waits_ms):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(host_counters, "perf_counter", lambda: clock.now)
 
     def run(seconds, wait_ms):
-        machine.now += seconds
-        machine.wait_ms += wait_ms
+        clock.now += seconds
+        waits_ms[1] += wait_ms
 
     def wait_of_a_slow_frame(wait_ms):
-        start = machine.now
+        start = clock.now
         run(0.1, wait_ms)
-        return host.unusual_since(start).core_wait_ms
+        return host.unusual_since(start, [1]).core_wait_ms
 
     with closing(HostCounters()) as host:
+        host.mark([1])
         for wait_ms in [0] * 12 + [80] * 8:  # the machine is busy at times
             run(1, wait_ms)
             host.tick()
@@ -252,6 +264,26 @@ def test_waits_for_a_core_before_a_frame_are_no_evidence_about_it(monkeypatch):
         host.tick()
         run(0.5, 40)
         assert wait_of_a_slow_frame(30) == pytest.approx(30), "slow frames do not raise the rate"
+
+
+def test_only_a_frame_s_own_waits_for_a_core_are_blamed(waits_ms):
+    def wait_for_a_core(thread=None):
+        waits_ms[thread or threading.get_native_id()] += 60_000
+
+    with closing(Rig(HostCounters())) as rig:
+        time.sleep(host_counters.SHORTEST_SPAN_S)
+        rig.watch.tend()
+        rig.stats.arrivals.thread = camera_thread = threading.get_native_id()
+        rig.host.mark([other_thread := 1])
+        rig.stats.total_limit_ms = np.inf
+        assert rig.slow() is None
+        assert rig.slow(wait_for_a_core) is None
+        until(lambda: rig.pipeline.lanes[0].is_idle)
+        rig.stats.renew_usual()
+        assert rig.slow(stall).cause == "unknown", "an earlier frame has waited"
+        assert rig.slow(lambda: wait_for_a_core(other_thread) or stall()).cause == "unknown"
+        assert rig.slow(lambda: wait_for_a_core() or stall()).cause == "not_scheduled"
+        assert rig.slow(lambda: wait_for_a_core(camera_thread) or stall()).cause == "not_scheduled"
 
 
 @pytest.mark.parametrize(

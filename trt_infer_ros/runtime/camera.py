@@ -85,6 +85,7 @@ class Camera(Receiver):
 
     def receive(self, arrival: Arrival) -> None:
         job = None
+        self.arrivals.thread = threading.get_native_id()
         with self._lock:
             self._format = None
             if lanes := self.lanes_due(arrival.received_at):

@@ -43,6 +43,7 @@ class Delivery:
         self.merge: Merge = merge_regions
         self.deadline_ms: float | None = None
         self.explain_slow: Callable[[Job, CameraStats], SlowFrame | None] = lambda *_: None
+        self.after_frame: Callable[[CameraStats], None] = lambda _: None
         self._stats = stats
         self._on_backlog = on_backlog
         self._on_failure = on_failure
@@ -188,6 +189,7 @@ class Delivery:
             except Exception as error:
                 self._on_failure(error)
             job.finish()
+            self.after_frame(self._stats[job.camera])
 
     def _count(self, job: Job) -> None:
         total_ms = job.stage_ms["total"]

@@ -25,6 +25,7 @@ LONGEST_FRAME_S = 0.01  # for a slower model, the host's microseconds do not mat
 LONGEST_PAUSE_S = 0.11  # between frames, for which the device's other news must wait
 FRESH_S = 0.005  # a frame that was sent longer ago may have a newer one behind it
 PATIENCE_S = 0.002  # beyond a frame's usual time, after which the device's loop waits for it
+DISTURBED_S = 0.0007  # beyond the quickest frame, from which one may have waited for a core
 SAMPLE_EVERY_S = 1.0  # a frame gets a job, from which the worker learns the device's present speed
 
 # Makes a frame's job from its notice, its arrival, and its milliseconds of transport and of age.
@@ -130,6 +131,7 @@ class DirectRun:
         sample_at = now + SAMPLE_EVERY_S
         follow_up_at = now
         had_objects = False
+        quickest_s = math.inf
         while True:
             sequence, offset, stamp_ns, sent_ns, frame_id = notice
             try:
@@ -191,6 +193,11 @@ class DirectRun:
 
             busy_from = now
             idle_from = perf_counter()
+            spent_s = idle_from - now + transport_ms / 1e3
+            if spent_s < quickest_s:
+                quickest_s = spent_s
+            elif spent_s > quickest_s + DISTURBED_S:
+                lane.delivery.after_frame(stats)
             following = receive(True)
             now = perf_counter()
             clock_ns = time_ns()

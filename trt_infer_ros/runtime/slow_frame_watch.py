@@ -1,6 +1,7 @@
 """Keeps each camera's usual frame up to date, and gathers the evidence about a slow one."""
 
 import gc
+import threading
 from collections.abc import Sequence
 from time import perf_counter, time_ns
 
@@ -35,6 +36,7 @@ class SlowFrameWatch:
         gc.callbacks.append(self._collections.on_collection)
         for lane in lanes:
             lane.delivery.explain_slow = self._explain
+            lane.delivery.after_frame = self._mark
 
     def tend(self) -> None:
         """Call it once a second."""
@@ -48,6 +50,9 @@ class SlowFrameWatch:
                 turn += 1
                 if not stats.usual or turn % RENEW_EVERY == 0:
                     stats.renew_usual()
+
+    def _mark(self, stats: CameraStats) -> None:
+        self._host.mark(_threads_of(stats))
 
     def _explain(self, job: Job, stats: CameraStats) -> SlowFrame | None:
         usual = stats.usual
@@ -66,7 +71,7 @@ class SlowFrameWatch:
         growth_ms = total_ms - usual_ms
         if growth_ms < LEAST_GROWTH_MS:
             return None  # it came late, and made that up
-        cause = find_cause(self._gather(job, usual, stage, growth_ms))
+        cause = find_cause(self._gather(job, stats, usual, stage, growth_ms))
         return SlowFrame(
             model=job.lane,
             topic=stats.arrivals.topic,
@@ -81,11 +86,13 @@ class SlowFrameWatch:
             fix=cause.fix,
         )
 
-    def _gather(self, job: Job, usual: Usual, stage: str, growth_ms: float) -> Evidence:
+    def _gather(
+        self, job: Job, stats: CameraStats, usual: Usual, stage: str, growth_ms: float
+    ) -> Evidence:
         start = job.received_at
         if stage in WAY_IN:
             start -= (job.stage_ms.get("transport", 0.0) + job.stage_ms.get("take", 0.0)) / 1e3
-        host = self._host.unusual_since(start)
+        host = self._host.unusual_since(start, _threads_of(stats))
         gpu = GpuState()
         if self._gpu and job.device.startswith("gpu") and stage in GPU_STAGES + GPU_WAITS:
             gpu = self._gpu.state()
@@ -109,3 +116,9 @@ class SlowFrameWatch:
         self._host.close()
         if self._gpu:
             self._gpu.close()
+
+
+def _threads_of(stats: CameraStats) -> tuple[int, int]:
+    """Those that the frame in hand has passed through: its camera's, and this one."""
+    own = threading.get_native_id()
+    return stats.arrivals.thread or own, own

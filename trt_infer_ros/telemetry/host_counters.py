@@ -1,23 +1,24 @@
-"""What the operating system has done to this process lately, beyond what it usually does."""
+"""What the operating system has done to a frame's threads, beyond what it usually does."""
 
 import resource
 import threading
 from collections import deque
+from collections.abc import Collection
 from time import perf_counter
 from typing import NamedTuple
 
 from trt_infer_ros.telemetry.thread_files import ThreadFiles
 
 SECONDS_REMEMBERED = 30
-SAMPLES_REMEMBERED = 128
+SAMPLES_REMEMBERED = 256
 SHORTEST_SPAN_S = 0.1  # that gives a rate
-FRESH_S = 0.1  # a sample this close before a frame shows little but that frame
+MARK_EVERY_S = 0.01  # at most
 
 
 class HostEvents(NamedTuple):
     """What has happened in some span of time."""
 
-    core_wait_ms: float = 0.0  # of the thread that waited longest, or of all in a short span
+    core_wait_ms: float = 0.0
     minor_faults: float = 0.0
     major_faults: float = 0.0
     kernel_ms: float = 0.0
@@ -26,19 +27,16 @@ class HostEvents(NamedTuple):
 
 class _Sample(NamedTuple):
     at: float
-    waits_ns: dict[str, int]
+    waits_ns: dict[int, int]  # by thread
     usage: resource.struct_rusage
     stop_count: int
 
-    def waits_ms_since(self, earlier: "_Sample") -> list[float]:
-        waits_ms = []
-        for thread, total_ns in self.waits_ns.items():
-            waits_ms.append((total_ns - earlier.waits_ns.get(thread, total_ns)) / 1e6)
-        return waits_ms
-
-    def since(self, earlier: "_Sample") -> HostEvents:
+    def since(self, earlier: "_Sample", threads: Collection[int]) -> HostEvents:
+        wait_ns = 0
+        for thread in self.waits_ns.keys() & earlier.waits_ns.keys() & set(threads):
+            wait_ns += self.waits_ns[thread] - earlier.waits_ns[thread]
         return HostEvents(
-            core_wait_ms=max(self.waits_ms_since(earlier), default=0.0),
+            core_wait_ms=wait_ns / 1e6,
             minor_faults=self.usage.ru_minflt - earlier.usage.ru_minflt,
             major_faults=self.usage.ru_majflt - earlier.usage.ru_majflt,
             kernel_ms=(self.usage.ru_stime - earlier.usage.ru_stime) * 1e3,
@@ -47,51 +45,51 @@ class _Sample(NamedTuple):
 
 
 class HostCounters:
-    """They are sampled once a second, and after each slow frame. Any thread may call it."""
+    """They are read between frames, so that one frame's waits are not blamed on the next.
+
+    `threads` are always the native ids of those that a frame has passed through. Any thread may
+    call it.
+    """
 
     def __init__(self) -> None:
         self._files = ThreadFiles()
         self._lock = threading.Lock()
         self._samples = deque[_Sample](maxlen=SAMPLES_REMEMBERED)
-        self._rates = deque[list[float]](maxlen=SECONDS_REMEMBERED)  # between slow frames
+        self._marked_at = 0.0
+        self._calm_from = self._sample()  # no frame has been slow since
+        self._calm_spans = deque[tuple[_Sample, _Sample]](maxlen=SECONDS_REMEMBERED)
 
     def tick(self) -> None:
         """Call it once a second."""
         with self._lock:
-            self._files.follow_threads()
             sample = self._sample()
-            if len(self._samples) < 2:
-                return
-            last = self._samples[-2]  # no frame has been slow since
-            seconds = sample.at - last.at
-            if seconds >= SHORTEST_SPAN_S:
-                self._rates.append([count / seconds for count in sample.since(last)])
+            if sample.at - self._calm_from.at >= SHORTEST_SPAN_S:
+                self._calm_spans.append((self._calm_from, sample))
+            self._calm_from = sample
 
-    def unusual_since(self, start: float) -> HostEvents:
+    def mark(self, threads: Collection[int]) -> None:
+        """Call it when a frame's work is done."""
+        with self._lock:
+            is_new = self._files.follow(threads)
+            if is_new or perf_counter() - self._marked_at >= MARK_EVERY_S:
+                self._marked_at = self._sample().at
+
+    def unusual_since(self, start: float, threads: Collection[int]) -> HostEvents:
         """The events since the last sample before `start`, less those likely up to `start`.
 
         On a busy machine, ordinary frames wait for a core too. That is no evidence about this one.
         """
         with self._lock:
             earlier = next((each for each in reversed(self._samples) if each.at <= start), None)
-            sample = self._sample()
-            rates = list(self._rates)
+            sample = self._calm_from = self._sample()
+            spans = list(self._calm_spans)
         if not earlier:
             return HostEvents()
-        events = sample.since(earlier)
-        if not rates:
+        events = sample.since(earlier, threads)
+        if not spans:
             return HostEvents(stops=events.stops)
-        seconds = start - earlier.at
-        if seconds < FRESH_S:  # a frame passes through several threads
-            events = events._replace(core_wait_ms=sum(sample.waits_ms_since(earlier)))
-        histories = zip(*rates, strict=True)
-        excess = []
-        for name, count, history in zip(events._fields, events, histories, strict=True):
-            ranked = sorted(history)
-            rate = ranked[len(ranked) // 4]
-            if name == "core_wait_ms":  # which comes in spells, so the estimate is a high one
-                rate = ranked[len(ranked) * 3 // 4]
-            excess.append(max(count - rate * seconds, 0.0))
+        likely = _likely_events(spans, threads, start - earlier.at)
+        excess = [max(count - usual, 0.0) for count, usual in zip(events, likely, strict=True)]
         return HostEvents(*excess)._replace(stops=events.stops)
 
     def _sample(self) -> _Sample:
@@ -104,3 +102,17 @@ class HostCounters:
     def close(self) -> None:
         with self._lock:
             self._files.close()
+
+
+def _likely_events(
+    spans: list[tuple[_Sample, _Sample]], threads: Collection[int], seconds: float
+) -> HostEvents:
+    """What so many seconds usually bring. It is a low estimate, since rare work adds to it."""
+    scaled = []
+    for first, last in spans:
+        share = seconds / (last.at - first.at)
+        scaled.append([count * share for count in last.since(first, threads)])
+    ranked = [sorted(history) for history in zip(*scaled, strict=True)]
+    low = HostEvents(*(history[len(spans) // 4] for history in ranked))
+    high = HostEvents(*(history[len(spans) * 3 // 4] for history in ranked))
+    return low._replace(core_wait_ms=high.core_wait_ms)  # waits come in spells

@@ -63,6 +63,7 @@ class Arrivals:
         self.missed = 0
         self.loss = RecentLoss()
         self.last_at: float | None = None
+        self.thread: int | None = None  # the native id of the one that takes and decodes them
         self.stamp_problem: StampProblem | None = None  # of the latest frame
         self.lock = threading.Lock()
 

@@ -5,7 +5,7 @@ import os
 import re
 import signal
 import threading
-from contextlib import suppress
+from collections.abc import Iterable
 
 TASKS = "/proc/self/task"
 _STATUS = re.compile(rb"^State:\s+(\w).*^voluntary_ctxt_switches:\s+(\d+)", re.M | re.S)
@@ -25,7 +25,7 @@ class ThreadFiles:
 
     def __init__(self) -> None:
         self._buffer = ctypes.create_string_buffer(8192)
-        self._schedstats: dict[str, int] = {}  # by thread id
+        self._schedstats: dict[int, int | None] = {}  # by thread
         self._is_closed = threading.Event()
         self._sleeper = threading.Thread(target=self._sleep, name="stop witness", daemon=True)
         self._sleeper.start()
@@ -35,36 +35,36 @@ class ThreadFiles:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         self._is_closed.wait()
 
-    def follow_threads(self) -> None:
-        """Opens the files of new threads, and closes those of threads that have ended."""
-        threads: set[str] = set()
-        with suppress(OSError):
-            threads = set(os.listdir(TASKS))
-        for thread in self._schedstats.keys() - threads:
-            os.close(self._schedstats.pop(thread))
-        for thread in threads - self._schedstats.keys():
-            if (file := _open(f"{TASKS}/{thread}/schedstat")) is not None:
-                self._schedstats[thread] = file
+    def follow(self, threads: Iterable[int]) -> bool:
+        """Takes native ids, and returns whether one of them is new."""
+        is_new = False
+        for thread in threads:
+            if thread not in self._schedstats:
+                self._schedstats[thread] = _open(f"{TASKS}/{thread}/schedstat")
+                is_new = True
+        return is_new
 
-    def waits_ns(self) -> dict[str, int]:
-        """For how long each thread has been ready to run, and has had no core."""
+    def waits_ns(self) -> dict[int, int]:
+        """For how long each followed thread has been ready to run, and has had no core."""
         waits = {}
-        for thread, file in self._schedstats.items():
+        for thread, file in list(self._schedstats.items()):
             if fields := self._read(file).split():
                 waits[thread] = int(fields[1])
+            elif file is not None:  # the thread has ended
+                _close(self._schedstats.pop(thread))
         return waits
 
     def stop_count(self) -> int:
         """A number that grows whenever the process is stopped or frozen."""
-        if self._sleeper_status is None:
-            return 0
         found = _STATUS.search(self._read(self._sleeper_status))
         if not found:
             return 0
         has_yet_to_sleep = found[1] != b"S"
         return int(found[2]) + has_yet_to_sleep
 
-    def _read(self, file: int) -> bytes:
+    def _read(self, file: int | None) -> bytes:
+        if file is None:
+            return b""
         size = _pread(file, self._buffer, len(self._buffer), 0)
         return ctypes.string_at(self._buffer, max(size, 0))
 
@@ -72,10 +72,9 @@ class ThreadFiles:
         self._is_closed.set()
         self._sleeper.join()
         while self._schedstats:
-            os.close(self._schedstats.popitem()[1])
-        if self._sleeper_status is not None:
-            os.close(self._sleeper_status)
-            self._sleeper_status = None
+            _close(self._schedstats.popitem()[1])
+        _close(self._sleeper_status)
+        self._sleeper_status = None
 
 
 def _open(path: str) -> int | None:
@@ -83,3 +82,8 @@ def _open(path: str) -> int | None:
         return os.open(path, os.O_RDONLY)
     except OSError:  # the thread has ended, or this kernel lacks the file
         return None
+
+
+def _close(file: int | None) -> None:
+    if file is not None:
+        os.close(file)

@@ -39,7 +39,7 @@ def _arguments() -> argparse.Namespace:
     add("--also", **some, default=[], help=f"more scenarios: {' '.join(extras)}")
     pair: dict = {"nargs": 2, "action": "append", "default": [], "metavar": ("TASK", "MODEL")}
     add("--task-model", **pair, help=f"for the scenario tasks: {', '.join(SELECTIONS)}")
-    add("--baseline", type=Path, help="another checkout, for the scenarios baseline*")
+    add("--baseline", type=Path, help="another checkout, for tasks and the scenarios baseline*")
     add("--frames", type=int, default=100, help="from a camera, in each repeat (default: 100)")
     add("--hz", type=float, default=30, help="each camera's rate (default: 30)")
     add("--repeats", type=int, default=3)

@@ -21,7 +21,7 @@ from benchmarks.contenders import ABLATIONS, EARLIER, HD, OURS, THRESHOLD, USUAL
 from benchmarks.driver import measure_driver
 from benchmarks.floor import engine_alone, median_ms
 from benchmarks.highest_rate import CAMERAS, MAX_LOSS, NODE, RateSearch, Trial
-from benchmarks.recordings import measure_recordings
+from benchmarks.recordings import measure_checkouts, measure_recordings
 from benchmarks.several_models import measure_memory, measure_priority
 from benchmarks.shared_cameras import open_shared_cameras
 from benchmarks.station import Entry, Station, open_stations
@@ -38,6 +38,7 @@ from trt_infer_ros.transport.messages.image import write_image
 IDLE_S = 3
 TRIAL_S = 2.0  # so that a trial holds the node's once-a-second work
 BATCH = 8
+MOST_BAG_FRAMES = 2000  # 1.8 GB
 Figures = Iterator[tuple[str, dict[str, float]]]
 
 
@@ -127,8 +128,7 @@ def eight_cameras(rig: Rig, plan: Plan) -> Figures:
 
 def baseline(rig: Rig, plan: Plan) -> Figures:
     """One 1080p camera on each transport, beside the checkout that --baseline names."""
-    if not rig.baseline:
-        raise InferenceError("name another checkout with --baseline")
+    _need_baseline(rig)
     entries = {}
     for way, entry in (
         ("shared", Entry(shared=True)),
@@ -142,11 +142,25 @@ def baseline(rig: Rig, plan: Plan) -> Figures:
 
 def baseline_cpu(rig: Rig, plan: Plan) -> Figures:
     """The same for shared frames, with /diagnostics read but not ~/timing."""
-    if not rig.baseline:
-        raise InferenceError("name another checkout with --baseline")
+    _need_baseline(rig)
     for contender in (EARLIER, OURS) * plan.repeats:
         with open_shared_cameras(rig, 1, contender=contender) as cameras:
             yield contender, cameras.trial(plan.hz, plan.frames / plan.hz).figures
+
+
+def baseline_process(rig: Rig, plan: Plan) -> Figures:
+    """The same for 'trt-infer process'."""
+    _need_baseline(rig)
+    return measure_checkouts(rig, _bag_frames(rig, plan), plan.repeats)
+
+
+def _need_baseline(rig: Rig) -> None:
+    if not rig.baseline:
+        raise InferenceError("name another checkout with --baseline")
+
+
+def _bag_frames(rig: Rig, plan: Plan) -> int:
+    return min(16 * plan.frames, MOST_BAG_FRAMES) if rig.device == "gpu" else plan.frames
 
 
 def priority(rig: Rig, plan: Plan) -> Figures:
@@ -208,7 +222,7 @@ def tasks(rig: Rig, plan: Plan) -> Figures:
 
 def recordings(rig: Rig, plan: Plan) -> Figures:
     """'trt-infer process', from a bag to a bag of results."""
-    return measure_recordings(rig, plan.frames * (16 if rig.device == "gpu" else 1), plan.repeats)
+    return measure_recordings(rig, _bag_frames(rig, plan), plan.repeats)
 
 
 def ablations(rig: Rig, plan: Plan) -> Figures:
@@ -296,6 +310,6 @@ def _first_answer(topic: str, message: bytes, check: Callable[[], None]) -> floa
 
 _DEFAULT = engine, one_camera, driver, eight_cameras, jpeg, four_cameras, without_ros, recordings
 _EXTRA = tasks, ablations, crowd, many_cameras, four_cores, dds_rate, start_and_idle
-_COMPARISONS = baseline, baseline_cpu, priority, three_models, watching
+_COMPARISONS = baseline, baseline_cpu, baseline_process, priority, three_models, watching
 SCENARIOS = {each.__name__: each for each in (*_DEFAULT, *_EXTRA, *_COMPARISONS)}
 DEFAULT = [each.__name__ for each in _DEFAULT]

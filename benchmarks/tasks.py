@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks import names
-from benchmarks.contenders import OURS, USUAL_FOR, Rig
+from benchmarks.contenders import EARLIER, OURS, USUAL_FOR, Rig
 from benchmarks.floor import engine_alone, median_ms
 from benchmarks.station import Entry, open_stations
 from trt_infer_ros.errors import InferenceError
@@ -32,6 +32,8 @@ def measure_tasks(rig: Rig, frames: int, hz: float, repeats: int) -> Iterator[tu
         reading = DEEPLAB if task == "labels" else {}
         flags = [f"--{name}={value}" for name, value in reading.items()]
         entries[task] = entry._replace(shared=True, flags=flags)
+        if rig.baseline:
+            entries[f"{EARLIER}, {task}"] = entries[task]._replace(contender=EARLIER)
         if task in USUAL_FOR:
             entries[USUAL_FOR[task]] = entry._replace(contender=USUAL_FOR[task])
         if rig.device == "gpu":

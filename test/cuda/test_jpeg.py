@@ -180,3 +180,18 @@ def test_without_nvjpeg_the_cpu_decodes_aloud(monkeypatch):
     assert (
         list(camera.warnings) == ["no nvJPEG"] and "nvidia-nvjpeg" in camera.warnings["no nvJPEG"]
     )
+
+
+@pytest.mark.parametrize("camera", [pytest.param("real", marks=pytest.mark.gpu)], indirect=True)
+def test_a_gpu_without_a_jpeg_engine(camera, monkeypatch):
+    library = nvjpeg._library()
+    create = library.nvjpegCreateEx
+
+    def create_without_engine(backend, *others):
+        return 7 if backend == nvjpeg._HARDWARE else create(backend, *others)  # ARCH_MISMATCH
+
+    monkeypatch.setattr(library, "nvjpegCreateEx", create_without_engine)
+    assert [camera.check(PLAIN) for _ in range(2)] == ["gpu", "gpu"]
+    assert not camera.decoder._on_gpu._nvjpeg.has_engine
+    with pytest.raises(FrameError):
+        camera.send(PLAIN[: len(PLAIN) // 2] + END)

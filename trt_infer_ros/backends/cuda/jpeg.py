@@ -36,9 +36,11 @@ class GpuJpegDecoder:
         whole = b"".join((jpeg.header, jpeg.data, END))
         stream = self._stream
         with self._context.current():
-            self._counter.start(jpeg)
-            self._counter.stream.record(self._counted)
+            if not self._nvjpeg.has_engine:  # most of its work is then the CPU's, within its call
+                self._start_counting(jpeg)
             accepted = self._nvjpeg.decode(whole, memory.address, jpeg.width, jpeg.channels, stream)
+            if self._nvjpeg.has_engine:  # which takes longer than the count, so it starts first
+                self._start_counting(jpeg)
             stream.follow(self._counted)
             stream.record(self._done)
             self._done.wait()
@@ -46,3 +48,7 @@ class GpuJpegDecoder:
             return DeviceFrame(self._context, memory, lease, (jpeg.width, jpeg.height), encoding)
         lease.release()
         return None
+
+    def _start_counting(self, jpeg: BaselineJpeg) -> None:
+        self._counter.start(jpeg)
+        self._counter.stream.record(self._counted)

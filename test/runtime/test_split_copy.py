@@ -70,7 +70,7 @@ def test_each_frame_gets_its_own_boxes(request, machine, colour_model, tmp_path)
         ((1920, 1080), "bgr8", {"green": (960, 240, 1728, 1008)}),
         ((640, 480), "nv12", {"red": (32, 64, 208, 448)}),
     ]
-    for memory in ("pinned", "mapped"):
+    for memory in ("pinned", "mapped", "auto"):
         settings = Settings.parse(options | {"memory": memory})
         with closing(Pipeline(settings)) as pipeline:
             pipeline.start()
@@ -79,4 +79,7 @@ def test_each_frame_gets_its_own_boxes(request, machine, colour_model, tmp_path)
                 pipeline.consume(Camera([job]))
                 assert job.split_copy
                 assert_finds(job.result, boxes)
-            assert (job.stage_ms["upload"] > 0) == (memory == "pinned")
+            uses_dma = memory == "pinned"
+            if memory == "auto":  # a lone frame goes the way that the trial has found faster
+                uses_dma = pipeline.lanes[0].workers[0].runner.facts["shared_frames"] == "dma"
+            assert (job.stage_ms["upload"] > 0) == uses_dma

@@ -7,6 +7,7 @@ from time import perf_counter
 from trt_infer_ros.backends.cuda.context import GpuContext
 from trt_infer_ros.backends.cuda.stager import Staged, Stager
 from trt_infer_ros.errors import FrameError
+from trt_infer_ros.images.region import Region
 from trt_infer_ros.runtime.bursts import BurstPacer
 from trt_infer_ros.runtime.device import DeviceThread
 from trt_infer_ros.runtime.frame_reader import FrameReader
@@ -192,6 +193,6 @@ def _use_staged(job: Job, staged: Staged, stage: str, start: float) -> None:
     staged.lease.hold()
     job.staging = staged.lease
     job.split_copy = staged.copy
-    job.regions = [region._replace(frame=staged.frame) for region in job.regions]
+    job.regions = [Region(staged.frame, *region[1:]) for region in job.regions]
     job.queued_at = perf_counter()
     job.stage_ms[stage] = (job.queued_at - start) * 1e3

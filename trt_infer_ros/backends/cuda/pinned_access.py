@@ -27,11 +27,12 @@ class PinnedAccess:
     """Reads one batch's frames in place, or has their rows copied to the device first, by DMA."""
 
     def __init__(self, gpu: Gpu, *, copies_staged: bool = False) -> None:
-        """With `copies_staged`, a frame that the CPU has staged is copied in any batch."""
+        """With `copies_staged`, frames that the CPU has staged are copied in any batch of several."""
         self._gpu = gpu
         self._copies_staged = copies_staged
         self.dma_from: int | None = None  # the smallest batch that is copied
         self._is_copied = False
+        self._is_staged_copied = False
         self._landing: DeviceBuffer | None = None  # where the DMA copies go
         self._used = 0  # of its bytes, by this batch
         self._wanted = 0  # by the largest batch so far
@@ -40,6 +41,7 @@ class PinnedAccess:
     def begin(self, frames: int) -> None:
         """Starts a batch of that many frames."""
         self._is_copied = self.dma_from is not None and frames >= self.dma_from
+        self._is_staged_copied = self._copies_staged and frames > 1
         self._used = 0
         self.copies = {}
 
@@ -49,7 +51,7 @@ class PinnedAccess:
         step = frame.step
         encoding = frame.encoding
         in_place = Rows(frame.device_address, frame.width, frame.height, step)
-        is_copied = self._is_copied or (is_staged and self._copies_staged)
+        is_copied = self._is_copied or (is_staged and self._is_staged_copied)
         if frame.is_on_device or not is_copied:
             return in_place
         if encoding.rows_stand_alone:

@@ -101,7 +101,7 @@ class Publishers(Sink):
                 if (array := topic.array(result)) is not None:
                     send_image(publisher, as_image(job.header, array))
             elif (message := topic.write(job.header, result)) is not None:
-                publisher.publish(message)
+                publisher.handle.publish_raw(message)  # which rclpy's own method only wraps
 
     def publish_labels(self, model: Model, selection: Selection) -> None:
         header = Header.at(self._node.get_clock().now().nanoseconds)

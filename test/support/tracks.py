@@ -119,3 +119,56 @@ def all_keep_one_id(ids):
     """Whether each object has an id of its own from its fourth frame on."""
     settled = [set(own[3:]) for own in ids.values() if own[3:]]
     return not shared_ids(ids) and all(len(own) == 1 and -1 not in own for own in settled)
+
+
+COLOURS = {
+    "unlike": [(200, 40, 40), (230, 230, 60), (30, 30, 30), (40, 90, 220), (240, 240, 240)],
+    "of one grey": [(60, 60, 220), (60, 141, 60), (250, 104, 60), (190, 50, 190), (0, 120, 124)],
+    "identical": [(220, 220, 220)],
+}
+
+
+def painted(boxes, colours, *, hidden_from=2, noise=0.0, random=None):
+    """A shot before a bare wall. The first box is in front, and hides those of that IoU or more."""
+    picture = np.full((480, 640, 3), 120, np.uint8)
+    is_hidden = np.tril(overlap_matrix(boxes, boxes) >= hidden_from, -1).any(axis=1)
+    seen = {}
+    for number, box in reversed(list(enumerate(boxes))):
+        left, top, right, bottom = box.clip(0).astype(int)
+        picture[top:bottom, left:right] = colours[number % len(colours)]
+        if box.min() >= 0 and box[2] <= 640 and box[3] <= 480 and not is_hidden[number]:
+            seen[number] = box + (random.normal(0, noise * (right - left), 4) if noise else 0)
+    return picture, seen
+
+
+def meeting(move, *, gap=0.0, stand_s=0.0, hz=15, speed=90, count=2):
+    """Each frame's boxes, of 40 pixels, which come within `gap` of their size and then `move` on.
+
+    They "pass", go "back", or "turn" by a right angle. If they stand, they slow down for it.
+    """
+    angles = 2 * np.pi * np.arange(count) / count
+    came_from = np.column_stack([np.cos(angles), np.sin(angles)])
+    go_to = {"pass": -came_from, "back": came_from, "turn": came_from @ [[0, 1], [-1, 0]]}[move]
+    sides = came_from @ [[0, 1], [-1, 0]] if move == "pass" else came_from
+    places = [320, 240] + 20 * gap * sides
+    braking_s = 0.4 if stand_s else 1e-9
+    frames = []
+    for seconds in np.arange(-1.52, 1.5 + stand_s, 1 / hz):
+        moving_s = max(-seconds, seconds - stand_s, 0)
+        slow_s = min(moving_s, braking_s)
+        distance = speed * (moving_s - slow_s + slow_s**2 / (2 * braking_s))
+        frames.append(squares(places + distance * (came_from if seconds < 0 else go_to)))
+    return frames
+
+
+def swapped_ids(frames, shots, ids):
+    """Those that passed to another object. A box that fits two may have the id of either."""
+    left = {number: iter(own) for number, own in ids.items()}
+    clear = defaultdict(list)
+    for boxes, (_, seen) in zip(frames, shots, strict=True):
+        fits = (overlap_matrix(boxes, boxes) > 0.7).sum(axis=1)
+        for number in seen:
+            track_id = next(left[number])
+            if fits[number] == 1:
+                clear[number].append(track_id)
+    return shared_ids(clear)

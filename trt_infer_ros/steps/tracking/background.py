@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 
 from trt_infer_ros.images.region import Region
-from trt_infer_ros.images.thumbnail import Thumbnail
+from trt_infer_ros.images.thumbnail import ColourThumbnail
 from trt_infer_ros.steps.tracking.boxes import peaks
+from trt_infer_ros.steps.tracking.looks import looks_of
 
 SIDE = 112  # of the thumbnail, in whose pixels the next four are
 LEAST_SIDE = 16
@@ -16,6 +17,7 @@ COARSE = 9  # what is wider is shading, and is taken out
 MARGIN = 2  # that is blanked around each object
 GREY_LEVEL = 1.0
 LEAST_CONTRAST = 0.15  # in grey levels: the RMS of a bare wall is lower
+LEAST_TEXTURED = 0.06  # of the picture's area: less may be objects that its edge cuts
 LONGEST_SHIFT = 0.7  # of the picture's width or height
 LEAST_SHARED = 0.25  # of the picture's area, that both frames must show
 MOST_SHIFTS = 4
@@ -29,8 +31,9 @@ class Background:
 
     def __init__(self, view: Region, edges: np.ndarray) -> None:
         """`view` is where objects were looked for, and `edges` are those that were found."""
-        grey, self._step = Thumbnail.of(view.frame, SIDE)
-        self._grey = grey.copy()
+        colours, self._step = ColourThumbnail.of(view.frame, SIDE)
+        self._grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
+        self.looks = looks_of(colours, edges / self._step)  # of the objects
         self._edges = edges
         self.size = view.frame.width, view.frame.height
         self._view = view.left, view.top, view.left + view.width, view.top + view.height
@@ -111,6 +114,8 @@ class Background:
     @cached_property
     def is_bare(self) -> bool:
         """Whether it has too little texture to show a shift."""
+        if np.mean(np.abs(self._detail) > LEAST_CONTRAST) < LEAST_TEXTURED:
+            return True
         return bool(cv2.norm(self._detail) < LEAST_CONTRAST * self._detail.size**0.5)
 
     @cached_property

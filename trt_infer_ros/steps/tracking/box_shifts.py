@@ -9,7 +9,17 @@ import numpy as np
 from trt_infer_ros.results.detections import overlap_matrix
 from trt_infer_ros.steps.tracking.background import Background
 from trt_infer_ros.steps.tracking.boxes import boxes_of, edges_of, like_sizes, peaks, sizes_of
-from trt_infer_ros.steps.tracking.kalman import CENTRE, CENTRE_SPEED, CLASS, ID, SEEN_AT, is_fast
+from trt_infer_ros.steps.tracking.kalman import (
+    CENTRE,
+    CENTRE_SPEED,
+    CLASS,
+    ID,
+    JITTER,
+    SEEN_AT,
+    SEEN_CENTRE,
+    SEEN_SPEED,
+    is_fast,
+)
 
 NO_FIT = 0.2  # the IoU up to which a pair counts as 0
 FULL_FIT = 0.6  # and from which it counts as 1
@@ -18,6 +28,9 @@ GOOD_SHARE = 0.75  # of the pairs that there could be
 LEAST_SUPPORT = 1.6
 LEAST_SHARE = 0.45
 LEAST_STEP = 0.05  # of their size: objects that move less in a frame are not on their way out
+LEAST_JOLT = 0.05  # of their size, for exact boxes
+JOLT_JITTERS = 5.0  # how much more it takes, for each unit of their mean's jitter
+STAMP_ERROR = 0.5  # of a frame's period: what an uneven stamp may add to a steady step
 MOST_SHIFTS = 4
 MOST_CELLS = 200  # on each side of the grid of votes
 
@@ -42,7 +55,10 @@ class BoxShifts:
         class_ids: np.ndarray,
         is_strong: np.ndarray,
         step_s: float,
+        weights: np.ndarray,
     ) -> None:
+        """`weights` multiply the overlap of each track with each detection."""
+        self._weights = weights
         self._tracks = tracks
         self._predicted = edges_of(tracks)
         self._edges = edges
@@ -56,6 +72,7 @@ class BoxShifts:
     def fit(self, shift: np.ndarray) -> Fit:
         """Tries a shift of all the tracks, by x and y."""
         overlaps = overlap_matrix(self._predicted + np.concatenate([shift, shift]), self._edges)
+        overlaps *= self._weights
         by_track = _as_share(overlaps.max(axis=1, initial=0))
         by_detection = _as_share(overlaps.max(axis=0, initial=0))
         support = min(by_track.sum(), by_detection.sum())
@@ -110,6 +127,20 @@ class BoxShifts:
         offsets = boxes_of(self._predicted[rows])[:, CENTRE] + fit.shift - found[:, CENTRE]
         return np.asarray(-offsets.mean(axis=0))
 
+    def is_jolted(self, fit: Fit) -> bool:
+        """Whether the objects have all changed their step at once, by more than their noise."""
+        rows = np.flatnonzero(self._is_voter & (fit.by_track > 0))
+        if not len(rows):
+            return False
+        tracks = self._tracks[rows]
+        found = self._boxes[fit.overlaps[rows].argmax(axis=1), CENTRE]
+        steps = tracks[:, SEEN_SPEED] * self._step_s
+        jolt = np.median(found - tracks[:, SEEN_CENTRE] - steps, axis=0)
+        noise = JOLT_JITTERS * tracks[:, JITTER].mean() / len(tracks) ** 0.5
+        usual = (LEAST_JOLT + noise) * sizes_of(tracks).mean()
+        usual += STAMP_ERROR * np.hypot(*steps.mean(axis=0))
+        return bool(np.hypot(*jolt) > usual)
+
     def unshifted(self, fit: Fit, background: Background | None) -> np.ndarray:
         """Marks the tracks that went with the camera, as a gripper does, while the rest shifted."""
         is_left_over = (fit.by_track[:, None] == 0) & (fit.by_detection == 0)
@@ -125,6 +156,7 @@ class BoxShifts:
         boxes = self._boxes[self._is_strong]
         is_like = like_sizes(tracks, boxes)
         is_like &= tracks[:, CLASS, None] == self._class_ids[self._is_strong]
+        is_like &= self._weights[np.ix_(self._is_voter, self._is_strong)] == 1
         rows, columns = np.nonzero(is_like)
         votes = boxes[columns, CENTRE] - tracks[rows, CENTRE]
         votes = votes[np.isfinite(votes).all(axis=1)]

@@ -185,6 +185,10 @@ class CameraMotion:
     ) -> Fit | None:
         """`seen` are the shifts of the picture's parts, if it shows several."""
         best = max(rivals + seen, key=_tightness, default=expected)
+        if not seen and boxes.is_jolted(expected):
+            # A row that leaps a little may as well have leapt by that and one spacing.
+            best = max(expected, best, key=_tightness)
+            return self._unless_tied(boxes, best, [expected, *rivals])
         if _leads(best, expected):
             if steady := self._without_jolt(boxes, expected):
                 return steady

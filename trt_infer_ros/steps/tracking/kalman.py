@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from trt_infer_ros.steps.tracking.boxes import sizes_of
+from trt_infer_ros.steps.tracking.looks import LOOK_FIELDS
 
 # The columns: a box's centre and size, and their speeds.
 BOX = slice(0, 4)
@@ -18,12 +19,22 @@ BOX_VAR = 8
 COVAR = 9
 SPEED_VAR = 10
 # What else is known of the track.
-ID = 11  # -1 until it is confirmed
+JITTER = 11  # the usual error of its detections' size, as a share of that size
 CLASS = 12
 SEEN_AT = 13  # in seconds
 EVIDENCE = 14  # from its detections, which confirms it
 TOP_SPEED = 15  # the centre's highest of late, which a bounce between two frames does not hide
-FIELDS = 16
+WAS_ALONE = 16  # 1 once it was seen apart from all other tracks
+# Its latest detection.
+SEEN_CENTRE = slice(17, 19)
+SEEN_SPEED = slice(19, 21)  # from the detection before, unfiltered
+SEEN_LOOK = slice(21, 21 + LOOK_FIELDS)
+# Which object it is. Two tracks that have taken each other's objects exchange these.
+KEY = SEEN_LOOK.stop  # unique, and it stays when the id is renewed
+ID = KEY + 1  # -1 until it is confirmed
+LOOK = slice(ID + 1, ID + 1 + LOOK_FIELDS)
+IDENTITY = slice(KEY, LOOK.stop)
+FIELDS = LOOK.stop
 
 # The filter's noise, in the box's own sizes and in seconds.
 BOX_NOISE = 0.1  # of a detection
@@ -33,6 +44,7 @@ WANDER = 0.05  # the random walk of a box
 SIZE_MEMORY_S = 0.5  # a size's trend is trusted for less long than a centre's
 JUMP = 0.5  # of its size: a track that moves further in one frame takes that as its speed
 TOP_SPEED_KEPT = 0.9  # from one detection to the next
+JITTER_KEPT = 0.8
 
 
 def start(boxes: np.ndarray, class_ids: np.ndarray, now_s: float) -> np.ndarray:
@@ -42,6 +54,8 @@ def start(boxes: np.ndarray, class_ids: np.ndarray, now_s: float) -> np.ndarray:
     tracks[:, BOX_VAR] = BOX_NOISE**2
     tracks[:, SPEED_VAR] = FIRST_SPEED**2
     tracks[:, ID] = -1
+    tracks[:, LOOK] = np.nan
+    tracks[:, SEEN_CENTRE] = boxes[:, CENTRE]
     tracks[:, CLASS] = class_ids
     tracks[:, SEEN_AT] = now_s
     return tracks
@@ -79,6 +93,10 @@ def correct(tracks: np.ndarray, boxes: np.ndarray, now_s: float) -> None:
     tracks[:, SPEED_VAR] -= gains[:, 1] * tracks[:, COVAR]
     tracks[:, BOX_VAR : COVAR + 1] *= 1 - gains[:, :1]
     tracks[:, SEEN_AT] = now_s
+    tracks[:, SEEN_SPEED] = (boxes[:, CENTRE] - tracks[:, SEEN_CENTRE]) / unseen_s[:, None]
+    tracks[:, SEEN_CENTRE] = boxes[:, CENTRE]
+    jitters = (np.abs(errors[:, SIZE]) / sizes).sum(axis=1) / 2
+    tracks[:, JITTER] += (1 - JITTER_KEPT) * (jitters - tracks[:, JITTER])
     speeds = np.hypot(*tracks[:, CENTRE_SPEED].T)
     tracks[:, TOP_SPEED] = np.maximum(speeds, TOP_SPEED_KEPT * tracks[:, TOP_SPEED])
 

@@ -11,13 +11,14 @@ from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.results.detections import Detections, overlap_matrix
-from trt_infer_ros.steps.tracking import fast_objects, kalman
+from trt_infer_ros.steps.tracking import fast_objects, kalman, looks
 from trt_infer_ros.steps.tracking.background import Background
 from trt_infer_ros.steps.tracking.box_shifts import BoxShifts
-from trt_infer_ros.steps.tracking.boxes import Assignment, boxes_of, edges_of
+from trt_infer_ros.steps.tracking.boxes import Assignment, boxes_of, edges_of, grown
 from trt_infer_ros.steps.tracking.camera_motion import CameraMotion
 from trt_infer_ros.steps.tracking.frame_clock import ROUNDING_S, FrameClock
-from trt_infer_ros.steps.tracking.kalman import CENTRE, CLASS, EVIDENCE, ID, SEEN_AT
+from trt_infer_ros.steps.tracking.kalman import CENTRE, CLASS, EVIDENCE, ID, LOOK, SEEN_AT
+from trt_infer_ros.steps.tracking.meetings import Meetings
 
 # A track is confirmed by two detections in a row that score over SURE_SCORE, or by any three.
 SURE_SCORE = 0.85
@@ -26,8 +27,8 @@ STRONG_OVERLAP = 0.2  # the IoU that a strong detection needs with a track
 WEAK_OVERLAP = 0.4  # and a weak one
 OTHER_CLASS = 0.6  # multiplies the IoU if the classes differ
 NEW_TRACK = 0.3  # the weight of an unconfirmed track in the assignment
-REACH = 0.4  # of its size, by which each side of a box grows for a second chance
-FAST_TRACK = 0.5  # the most that a fast object gains in that chance, where boxes do not overlap
+ALONE = 0.1  # the IoU with other tracks, up to which a box shows only its own object
+FAST_TRACK = 0.5  # the most that a fast object gains in a second chance, where boxes do not overlap
 
 
 class Tracker:
@@ -60,6 +61,8 @@ class Tracker:
         self._clock = FrameClock(memory_s)
         self._camera = CameraMotion()
         self._paths = fast_objects.PathFinder(self._assign)
+        self._meetings = Meetings(self._ids)
+        self._keys = itertools.count()
         self._tracks = np.empty((0, kalman.FIELDS))
         self._names: Sequence[str] = ()  # of the tracks' classes
 
@@ -89,16 +92,26 @@ class Tracker:
         self._follow_names(detections.names)
         self._follow_resolution(background, edges)
         self._camera.advance(background, self._clock.step_s)
-        overlaps = self._follow_camera(edges, class_ids, is_strong)
+        seen_looks = np.full((len(edges), looks.LOOK_FIELDS), np.nan)
+        weights = np.ones((len(self._tracks), len(edges)))
+        if background:
+            seen_looks = background.looks
+            weights = looks.pair_weights(self._tracks[:, LOOK], seen_looks)
+        overlaps = self._follow_camera(edges, class_ids, is_strong, weights)
+        self._meetings.begin(self._tracks, self._clock.now_s, self._clock.step_s)
         rows, columns = self._match(overlaps, edges, class_ids, is_strong)
 
         boxes = boxes_of(edges)
         evidence = np.where(detections.scores > SURE_SCORE, CONFIRMING / 2, CONFIRMING / 3)
-        ids = np.full(len(detections), -1)
-        ids[columns] = self._continue(rows, boxes[columns], class_ids[columns], evidence[columns])
+        self._continue(rows, boxes[columns], class_ids[columns], evidence[columns])
+        is_alone = np.count_nonzero(overlaps > ALONE * weights[: len(overlaps)], axis=0) <= 1
         is_new = is_strong.copy()
         is_new[columns] = False
         self._renew(boxes[is_new], class_ids[is_new], evidence[is_new])
+        # The tracks of this frame are now in the order of these detections.
+        order = np.concatenate([columns, np.flatnonzero(is_new)])
+        ids = np.full(len(detections), -1)
+        ids[order] = self._identify(seen_looks[order], is_new[order], is_alone[order])
         return replace(detections, track_ids=ids)
 
     def _advance(self, stamp_s: float) -> None:
@@ -134,6 +147,8 @@ class Tracker:
         scales = np.divide(background.size, before.size)
         scaled[:, kalman.BOX] *= np.tile(scales, 2)
         scaled[:, kalman.SPEED] *= np.tile(scales, 2)
+        scaled[:, kalman.SEEN_CENTRE] *= scales
+        scaled[:, kalman.SEEN_SPEED] *= scales
         scaled[:, kalman.TOP_SPEED] *= scales.max()
 
         def fit(tracks: np.ndarray) -> float:
@@ -143,10 +158,10 @@ class Tracker:
         self._paths.forget()
 
     def _follow_camera(
-        self, edges: np.ndarray, class_ids: np.ndarray, is_strong: np.ndarray
+        self, edges: np.ndarray, class_ids: np.ndarray, is_strong: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
         """Shifts the tracks, and returns the overlap of each with each detection."""
-        boxes = BoxShifts(self._tracks, edges, class_ids, is_strong, self._clock.step_s)
+        boxes = BoxShifts(self._tracks, edges, class_ids, is_strong, self._clock.step_s, weights)
         fit = self._camera.find(boxes)
         if fit is None:  # a new id is better than a neighbour's
             self._end_all()
@@ -187,14 +202,14 @@ class Tracker:
         self, tracks: np.ndarray, edges: np.ndarray, class_ids: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
         """The gains of what moved further than was foreseen, as at a low frame rate."""
-        near = overlap_matrix(_grown(edges_of(tracks)), _grown(edges))
+        near = overlap_matrix(grown(edges_of(tracks)), grown(edges))
         fast = fast_objects.closeness(tracks, boxes_of(edges), class_ids, self._clock)
         return np.asarray(np.maximum(near * weights - STRONG_OVERLAP, FAST_TRACK * fast))
 
     def _continue(
         self, rows: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, evidence: np.ndarray
-    ) -> np.ndarray:
-        """Gives these tracks their detections, and returns their ids."""
+    ) -> None:
+        """Gives these tracks their detections."""
         tracks = self._tracks[rows]
         kalman.correct(tracks, boxes, self._clock.now_s)
         tracks[:, CLASS] = class_ids
@@ -203,17 +218,30 @@ class Tracker:
         for row in np.flatnonzero(needs_id):
             tracks[row, ID] = next(self._ids)
         self._tracks[rows] = tracks
-        return tracks[:, ID]
 
     def _renew(self, boxes: np.ndarray, class_ids: np.ndarray, evidence: np.ndarray) -> None:
         """Starts tracks for these detections. Until a track is confirmed, one miss ends it."""
         now_s = self._clock.now_s
         new = kalman.start(boxes, class_ids, now_s)
         new[:, EVIDENCE] = evidence
+        new[:, kalman.KEY] = [next(self._keys) for _ in new]
         lives = (self._tracks[:, ID] >= 0) | (self._tracks[:, SEEN_AT] == now_s)
         on_path = self._paths.set_speeds(self._tracks[~lives], new, now_s)
         new[on_path, EVIDENCE] = CONFIRMING  # three may line up by chance, so it takes a fourth
         self._tracks = np.concatenate([self._tracks[lives], new])
+
+    def _identify(
+        self, seen_looks: np.ndarray, is_new: np.ndarray, is_alone: np.ndarray
+    ) -> np.ndarray:
+        """The ids of the tracks that are seen in this frame, or -1 where they are in doubt."""
+        tracks = self._tracks
+        rows = np.flatnonzero(tracks[:, SEEN_AT] == self._clock.now_s)
+        tracks[rows, kalman.SEEN_LOOK] = seen_looks
+        ids = self._meetings.follow(tracks, rows[is_new], self._clock.now_s)
+        tracks[rows[is_alone], kalman.WAS_ALONE] = 1
+        clear = rows[is_alone & ~self._meetings.involve(tracks[rows])]
+        tracks[clear, LOOK] = looks.blended(tracks[clear, LOOK], tracks[clear, kalman.SEEN_LOOK])
+        return np.asarray(ids[rows])
 
 
 def _background_of(image: np.ndarray | Region | None, edges: np.ndarray) -> Background | None:
@@ -222,8 +250,3 @@ def _background_of(image: np.ndarray | Region | None, edges: np.ndarray) -> Back
     if not isinstance(image, Region):
         image = Region.whole(Frame.from_array(image))
     return Background(image, edges)
-
-
-def _grown(edges: np.ndarray) -> np.ndarray:
-    margins = REACH * (edges[:, 2:] - edges[:, :2])
-    return edges + np.concatenate([-margins, margins], axis=1)

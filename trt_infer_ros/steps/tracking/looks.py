@@ -1,0 +1,68 @@
+"""A box's look: the mean colours of three bands of its middle. It is NaN where it is unknown."""
+
+import cv2
+import numpy as np
+
+BANDS = 3
+LOOK_FIELDS = 3 * BANDS
+COLUMNS = np.array([0.25, 0.75])  # the sides of the bands, as shares of the box
+ROWS = np.linspace(0.1, 0.9, BANDS + 1)
+DARK = 20  # grey levels, which keep a dark picture's noise from passing for colour
+UNLIKE = 0.15  # the difference from which two looks are those of two objects
+CLEARLY = 0.6  # a difference is clearly less than another up to this share of it
+MISMATCH = 0.2  # multiplies the IoU of a pair whose looks belong to others
+KEPT = 0.7  # of a track's look, at each new view
+
+
+def looks_of(colours: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Of boxes in a thumbnail's pixels. They are relative to its brightness, which may flicker."""
+    height, width = colours.shape[:2]
+    sums = cv2.integral(colours)
+    sizes = edges[:, 2:] - edges[:, :2]
+    xs = _pixels_from(edges[:, :1] + sizes[:, :1] * COLUMNS, width)
+    ys = _pixels_from(edges[:, 1:2] + sizes[:, 1:] * ROWS, height)
+    above = sums[ys, xs[:, 1:]] - sums[ys, xs[:, :1]]
+    bands = above[:, 1:] - above[:, :-1]
+    areas = (ys[:, 1:] - ys[:, :-1]) * (xs[:, 1:] - xs[:, :1])
+    brightness = sums[-1, -1].sum() / colours.size + DARK
+    scales = np.where(areas > 0, areas * brightness, np.nan)
+    return np.asarray(bands / scales[..., None]).reshape(-1, LOOK_FIELDS)
+
+
+def _pixels_from(places: np.ndarray, count: int) -> np.ndarray:
+    return np.asarray(np.fmin(np.fmax(np.ceil(places), 0), count).astype(int))
+
+
+def differences(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The RMS difference of each look of `rows` from each of `columns`."""
+    offsets = rows[:, None] - columns
+    return np.asarray(np.sqrt(np.einsum("ijk,ijk->ij", offsets, offsets) / LOOK_FIELDS))
+
+
+def pair_weights(known: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """For each track and detection: 1, or less if both look much more like others."""
+    apart = differences(known, seen)
+    by_track = np.fmin.reduce(apart, axis=1, initial=np.inf)
+    by_detection = np.fmin.reduce(apart, axis=0, initial=np.inf)
+    has_better = np.maximum(by_track[:, None], by_detection) < CLEARLY**2 * apart
+    return np.where(has_better & (apart > UNLIKE), MISMATCH, 1.0)
+
+
+def are_swapped(known: np.ndarray, seen: np.ndarray, is_seen: np.ndarray) -> bool | None:
+    """Whether two tracks show each other's looks, or None if the looks do not tell."""
+    if not differences(known, known)[0, 1] > UNLIKE:
+        return None
+    apart = differences(known, seen)
+    straight = apart.diagonal()[is_seen].sum()
+    crossed = apart[::-1].diagonal()[is_seen].sum()
+    if straight < CLEARLY * crossed:
+        return False
+    if crossed < CLEARLY * straight:
+        return True
+    return None
+
+
+def blended(known: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Tracks' looks after one more view."""
+    mixed = KEPT * known + (1 - KEPT) * seen
+    return np.where(np.isnan(mixed), np.fmax(known, seen), mixed)

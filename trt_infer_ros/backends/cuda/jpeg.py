@@ -39,11 +39,13 @@ class GpuJpegDecoder:
             if not self._nvjpeg.has_engine:  # most of its work is then the CPU's, within its call
                 self._start_counting(jpeg)
             accepted = self._nvjpeg.decode(whole, memory.address, jpeg.width, jpeg.channels, stream)
-            if self._nvjpeg.has_engine:  # which takes longer than the count, so it starts first
-                self._start_counting(jpeg)
-            stream.follow(self._counted)
-            stream.record(self._done)
-            self._done.wait()
+            try:
+                if self._nvjpeg.has_engine:  # which takes longer than the count, so it starts first
+                    self._start_counting(jpeg)
+                stream.follow(self._counted)
+            finally:  # nvJPEG reads `whole` until then
+                stream.record(self._done)
+                self._done.wait()
         if accepted and self._counter.units == jpeg.units:
             return DeviceFrame(self._context, memory, lease, (jpeg.width, jpeg.height), encoding)
         lease.release()

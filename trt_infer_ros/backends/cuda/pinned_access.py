@@ -27,7 +27,7 @@ class PinnedAccess:
     """Reads one batch's frames in place, or has their rows copied to the device first, by DMA."""
 
     def __init__(self, gpu: Gpu, *, copies_staged: bool = False) -> None:
-        """With `copies_staged`, frames that the CPU has staged are copied in any batch of several."""
+        """With `copies_staged`, staged frames are copied in any batch of several."""
         self._gpu = gpu
         self._copies_staged = copies_staged
         self.dma_from: int | None = None  # the smallest batch that is copied

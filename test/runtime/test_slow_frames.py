@@ -2,6 +2,7 @@
 
 import gc
 import mmap
+import multiprocessing
 import os
 import queue
 import subprocess
@@ -32,6 +33,7 @@ from trt_infer_ros.transport.messages.cdr import Header
 
 USUAL = {"queue": 0.0, "inference": 2.0, "total": 2.0, "transport": 1.0, "age": 13.0}
 STALL_S = 0.2
+CROWD = Detections(np.zeros((90, 4)), np.ones(90), np.zeros(90, int), ("a",))
 
 
 def stall():
@@ -118,7 +120,7 @@ def test_a_stall_without_evidence_is_unknown_and_names_its_stage(rig):
 
 def test_a_quiet_run_blames_nothing_and_gathers_no_evidence(rig):
     rig.learn(USUAL | {"total": 30_000.0, "age": 30_011.0})
-    rig.host.events = HostEvents(1e6, 1e6, 1e6, 1e6, 1)
+    rig.host.events = HostEvents(1e6, 1e6, 1e6, 1e6)
     for _ in range(100):
         assert rig.slow(age_on_arrival_ms=12.0) is None
     assert rig.host.asked == rig.stats.counts().slow == 0
@@ -162,11 +164,16 @@ def test_loading(rig):
 
 
 def test_a_crowd_is_blamed_until_it_is_usual(rig):
-    crowd = Detections(np.zeros((90, 4)), np.ones(90), np.zeros(90, int), ("a",))
-    slow = rig.slow(lambda: stall() or crowd)
+    slow = rig.slow(lambda: stall() or CROWD)
     assert (slow.cause, slow.text) == ("crowd", "it had 90 objects, and 0 are usual")
     rig.stats.renew_usual()
-    assert rig.slow(lambda: stall() or crowd).cause == "unknown"
+    assert rig.slow(lambda: stall() or CROWD).cause == "unknown"
+
+
+def test_a_crowd_is_not_blamed_for_a_wait_in_the_queue(rig):
+    long_ago = time.perf_counter() - 30
+    slow = rig.slow(lambda: CROWD, received_at=long_ago, queued_at=long_ago)
+    assert (slow.stage, slow.cause) == ("queue", "unknown")
 
 
 @pytest.mark.parametrize(("transport_ms", "stage"), [(1.0, "camera"), (9001.0, "transport")])
@@ -184,7 +191,6 @@ def test_a_late_frame_that_makes_up_the_time_is_not_slow(rig):
     ("events", "cause"),
     [
         (HostEvents(core_wait_ms=60_000), "not_scheduled"),
-        (HostEvents(stops=2), "not_scheduled"),
         (HostEvents(major_faults=300_000), "page_faults"),
         (HostEvents(minor_faults=5000, kernel_ms=60_000), "page_faults"),
         (HostEvents(core_wait_ms=20, minor_faults=5000, major_faults=3, kernel_ms=9), "unknown"),
@@ -195,7 +201,7 @@ def test_the_host_is_blamed_only_for_what_could_take_that_long(rig, events, caus
     assert rig.slow(stall).cause == cause
 
 
-def test_the_host_s_counters_see_new_pages_a_busy_core_and_no_stop():
+def test_the_host_s_counters_see_new_pages_and_a_busy_core():
     def spin():
         os.sched_setaffinity(0, {core})
         while not is_done:
@@ -222,7 +228,7 @@ def test_the_host_s_counters_see_new_pages_a_busy_core_and_no_stop():
                 is_done = True
                 events = host.unusual_since(start, [spinner.native_id])
                 spinner.join()
-    assert events.core_wait_ms > 20 and events.minor_faults >= 2000 and not events.stops
+    assert events.core_wait_ms > 20 and events.minor_faults >= 2000
     assert set(threading.enumerate()) <= threads
 
 
@@ -234,7 +240,7 @@ def waits_ms(monkeypatch):
     monkeypatch.setattr(
         ThreadFiles,
         "waits_ns",
-        lambda files: {thread: waits_ms[thread] * 10**6 for thread in files._schedstats},
+        lambda files: {thread: waits_ms[thread] * 10**6 for thread in files._followed},
     )
     return waits_ms
 
@@ -264,6 +270,36 @@ def test_the_usual_waits_for_a_core_are_no_evidence_about_a_frame(monkeypatch, w
         host.tick()
         run(0.5, 40)
         assert wait_of_a_slow_frame(30) == pytest.approx(30), "slow frames do not raise the rate"
+
+
+def test_a_queued_frame_is_not_given_the_waits_from_before_it_came(monkeypatch, waits_ms):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(host_counters, "perf_counter", lambda: clock.now)
+    with closing(HostCounters()) as host:
+        host.mark([1])
+        clock.now = 1
+        host.tick()
+        clock.now, waits_ms[1] = 2, 500  # the frame before has ended
+        host.mark([1])
+        clock.now, waits_ms[1] = 2.1, 510
+        assert host.unusual_since(1.9, [1]).core_wait_ms == pytest.approx(50 + 10)
+
+
+def test_a_stop_is_blamed_only_for_the_frame_that_it_has_held_up():
+    def stop():
+        script = f"kill -STOP {os.getpid()}; sleep {STALL_S}; kill -CONT {os.getpid()}"
+        subprocess.run(["sh", "-c", script], check=True)
+
+    def in_a_child():  # a shell would take a stopped pytest for a suspended job
+        with closing(Rig()) as rig:
+            assert rig.slow(stop).text == "the process was stopped"
+            stop()
+            assert rig.slow(stall).cause == "unknown"
+
+    child = multiprocessing.get_context("fork").Process(target=in_a_child)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
 
 
 def test_only_a_frame_s_own_waits_for_a_core_are_blamed(waits_ms):

@@ -2,7 +2,7 @@
 
 import gc
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from time import perf_counter, time_ns
 
 from trt_infer_ros.runtime.job import Job
@@ -13,6 +13,7 @@ from trt_infer_ros.telemetry.gpu_probe import GpuProbe, GpuState
 from trt_infer_ros.telemetry.host_counters import HostCounters
 from trt_infer_ros.telemetry.slow_frames import SlowFrame
 from trt_infer_ros.telemetry.stats import CameraStats
+from trt_infer_ros.telemetry.stop_witness import StopWitness
 from trt_infer_ros.telemetry.usual import LEAST_GROWTH_MS, WAY_IN, Usual, with_camera_stage
 
 RENEW_EVERY = 5  # seconds, for each usual frame and the GPU's usual clock
@@ -27,6 +28,7 @@ class SlowFrameWatch:
         """Make it once the lanes have their models."""
         self._lanes = lanes
         self._host = host or HostCounters()
+        self._stops = StopWitness()
         self._gpu = gpu
         contexts = [lane.gpu for lane in lanes if lane.gpu]
         if not gpu and contexts:
@@ -71,7 +73,7 @@ class SlowFrameWatch:
         growth_ms = total_ms - usual_ms
         if growth_ms < LEAST_GROWTH_MS:
             return None  # it came late, and made that up
-        cause = find_cause(self._gather(job, stats, usual, stage, growth_ms))
+        cause = find_cause(self._gather(job, stats, usual, growth, growth_ms))
         return SlowFrame(
             model=job.lane,
             topic=stats.arrivals.topic,
@@ -87,18 +89,27 @@ class SlowFrameWatch:
         )
 
     def _gather(
-        self, job: Job, stats: CameraStats, usual: Usual, stage: str, growth_ms: float
+        self,
+        job: Job,
+        stats: CameraStats,
+        usual: Usual,
+        growth: Mapping[str, float],
+        growth_ms: float,
     ) -> Evidence:
+        stage = max(growth, key=growth.__getitem__)
         start = job.received_at
         if stage in WAY_IN:
             start -= (job.stage_ms.get("transport", 0.0) + job.stage_ms.get("take", 0.0)) / 1e3
         host = self._host.unusual_since(start, _threads_of(stats))
+        life_ms = (job.published_at - start) * 1e3
+        host = host._replace(core_wait_ms=min(host.core_wait_ms, life_ms))  # two can wait at once
         gpu = GpuState()
         if self._gpu and job.device.startswith("gpu") and stage in GPU_STAGES + GPU_WAITS:
             gpu = self._gpu.state()
         return Evidence(
-            stage=stage,
             growth_ms=growth_ms,
+            stage_growth_ms=growth,
+            stopped_ms=(self._stops.resumed_at() - start) * 1e3,
             host=host,
             gpu=gpu,
             usual_gpu_ms=sum(usual.stage_ms.get(each, 0.0) for each in GPU_STAGES),
@@ -114,6 +125,7 @@ class SlowFrameWatch:
         """Call it once the lanes are closed."""
         gc.callbacks.remove(self._collections.on_collection)
         self._host.close()
+        self._stops.close()
         if self._gpu:
             self._gpu.close()
 

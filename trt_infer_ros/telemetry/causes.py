@@ -1,6 +1,6 @@
 """From the evidence about a slow frame to its cause, and what to do about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,15 +17,16 @@ CROWD_EXTRA = 10
 GPU_STAGES = ("upload", "preprocess", "inference", "postprocess", "download")
 # On a busy GPU, a frame also waits behind the last one, and for its first kernel to start.
 GPU_WAITS = ("queue", "other")
-_SAME_FOR_ANY_SCENE = (*WAY_IN, "decode", "copy", "upload", "preprocess", "inference")
+_SAME_FOR_ANY_SCENE = {*WAY_IN, "decode", "queue", "copy", "upload", "preprocess", "inference"}
 
 
 @dataclass(frozen=True)
 class Evidence:
     """What is known of one slow frame. Times are of what overlapped it."""
 
-    stage: str  # the one that grew most
     growth_ms: float  # of the whole frame
+    stage_growth_ms: Mapping[str, float]
+    stopped_ms: float  # at most
     host: HostEvents
     gpu: GpuState  # empty unless it ran on the GPU
     usual_gpu_ms: float
@@ -39,6 +40,10 @@ class Evidence:
     def is_explained_by(self, ms: float) -> bool:
         return ms >= LEAST_SHARE * self.growth_ms
 
+    def is_within(self, stages: Iterable[str]) -> bool:
+        """Whether the growth of those stages explains the frame's."""
+        return self.is_explained_by(sum(self.stage_growth_ms.get(each, 0.0) for each in stages))
+
 
 class Cause(NamedTuple):
     """One stable word, the evidence for it, and what to do."""
@@ -49,7 +54,7 @@ class Cause(NamedTuple):
 
 
 def _sent_late(evidence: Evidence) -> Cause | None:
-    if evidence.stage != CAMERA:
+    if not evidence.is_within([CAMERA]):
         return None
     return Cause(
         "arrived_late",
@@ -59,7 +64,7 @@ def _sent_late(evidence: Evidence) -> Cause | None:
 
 
 def _stopped(evidence: Evidence) -> Cause | None:
-    if evidence.host.stops <= 0:
+    if not evidence.is_explained_by(evidence.stopped_ms):
         return None
     return Cause(
         "not_scheduled",
@@ -101,7 +106,7 @@ def _another_model(evidence: Evidence) -> Cause | None:
 
 def _crowd(evidence: Evidence) -> Cause | None:
     is_crowd = evidence.objects >= CROWD_FACTOR * evidence.usual_objects + CROWD_EXTRA
-    if not is_crowd or evidence.stage in _SAME_FOR_ANY_SCENE:
+    if not is_crowd or not evidence.is_within(set(evidence.stage_growth_ms) - _SAME_FOR_ANY_SCENE):
         return None
     return Cause(
         "crowd",
@@ -131,7 +136,7 @@ def _gpu_clock(evidence: Evidence) -> Cause | None:
 
 
 def _another_process(evidence: Evidence) -> Cause | None:
-    if not evidence.gpu.rivals:
+    if not evidence.gpu.rivals or not evidence.is_within(GPU_STAGES + GPU_WAITS):
         return None
     return Cause(
         "another_process",
@@ -173,7 +178,7 @@ def _no_core(evidence: Evidence) -> Cause | None:
 
 
 def _slow_transport(evidence: Evidence) -> Cause | None:
-    if evidence.stage not in WAY_IN:
+    if not evidence.is_within(WAY_IN):
         return None
     return Cause(
         "arrived_late",

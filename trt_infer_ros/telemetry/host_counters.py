@@ -2,6 +2,7 @@
 
 import resource
 import threading
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Collection
 from time import perf_counter
@@ -22,14 +23,15 @@ class HostEvents(NamedTuple):
     minor_faults: float = 0.0
     major_faults: float = 0.0
     kernel_ms: float = 0.0
-    stops: float = 0.0
+
+    def scaled(self, factor: float) -> "HostEvents":
+        return HostEvents(*(count * factor for count in self))
 
 
 class _Sample(NamedTuple):
     at: float
     waits_ns: dict[int, int]  # by thread
     usage: resource.struct_rusage
-    stop_count: int
 
     def since(self, earlier: "_Sample", threads: Collection[int]) -> HostEvents:
         wait_ns = 0
@@ -40,7 +42,6 @@ class _Sample(NamedTuple):
             minor_faults=self.usage.ru_minflt - earlier.usage.ru_minflt,
             major_faults=self.usage.ru_majflt - earlier.usage.ru_majflt,
             kernel_ms=(self.usage.ru_stime - earlier.usage.ru_stime) * 1e3,
-            stops=self.stop_count - earlier.stop_count,
         )
 
 
@@ -80,23 +81,26 @@ class HostCounters:
         On a busy machine, ordinary frames wait for a core too. That is no evidence about this one.
         """
         with self._lock:
-            earlier = next((each for each in reversed(self._samples) if each.at <= start), None)
-            sample = self._calm_from = self._sample()
+            latest = self._calm_from = self._sample()
+            samples = list(self._samples)
             spans = list(self._calm_spans)
-        if not earlier:
+        place = bisect_right(samples, start, key=lambda sample: sample.at)
+        if not (spans and 0 < place < len(samples)):
             return HostEvents()
-        events = sample.since(earlier, threads)
-        if not spans:
-            return HostEvents(stops=events.stops)
-        likely = _likely_events(spans, threads, start - earlier.at)
-        excess = [max(count - usual, 0.0) for count, usual in zip(events, likely, strict=True)]
-        return HostEvents(*excess)._replace(stops=events.stops)
+        earlier = samples[place - 1]
+        following = samples[place]
+        early_s = start - earlier.at
+        if following is latest:
+            early = _likely_events(spans, threads, early_s)
+        else:  # those threads were still busy with another frame
+            early = following.since(earlier, threads).scaled(early_s / (following.at - earlier.at))
+        pairs = zip(latest.since(earlier, threads), early, strict=True)
+        return HostEvents(*(max(count - before, 0.0) for count, before in pairs))
 
     def _sample(self) -> _Sample:
         waits_ns = self._files.waits_ns()
         usage = resource.getrusage(resource.RUSAGE_SELF)
-        stop_count = self._files.stop_count()
-        self._samples.append(_Sample(perf_counter(), waits_ns, usage, stop_count))
+        self._samples.append(_Sample(perf_counter(), waits_ns, usage))
         return self._samples[-1]
 
     def close(self) -> None:
@@ -110,8 +114,7 @@ def _likely_events(
     """What so many seconds usually bring. It is a low estimate, since rare work adds to it."""
     scaled = []
     for first, last in spans:
-        share = seconds / (last.at - first.at)
-        scaled.append([count * share for count in last.since(first, threads)])
+        scaled.append(last.since(first, threads).scaled(seconds / (last.at - first.at)))
     ranked = [sorted(history) for history in zip(*scaled, strict=True)]
     low = HostEvents(*(history[len(spans) // 4] for history in ranked))
     high = HostEvents(*(history[len(spans) * 3 // 4] for history in ranked))

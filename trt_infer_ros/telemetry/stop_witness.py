@@ -1,0 +1,50 @@
+"""Tells when this process went on after a stop, which no counter of Linux does."""
+
+import ctypes
+import os
+import queue
+import select
+import signal
+import threading
+from time import perf_counter
+
+ANSWER_S = 0.05  # for which a question waits, if the witness gets no core
+_epoll_wait = ctypes.CDLL(None).epoll_wait  # Python's own hides an interruption
+
+
+class StopWitness:
+    """A thread that sleeps in `epoll_wait`. A stop, a debugger or a freezer interrupts that."""
+
+    def __init__(self) -> None:
+        self._resumed_at = 0.0
+        self._is_closed = False
+        self._questions = queue.SimpleQueue[threading.Event]()
+        self._wake = os.eventfd(0)
+        self._poller = select.epoll()
+        self._poller.register(self._wake, select.EPOLLIN | select.EPOLLET)
+        self._thread = threading.Thread(target=self._sleep, name="stop witness", daemon=True)
+        self._thread.start()
+
+    def resumed_at(self) -> float:
+        """When the latest stop ended, by `perf_counter`; or 0. Any thread may ask."""
+        has_woken = threading.Event()  # by then it has noted a stop that has only just ended
+        self._questions.put(has_woken)
+        os.eventfd_write(self._wake, 1)
+        has_woken.wait(ANSWER_S)
+        return self._resumed_at
+
+    def _sleep(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        event = ctypes.create_string_buffer(16)
+        while not self._is_closed:
+            if _epoll_wait(self._poller.fileno(), event, 1, -1) < 0:
+                self._resumed_at = perf_counter()
+            while not self._questions.empty():
+                self._questions.get().set()
+
+    def close(self) -> None:
+        self._is_closed = True
+        os.eventfd_write(self._wake, 1)
+        self._thread.join()
+        self._poller.close()
+        os.close(self._wake)

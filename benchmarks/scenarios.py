@@ -137,7 +137,8 @@ def baseline(rig: Rig, plan: Plan) -> Figures:
     ):
         for contender in (EARLIER, OURS):
             entries[f"{contender}, {way}"] = entry._replace(contender=contender)
-    return _rounds(rig, plan, entries)
+    for _ in range(plan.repeats):  # two processes of one checkout differ by several percent
+        yield from _rounds(rig, plan._replace(repeats=1), entries)
 
 
 def baseline_cpu(rig: Rig, plan: Plan) -> Figures:

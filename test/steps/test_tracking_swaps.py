@@ -20,7 +20,6 @@ from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.thumbnail import ColourThumbnail
 
 GREY = [name for name, each in ENCODINGS.items() if each.to_rgb == cv2.COLOR_GRAY2RGB]
-STILL_SWAPS = pytest.mark.xfail(strict=True, reason="the pan is missed, and ids swap")
 TURNS = [("back", 0.3, 0), ("back", 0, 0.5), ("back", 0.15, 3), ("turn", 0, 0)]
 
 
@@ -66,7 +65,7 @@ def test_one_who_is_hidden_for_longer_than_the_memory_gets_a_new_id(colours):
     assert max(last for _, last in ends) > 2
 
 
-@pytest.mark.parametrize("spacings", [0.7, 1, 1.2, pytest.param(2, marks=STILL_SWAPS)])
+@pytest.mark.parametrize("spacings", [0.7, 1, 1.2, 2])
 def test_looks_show_a_pan_along_a_row(spacings):
     colours = np.random.default_rng(0).integers(0, 256, (21, 3))
     assert all_keep_one_id(panned_row(colours, spacings))

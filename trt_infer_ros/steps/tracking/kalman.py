@@ -25,15 +25,19 @@ SEEN_AT = 13  # in seconds
 EVIDENCE = 14  # from its detections, which confirms it
 TOP_SPEED = 15  # the centre's highest of late, which a bounce between two frames does not hide
 WAS_ALONE = 16  # 1 once it was seen apart from all other tracks
+KEY = 17  # unique, and it stays when the id changes
+GROUP = 18  # shared by tracks that may have each other's objects, or else 0
+DOUBTS = 19  # above 0 if a meeting has left in doubt which object it has; it counts frames
+HIDES = 20  # 1 if an object whose track has ended may be behind it
 # Its latest detection.
-SEEN_CENTRE = slice(17, 19)
-SEEN_SPEED = slice(19, 21)  # from the detection before, unfiltered
-SEEN_LOOK = slice(21, 21 + LOOK_FIELDS)
+SEEN_BOX = slice(21, 25)
+SEEN_CENTRE = slice(21, 23)
+SEEN_SPEED = slice(25, 27)  # from the detection before, unfiltered
+SEEN_LOOK = slice(27, 27 + LOOK_FIELDS)
 # Which object it is. Two tracks that have taken each other's objects exchange these.
-KEY = SEEN_LOOK.stop  # unique, and it stays when the id is renewed
-ID = KEY + 1  # -1 until it is confirmed
+ID = SEEN_LOOK.stop  # -1 until it is confirmed
 LOOK = slice(ID + 1, ID + 1 + LOOK_FIELDS)
-IDENTITY = slice(KEY, LOOK.stop)
+IDENTITY = slice(ID, LOOK.stop)
 FIELDS = LOOK.stop
 
 # The filter's noise, in the box's own sizes and in seconds.
@@ -55,7 +59,7 @@ def start(boxes: np.ndarray, class_ids: np.ndarray, now_s: float) -> np.ndarray:
     tracks[:, SPEED_VAR] = FIRST_SPEED**2
     tracks[:, ID] = -1
     tracks[:, LOOK] = np.nan
-    tracks[:, SEEN_CENTRE] = boxes[:, CENTRE]
+    tracks[:, SEEN_BOX] = boxes
     tracks[:, CLASS] = class_ids
     tracks[:, SEEN_AT] = now_s
     return tracks
@@ -94,7 +98,7 @@ def correct(tracks: np.ndarray, boxes: np.ndarray, now_s: float) -> None:
     tracks[:, BOX_VAR : COVAR + 1] *= 1 - gains[:, :1]
     tracks[:, SEEN_AT] = now_s
     tracks[:, SEEN_SPEED] = (boxes[:, CENTRE] - tracks[:, SEEN_CENTRE]) / unseen_s[:, None]
-    tracks[:, SEEN_CENTRE] = boxes[:, CENTRE]
+    tracks[:, SEEN_BOX] = boxes
     jitters = (np.abs(errors[:, SIZE]) / sizes).sum(axis=1) / 2
     tracks[:, JITTER] += (1 - JITTER_KEPT) * (jitters - tracks[:, JITTER])
     speeds = np.hypot(*tracks[:, CENTRE_SPEED].T)

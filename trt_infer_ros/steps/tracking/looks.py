@@ -5,13 +5,16 @@ import numpy as np
 
 BANDS = 3
 LOOK_FIELDS = 3 * BANDS
-COLUMNS = np.array([0.25, 0.75])  # the sides of the bands, as shares of the box
+COLUMNS = np.array([0.33, 0.67])  # the sides of the bands, as shares of the box
 ROWS = np.linspace(0.1, 0.9, BANDS + 1)
 DARK = 20  # grey levels, which keep a dark picture's noise from passing for colour
-UNLIKE = 0.15  # the difference from which two looks are those of two objects
-CLEARLY = 0.6  # a difference is clearly less than another up to this share of it
+COLOUR = 9.0  # the weight of a band's tint, as against its brightness, which the light changes
+ALIKE = 0.1  # differences up to this are noise
+STRANGER = 0.5  # the difference that is assumed from a look that is unknown
+UNLIKE = 0.4  # the difference from which two looks are those of two objects
+CLEARLY = 0.36  # a difference is clearly less than another up to this share of it
 MISMATCH = 0.2  # multiplies the IoU of a pair whose looks belong to others
-KEPT = 0.7  # of a track's look, at each new view
+KEPT = 0.88  # of a track's look, at each new view
 
 
 def looks_of(colours: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -26,7 +29,9 @@ def looks_of(colours: np.ndarray, edges: np.ndarray) -> np.ndarray:
     areas = (ys[:, 1:] - ys[:, :-1]) * (xs[:, 1:] - xs[:, :1])
     brightness = sums[-1, -1].sum() / colours.size + DARK
     scales = np.where(areas > 0, areas * brightness, np.nan)
-    return np.asarray(bands / scales[..., None]).reshape(-1, LOOK_FIELDS)
+    means = np.sqrt(bands / scales[..., None])
+    greys = means.mean(axis=2, keepdims=True)
+    return np.asarray(greys + COLOUR * (means - greys)).reshape(-1, LOOK_FIELDS)
 
 
 def _pixels_from(places: np.ndarray, count: int) -> np.ndarray:
@@ -44,22 +49,15 @@ def pair_weights(known: np.ndarray, seen: np.ndarray) -> np.ndarray:
     apart = differences(known, seen)
     by_track = np.fmin.reduce(apart, axis=1, initial=np.inf)
     by_detection = np.fmin.reduce(apart, axis=0, initial=np.inf)
-    has_better = np.maximum(by_track[:, None], by_detection) < CLEARLY**2 * apart
+    has_better = np.maximum(by_track[:, None], by_detection) < CLEARLY * apart
     return np.where(has_better & (apart > UNLIKE), MISMATCH, 1.0)
 
 
-def are_swapped(known: np.ndarray, seen: np.ndarray, is_seen: np.ndarray) -> bool | None:
-    """Whether two tracks show each other's looks, or None if the looks do not tell."""
-    if not differences(known, known)[0, 1] > UNLIKE:
-        return None
-    apart = differences(known, seen)
-    straight = apart.diagonal()[is_seen].sum()
-    crossed = apart[::-1].diagonal()[is_seen].sum()
-    if straight < CLEARLY * crossed:
-        return False
-    if crossed < CLEARLY * straight:
-        return True
-    return None
+def costs(seen: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Of taking each look that is seen for each known one: the logarithm of their difference."""
+    apart = differences(seen, known)
+    apart[np.isnan(apart)] = STRANGER
+    return np.asarray(np.log(np.maximum(apart, ALIKE)))
 
 
 def blended(known: np.ndarray, seen: np.ndarray) -> np.ndarray:

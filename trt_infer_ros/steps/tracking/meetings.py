@@ -1,17 +1,15 @@
-"""Finds the tracks that meet, and withholds their ids while it is in doubt which is which."""
-
-from collections.abc import Iterator
+"""Finds the tracks that meet, and those of them whose motion leaves in doubt which is which."""
 
 import numpy as np
 
-from trt_infer_ros.results.detections import overlap_matrix
-from trt_infer_ros.steps.tracking.boxes import edges_of, grown, like_sizes
+from trt_infer_ros.steps.tracking.boxes import like_sizes
 from trt_infer_ros.steps.tracking.kalman import (
     CENTRE,
     CENTRE_SPEED,
     CLASS,
+    DOUBTS,
+    HIDES,
     ID,
-    IDENTITY,
     KEY,
     SEEN_AT,
     SIZE,
@@ -19,100 +17,121 @@ from trt_infer_ros.steps.tracking.kalman import (
 )
 from trt_infer_ros.steps.tracking.meeting import Meeting
 
-NEAR = 0.3  # the distance of two centres at which a meeting begins, in the boxes' sizes
-ENDED = -np.inf  # as the time at which a track was seen
+# Distances of two centres, in the boxes' sizes:
+NEAR = 0.3  # at which a meeting begins
+SETTLED = 0.4  # from which looks may end it
+BESIDE = 0.8  # at which their looks are compared
+EMERGED = 1.5  # up to which a new track may have come out from behind another
 
 
 class Meetings:
-    """All the meetings of one camera's tracks. One outlasts a track that ends while hidden."""
+    """All the meetings of one camera's tracks."""
 
-    def __init__(self, ids: Iterator[int]) -> None:
-        self._ids = ids
-        self._meetings: list[Meeting] = []
+    def __init__(self) -> None:
+        self._meetings: dict[tuple[float, ...], Meeting] = {}  # by the keys of their tracks
+        self._beside: list[tuple[float, ...]] = []
 
     def begin(self, tracks: np.ndarray, now_s: float, step_s: float) -> None:
         """Call it with the predicted tracks, before they get their detections."""
-        # One that was never alone may be a second box on the same object.
-        tracks = tracks[(tracks[:, ID] >= 0) & (tracks[:, WAS_ALONE] > 0)]
-        known = {frozenset(each.pair[:, KEY].tolist()) for each in self._meetings}
-        for rows in _near_pairs(tracks, step_s):
+        tracks = tracks[tracks[:, ID] >= 0]
+        self._beside = []
+        for rows, distance in _pairs_beside(tracks, step_s):
             pair = tracks[rows]
-            if frozenset(pair[:, KEY].tolist()) not in known and _are_alike(pair[:1], pair[1:])[0]:
-                self._meetings.append(Meeting(pair, now_s))
+            keys = tuple(pair[:, KEY].tolist())
+            self._beside.append(keys)
+            if distance > NEAR or keys in self._meetings:
+                continue
+            # One that was never alone may be a second box on the same object.
+            if pair[:, WAS_ALONE].all() and like_sizes(pair[:1], pair[1:]).all():
+                self._meetings[keys] = Meeting(pair, now_s)
+                self._doubt_trios(keys)
 
-    def involve(self, tracks: np.ndarray) -> np.ndarray:
-        """Whether each track is in a meeting."""
-        keys = [key for each in self._meetings for key in each.pair[:, KEY].tolist()]
-        return np.asarray((tracks[:, KEY, None] == keys).any(axis=1))
+    def follow(
+        self, tracks: np.ndarray, new_rows: np.ndarray, now_s: float
+    ) -> tuple[list[list[int]], np.ndarray]:
+        """The rows of each two that are together, and which tracks are in doubt."""
+        row_of = {key: row for row, key in enumerate(tracks[:, KEY].tolist())}
+        self._end_lost(tracks, row_of)
+        for row in new_rows:
+            self._find_origin(tracks, row, row_of, now_s)
+        is_in_doubt = tracks[:, DOUBTS] > 0
+        pairs = []
+        for keys in {*self._beside, *self._meetings}:
+            rows = [row_of[key] for key in keys if key in row_of]
+            if len(rows) == 2:
+                pairs.append(rows)
+            if meeting := self._meetings.get(keys):
+                meeting.follow(tracks[rows], now_s)
+                is_in_doubt[rows] |= not meeting.is_sure
+                if meeting.is_over:
+                    self._end(keys, tracks, rows)
+        return pairs, is_in_doubt
 
-    def follow(self, tracks: np.ndarray, new_rows: np.ndarray, now_s: float) -> np.ndarray:
-        """Puts the tracks' ids right, in place, and returns those that may be shown, or -1."""
-        is_shown = np.ones(len(tracks), bool)
-        is_new = np.zeros(len(tracks), bool)
-        is_new[new_rows] = True
-        going_on = {}
-        for meeting in self._meetings:
-            if len(new_rows):
-                _find_hidden(meeting, tracks, is_new, now_s)
-            pair, sides, rows = _look_up(meeting, tracks)
-            is_shown[rows] &= meeting.follow(pair, now_s, self._ids)
-            tracks[rows] = pair[sides]
-            if len(rows) and not meeting.is_over:
-                going_on[frozenset(rows.tolist())] = meeting  # of those it hid, the last counts
-        self._meetings = list(going_on.values())
-        return np.where(is_shown, tracks[:, ID], -1)
+    def settle(self, known: set[float]) -> None:
+        """Ends the meetings that the looks have decided. `known` are the keys of sure tracks."""
+        for keys, meeting in list(self._meetings.items()):
+            if not meeting.is_sure and meeting.distance > SETTLED and known.issuperset(keys):
+                del self._meetings[keys]
+
+    def _doubt_trios(self, keys: tuple[float, ...]) -> None:
+        """Three who all meet each other have too many ways to part, for their courses to tell."""
+        for third in {key for pair in self._meetings for key in pair} - set(keys):
+            trio = [each for pair, each in self._meetings.items() if {*pair} <= {*keys, third}]
+            if len(trio) == 3:
+                for meeting in trio:
+                    meeting.has_strayed = True
+
+    def _end_lost(self, tracks: np.ndarray, row_of: dict[float, int]) -> None:
+        """The object of a track that has ended may still be behind the other."""
+        for keys in list(self._meetings):
+            rows = [row_of[key] for key in keys if key in row_of]
+            if len(rows) < 2:
+                tracks[rows, HIDES] = 1
+                self._end(keys, tracks, rows)
+
+    def _end(self, keys: tuple[float, ...], tracks: np.ndarray, rows: list[int]) -> None:
+        if not self._meetings.pop(keys).is_sure:
+            tracks[rows, DOUBTS] = 1
+
+    def _find_origin(
+        self, tracks: np.ndarray, row: int, row_of: dict[float, int], now_s: float
+    ) -> None:
+        """A new track beside one that hid another may have the object of either."""
+        new = tracks[row]
+        is_seen = tracks[:, SEEN_AT] == now_s
+        hides = tracks[:, HIDES] > 0
+        for first, second in self._meetings:
+            hides[row_of[first]] |= not is_seen[row_of[second]]
+            hides[row_of[second]] |= not is_seen[row_of[first]]
+        offsets = np.abs(tracks[:, CENTRE] - new[CENTRE]) / np.maximum(new[SIZE], 1)
+        is_beside = (offsets.max(axis=1) < EMERGED) & (tracks[:, CLASS] == new[CLASS])
+        is_beside &= tracks[:, ID] >= 0
+        for other in np.flatnonzero(is_beside):
+            pair = tracks[[other, row]]
+            keys = tuple(pair[:, KEY].tolist())
+            self._beside.append(keys)
+            if hides[other] and is_seen[other] and like_sizes(pair[:1], pair[1:]).all():
+                self._meetings[keys] = Meeting(pair, now_s, has_strayed=True)
+                tracks[other, HIDES] = 0
 
 
-def _near_pairs(tracks: np.ndarray, step_s: float) -> np.ndarray:
-    """The rows of each two that were near each other at some time in the last step."""
+def _pairs_beside(tracks: np.ndarray, step_s: float) -> list[tuple[list[int], float]]:
+    """The rows of each two of one class, and their least distance during the last step."""
     steps = tracks[:, CENTRE_SPEED] * step_s
     middles = tracks[:, CENTRE] - steps / 2
-    reaches = (NEAR * tracks[:, SIZE] + np.abs(steps)) / 2
+    reaches = (BESIDE * tracks[:, SIZE] + np.abs(steps)) / 2
     is_in_reach = np.abs(middles[:, :1] - middles[:, 0]) < reaches[:, :1] + reaches[:, 0]
     is_in_reach &= np.abs(middles[:, 1:] - middles[:, 1]) < reaches[:, 1:] + reaches[:, 1]
     first, second = np.nonzero(is_in_reach)
-    pairs = np.column_stack([first, second])[first < second]
-    if not len(pairs):
-        return pairs
-    first, second = pairs.T
+    is_pair = (first < second) & (tracks[first, CLASS] == tracks[second, CLASS])
+    if not is_pair.any():
+        return []
+    first = first[is_pair]
+    second = second[is_pair]
     sizes = np.maximum(tracks[first, SIZE] + tracks[second, SIZE], 1) / 2
     offsets = (tracks[first, CENTRE] - tracks[second, CENTRE]) / sizes
     moves = (steps[first] - steps[second]) / sizes
     shares = (offsets * moves).sum(axis=1) / np.maximum((moves**2).sum(axis=1), 1e-9)
     nearest = offsets - shares.clip(0, 1)[:, None] * moves
-    return np.asarray(pairs[np.hypot(*nearest.T) < NEAR])
-
-
-def _are_alike(track: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.asarray(like_sizes(track, others)[0] & (track[0, CLASS] == others[:, CLASS]))
-
-
-def _look_up(meeting: Meeting, tracks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Its two tracks, which of the two still live, and their rows."""
-    sides, rows = np.nonzero(meeting.pair[:, KEY, None] == tracks[:, KEY])
-    pair = meeting.pair.copy()
-    pair[:, ID] = -1
-    pair[:, SEEN_AT] = ENDED
-    pair[sides] = tracks[rows]
-    return pair, sides, rows
-
-
-def _find_hidden(meeting: Meeting, tracks: np.ndarray, is_new: np.ndarray, now_s: float) -> None:
-    """A new track beside the one that is seen takes the place of the hidden one."""
-    pair, _, _ = _look_up(meeting, tracks)
-    is_seen = pair[:, SEEN_AT] == now_s
-    if is_seen.sum() != 1:
-        return
-    shown = pair[is_seen]
-    hidden = pair[~is_seen][0]
-    nearness = overlap_matrix(grown(edges_of(shown)), grown(edges_of(tracks)))[0]
-    nearness *= is_new & _are_alike(shown, tracks)
-    if not nearness.any():
-        return
-    row = nearness.argmax()
-    is_replaced = tracks[:, KEY] == hidden[KEY]
-    tracks[is_replaced, SEEN_AT] = ENDED
-    tracks[is_replaced, KEY] = np.nan
-    tracks[row, IDENTITY] = hidden[IDENTITY]
-    is_new[row] = False
-    meeting.has_strayed = True
+    pairs = np.column_stack([first, second])
+    return list(zip(pairs.tolist(), np.hypot(*nearest.T).tolist(), strict=True))

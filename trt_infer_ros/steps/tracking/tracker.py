@@ -17,6 +17,7 @@ from trt_infer_ros.steps.tracking.box_shifts import BoxShifts
 from trt_infer_ros.steps.tracking.boxes import Assignment, boxes_of, edges_of, grown
 from trt_infer_ros.steps.tracking.camera_motion import CameraMotion
 from trt_infer_ros.steps.tracking.frame_clock import ROUNDING_S, FrameClock
+from trt_infer_ros.steps.tracking.groups import Groups
 from trt_infer_ros.steps.tracking.kalman import CENTRE, CLASS, EVIDENCE, ID, LOOK, SEEN_AT
 from trt_infer_ros.steps.tracking.meetings import Meetings
 
@@ -27,7 +28,8 @@ STRONG_OVERLAP = 0.2  # the IoU that a strong detection needs with a track
 WEAK_OVERLAP = 0.4  # and a weak one
 OTHER_CLASS = 0.6  # multiplies the IoU if the classes differ
 NEW_TRACK = 0.3  # the weight of an unconfirmed track in the assignment
-ALONE = 0.1  # the IoU with other tracks, up to which a box shows only its own object
+SHARED = 0.7  # of its own track's IoU: a box that fits a hidden track so well may be of both
+ALONE = 0.3  # the IoU with other tracks, up to which a box shows its own object
 FAST_TRACK = 0.5  # the most that a fast object gains in a second chance, where boxes do not overlap
 
 
@@ -61,7 +63,8 @@ class Tracker:
         self._clock = FrameClock(memory_s)
         self._camera = CameraMotion()
         self._paths = fast_objects.PathFinder(self._assign)
-        self._meetings = Meetings(self._ids)
+        self._meetings = Meetings()
+        self._groups = Groups(self._assign, self._ids)
         self._keys = itertools.count()
         self._tracks = np.empty((0, kalman.FIELDS))
         self._names: Sequence[str] = ()  # of the tracks' classes
@@ -76,8 +79,9 @@ class Tracker:
     ) -> Detections:
         """The same detections with `track_ids`: -1 until an object is seen two to four times.
 
+        It is also -1 while it is in doubt which object a box shows, as when two meet.
         `strong` marks those that may start a track, in place of the threshold.
-        `image` is their picture, whose background shows how the camera has moved.
+        `image` is their picture, which shows the objects' colours and how the camera has moved.
         """
         if not math.isfinite(stamp_s):
             raise SettingsError(f"stamp_s cannot be {stamp_s}.\nGive the frame's time in seconds.")
@@ -105,6 +109,7 @@ class Tracker:
         evidence = np.where(detections.scores > SURE_SCORE, CONFIRMING / 2, CONFIRMING / 3)
         self._continue(rows, boxes[columns], class_ids[columns], evidence[columns])
         is_alone = np.count_nonzero(overlaps > ALONE * weights[: len(overlaps)], axis=0) <= 1
+        shared = self._shared(overlaps, rows, columns)
         is_new = is_strong.copy()
         is_new[columns] = False
         self._renew(boxes[is_new], class_ids[is_new], evidence[is_new])
@@ -112,6 +117,7 @@ class Tracker:
         order = np.concatenate([columns, np.flatnonzero(is_new)])
         ids = np.full(len(detections), -1)
         ids[order] = self._identify(seen_looks[order], is_new[order], is_alone[order])
+        ids[shared] = -1
         return replace(detections, track_ids=ids)
 
     def _advance(self, stamp_s: float) -> None:
@@ -147,7 +153,7 @@ class Tracker:
         scales = np.divide(background.size, before.size)
         scaled[:, kalman.BOX] *= np.tile(scales, 2)
         scaled[:, kalman.SPEED] *= np.tile(scales, 2)
-        scaled[:, kalman.SEEN_CENTRE] *= scales
+        scaled[:, kalman.SEEN_BOX] *= np.tile(scales, 2)
         scaled[:, kalman.SEEN_SPEED] *= scales
         scaled[:, kalman.TOP_SPEED] *= scales.max()
 
@@ -230,18 +236,29 @@ class Tracker:
         new[on_path, EVIDENCE] = CONFIRMING  # three may line up by chance, so it takes a fourth
         self._tracks = np.concatenate([self._tracks[lives], new])
 
+    def _shared(self, overlaps: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Those of the matched `columns` that may be one box around two objects."""
+        is_hidden = self._tracks[:, ID] >= 0
+        is_hidden[rows] = False
+        rivals = overlaps[is_hidden].max(axis=0, initial=0)
+        return np.asarray(columns[rivals[columns] > SHARED * overlaps[rows, columns]])
+
     def _identify(
         self, seen_looks: np.ndarray, is_new: np.ndarray, is_alone: np.ndarray
     ) -> np.ndarray:
         """The ids of the tracks that are seen in this frame, or -1 where they are in doubt."""
         tracks = self._tracks
-        rows = np.flatnonzero(tracks[:, SEEN_AT] == self._clock.now_s)
+        now_s = self._clock.now_s
+        rows = np.flatnonzero(tracks[:, SEEN_AT] == now_s)
         tracks[rows, kalman.SEEN_LOOK] = seen_looks
-        ids = self._meetings.follow(tracks, rows[is_new], self._clock.now_s)
+        pairs, is_in_doubt = self._meetings.follow(tracks, rows[is_new], now_s)
+        is_sure = self._groups.follow(tracks, pairs, is_in_doubt, now_s)
+        self._meetings.settle(set(tracks[is_sure, kalman.KEY].tolist()))
         tracks[rows[is_alone], kalman.WAS_ALONE] = 1
-        clear = rows[is_alone & ~self._meetings.involve(tracks[rows])]
-        tracks[clear, LOOK] = looks.blended(tracks[clear, LOOK], tracks[clear, kalman.SEEN_LOOK])
-        return np.asarray(ids[rows])
+        is_clear = is_alone & is_sure[rows]
+        clear = rows[is_clear]
+        tracks[clear, LOOK] = looks.blended(tracks[clear, LOOK], seen_looks[is_clear])
+        return np.where(is_sure, tracks[:, ID], -1)[rows]
 
 
 def _background_of(image: np.ndarray | Region | None, edges: np.ndarray) -> Background | None:

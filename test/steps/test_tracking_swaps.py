@@ -58,6 +58,43 @@ def test_identical_ones_who_pass_keep_their_ids(hidden_from):
         assert first == last > 0
 
 
+@pytest.mark.parametrize("move", ["pass", "turn"])
+def test_three_who_meet_keep_their_ids_only_by_their_looks(move):
+    frames = meeting(move, gap=0.15, count=3)
+    for first, last in ids_in(frames, "unlike"):
+        assert first == last > 0
+    for first, last in ids_in(frames, "identical"):
+        assert last > first > 0
+
+
+@pytest.mark.parametrize("colours", ["unlike", "identical"])
+@pytest.mark.parametrize("hidden_from", [2, 0.5])
+@pytest.mark.parametrize("hz", [5, 30])
+def test_noisy_boxes_that_stop_show_no_id_of_another(hz, hidden_from, colours):
+    frames = meeting("back", gap=0.3, stand_s=0.5, hz=hz)
+    noise = {"noise": 0.05, "random": np.random.default_rng(0)}
+    shots = [painted(boxes, COLOURS[colours], hidden_from=hidden_from, **noise) for boxes in frames]
+    ids = follow(shots, hz=hz)
+    assert not swapped_ids(frames, shots, ids)
+    assert min(own[-1] for own in ids.values()) > 0
+
+
+def test_two_of_unlike_sizes_who_turn_keep_their_ids_without_a_picture():
+    margins = np.array([[0, 0, 0, 0], [-6, -6, 6, 6]])
+    frames = [boxes + margins for boxes in meeting("turn")]
+    for first, last in ids_in(frames, "identical", pictures=False):
+        assert first == last > 0
+
+
+def test_one_box_around_two_objects_has_no_id():
+    both = squares([(300, 240), (320, 240)])
+    around = np.array([280, 220, 340, 260])
+    apart = None, dict(enumerate(both))
+    ids = follow([apart] * 4 + [(None, {2: around})])
+    assert min(ids[0][-1], ids[1][-1]) > 0
+    assert ids[2] == [-1]
+
+
 @pytest.mark.parametrize("colours", COLOURS)
 def test_one_who_is_hidden_for_longer_than_the_memory_gets_a_new_id(colours):
     ends = ids_in(meeting("back", stand_s=3), colours, hidden_from=0.5)
@@ -69,6 +106,15 @@ def test_one_who_is_hidden_for_longer_than_the_memory_gets_a_new_id(colours):
 def test_looks_show_a_pan_along_a_row(spacings):
     colours = np.random.default_rng(0).integers(0, 256, (21, 3))
     assert all_keep_one_id(panned_row(colours, spacings))
+
+
+@pytest.mark.parametrize("seed", [1, 3])
+@pytest.mark.parametrize("spacings", [3, 4, 5])
+def test_a_row_that_shows_other_colours_at_once_passes_no_id_on(spacings, seed):
+    colours = np.random.default_rng(seed).integers(0, 256, (21, 3))
+    ids = panned_row(colours, spacings)
+    assert not shared_ids(ids)
+    assert ids[7][-1] > 0
 
 
 @pytest.mark.parametrize("spacings", [0.2, 0.8, 0.9, 1.1, 2.7])

@@ -40,17 +40,22 @@ def choose(
 def _solve(costs: np.ndarray, assign: Assignment) -> tuple[np.ndarray, np.ndarray]:
     """The best column for each row, and whether the whole would be clearly worse without it."""
     rows, best = assign(2 * FORBIDDEN - costs)
-    least = costs[rows, best].sum()
-    is_sure = np.zeros(len(rows), bool)
-    for row, column in enumerate(best):
-        others = costs.copy()
-        others[row, column] = FORBIDDEN
-        is_sure[row] = others[assign(2 * FORBIDDEN - others)].sum() > least + SURE
-    return best, is_sure
+    count = len(rows)
+    extra = costs - costs[rows, best, None]
+    # What it costs each row to take each other's column. The last stands for the free columns.
+    moves = np.zeros((count + 1, count + 1))
+    moves[:count, :count] = extra[:, best]
+    extra[:, best] = np.inf
+    moves[:count, count] = extra.min(axis=1)
+    np.fill_diagonal(moves, np.inf)
+    for via in range(count + 1):  # the cheapest ring of moves through each row, by Floyd-Warshall
+        moves = np.minimum(moves, moves[:, via, None] + moves[via])
+    return best, moves.diagonal()[:count] > SURE
 
 
 def _is_disputed(by_look: np.ndarray, best: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Marks each two that show one look: one covers the other, but either may be in front."""
     looks_other = by_look[np.arange(len(best)), best] > by_look.min(axis=1) + SURE
     looks_other &= ~np.isnan(known).any(axis=1)
-    return np.asarray(looks_other | np.isin(best, by_look[looks_other].argmin(axis=1)))
+    shown = by_look[looks_other].argmin(axis=1)
+    return np.asarray(looks_other | (best[:, None] == shown).any(axis=1))

@@ -99,6 +99,9 @@ class Groups:
             sources[row] = choice
             table[holder, DOUBTS] = 1
         table[:, IDENTITY] = table[sources, IDENTITY]
+        # Nothing shows that an id without a look belongs where it has gone.
+        has_moved = np.arange(len(table)) != sources
+        table[has_moved & np.isnan(table[:, LOOK]).any(axis=1), ID] = -1
         tracks[:] = table[: len(tracks)]
         self._former = table[len(tracks) :]
         return is_sure

@@ -12,30 +12,32 @@ COLOUR = 9.0  # the weight of a band's tint, as against its brightness, which th
 ALIKE = 0.1  # differences up to this are noise
 STRANGER = 0.5  # the difference that is assumed from a look that is unknown
 UNLIKE = 0.4  # the difference from which two looks are those of two objects
+CHANGED = 0.7  # and which one object seldom shows, even in real video
 CLEARLY = 0.36  # a difference is clearly less than another up to this share of it
 MISMATCH = 0.2  # multiplies the IoU of a pair whose looks belong to others
 KEPT = 0.88  # of a track's look, at each new view
+
+# From a box's edges to the x and then the y of its bands' sides.
+_SIDES = np.zeros((4, len(COLUMNS) + len(ROWS)))
+_SIDES[0::2, :2] = 1 - COLUMNS, COLUMNS
+_SIDES[1::2, 2:] = 1 - ROWS, ROWS
+_TINTING = COLOUR * np.eye(3) + (1 - COLOUR) / 3  # moves a colour away from its grey
 
 
 def looks_of(colours: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Of boxes in a thumbnail's pixels. They are relative to its brightness, which may flicker."""
     height, width = colours.shape[:2]
     sums = cv2.integral(colours)
-    sizes = edges[:, 2:] - edges[:, :2]
-    xs = _pixels_from(edges[:, :1] + sizes[:, :1] * COLUMNS, width)
-    ys = _pixels_from(edges[:, 1:2] + sizes[:, 1:] * ROWS, height)
+    places = np.fmax(np.ceil(edges @ _SIDES), 0)
+    xs = np.fmin(places[:, :2], width).astype(int)
+    ys = np.fmin(places[:, 2:], height).astype(int)
     above = sums[ys, xs[:, 1:]] - sums[ys, xs[:, :1]]
     bands = above[:, 1:] - above[:, :-1]
     areas = (ys[:, 1:] - ys[:, :-1]) * (xs[:, 1:] - xs[:, :1])
     brightness = sums[-1, -1].sum() / colours.size + DARK
     scales = np.where(areas > 0, areas * brightness, np.nan)
     means = np.sqrt(bands / scales[..., None])
-    greys = means.mean(axis=2, keepdims=True)
-    return np.asarray(greys + COLOUR * (means - greys)).reshape(-1, LOOK_FIELDS)
-
-
-def _pixels_from(places: np.ndarray, count: int) -> np.ndarray:
-    return np.asarray(np.fmin(np.fmax(np.ceil(places), 0), count).astype(int))
+    return np.asarray(means.reshape(-1, 3) @ _TINTING).reshape(-1, LOOK_FIELDS)
 
 
 def differences(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -51,6 +53,11 @@ def pair_weights(known: np.ndarray, seen: np.ndarray) -> np.ndarray:
     by_detection = np.fmin.reduce(apart, axis=0, initial=np.inf)
     has_better = np.maximum(by_track[:, None], by_detection) < CLEARLY * apart
     return np.where(has_better & (apart > UNLIKE), MISMATCH, 1.0)
+
+
+def have_changed(known: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Whether each look that is seen is wholly unlike the known one in its row."""
+    return np.asarray(((known - seen) ** 2).sum(axis=1) > CHANGED**2 * LOOK_FIELDS)
 
 
 def costs(seen: np.ndarray, known: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from trt_infer_ros.steps.tracking.boxes import like_sizes
+from trt_infer_ros.steps.tracking.frame_clock import FrameClock
 from trt_infer_ros.steps.tracking.kalman import (
     CENTRE,
     CENTRE_SPEED,
@@ -31,19 +32,21 @@ class Meetings:
         self._meetings: dict[tuple[float, ...], Meeting] = {}  # by the keys of their tracks
         self._beside: list[tuple[float, ...]] = []
 
-    def begin(self, tracks: np.ndarray, now_s: float, step_s: float) -> None:
+    def begin(self, tracks: np.ndarray, clock: FrameClock) -> None:
         """Call it with the predicted tracks, before they get their detections."""
         tracks = tracks[tracks[:, ID] >= 0]
+        pairs = _pairs_beside(tracks, clock.step_s)
+        all_keys = tracks[:, KEY].tolist()
         self._beside = []
-        for rows, distance in _pairs_beside(tracks, step_s):
-            pair = tracks[rows]
-            keys = tuple(pair[:, KEY].tolist())
+        for (first, second), distance in pairs:
+            keys = all_keys[first], all_keys[second]
             self._beside.append(keys)
             if distance > NEAR or keys in self._meetings:
                 continue
+            pair = tracks[[first, second]]
             # One that was never alone may be a second box on the same object.
             if pair[:, WAS_ALONE].all() and like_sizes(pair[:1], pair[1:]).all():
-                self._meetings[keys] = Meeting(pair, now_s)
+                self._meetings[keys] = Meeting(pair, clock.now_s)
                 self._doubt_trios(keys)
 
     def follow(
@@ -67,6 +70,10 @@ class Meetings:
                     self._end(keys, tracks, rows)
         return pairs, is_in_doubt
 
+    def keys(self) -> set[float]:
+        """Those of the tracks that are in a meeting."""
+        return {key for pair in self._meetings for key in pair}
+
     def settle(self, known: set[float]) -> None:
         """Ends the meetings that the looks have decided. `known` are the keys of sure tracks."""
         for keys, meeting in list(self._meetings.items()):
@@ -75,7 +82,7 @@ class Meetings:
 
     def _doubt_trios(self, keys: tuple[float, ...]) -> None:
         """Three who all meet each other have too many ways to part, for their courses to tell."""
-        for third in {key for pair in self._meetings for key in pair} - set(keys):
+        for third in self.keys() - set(keys):
             trio = [each for pair, each in self._meetings.items() if {*pair} <= {*keys, third}]
             if len(trio) == 3:
                 for meeting in trio:

@@ -30,6 +30,7 @@ OTHER_CLASS = 0.6  # multiplies the IoU if the classes differ
 NEW_TRACK = 0.3  # the weight of an unconfirmed track in the assignment
 SHARED = 0.7  # of its own track's IoU: a box that fits a hidden track so well may be of both
 ALONE = 0.3  # the IoU with other tracks, up to which a box shows its own object
+LEAST_CHANGED = 3  # tracks whose new colours show a pan: fewer may be covered, or be lamps
 FAST_TRACK = 0.5  # the most that a fast object gains in a second chance, where boxes do not overlap
 
 
@@ -102,8 +103,12 @@ class Tracker:
             seen_looks = background.looks
             weights = looks.pair_weights(self._tracks[:, LOOK], seen_looks)
         overlaps = self._follow_camera(edges, class_ids, is_strong, weights)
-        self._meetings.begin(self._tracks, self._clock.now_s, self._clock.step_s)
+        self._meetings.begin(self._tracks, self._clock)
         rows, columns = self._match(overlaps, edges, class_ids, is_strong)
+        if background and self._show_others(rows, seen_looks[columns]):
+            self._end_all()
+            overlaps = overlaps[:0]
+            rows = columns = rows[:0]
 
         boxes = boxes_of(edges)
         evidence = np.where(detections.scores > SURE_SCORE, CONFIRMING / 2, CONFIRMING / 3)
@@ -203,6 +208,12 @@ class Tracker:
             match[rows[found]] = columns[chosen]
         rows = np.flatnonzero(match >= 0)
         return rows, match[rows]
+
+    def _show_others(self, rows: np.ndarray, seen_looks: np.ndarray) -> bool:
+        """Whether most tracks have other colours at once, as after a pan along a row."""
+        changed = rows[looks.have_changed(self._tracks[rows, LOOK], seen_looks)]
+        keys = set(self._tracks[changed, kalman.KEY].tolist()) - self._meetings.keys()
+        return len(keys) >= LEAST_CHANGED and len(keys) > len(rows) / 2
 
     def _second_chance(
         self, tracks: np.ndarray, edges: np.ndarray, class_ids: np.ndarray, weights: np.ndarray

@@ -87,5 +87,5 @@ def _near_pairs(tracks: Sequence[Track], time_ns: int) -> Iterator[tuple[Track, 
     mean_widths = (widths[:, None] + widths) / 2
     distances = np.linalg.norm(middles[:, None] - middles, axis=2)
     distances -= np.linalg.norm(steps[:, None] - steps, axis=2) / 2
-    for first, second in np.argwhere(np.triu(distances < NEAR * mean_widths, 1)):
+    for first, second in np.argwhere(np.triu(distances < NEAR * mean_widths, 1)).tolist():
         yield tracks[first], tracks[second], mean_widths[first, second]

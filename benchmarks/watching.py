@@ -2,7 +2,6 @@
 
 import os
 import pty
-import signal
 import subprocess
 import sys
 import threading
@@ -37,7 +36,7 @@ def _top_in_a_terminal() -> Iterator[None]:
         time.sleep(TOP_START_S)
         yield
     finally:
-        top.send_signal(signal.SIGINT)
+        top.terminate()  # a background job ignores SIGINT
         top.wait(STOP_S)
     if b"camera_0" not in shown:
         raise InferenceError("top has not shown the camera")

@@ -81,27 +81,6 @@ def test_two_who_were_in_one_picture_are_not_merged_when_each_camera_misses_one(
     assert cameras.see(1, 0.1, -0.15) == [1, 2]
 
 
-@pytest.mark.parametrize("hz", [5, 10, 30])
-@pytest.mark.parametrize("stand_s", [0, 0.5])
-@pytest.mark.parametrize("gap_m", [0.3, 0.5])
-@pytest.mark.parametrize("speed", [0.7, 1.4])
-def test_two_who_meet_and_turn_back_do_not_leave_with_each_other_s_ids(speed, gap_m, stand_s, hz):
-    cameras = Cameras()
-    for time_s in np.arange(-1, 1 + stand_s, 1 / hz):
-        y = gap_m / 2 + speed * max(-time_s, time_s - stand_s, 0)
-        cameras.see(0, time_s + 1, y, -y)
-    right, left = sorted(cameras.objects, key=lambda each: each.centre[1])
-    assert (left.id, right.id) == (1, 2) or min(left.id, right.id) > 2
-
-
-@pytest.mark.parametrize("hz", [5, 30])
-def test_two_who_pass_closely_keep_their_ids(hz):
-    cameras = Cameras()
-    for time_s in np.arange(-1.02, 1, 1 / hz):
-        assert cameras.see(0, time_s + 2, -time_s, time_s) == [1, 2]
-    assert cameras.objects[0].centre[1] < 0
-
-
 def test_a_double_from_one_bad_first_view_is_merged_into_the_older_id():
     cameras = Cameras()
     cameras.see(0, 0, 0)

@@ -83,6 +83,18 @@ def test_where_nothing_can_decide_the_ids_are_new(shift):
     assert ids[10][4] > 0 and ids[10][-1] > ids[10][4]
 
 
+@pytest.mark.parametrize("shift", [60, 68, 92, 144, 220])
+def test_a_row_that_leaps_by_nearly_whole_spacings_passes_no_id_on(shift):
+    ids = follow(pan(BARE, np.add(row(21), [5, 0, 5, 0]), (shift, 0)))
+    assert not shared_ids(ids)
+    assert ids[8][-1] > ids[8][4] > 0
+
+
+def test_a_belt_that_stops_and_goes_keeps_its_ids():
+    steps = 6 * (np.arange(60) // 15 % 2)
+    assert all_keep_one_id(follow(pan(BARE, row(41), (1, 0), np.cumsum(steps))))
+
+
 @pytest.mark.parametrize("speed", [3, 9, 20])
 @pytest.mark.parametrize("frames_to_speed", [1, 30])
 @pytest.mark.parametrize("pictures", [True, False])

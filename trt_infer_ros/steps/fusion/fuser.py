@@ -8,7 +8,6 @@ import numpy as np
 
 from trt_infer_ros.settings import Settings
 from trt_infer_ros.steps.fusion.clock import SharedClock
-from trt_infer_ros.steps.fusion.meetings import Meetings
 from trt_infer_ros.steps.fusion.track import Observation, Track, observations_of
 from trt_infer_ros.steps.tracking.boxes import Assignment
 from trt_infer_ros.telemetry.health.camera import SHORTEST_TIMEOUT_S
@@ -50,7 +49,6 @@ class Fuser:
         self._clock = SharedClock()
         self._header = Header()
         self._tracks: list[Track] = []
-        self._meetings = Meetings()
         self._views: dict[int, _View] = {}
         self._names: Sequence[str] = ()
 
@@ -66,12 +64,10 @@ class Fuser:
         if len(self._frames()) > 1:
             return
         self._forget_old()
-        self._meetings.begin(self._tracks, time_ns)
         tracks = self._match(observations_of(boxes, time_ns))
         self._views[camera].tracks.update(tracks)
         self._note_companions(tracks)
         self._merge_doubles(camera)
-        self._renew(self._meetings.confused(self._tracks))
 
     def find_problem(self, cameras: Iterable[int]) -> str | None:
         """Why there can be no list for these cameras now, and the fix."""
@@ -152,15 +148,6 @@ class Fuser:
         alive = {track.id for track in self._tracks}
         for track in tracks:
             track.companions = (track.companions & alive) | together
-
-    def _renew(self, confused: set[Track]) -> None:
-        """A new id is better than a neighbour's."""
-        for track in sorted(confused, key=lambda track: track.id):
-            old_id = track.id
-            track.id = next(self._ids)
-            for other in self._tracks:
-                if old_id in other.companions:
-                    other.companions.add(track.id)
 
     def _merge_doubles(self, camera: int) -> None:
         """Two cameras may each have begun a track for one object. The older id stays."""

@@ -6,12 +6,10 @@ import cv2
 import numpy as np
 
 from trt_infer_ros.images.region import Region
-from trt_infer_ros.images.thumbnail import ColourThumbnail
+from trt_infer_ros.images.thumbnail import Thumbnail
 from trt_infer_ros.steps.tracking.boxes import peaks
-from trt_infer_ros.steps.tracking.looks import looks_of
 
-LOOK_SIDE = 224  # of the thumbnail that gives the objects' looks
-SIDE = 112  # of the grey one, in whose pixels the next four are
+SIDE = 112  # of the thumbnail, in whose pixels the next four are
 LEAST_SIDE = 16
 BLUR = 1.0
 COARSE = 9  # what is wider is shading, and is taken out
@@ -32,11 +30,8 @@ class Background:
 
     def __init__(self, view: Region, edges: np.ndarray) -> None:
         """`view` is where objects were looked for, and `edges` are those that were found."""
-        colours, step = ColourThumbnail.of(view.frame, LOOK_SIDE)
-        self.looks = looks_of(colours, edges / step)  # of the objects
-        stride = max(round(max(colours.shape[:2]) / SIDE), 1)
-        self._grey = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)[::stride, ::stride].copy()
-        self._step = step * stride
+        grey, self._step = Thumbnail.of(view.frame, SIDE)
+        self._grey = grey.copy()
         self._edges = edges
         self.size = view.frame.width, view.frame.height
         self._view = view.left, view.top, view.left + view.width, view.top + view.height

@@ -28,7 +28,7 @@ GOOD_SHARE = 0.75  # of the pairs that there could be
 LEAST_SUPPORT = 1.6
 LEAST_SHARE = 0.45
 LEAST_STEP = 0.05  # of their size: objects that move less in a frame are not on their way out
-LEAST_JOLT = 0.05  # of their size, for exact boxes
+LEAST_JOLT = 0.2  # of their size: less is a shaking mount, or a belt that starts
 JOLT_JITTERS = 5.0  # how much more it takes, for each unit of their mean's jitter
 STAMP_ERROR = 0.5  # of a frame's period: what an uneven stamp may add to a steady step
 MOST_SHIFTS = 4
@@ -55,10 +55,7 @@ class BoxShifts:
         class_ids: np.ndarray,
         is_strong: np.ndarray,
         step_s: float,
-        weights: np.ndarray,
     ) -> None:
-        """`weights` multiply the overlap of each track with each detection."""
-        self._weights = weights
         self._tracks = tracks
         self._predicted = edges_of(tracks)
         self._edges = edges
@@ -72,7 +69,6 @@ class BoxShifts:
     def fit(self, shift: np.ndarray) -> Fit:
         """Tries a shift of all the tracks, by x and y."""
         overlaps = overlap_matrix(self._predicted + np.concatenate([shift, shift]), self._edges)
-        overlaps *= self._weights
         by_track = _as_share(overlaps.max(axis=1, initial=0))
         by_detection = _as_share(overlaps.max(axis=0, initial=0))
         support = min(by_track.sum(), by_detection.sum())
@@ -156,7 +152,6 @@ class BoxShifts:
         boxes = self._boxes[self._is_strong]
         is_like = like_sizes(tracks, boxes)
         is_like &= tracks[:, CLASS, None] == self._class_ids[self._is_strong]
-        is_like &= self._weights[np.ix_(self._is_voter, self._is_strong)] == 1
         rows, columns = np.nonzero(is_like)
         votes = boxes[columns, CENTRE] - tracks[rows, CENTRE]
         votes = votes[np.isfinite(votes).all(axis=1)]

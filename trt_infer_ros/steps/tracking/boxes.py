@@ -6,7 +6,6 @@ import numpy as np
 from trt_infer_ros.errors import require
 
 LIKE_SIZE = 1.5  # the most that one object's width or height changes by, in a frame
-REACH = 0.4  # of its size, by which each side of a box grows to find what is beside it
 
 
 def boxes_of(edges: np.ndarray) -> np.ndarray:
@@ -19,12 +18,6 @@ def edges_of(boxes: np.ndarray) -> np.ndarray:
     """Rows of left, top, right and bottom, at least a pixel apart."""
     halves = np.maximum(boxes[:, 2:4], 1) / 2
     return np.concatenate([boxes[:, :2] - halves, boxes[:, :2] + halves], axis=1)
-
-
-def grown(edges: np.ndarray) -> np.ndarray:
-    """The same boxes with a margin."""
-    margins = REACH * (edges[:, 2:] - edges[:, :2])
-    return edges + np.concatenate([-margins, margins], axis=1)
 
 
 def sizes_of(boxes: np.ndarray) -> np.ndarray:

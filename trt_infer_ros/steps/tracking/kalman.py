@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from trt_infer_ros.steps.tracking.boxes import sizes_of
-from trt_infer_ros.steps.tracking.looks import LOOK_FIELDS
 
 # The columns: a box's centre and size, and their speeds.
 BOX = slice(0, 4)
@@ -19,26 +18,15 @@ BOX_VAR = 8
 COVAR = 9
 SPEED_VAR = 10
 # What else is known of the track.
-JITTER = 11  # the usual error of its detections' size, as a share of that size
+ID = 11  # -1 until it is confirmed
 CLASS = 12
 SEEN_AT = 13  # in seconds
 EVIDENCE = 14  # from its detections, which confirms it
 TOP_SPEED = 15  # the centre's highest of late, which a bounce between two frames does not hide
-WAS_ALONE = 16  # 1 once it was seen apart from all other tracks
-KEY = 17  # unique, and it stays when the id changes
-GROUP = 18  # shared by tracks that may have each other's objects, or else 0
-DOUBTS = 19  # above 0 if a meeting has left in doubt which object it has; it counts frames
-HIDES = 20  # 1 if an object whose track has ended may be behind it
-# Its latest detection.
-SEEN_BOX = slice(21, 25)
-SEEN_CENTRE = slice(21, 23)
-SEEN_SPEED = slice(25, 27)  # from the detection before, unfiltered
-SEEN_LOOK = slice(27, 27 + LOOK_FIELDS)
-# Which object it is. Two tracks that have taken each other's objects exchange these.
-ID = SEEN_LOOK.stop  # -1 until it is confirmed
-LOOK = slice(ID + 1, ID + 1 + LOOK_FIELDS)
-IDENTITY = slice(ID, LOOK.stop)
-FIELDS = LOOK.stop
+SEEN_CENTRE = slice(16, 18)  # of its latest detection
+SEEN_SPEED = slice(18, 20)  # from the detection before that, unfiltered
+JITTER = 20  # the usual error of its detections' size, as a share of that size
+FIELDS = 21
 
 # The filter's noise, in the box's own sizes and in seconds.
 BOX_NOISE = 0.1  # of a detection
@@ -58,8 +46,7 @@ def start(boxes: np.ndarray, class_ids: np.ndarray, now_s: float) -> np.ndarray:
     tracks[:, BOX_VAR] = BOX_NOISE**2
     tracks[:, SPEED_VAR] = FIRST_SPEED**2
     tracks[:, ID] = -1
-    tracks[:, LOOK] = np.nan
-    tracks[:, SEEN_BOX] = boxes
+    tracks[:, SEEN_CENTRE] = boxes[:, CENTRE]
     tracks[:, CLASS] = class_ids
     tracks[:, SEEN_AT] = now_s
     return tracks
@@ -98,8 +85,8 @@ def correct(tracks: np.ndarray, boxes: np.ndarray, now_s: float) -> None:
     tracks[:, BOX_VAR : COVAR + 1] *= 1 - gains[:, :1]
     tracks[:, SEEN_AT] = now_s
     tracks[:, SEEN_SPEED] = (boxes[:, CENTRE] - tracks[:, SEEN_CENTRE]) / unseen_s[:, None]
-    tracks[:, SEEN_BOX] = boxes
-    jitters = (np.abs(errors[:, SIZE]) / sizes).sum(axis=1) / 2
+    tracks[:, SEEN_CENTRE] = boxes[:, CENTRE]
+    jitters = (np.abs(errors[:, SIZE]) / sizes).mean(axis=1)
     tracks[:, JITTER] += (1 - JITTER_KEPT) * (jitters - tracks[:, JITTER])
     speeds = np.hypot(*tracks[:, CENTRE_SPEED].T)
     tracks[:, TOP_SPEED] = np.maximum(speeds, TOP_SPEED_KEPT * tracks[:, TOP_SPEED])

@@ -11,15 +11,13 @@ from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 from trt_infer_ros.results.detections import Detections, overlap_matrix
-from trt_infer_ros.steps.tracking import fast_objects, kalman, looks
+from trt_infer_ros.steps.tracking import fast_objects, kalman
 from trt_infer_ros.steps.tracking.background import Background
 from trt_infer_ros.steps.tracking.box_shifts import BoxShifts
-from trt_infer_ros.steps.tracking.boxes import Assignment, boxes_of, edges_of, grown
+from trt_infer_ros.steps.tracking.boxes import Assignment, boxes_of, edges_of
 from trt_infer_ros.steps.tracking.camera_motion import CameraMotion
 from trt_infer_ros.steps.tracking.frame_clock import ROUNDING_S, FrameClock
-from trt_infer_ros.steps.tracking.groups import Groups
-from trt_infer_ros.steps.tracking.kalman import CENTRE, CLASS, EVIDENCE, ID, LOOK, SEEN_AT
-from trt_infer_ros.steps.tracking.meetings import Meetings
+from trt_infer_ros.steps.tracking.kalman import CENTRE, CLASS, EVIDENCE, ID, SEEN_AT
 
 # A track is confirmed by two detections in a row that score over SURE_SCORE, or by any three.
 SURE_SCORE = 0.85
@@ -28,10 +26,8 @@ STRONG_OVERLAP = 0.2  # the IoU that a strong detection needs with a track
 WEAK_OVERLAP = 0.4  # and a weak one
 OTHER_CLASS = 0.6  # multiplies the IoU if the classes differ
 NEW_TRACK = 0.3  # the weight of an unconfirmed track in the assignment
-SHARED = 0.7  # of its own track's IoU: a box that fits a hidden track so well may be of both
-ALONE = 0.3  # the IoU with other tracks, up to which a box shows its own object
-LEAST_CHANGED = 3  # tracks whose new colours show a pan: fewer may be covered, or be lamps
-FAST_TRACK = 0.5  # the most that a fast object gains in a second chance, where boxes do not overlap
+REACH = 0.4  # of its size, by which each side of a box grows for a second chance
+FAST_TRACK = 0.5  # the most that a fast object gains in that chance, where boxes do not overlap
 
 
 class Tracker:
@@ -64,9 +60,6 @@ class Tracker:
         self._clock = FrameClock(memory_s)
         self._camera = CameraMotion()
         self._paths = fast_objects.PathFinder(self._assign)
-        self._meetings = Meetings()
-        self._groups = Groups(self._assign, self._ids)
-        self._keys = itertools.count()
         self._tracks = np.empty((0, kalman.FIELDS))
         self._names: Sequence[str] = ()  # of the tracks' classes
 
@@ -80,9 +73,8 @@ class Tracker:
     ) -> Detections:
         """The same detections with `track_ids`: -1 until an object is seen two to four times.
 
-        It is also -1 while it is in doubt which object a box shows, as when two meet.
         `strong` marks those that may start a track, in place of the threshold.
-        `image` is their picture, which shows the objects' colours and how the camera has moved.
+        `image` is their picture, whose background shows how the camera has moved.
         """
         if not math.isfinite(stamp_s):
             raise SettingsError(f"stamp_s cannot be {stamp_s}.\nGive the frame's time in seconds.")
@@ -97,32 +89,16 @@ class Tracker:
         self._follow_names(detections.names)
         self._follow_resolution(background, edges)
         self._camera.advance(background, self._clock.step_s)
-        seen_looks = np.full((len(edges), looks.LOOK_FIELDS), np.nan)
-        weights = np.ones((len(self._tracks), len(edges)))
-        if background:
-            seen_looks = background.looks
-            weights = looks.pair_weights(self._tracks[:, LOOK], seen_looks)
-        overlaps = self._follow_camera(edges, class_ids, is_strong, weights)
-        self._meetings.begin(self._tracks, self._clock)
+        overlaps = self._follow_camera(edges, class_ids, is_strong)
         rows, columns = self._match(overlaps, edges, class_ids, is_strong)
-        if background and self._show_others(rows, seen_looks[columns]):
-            self._end_all()
-            overlaps = overlaps[:0]
-            rows = columns = rows[:0]
 
         boxes = boxes_of(edges)
         evidence = np.where(detections.scores > SURE_SCORE, CONFIRMING / 2, CONFIRMING / 3)
-        self._continue(rows, boxes[columns], class_ids[columns], evidence[columns])
-        is_alone = np.count_nonzero(overlaps > ALONE * weights[: len(overlaps)], axis=0) <= 1
-        shared = self._shared(overlaps, rows, columns)
+        ids = np.full(len(detections), -1)
+        ids[columns] = self._continue(rows, boxes[columns], class_ids[columns], evidence[columns])
         is_new = is_strong.copy()
         is_new[columns] = False
         self._renew(boxes[is_new], class_ids[is_new], evidence[is_new])
-        # The tracks of this frame are now in the order of these detections.
-        order = np.concatenate([columns, np.flatnonzero(is_new)])
-        ids = np.full(len(detections), -1)
-        ids[order] = self._identify(seen_looks[order], is_new[order], is_alone[order])
-        ids[shared] = -1
         return replace(detections, track_ids=ids)
 
     def _advance(self, stamp_s: float) -> None:
@@ -158,7 +134,7 @@ class Tracker:
         scales = np.divide(background.size, before.size)
         scaled[:, kalman.BOX] *= np.tile(scales, 2)
         scaled[:, kalman.SPEED] *= np.tile(scales, 2)
-        scaled[:, kalman.SEEN_BOX] *= np.tile(scales, 2)
+        scaled[:, kalman.SEEN_CENTRE] *= scales
         scaled[:, kalman.SEEN_SPEED] *= scales
         scaled[:, kalman.TOP_SPEED] *= scales.max()
 
@@ -169,10 +145,10 @@ class Tracker:
         self._paths.forget()
 
     def _follow_camera(
-        self, edges: np.ndarray, class_ids: np.ndarray, is_strong: np.ndarray, weights: np.ndarray
+        self, edges: np.ndarray, class_ids: np.ndarray, is_strong: np.ndarray
     ) -> np.ndarray:
         """Shifts the tracks, and returns the overlap of each with each detection."""
-        boxes = BoxShifts(self._tracks, edges, class_ids, is_strong, self._clock.step_s, weights)
+        boxes = BoxShifts(self._tracks, edges, class_ids, is_strong, self._clock.step_s)
         fit = self._camera.find(boxes)
         if fit is None:  # a new id is better than a neighbour's
             self._end_all()
@@ -209,24 +185,18 @@ class Tracker:
         rows = np.flatnonzero(match >= 0)
         return rows, match[rows]
 
-    def _show_others(self, rows: np.ndarray, seen_looks: np.ndarray) -> bool:
-        """Whether most tracks have other colours at once, as after a pan along a row."""
-        changed = rows[looks.have_changed(self._tracks[rows, LOOK], seen_looks)]
-        keys = set(self._tracks[changed, kalman.KEY].tolist()) - self._meetings.keys()
-        return len(keys) >= LEAST_CHANGED and len(keys) > len(rows) / 2
-
     def _second_chance(
         self, tracks: np.ndarray, edges: np.ndarray, class_ids: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
         """The gains of what moved further than was foreseen, as at a low frame rate."""
-        near = overlap_matrix(grown(edges_of(tracks)), grown(edges))
+        near = overlap_matrix(_grown(edges_of(tracks)), _grown(edges))
         fast = fast_objects.closeness(tracks, boxes_of(edges), class_ids, self._clock)
         return np.asarray(np.maximum(near * weights - STRONG_OVERLAP, FAST_TRACK * fast))
 
     def _continue(
         self, rows: np.ndarray, boxes: np.ndarray, class_ids: np.ndarray, evidence: np.ndarray
-    ) -> None:
-        """Gives these tracks their detections."""
+    ) -> np.ndarray:
+        """Gives these tracks their detections, and returns their ids."""
         tracks = self._tracks[rows]
         kalman.correct(tracks, boxes, self._clock.now_s)
         tracks[:, CLASS] = class_ids
@@ -235,41 +205,17 @@ class Tracker:
         for row in np.flatnonzero(needs_id):
             tracks[row, ID] = next(self._ids)
         self._tracks[rows] = tracks
+        return tracks[:, ID]
 
     def _renew(self, boxes: np.ndarray, class_ids: np.ndarray, evidence: np.ndarray) -> None:
         """Starts tracks for these detections. Until a track is confirmed, one miss ends it."""
         now_s = self._clock.now_s
         new = kalman.start(boxes, class_ids, now_s)
         new[:, EVIDENCE] = evidence
-        new[:, kalman.KEY] = [next(self._keys) for _ in new]
         lives = (self._tracks[:, ID] >= 0) | (self._tracks[:, SEEN_AT] == now_s)
         on_path = self._paths.set_speeds(self._tracks[~lives], new, now_s)
         new[on_path, EVIDENCE] = CONFIRMING  # three may line up by chance, so it takes a fourth
         self._tracks = np.concatenate([self._tracks[lives], new])
-
-    def _shared(self, overlaps: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Those of the matched `columns` that may be one box around two objects."""
-        is_hidden = self._tracks[:, ID] >= 0
-        is_hidden[rows] = False
-        rivals = overlaps[is_hidden].max(axis=0, initial=0)
-        return np.asarray(columns[rivals[columns] > SHARED * overlaps[rows, columns]])
-
-    def _identify(
-        self, seen_looks: np.ndarray, is_new: np.ndarray, is_alone: np.ndarray
-    ) -> np.ndarray:
-        """The ids of the tracks that are seen in this frame, or -1 where they are in doubt."""
-        tracks = self._tracks
-        now_s = self._clock.now_s
-        rows = np.flatnonzero(tracks[:, SEEN_AT] == now_s)
-        tracks[rows, kalman.SEEN_LOOK] = seen_looks
-        pairs, is_in_doubt = self._meetings.follow(tracks, rows[is_new], now_s)
-        is_sure = self._groups.follow(tracks, pairs, is_in_doubt, now_s)
-        self._meetings.settle(set(tracks[is_sure, kalman.KEY].tolist()))
-        tracks[rows[is_alone], kalman.WAS_ALONE] = 1
-        is_clear = is_alone & is_sure[rows]
-        clear = rows[is_clear]
-        tracks[clear, LOOK] = looks.blended(tracks[clear, LOOK], seen_looks[is_clear])
-        return np.where(is_sure, tracks[:, ID], -1)[rows]
 
 
 def _background_of(image: np.ndarray | Region | None, edges: np.ndarray) -> Background | None:
@@ -278,3 +224,8 @@ def _background_of(image: np.ndarray | Region | None, edges: np.ndarray) -> Back
     if not isinstance(image, Region):
         image = Region.whole(Frame.from_array(image))
     return Background(image, edges)
+
+
+def _grown(edges: np.ndarray) -> np.ndarray:
+    margins = REACH * (edges[:, 2:] - edges[:, :2])
+    return edges + np.concatenate([-margins, margins], axis=1)

@@ -27,6 +27,8 @@ class StopWitness:
 
     def resumed_at(self) -> float:
         """When the latest stop ended, by `perf_counter`; or 0. Any thread may ask."""
+        if self._is_closed:  # a device that had hung may still finish a frame
+            return self._resumed_at
         has_woken = threading.Event()  # by then it has noted a stop that has only just ended
         self._questions.put(has_woken)
         os.eventfd_write(self._wake, 1)

@@ -182,6 +182,12 @@ def test_a_frame_that_arrived_late(rig, transport_ms, stage):
     assert (slow.cause, slow.stage) == ("arrived_late", stage) and slow.total_ms >= 9000
 
 
+@pytest.mark.parametrize("transport_ms", [1.0, 151.0])
+def test_a_late_arrival_does_not_explain_the_time_in_the_node(rig, transport_ms):
+    slow = rig.slow(stall, age_on_arrival_ms=161.0, stage_ms={"transport": transport_ms})
+    assert (slow.stage, slow.cause) == ("step", "unknown")
+
+
 def test_a_late_frame_that_makes_up_the_time_is_not_slow(rig):
     rig.learn(USUAL | {"inference": 30_000.0, "total": 30_000.0, "age": 30_011.0})
     assert rig.slow(age_on_arrival_ms=111.0) is None

@@ -70,6 +70,8 @@ class SlowFrameWatch:
         usual_ms = usual.stage_ms["total"]
         if stage in WAY_IN:
             total_ms += max(late_ms, 0.0)
+        else:  # the way in is then no part of the growth, so it cannot explain that
+            growth = {each: ms for each, ms in growth.items() if each not in WAY_IN}
         growth_ms = total_ms - usual_ms
         if growth_ms < LEAST_GROWTH_MS:
             return None  # it came late, and made that up

@@ -36,14 +36,21 @@ def longer(bag: Path, frames: int) -> Path:
     return path
 
 
+def long_bags(rig: Rig, frames: int) -> dict[str, Path]:
+    """The raw bag has `frames`, and the JPEG bag half as many."""
+    return {
+        names.RAW_BAG: longer(rig.bag(VGA), frames),
+        names.JPEG_BAG: longer(rig.bag(HD, jpeg=True), frames // 2),
+    }
+
+
 def rate_of(work: Callable[[], int]) -> float:
     start = perf_counter()
     return work() / (perf_counter() - start)
 
 
 def measure_recordings(rig: Rig, frames: int, repeats: int) -> Iterator[tuple[str, dict]]:
-    """The raw bag has `frames`, and the JPEG bag half as many."""
-    raw, jpeg = longer(rig.bag(VGA), frames), longer(rig.bag(HD, jpeg=True), frames // 2)
+    raw, jpeg = long_bags(rig, frames).values()
     arrays, looped = list(islice(cycle(rig.pictures(VGA)), frames)), -(-frames // LOOP_SHARE)
     options: dict[str, Any] = {"model": str(rig.model), "device": rig.device}
     with Detector(max_batch=GPU_BATCH, **options) as detector:
@@ -69,10 +76,7 @@ def measure_recordings(rig: Rig, frames: int, repeats: int) -> Iterator[tuple[st
 
 def measure_checkouts(rig: Rig, frames: int, repeats: int) -> Iterator[tuple[str, dict]]:
     """The rate that the verb reports in each checkout, for the same two bags."""
-    bags = {
-        names.RAW_BAG: longer(rig.bag(VGA), frames),
-        names.JPEG_BAG: longer(rig.bag(HD, jpeg=True), frames // 2),
-    }
+    bags = long_bags(rig, frames)
     verb = [sys.executable, "-m", "trt_infer_ros", "process", "--overwrite"]
     verb += [f"--model={rig.model.resolve()}", f"--device={rig.device}"]
     for name, bag in [*bags.items()] * repeats:

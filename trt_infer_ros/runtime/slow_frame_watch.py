@@ -75,7 +75,7 @@ class SlowFrameWatch:
         growth_ms = total_ms - usual_ms
         if growth_ms < LEAST_GROWTH_MS:
             return None  # it came late, and made that up
-        cause = find_cause(self._gather(job, stats, usual, growth, growth_ms))
+        cause = find_cause(self._gather(job, stats, usual, stage, growth, growth_ms))
         return SlowFrame(
             model=job.lane,
             topic=stats.arrivals.topic,
@@ -95,10 +95,10 @@ class SlowFrameWatch:
         job: Job,
         stats: CameraStats,
         usual: Usual,
+        stage: str,
         growth: Mapping[str, float],
         growth_ms: float,
     ) -> Evidence:
-        stage = max(growth, key=growth.__getitem__)
         start = job.received_at
         if stage in WAY_IN:
             start -= (job.stage_ms.get("transport", 0.0) + job.stage_ms.get("take", 0.0)) / 1e3

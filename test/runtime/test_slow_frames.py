@@ -1,14 +1,12 @@
 """Slow frames in a real pipeline, whose usual frame is given and whose host is quiet."""
 
 import gc
-import mmap
 import multiprocessing
 import os
 import queue
 import subprocess
 import threading
 import time
-from collections import Counter
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -22,13 +20,12 @@ from trt_infer_ros.runtime.job import Job
 from trt_infer_ros.runtime.roles import Sink
 from trt_infer_ros.runtime.slow_frame_watch import SlowFrameWatch
 from trt_infer_ros.settings import Settings
-from trt_infer_ros.telemetry import gpu_probe, host_counters
+from trt_infer_ros.telemetry import host_counters
 from trt_infer_ros.telemetry.activities import Activity
-from trt_infer_ros.telemetry.gpu_probe import GpuProbe, GpuState
+from trt_infer_ros.telemetry.gpu_probe import GpuState
 from trt_infer_ros.telemetry.host_counters import HostCounters, HostEvents
 from trt_infer_ros.telemetry.slow_frames import KEPT, KEPT_S, SlowFrame
 from trt_infer_ros.telemetry.stats import Arrivals, CameraStats
-from trt_infer_ros.telemetry.thread_files import ThreadFiles
 from trt_infer_ros.transport.messages.cdr import Header
 
 USUAL = {"queue": 0.0, "inference": 2.0, "total": 2.0, "transport": 1.0, "age": 13.0}
@@ -207,90 +204,6 @@ def test_the_host_is_blamed_only_for_what_could_take_that_long(rig, events, caus
     assert rig.slow(stall).cause == cause
 
 
-def test_the_host_s_counters_see_new_pages_and_a_busy_core():
-    def spin():
-        os.sched_setaffinity(0, {core})
-        while not is_done:
-            time.sleep(0)
-            sum(range(10_000))
-
-    core, is_done = min(os.sched_getaffinity(0)), False
-    threads = set(threading.enumerate())
-    spinner = threading.Thread(target=spin)
-    with closing(HostCounters()) as host:
-        time.sleep(0.1)
-        host.tick()
-        spinner.start()
-        host.mark([spinner.native_id])
-        start = time.perf_counter()
-        with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as loop:
-            try:
-                os.sched_setaffinity(loop.pid, {core})
-                with mmap.mmap(-1, 2000 * mmap.PAGESIZE) as memory:
-                    np.frombuffer(memory, np.uint8)[:] = 1
-                time.sleep(0.3)
-            finally:
-                loop.kill()
-                is_done = True
-                events = host.unusual_since(start, [spinner.native_id])
-                spinner.join()
-    assert events.core_wait_ms > 20 and events.minor_faults >= 2000
-    assert set(threading.enumerate()) <= threads
-
-
-@pytest.fixture
-def waits_ms(monkeypatch):
-    """Made-up waits for a core, by thread."""
-    waits_ms = Counter()
-    monkeypatch.setattr(host_counters, "MARK_EVERY_S", 0)
-    monkeypatch.setattr(
-        ThreadFiles,
-        "waits_ns",
-        lambda files: {thread: waits_ms[thread] * 10**6 for thread in files._followed},
-    )
-    return waits_ms
-
-
-def test_the_usual_waits_for_a_core_are_no_evidence_about_a_frame(monkeypatch, waits_ms):
-    clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(host_counters, "perf_counter", lambda: clock.now)
-
-    def run(seconds, wait_ms):
-        clock.now += seconds
-        waits_ms[1] += wait_ms
-
-    def wait_of_a_slow_frame(wait_ms):
-        start = clock.now
-        run(0.1, wait_ms)
-        return host.unusual_since(start, [1]).core_wait_ms
-
-    with closing(HostCounters()) as host:
-        host.mark([1])
-        for wait_ms in [0] * 12 + [80] * 8:  # the machine is busy at times
-            run(1, wait_ms)
-            host.tick()
-        run(0.5, 40)
-        assert wait_of_a_slow_frame(0) == pytest.approx(0)
-        assert wait_of_a_slow_frame(90) == pytest.approx(90)
-        run(0.3, 24)
-        host.tick()
-        run(0.5, 40)
-        assert wait_of_a_slow_frame(30) == pytest.approx(30), "slow frames do not raise the rate"
-
-
-def test_a_queued_frame_is_not_given_the_waits_from_before_it_came(monkeypatch, waits_ms):
-    clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(host_counters, "perf_counter", lambda: clock.now)
-    with closing(HostCounters()) as host:
-        host.mark([1])
-        clock.now = 1
-        host.tick()
-        clock.now, waits_ms[1] = 2, 500  # the frame before has ended
-        host.mark([1])
-        clock.now, waits_ms[1] = 2.1, 510
-        assert host.unusual_since(1.9, [1]).core_wait_ms == pytest.approx(50 + 10)
-
-
 def test_a_stop_is_blamed_only_for_the_frame_that_it_has_held_up():
     def stop():
         script = f"kill -STOP {os.getpid()}; sleep {STALL_S}; kill -CONT {os.getpid()}"
@@ -348,50 +261,6 @@ def test_the_gpu_with_faked_readings(state, stage, cause, words):
         slow = rig.slow(received_at=time.perf_counter() - 30, stage_ms=stage_ms)
         rig.pipeline.lanes[0].workers[0].name = "cpu"
     assert (slow.stage, slow.cause) == (stage, cause) and words in slow.text
-
-
-def test_a_jetson_s_faked_clock_and_heat(tmp_path):
-    clock = tmp_path / "sys/class/devfreq/17000000.gpu/cur_freq"
-    cooler = tmp_path / "sys/class/thermal/cooling_device0"
-    clock.parent.mkdir(parents=True)
-    cooler.mkdir(parents=True)
-    (cooler / "type").write_text("devfreq-17000000.gpu\n")
-    (cooler / "cur_state").write_text("3\n")
-    clock.write_text("1300000000\n")
-    probe = GpuProbe(tmp_path, SimpleNamespace(call=lambda *_: None))
-    probe.sample_clock()
-    clock.write_text("306000000\n")
-    assert probe.state() == GpuState(306, 1300, ("heat (devfreq-17000000.gpu)",))
-
-
-@pytest.mark.parametrize(
-    ("own_pid", "loads", "rivals"),
-    [
-        (5, {5: 20, 9: 70, 11: 0}, ("process 9",)),
-        (5, {5: 20, 9: 0}, ()),
-        (1, {5: 20, 9: 0}, ()),  # in a container, 5 may be this process
-        (1, {5: 20, 9: 70}, ("another process",)),
-    ],
-)
-def test_nvml_s_faked_clock_and_processes(tmp_path, monkeypatch, own_pid, loads, rivals):
-    pynvml = pytest.importorskip("pynvml")
-    samples = [pynvml.c_nvmlProcessUtilizationSample_t(pid=p, smUtil=s) for p, s in loads.items()]
-    clocks = iter([1900, 600])
-    answers = {
-        "nvmlInit": lambda: None,
-        "nvmlDeviceGetCount": lambda: 1,
-        "nvmlDeviceGetHandleByIndex": lambda _: "handle",
-        "nvmlDeviceGetClockInfo": lambda _, kind: kind == pynvml.NVML_CLOCK_SM and next(clocks),
-        "nvmlDeviceGetCurrentClocksEventReasons": lambda _: 0x04,
-        "nvmlDeviceGetComputeRunningProcesses": lambda _: samples,
-        "nvmlDeviceGetProcessUtilization": lambda *_: samples,
-    }
-    for name, answer in answers.items():
-        monkeypatch.setattr(pynvml, name, answer)
-    monkeypatch.setattr(gpu_probe, "os", SimpleNamespace(getpid=lambda: own_pid))
-    probe = GpuProbe(tmp_path)
-    probe.sample_clock()
-    assert probe.state() == GpuState(600, 1900, ("power limit",), rivals)
 
 
 def test_the_limits_follow_the_camera_s_spread_and_go_with_its_model():

@@ -4,6 +4,7 @@ import random
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ import trt_infer_ros
 from trt_infer_ros.backends import open_runner
 from trt_infer_ros.backends.cuda.memory import PinnedBuffer
 from trt_infer_ros.backends.cuda.preprocessor import KernelPreprocessor
+from trt_infer_ros.backends.cuda.stager import Stager
+from trt_infer_ros.backends.tensorrt.batch import GpuBatch
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
@@ -191,3 +194,46 @@ def test_a_known_batch_takes_few_calls(driver, load, frames):
         == ["is_done", "cuEventQuery", "results", "read"] + ["_detections"] * frames
     )
     assert calls[timed:] == ["timing"] + ["cuEventElapsedTime"] * 5
+
+
+@pytest.mark.parametrize("memory", ["mapped", "pinned"])
+@pytest.mark.parametrize("machine", ["emulated", REAL])
+def test_staged_frames_take_the_fast_way_and_keep_their_own_boxes(
+    request, load, monkeypatch, machine, memory
+):
+    if machine == "emulated":
+        request.getfixturevalue("driver")
+    with load(memory=memory, max_batch=2) as runner:
+        selection = runner.model.selection(Settings())
+        stager = Stager(runner.context)
+        slow_stages = []
+        stage = KernelPreprocessor.stage
+        monkeypatch.setattr(KernelPreprocessor, "stage", lambda *a: slow_stages.append(stage(*a)))
+        ways = {
+            "rows": lambda frame: stager.rows(frame, 64).frame,
+            "whole": lambda frame: stager.whole(frame).frame,
+            "decoded": lambda frame: stager.whole(frame).frame.staged,
+            "for another model": lambda frame: stager.rows(frame, 32).frame,
+        }
+        for (way, copy_of), kind, count in product(ways.items(), (0, 1), (1, 2)):
+            for turn in range(6):
+                slow_stages.clear()
+                shared = [shared_frame(runner, kind, (turn + n) % 4) for n in range(count)]
+                frames = [copy_of(Frame(each.pixels, each.encoding)) for each, _ in shared]
+                results = run(runner, frames, selection).results()
+                for found, (_, wanted) in zip(results, shared, strict=True):
+                    assert_finds(found, wanted, within=5)
+            assert bool(slow_stages) == (way == "for another model")
+
+
+def test_a_rival_that_ends_during_the_trial_does_not_choose_how_frames_are_read(
+    driver, load, monkeypatch
+):
+    rival_s = [0.003] * 8
+
+    def time_access(*_, dma_from):
+        return (0.0002 if dma_from else 0.0001) + (rival_s.pop() if rival_s else 0)
+
+    monkeypatch.setattr(GpuBatch, "_time_access", time_access)
+    with load() as runner:
+        assert runner.facts["shared_frames"] == "in place" and not rival_s

@@ -1,7 +1,8 @@
 """One picture, as a checked view on somebody else's bytes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 import cv2
@@ -29,6 +30,12 @@ def check_size(width: int, height: int) -> None:
             f"the frame is {width}x{height}.\n"
             f"Stay within {MAX_PIXELS >> 20} megapixels, and {MAX_SIDE} pixels a side.",
         )
+
+
+@lru_cache(maxsize=256)
+def token_for(*traits: Hashable) -> object:
+    """The very same object for equal traits, as a `Frame.format_token`."""
+    return traits
 
 
 class Lease:

@@ -29,7 +29,7 @@ _FRAMES = set(range(0xC0, 0xD0)) - {_HUFFMAN, 0xC8, 0xCC}
 _SEQUENTIAL = (0xC0, 0xC1, 0xC9)
 _PROGRESSIVE = (0xC2, 0xCA)
 _ARITHMETIC = 0xC9  # and the frame markers above it
-_PIECE = 1 << 18
+_PIECE = 1 << 16  # so that the work stays in a core's cache
 _PLAIN_JFIF = b"JFIF\0\1\1\0\0\1\0\1\0\0"
 
 
@@ -194,9 +194,9 @@ def skip_scan(data: bytes | memoryview, position: int) -> int:
     """A place shortly before the next marker, found several times faster than by `_MARKER`."""
     every = np.frombuffer(data, np.uint8)
     while len(piece := every[position : position + _PIECE + 1]) > 1:
-        places = np.flatnonzero(piece[:-1] == 0xFF)
-        codes = piece[1:][places]
-        markers = places[(codes > 1) & (codes & 0xF8 != 0xD0)]
+        codes = piece[1:]
+        places = np.flatnonzero((piece[:-1] == 0xFF) & (codes > 1))
+        markers = places[codes[places] & 0xF8 != 0xD0]
         if len(markers):
             return position + int(markers[0])
         position += len(piece) - 1

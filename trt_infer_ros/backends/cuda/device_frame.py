@@ -9,7 +9,7 @@ from trt_infer_ros.backends.cuda.bindings import check
 from trt_infer_ros.backends.cuda.context import GpuContext
 from trt_infer_ros.backends.cuda.memory import DeviceBuffer
 from trt_infer_ros.images.encodings import Encoding
-from trt_infer_ros.images.frame import Frame, Lease
+from trt_infer_ros.images.frame import Frame, Lease, token_for
 
 
 class DeviceFrame(Frame):
@@ -38,7 +38,7 @@ class DeviceFrame(Frame):
             "step": width * encoding.pixel_bytes,
             "chroma": None,
             "staged": None,
-            "format_token": None,
+            "format_token": token_for(DeviceFrame, size, encoding),
             "_gpu": gpu,
             "_memory": memory,
         }

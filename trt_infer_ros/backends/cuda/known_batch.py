@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from trt_infer_ros.backends.cuda.parameters import ADDRESS, FRAME, Parameters
 from trt_infer_ros.backends.cuda.stream import RowCopy
+from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
 
 
@@ -25,7 +26,7 @@ class KnownBatch:
         self.sizes = [region.upright_size for region in regions]
         self.copies = list(copies.values())
         # A batch is looked up by its tokens' ids, which must not pass to other objects.
-        self._tokens = [region.frame.format_token for region in regions]
+        self._tokens = [_source(region).format_token for region in regions]
         self._memory = parameters.records[: len(regions) * FRAME.size]
         self._records = bytes(self._memory)
         self._copied = list(copies.items())
@@ -36,10 +37,8 @@ class KnownBatch:
     def suits(regions: Sequence[Region]) -> bool:
         """Whether nothing but an address can differ between these regions and their like."""
         for region in regions:
-            frame = region.frame
-            if frame.format_token is None or not frame.device_address:
-                return False
-            if frame.staged or not region.is_whole:
+            source = _source(region)
+            if source.format_token is None or not (source.device_address and region.is_whole):
                 return False
         return True
 
@@ -47,11 +46,17 @@ class KnownBatch:
         """Leaves the parameters and the copies as the preprocessor's own `stage` would."""
         self._memory[:] = self._records
         for index in self._in_place:
-            address = regions[index].frame.device_address
+            frame = regions[index].frame
+            address = (frame.staged or frame).device_address
             ADDRESS.pack_into(self._memory, index * FRAME.size, address)
         for index, copy in self._copied:
             frame = regions[index].frame
+            frame = frame.staged or frame
             if self._shares_addresses and frame.device_address:
                 copy.source = frame.device_address
             else:
                 copy.source = frame.pixels.__array_interface__["data"][0]
+
+
+def _source(region: Region) -> Frame:
+    return region.frame.staged or region.frame

@@ -108,6 +108,11 @@ class KernelPreprocessor:
                 rows = self._copy(frame.planes_read(at.height))
             self._parameters.set_frame(index, at, frame.encoding, rows)
 
+    @property
+    def has_copied(self) -> bool:
+        """Whether the CPU had to copy any frame of this batch."""
+        return self._used > 0
+
     def _fitted(self, frame: Frame, at: Geometry, *, later_frames: int) -> Frame:
         """The frame, shrunk if the staging has no room for it."""
         size = bytes_of(frame.planes_read(at.height))

@@ -13,7 +13,7 @@ from trt_infer_ros.backends.cuda.device_frame import DeviceFrame
 from trt_infer_ros.backends.cuda.memory import BufferPool, DeviceBuffer, PinnedBuffer
 from trt_infer_ros.backends.cuda.split_copy import SplitCopy
 from trt_infer_ros.errors import InferenceError
-from trt_infer_ros.images.frame import Frame, Lease
+from trt_infer_ros.images.frame import Frame, Lease, token_for
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,7 @@ class Stager:
             chroma,
             lease,
             buffer.address,
+            format_token=token_for(frame.width, frame.height, frame.encoding, resized_height),
             resized_height=resized_height,
         )
         if self._split:

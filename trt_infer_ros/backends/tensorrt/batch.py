@@ -4,6 +4,7 @@ Submitting, reading and timing happen for every frame, mostly with cold caches, 
 costs microseconds. So they call the driver directly, and keep what does not change.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
@@ -31,7 +32,7 @@ from trt_infer_ros.images.region import Region
 from trt_infer_ros.models.model import Model
 from trt_infer_ros.models.tasks.selection import Detail, Selection
 
-ACCESS_TRIALS = 6
+ACCESS_TRIALS = 20
 DMA_MUST_WIN_BY = 0.8  # its calls cost more after a pause between frames than in this tight loop
 MOST_KNOWN_BATCHES = 512  # every order of two formats, in batches of up to eight
 
@@ -130,7 +131,8 @@ class GpuBatch:
         self._regions = regions
         key: tuple[object, ...] = ()
         for region in regions:
-            key += (id(region.frame.format_token), region.frame.staged is None, region[1:])
+            staged = region.frame.staged
+            key += (id((staged or region.frame).format_token), staged is None, region[1:])
         known = self._last_known = self._known.get(key)
         if known:
             known.stage(regions)
@@ -174,7 +176,7 @@ class GpuBatch:
         self.outgrown = preprocessor.outgrown
         if self.outgrown or not isinstance(preprocessor, KernelPreprocessor):
             return
-        if not KnownBatch.suits(regions):
+        if preprocessor.has_copied or not KnownBatch.suits(regions):
             return
         if len(self._known) >= MOST_KNOWN_BATCHES:
             self._known.clear()
@@ -298,24 +300,30 @@ class GpuBatch:
         return self._timing
 
     def is_dma_faster(self, frames: Sequence[Frame]) -> bool:
-        """Whether these pinned frames reach the engine's input sooner by DMA than in place."""
-        in_place_s = self._time_access(frames, dma_from=None)
-        dma_s = self._time_access(frames, dma_from=1)
-        return dma_s < DMA_MUST_WIN_BY * in_place_s
+        """Whether these pinned frames reach the engine's input sooner by DMA than in place.
 
-    def _time_access(self, frames: Sequence[Frame], *, dma_from: int | None) -> float:
+        The two ways take turns, so that another process on the GPU slows both alike.
+        """
         preprocessor = self.preprocessor
         assert isinstance(preprocessor, KernelPreprocessor)
-        preprocessor.pinned.dma_from = dma_from
-        seconds = []
+        self._time_access(preprocessor, frames, dma_from=1)
+        self.grow()  # that one had no memory to copy to
+        in_place_s = math.inf
+        dma_s = math.inf
         for _ in range(ACCESS_TRIALS):
-            self.grow()
-            start = perf_counter()
-            preprocessor.stage(frames)
-            preprocessor.upload(self._stream)
-            self._parameters.upload(self._stream)
-            preprocessor.enqueue(self._stream, len(frames))
-            self._stream.wait()
-            seconds.append(perf_counter() - start)
+            in_place_s = min(in_place_s, self._time_access(preprocessor, frames, dma_from=None))
+            dma_s = min(dma_s, self._time_access(preprocessor, frames, dma_from=1))
         preprocessor.pinned.free()
-        return min(seconds[1:])  # the first had no memory to copy to
+        return dma_s < DMA_MUST_WIN_BY * in_place_s
+
+    def _time_access(
+        self, preprocessor: KernelPreprocessor, frames: Sequence[Frame], *, dma_from: int | None
+    ) -> float:
+        preprocessor.pinned.dma_from = dma_from
+        start = perf_counter()
+        preprocessor.stage(frames)
+        preprocessor.upload(self._stream)
+        self._parameters.upload(self._stream)
+        preprocessor.enqueue(self._stream, len(frames))
+        self._stream.wait()
+        return perf_counter() - start

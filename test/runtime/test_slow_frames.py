@@ -252,7 +252,7 @@ def test_only_a_frame_s_own_waits_for_a_core_are_blamed(waits_ms):
     ],
 )
 def test_the_gpu_with_faked_readings(state, stage, cause, words):
-    probe = SimpleNamespace(state=lambda: state, sample_clock=lambda: None, close=lambda: None)
+    probe = SimpleNamespace(state=lambda **_: state, sample_clock=lambda: None, close=lambda: None)
     with closing(Rig(gpu=probe)) as rig:
         rig.learn({"inference": 10_000.0, "total": 10_000.0})
         rig.pipeline.lanes[0].workers[0].name = "gpu:0"

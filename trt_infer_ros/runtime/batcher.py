@@ -4,7 +4,6 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from time import perf_counter
 
 from trt_infer_ros.runtime.job import Job, JobBatch
 from trt_infer_ros.runtime.schedule import CameraState, DeviceState, Scheduler
@@ -96,11 +95,11 @@ class Batcher:
                 self._tell_all()
             return batch
 
-    def finished(self, state: DeviceState, frames_still_running: int) -> None:
+    def finished(self, state: DeviceState, frames_still_running: int, ended_at: float) -> None:
         with self._lock:
             state.busy_until = None
             if frames_still_running:
-                state.busy_until = perf_counter() + state.cost.seconds(frames_still_running)
+                state.busy_until = ended_at + state.cost.seconds(frames_still_running)
             if self._waiters or len(self._states) > 1:
                 self._tell_all()
 

@@ -17,6 +17,7 @@ from trt_infer_ros.telemetry.stop_witness import StopWitness
 from trt_infer_ros.telemetry.usual import LEAST_GROWTH_MS, WAY_IN, Usual, with_camera_stage
 
 RENEW_EVERY = 5  # seconds, for each usual frame and the GPU's usual clock
+SPARE_PERIOD_S = 0.008  # NVML takes about 3 ms
 
 
 class SlowFrameWatch:
@@ -107,11 +108,11 @@ class SlowFrameWatch:
         host = host._replace(core_wait_ms=min(host.core_wait_ms, life_ms))  # two can wait at once
         gpu = GpuState()
         if self._gpu and job.device.startswith("gpu") and stage in GPU_STAGES + GPU_WAITS:
-            gpu = self._gpu.state()
+            gpu = self._gpu.state(may_wait=self._has_time_to_spare())
         return Evidence(
             growth_ms=growth_ms,
             stage_growth_ms=growth,
-            stopped_ms=(self._stops.resumed_at() - start) * 1e3,
+            stopped_ms=(self._stops.resumed_at(job.published_at) - start) * 1e3,
             host=host,
             gpu=gpu,
             usual_gpu_ms=sum(usual.stage_ms.get(each, 0.0) for each in GPU_STAGES),
@@ -122,6 +123,11 @@ class SlowFrameWatch:
             objects=job.objects,
             usual_objects=usual.objects,
         )
+
+    def _has_time_to_spare(self) -> bool:
+        """Whether no camera is so fast that a wait for the GPU's readings would cost its frames."""
+        periods = [camera.period for lane in self._lanes for camera in lane.batcher.cameras]
+        return min(periods) > SPARE_PERIOD_S
 
     def close(self) -> None:
         """Call it once the lanes are closed."""

@@ -80,6 +80,7 @@ class Worker:
         self._is_live = is_live
         self._failures = 0
         self._submit_s = 0.0  # how long the latest submit took
+        self._overlap_s = 0.0  # the latest upload and reading, which need not hold up the device
         self._device_s = defaultdict[int, deque[float]](lambda: deque(maxlen=TIMES_REMEMBERED))
 
     def launch(self, now: float) -> float:
@@ -121,7 +122,8 @@ class Worker:
     def _too_early_by(self, now: float) -> float:
         """The next batch is taken just in time to be staged while this one runs, so it is fresh."""
         # A batch's cost counts its own submitting, which is done for the one that runs.
-        return (self.state.busy_until or 0.0) - 2 * self._submit_s - WAKE_MARGIN_S - now
+        lead_s = 2 * self._submit_s + self._overlap_s + WAKE_MARGIN_S
+        return (self.state.busy_until or 0.0) - lead_s - now
 
     def _submit(self, batch: JobBatch) -> None:
         start = perf_counter()
@@ -222,6 +224,7 @@ class Worker:
             timing = Timing({}, 0.0)
         frames = len(batch.jobs)
         self._failures = 0
+        self._overlap_s = (timing.stage_ms.get("upload", 0.0) + timing.read_ms) / 1e3
         self.frames += frames
         self.batches += 1
         self.times.add(timing.stage_ms)
@@ -231,7 +234,7 @@ class Worker:
         self.lane.delivery.finish(batch, timing.stage_ms)
         if not self.running:
             self.runner.grow_buffers()
-        self._report_progress()
+        self._report_progress(batch.collected_at - timing.read_ms / 1e3)
 
     def _fail(self, batch: JobBatch, error: Exception) -> None:
         self.lane.delivery.drop_batch(batch, "inference_failed", error)
@@ -242,12 +245,13 @@ class Worker:
         if self._failures >= FAILURES_TO_RETIRE or not isinstance(error, InferenceError):
             raise error
 
-    def _report_progress(self) -> None:
+    def _report_progress(self, ended_at: float | None = None) -> None:
+        """The next batch has had the device since `ended_at`, while this one was published."""
         self.batches_ended += 1
         frames = 0
         for running in self.running:
             frames += len(running.batch.jobs)
-        self.lane.batcher.finished(self.state, frames)
+        self.lane.batcher.finished(self.state, frames, ended_at or perf_counter())
 
     def stop(self, error: Exception) -> None:
         """It takes no more batches, and those that it has are dropped."""

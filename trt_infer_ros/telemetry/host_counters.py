@@ -5,6 +5,7 @@ import threading
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Collection
+from itertools import repeat
 from time import perf_counter
 from typing import NamedTuple
 
@@ -59,6 +60,7 @@ class HostCounters:
         self._marked_at = 0.0
         self._calm_from = self._sample()  # no frame has been slow since
         self._calm_spans = deque[tuple[_Sample, _Sample]](maxlen=SECONDS_REMEMBERED)
+        self._calm_rates: _CalmRates | None = None  # of those spans, once a slow frame needs them
 
     def tick(self) -> None:
         """Call it once a second."""
@@ -66,6 +68,7 @@ class HostCounters:
             sample = self._sample()
             if sample.at - self._calm_from.at >= SHORTEST_SPAN_S:
                 self._calm_spans.append((self._calm_from, sample))
+                self._calm_rates = None
             self._calm_from = sample
 
     def mark(self, threads: Collection[int]) -> None:
@@ -83,15 +86,17 @@ class HostCounters:
         with self._lock:
             latest = self._calm_from = self._sample()
             samples = list(self._samples)
-            spans = list(self._calm_spans)
+            if self._calm_spans and not self._calm_rates:
+                self._calm_rates = _CalmRates(self._calm_spans)
+            rates = self._calm_rates
         place = bisect_right(samples, start, key=lambda sample: sample.at)
-        if not (spans and 0 < place < len(samples)):
+        if not (rates and 0 < place < len(samples)):
             return HostEvents()
         earlier = samples[place - 1]
         following = samples[place]
         early_s = start - earlier.at
         if following is latest:
-            early = _likely_events(spans, threads, early_s)
+            early = rates.of(threads).scaled(early_s)
         else:  # those threads were still busy with another frame
             early = following.since(earlier, threads).scaled(early_s / (following.at - earlier.at))
         pairs = zip(latest.since(earlier, threads), early, strict=True)
@@ -108,14 +113,24 @@ class HostCounters:
             self._files.close()
 
 
-def _likely_events(
-    spans: list[tuple[_Sample, _Sample]], threads: Collection[int], seconds: float
-) -> HostEvents:
-    """What so many seconds usually bring. It is a low estimate, since rare work adds to it."""
-    scaled = []
-    for first, last in spans:
-        scaled.append(last.since(first, threads).scaled(seconds / (last.at - first.at)))
-    ranked = [sorted(history) for history in zip(*scaled, strict=True)]
-    low = HostEvents(*(history[len(spans) // 4] for history in ranked))
-    high = HostEvents(*(history[len(spans) * 3 // 4] for history in ranked))
-    return low._replace(core_wait_ms=high.core_wait_ms)  # waits come in spells
+class _CalmRates:
+    """What a second usually brings. It is a low estimate, since rare work adds to it."""
+
+    def __init__(self, spans: Collection[tuple[_Sample, _Sample]]) -> None:
+        rates = []
+        self._waits_ms = []  # for each span, by thread
+        for first, last in spans:
+            seconds = last.at - first.at
+            rates.append(last.since(first, ()).scaled(1 / seconds))
+            waits_ms = {}
+            for thread in last.waits_ns.keys() & first.waits_ns.keys():
+                waits_ms[thread] = (last.waits_ns[thread] - first.waits_ns[thread]) / 1e6 / seconds
+            self._waits_ms.append(waits_ms)
+        ranked = [sorted(history) for history in zip(*rates, strict=True)]
+        self._low = HostEvents(*(history[len(spans) // 4] for history in ranked))
+
+    def of(self, threads: Collection[int]) -> HostEvents:
+        own = set(threads)
+        history = sorted(sum(map(waits.get, own, repeat(0.0))) for waits in self._waits_ms)
+        high_ms = history[len(history) * 3 // 4]  # waits come in spells
+        return self._low._replace(core_wait_ms=high_ms)

@@ -17,6 +17,7 @@ class StopWitness:
 
     def __init__(self) -> None:
         self._resumed_at = 0.0
+        self._known_up_to = 0.0
         self._is_closed = False
         self._questions = queue.SimpleQueue[threading.Event]()
         self._wake = os.eventfd(0)
@@ -25,14 +26,20 @@ class StopWitness:
         self._thread = threading.Thread(target=self._sleep, name="stop witness", daemon=True)
         self._thread.start()
 
-    def resumed_at(self) -> float:
-        """When the latest stop ended, by `perf_counter`; or 0. Any thread may ask."""
-        if self._is_closed:  # a device that had hung may still finish a frame
+    def resumed_at(self, up_to: float) -> float:
+        """When the latest stop ended, of those up to that time at least; or 0. Any thread may ask.
+
+        Times are those of `perf_counter`.
+        """
+        # A device that had hung may still finish a frame after `close`.
+        if self._is_closed or up_to < self._known_up_to:
             return self._resumed_at
+        asked_at = perf_counter()
         has_woken = threading.Event()  # by then it has noted a stop that has only just ended
         self._questions.put(has_woken)
         os.eventfd_write(self._wake, 1)
-        has_woken.wait(ANSWER_S)
+        if has_woken.wait(ANSWER_S):
+            self._known_up_to = asked_at
         return self._resumed_at
 
     def _sleep(self) -> None:

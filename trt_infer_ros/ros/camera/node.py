@@ -13,7 +13,7 @@ from rclpy.signals import SignalHandlerOptions
 from trt_infer_ros.errors import SettingsError
 from trt_infer_ros.ros.camera.publisher import CameraPublisher
 from trt_infer_ros.ros.camera.source import POLL_S, WAKE_S, Captures
-from trt_infer_ros.ros.node.lifecycle import send_logs_to
+from trt_infer_ros.ros.logs import send_logs_to
 from trt_infer_ros.ros.node.main import watch_for_stop
 from trt_infer_ros.ros.rcl.allocator import keep_large_blocks
 

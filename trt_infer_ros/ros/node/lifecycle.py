@@ -12,6 +12,7 @@ from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackRet
 from rclpy.parameter import Parameter
 
 from trt_infer_ros.errors import SettingsError, SetupError, TrtInferError
+from trt_infer_ros.ros.logs import send_logs_to
 from trt_infer_ros.ros.node.changes import ParameterChanges
 from trt_infer_ros.ros.node.configured import ConfiguredNode
 from trt_infer_ros.ros.node.diagnostics import Diagnostics
@@ -202,30 +203,3 @@ class InferenceNode(LifecycleNode):
             reason = log_unexpected(f"setting {', '.join(changes)}", error)
             return SetParametersResult(successful=False, reason=reason)
         return SetParametersResult(successful=True)
-
-
-class _RosLogHandler(logging.Handler):
-    """Passes Python's log records to a ROS logger, from any thread."""
-
-    def __init__(self, logger: Any) -> None:
-        super().__init__()
-        self._logger = logger
-
-    def emit(self, record: logging.LogRecord) -> None:
-        text = self.format(record)
-        # rclpy refuses a call site whose severity changes, so each has a line of its own.
-        if record.levelno >= logging.ERROR:
-            self._logger.error(text)
-        elif record.levelno >= logging.WARNING:
-            self._logger.warning(text)
-        elif record.levelno >= logging.INFO:
-            self._logger.info(text)
-        else:
-            self._logger.debug(text)
-
-
-def send_logs_to(logger: Any) -> None:
-    package = logging.getLogger("trt_infer_ros")
-    package.handlers = [_RosLogHandler(logger)]
-    package.propagate = False
-    package.setLevel(int(logger.get_effective_level()))  # ROS and Python number the levels alike

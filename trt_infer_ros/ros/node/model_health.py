@@ -32,6 +32,7 @@ class ModelHealth(Sink):
         self.ahead: Sequence[str] = ()  # the models that go first on its devices
         self._unwatched = INACTIVE  # the health of the others
         self._resting: Collection[int] = ()
+        self._glanced_at = -math.inf  # at any camera's picture
 
     def watch(
         self, cameras: Collection[int], *, active: bool, resting: Collection[int] = ()
@@ -52,7 +53,7 @@ class ModelHealth(Sink):
     def examine_next(self, camera: int) -> None:
         """Has the camera's next picture judged. Any thread may ask."""
         if watch := self.watches.get(camera):
-            watch.pictures.next_glance_at = -math.inf
+            watch.pictures.examine_next()
 
     def wants(self, camera: int) -> Detail:
         return Detail.OBJECTS
@@ -76,8 +77,12 @@ class ModelHealth(Sink):
         watch = self.watches.get(camera)
         if not watch:
             return published_at
-        if watch.note_result(picture, received_at, published_at, has_objects):
+        due_at = watch.pictures.next_glance_at
+        is_first = published_at > self._glanced_at  # of its batch, to have its picture judged
+        if watch.note_result(picture, received_at, published_at, has_objects, is_its_turn=is_first):
             self._on_news()
+        if watch.pictures.next_glance_at != due_at:
+            self._glanced_at = perf_counter()
         return watch.next_note_at
 
     def judge(

@@ -15,6 +15,8 @@ STARTING_S = 3  # for DDS to find the camera, and for two frames to show its rat
 FAULT_SHOWN_S = 5
 LATE_SHOWN_S = 2
 PERIODS_REMEMBERED = 5
+FAST_PERIOD_S = 0.015  # below which judging all pictures of a batch would cost frames
+MOST_PUT_OFF = 8  # of such a camera's pictures in a row
 # So many outages in a row, none longer than another by more than that factor, are a new rate.
 OUTAGES_FOR_A_RATE = 10
 EVEN_WITHIN = 1.25
@@ -88,6 +90,8 @@ class CameraWatch:
         self._period = period
         self._timeout_s: float = STARTING_S
         self._noted_at = -math.inf
+        self._gap_s = math.inf  # between the last two noted results
+        self._put_off = 0
         self._total_s = 0.0  # that the last noted result took
         self._waiting_since: float | None = None
         self._resumed_at = -math.inf  # after the node last stood still
@@ -122,12 +126,29 @@ class CameraWatch:
             self._resumed_at = now
 
     def note_result(
-        self, region: Region, received_at: float, now: float, has_objects: bool
+        self,
+        region: Region,
+        received_at: float,
+        now: float,
+        has_objects: bool,
+        *,
+        is_its_turn: bool = True,
     ) -> bool:
-        """Called on a device's thread, after the result is out. True if it must be judged anew."""
+        """Called on a device's thread, after the result is out. True if it must be judged anew.
+
+        Out of its turn, a fast camera's picture is left for one of its next frames.
+        """
         is_news = now - self._answered_at > self._timeout_s or not self._period.is_known
+        gap_s = now - self._noted_at
+        is_fast = gap_s < FAST_PERIOD_S or self._gap_s < FAST_PERIOD_S  # also just after a pause
+        self._gap_s = gap_s
         self._noted_at = now
         self._total_s = now - received_at
+        can_wait = is_fast and not is_its_turn and self._put_off < MOST_PUT_OFF
+        if can_wait and not self.pictures.is_asked_for:
+            self._put_off += 1
+            return is_news
+        self._put_off = 0
         return self.pictures.note(region, now, has_objects) or is_news
 
     def judge(

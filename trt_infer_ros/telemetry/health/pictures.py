@@ -47,6 +47,15 @@ class PictureWatch:
         self._may_glance_early = True
         self._had_objects = False
 
+    def examine_next(self) -> None:
+        """Has the next picture judged. Any thread may ask."""
+        self.next_glance_at = -math.inf
+
+    @property
+    def is_asked_for(self) -> bool:
+        """Whether the very next picture must be judged, as the first one must."""
+        return self.next_glance_at == -math.inf
+
     def note(self, region: Region, now: float, has_objects: bool) -> bool:
         """Returns whether its trouble has changed.
 

@@ -29,6 +29,7 @@ def engine_alone(rig: Rig, batch: int, **reading: object) -> Iterator[Callable[[
                 f"this plan's largest batch is {runner.max_batch}.\nBuild one for {batch}."
             )
         replay = runner.stream.capture(lambda: runner.engine.enqueue(runner.stream, batch))
+        runner.gpu.clear_stream_history()  # as the node does
 
         def run() -> None:
             replay()

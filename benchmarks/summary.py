@@ -82,6 +82,14 @@ TARGETS = {
                0.68),
         Target("Shared frames: CPU for a frame / the other checkout's",
                Figure("baseline_cpu", OURS, CPU), Figure("baseline_cpu", EARLIER, CPU), 0.45),
+        *(Target(f"{way}: {figure} / the other checkout's",
+                 Figure("baseline", f"{OURS}, {way}", figure),
+                 Figure("baseline", f"{EARLIER}, {way}", figure), 1)
+          for way in ("DDS", "JPEG") for figure in (TO_RESULT, TOTAL)),
+        *(Target(f"`process`: {bag} / the other checkout's",
+                 Figure("baseline_process", f"{OURS}, {bag}", RATE),
+                 Figure("baseline_process", f"{EARLIER}, {bag}", RATE), 1, at_least=True)
+          for bag in (names.RAW_BAG, names.JPEG_BAG)),
         Target("An urgent model's `total` beside a busy rival / alone",
                Figure("priority", names.BESIDE_RIVAL, TOTAL),
                Figure("priority", names.ALONE, TOTAL), 1.4),

@@ -1,8 +1,11 @@
 """The GPU's clock and its other processes, from faked readings."""
 
+import threading
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from support.scripted import until
 
 from trt_infer_ros.telemetry import gpu_probe
 from trt_infer_ros.telemetry.gpu_probe import GpuProbe, GpuState
@@ -50,3 +53,13 @@ def test_nvml_s_faked_clock_and_processes(tmp_path, monkeypatch, own_pid, loads,
     probe = GpuProbe(tmp_path)
     probe.sample_clock()
     assert probe.state() == GpuState(600, 1900, ("power limit",), rivals)
+
+
+def test_a_busy_device_does_not_wait_for_a_reading_and_gets_it_later(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_probe, "FRESH_S", 60)
+    may_answer = threading.Event()
+    with closing(GpuProbe(tmp_path, SimpleNamespace(call=lambda *_: None, close=list))) as probe:
+        monkeypatch.setattr(probe, "_mhz", lambda: may_answer.wait(60) and 600)
+        assert probe.state(may_wait=False) == GpuState()
+        may_answer.set()
+        until(lambda: probe.state(may_wait=False) == GpuState(600))

@@ -6,6 +6,7 @@ import numpy as np
 
 from trt_infer_ros.images.frame import Frame
 from trt_infer_ros.images.region import Region
+from trt_infer_ros.ros.node import model_health
 from trt_infer_ros.ros.node.box_output import COUNT_EVERY_S, RosBoxOutput
 from trt_infer_ros.ros.node.model_health import ModelHealth
 from trt_infer_ros.telemetry.stats import Arrivals, CameraStats
@@ -35,3 +36,34 @@ def test_a_covered_lens_is_noticed_without_a_job():
     black = Region.whole(Frame.from_array(np.zeros((120, 160, 3), np.uint8)))
     output_with(health=health).follow_up(black, 0, 0.001, False)
     assert [trouble.word for trouble in news] == ["dark"]
+
+
+def judged_in_each_batch(monkeypatch, period_s, batches, before_batch=lambda *_: None):
+    """Eight cameras fire together, and are all covered after their first few frames."""
+    clock = SimpleNamespace(now=100.0)
+    monkeypatch.setattr(model_health, "perf_counter", lambda: clock.now + 1e-4)
+    lane = SimpleNamespace(stats={n: CameraStats(Arrivals(f"image{n}")) for n in range(8)})
+    health = ModelHealth(lane, lambda: None)
+    health.watch(range(8), active=True)
+    squares = np.uint8(np.indices((6, 8)).sum(0) % 2 * 120 + 60).repeat(20, 0).repeat(20, 1)
+
+    def dark_after(picture):
+        clock.now += period_s
+        region = Region.whole(Frame.from_array(picture))
+        for camera in range(8):
+            health.note_result(camera, region, clock.now, clock.now, False)
+        return sum(bool(watch.pictures.trouble) for watch in health.watches.values())
+
+    assert [dark_after(squares) for _ in range(3)] == [0, 0, 0]
+    clock.now += 5
+    before_batch(health)
+    return [dark_after(squares * 0) for _ in range(batches)]
+
+
+def test_fast_cameras_take_turns_to_have_their_pictures_judged(monkeypatch):
+    assert judged_in_each_batch(monkeypatch, 0.003, 8) == [1, 2, 3, 4, 5, 6, 7, 8]
+
+
+def test_a_slow_camera_or_one_that_is_asked_for_waits_for_no_turn(monkeypatch):
+    assert judged_in_each_batch(monkeypatch, 0.033, 1) == [8]
+    assert judged_in_each_batch(monkeypatch, 0.003, 1, lambda h: h.examine_next(7)) == [2]

@@ -84,6 +84,27 @@ def test_the_next_batch_is_submitted_before_this_one_is_collected(rig):
     until(lambda: len(rig.published) == 3)
 
 
+def test_the_time_to_publish_a_batch_does_not_put_off_the_launch_after_the_next(rig):
+    rig = rig(2, depth=2)
+    gate = rig.hold()
+    worker = rig.pipeline.lanes[0].workers[0]
+    published_at = []
+
+    def publish_slowly(*_):
+        time.sleep(0.2)
+        published_at.append(time.perf_counter())
+
+    rig.publish = publish_slowly
+    worker.state.cost.seconds = lambda _: 0.0
+    with worker.lane.batcher._lock:  # so that both wait
+        rig.send(0), rig.send(1)
+    gate.put(None)
+    until(lambda: worker.batches_ended and not worker.running)
+    assert worker.state.busy_until < published_at[0]
+    gate.put(None)
+    until(lambda: len(published_at) == 2)
+
+
 def test_a_result_that_was_overtaken_is_dropped_instead_of_going_out_of_order(rig):
     rig = rig(1, "cpu,cpu")
     gate = rig.hold(0)

@@ -4,10 +4,12 @@ import gc
 import multiprocessing
 import os
 import queue
+import runpy
 import subprocess
 import threading
 import time
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -204,18 +206,22 @@ def test_the_host_is_blamed_only_for_what_could_take_that_long(rig, events, caus
     assert rig.slow(stall).cause == cause
 
 
+def stop_this_process():
+    script = f"kill -STOP {os.getpid()}; sleep {STALL_S}; kill -CONT {os.getpid()}"
+    subprocess.run(["sh", "-c", script], check=True)
+
+
+def stop_during_a_frame_and_between_two():
+    with closing(Rig()) as rig:
+        assert rig.slow(stop_this_process).text == "the process was stopped"
+        stop_this_process()
+        assert rig.slow(stall).cause == "unknown"
+
+
 def test_a_stop_is_blamed_only_for_the_frame_that_it_has_held_up():
-    def stop():
-        script = f"kill -STOP {os.getpid()}; sleep {STALL_S}; kill -CONT {os.getpid()}"
-        subprocess.run(["sh", "-c", script], check=True)
-
-    def in_a_child():  # a shell would take a stopped pytest for a suspended job
-        with closing(Rig()) as rig:
-            assert rig.slow(stop).text == "the process was stopped"
-            stop()
-            assert rig.slow(stall).cause == "unknown"
-
-    child = multiprocessing.get_context("fork").Process(target=in_a_child)
+    """In a child, since a shell would take a stopped pytest for a suspended job."""
+    this_file = partial(runpy.run_path, __file__, run_name="__main__")
+    child = multiprocessing.get_context("spawn").Process(target=this_file)
     child.start()
     child.join()
     assert child.exitcode == 0
@@ -303,3 +309,7 @@ def test_work_that_overlaps_itself_is_counted_once():
         start = time.perf_counter()
         assert activity.ms_between(start, start + 1) == pytest.approx(1000)
     assert activity.ms_between(start + 100, start + 101) == 0
+
+
+if __name__ == "__main__":
+    stop_during_a_frame_and_between_two()

@@ -89,6 +89,16 @@ class Driver:
         self.contexts.stack[-1:] = [context]
         return (OK,)
 
+    def cuCtxCreate(self, *arguments):
+        """The new context is made current, and destroying it gives back the one before."""
+        assert len(arguments) == (3 if self.CUDA_VERSION >= 13000 else 2)
+        self.contexts.stack.append("another")
+        return OK, "another"
+
+    def cuCtxDestroy(self, context):
+        assert self.contexts.stack.pop() == context != CONTEXT
+        return (OK,)
+
     def cuCtxGetStreamPriorityRange(self):
         return OK, 0, -5
 

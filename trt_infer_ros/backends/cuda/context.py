@@ -28,6 +28,9 @@ class GpuContext:
         """Makes the GPU current on this thread for a while, and gives the driver."""
         return self._gpu.current()
 
+    def clear_stream_history(self) -> None:
+        self._gpu.clear_stream_history()
+
     def keep(self, buffer: Buffer) -> None:
         """A frame's buffer is not kept: it goes with its last reference."""
 

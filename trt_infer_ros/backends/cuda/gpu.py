@@ -95,6 +95,19 @@ class Gpu:
         finally:
             self._cu.cuCtxPopCurrent()
 
+    def clear_stream_history(self) -> None:
+        """Makes a discrete GPU switch contexts once. Call it after loading, before frames come.
+
+        Once work has run on many streams, as it has in loading, an H100 takes longer to start
+        each kernel, until its next switch. That costs a small model a tenth of its time.
+        """
+        if self.integrated:  # where that was never seen, and a context takes the robot's memory
+            return
+        cu = self._cu
+        no_parameters = [None] if cu.CUDA_VERSION >= 13000 else []
+        with suppress(CudaError), self.current():  # without room for a context, it is only slower
+            check(cu.cuCtxDestroy(check(cu.cuCtxCreate(*no_parameters, 0, self._device))))
+
     def callback(self, release: Callable[..., object], *arguments: object) -> None:
         """Calls `release` on closing."""
         self._owned.callback(release, *arguments)

@@ -107,6 +107,9 @@ class ConfiguredNode:
                 self._announce(model)
         self._log_unused_overrides()
         self._log_capacity()
+        gpus = {lane.gpu.index: lane.gpu for lane in self.pipeline.lanes if lane.gpu}
+        for gpu in gpus.values():
+            gpu.clear_stream_history()
         freeze_objects()
         release_free_memory()
 

@@ -296,3 +296,12 @@ def test_a_model_that_an_urgent_one_leaves_no_time_is_late_and_names_it(camera):
         messages.append(health.message)
     assert messages[25].startswith("starting")
     assert messages[-1].startswith("late") and "priority of people" in messages[-1]
+
+
+def test_a_camera_that_comes_back_is_not_ok_before_its_picture_is_judged(camera):
+    assert camera.run(2)[-1] == "ok"
+    assert camera.after(1) == "no_frames"
+    camera.stats.arrivals.count()
+    assert camera.word() == "starting"
+    camera.answer(BLACK)
+    assert camera.word() == "dark"

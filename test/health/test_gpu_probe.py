@@ -1,11 +1,8 @@
 """The GPU's clock and its other processes, from faked readings."""
 
-import threading
-from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
-from support.scripted import until
 
 from trt_infer_ros.telemetry import gpu_probe
 from trt_infer_ros.telemetry.gpu_probe import GpuProbe, GpuState
@@ -55,11 +52,10 @@ def test_nvml_s_faked_clock_and_processes(tmp_path, monkeypatch, own_pid, loads,
     assert probe.state() == GpuState(600, 1900, ("power limit",), rivals)
 
 
-def test_a_busy_device_does_not_wait_for_a_reading_and_gets_it_later(tmp_path, monkeypatch):
-    monkeypatch.setattr(gpu_probe, "FRESH_S", 60)
-    may_answer = threading.Event()
-    with closing(GpuProbe(tmp_path, SimpleNamespace(call=lambda *_: None, close=list))) as probe:
-        monkeypatch.setattr(probe, "_mhz", lambda: may_answer.wait(60) and 600)
-        assert probe.state(may_wait=False) == GpuState()
-        may_answer.set()
-        until(lambda: probe.state(may_wait=False) == GpuState(600))
+def test_a_reading_that_is_no_longer_fresh_is_not_given_for_a_new_one(tmp_path, monkeypatch):
+    probe = GpuProbe(tmp_path, SimpleNamespace(call=lambda *_: None))
+    monkeypatch.setattr(probe, "_mhz", lambda: 306)
+    monkeypatch.setattr(gpu_probe, "FRESH_S", 600)
+    assert probe.state() == probe.state(may_read=False) == GpuState(306)
+    monkeypatch.setattr(gpu_probe, "FRESH_S", -1)
+    assert probe.state(may_read=False) == GpuState()

@@ -38,32 +38,37 @@ def test_a_covered_lens_is_noticed_without_a_job():
     assert [trouble.word for trouble in news] == ["dark"]
 
 
-def judged_in_each_batch(monkeypatch, period_s, batches, before_batch=lambda *_: None):
-    """Eight cameras fire together, and are all covered after their first few frames."""
+SQUARES = np.uint8(np.indices((6, 8)).sum(0) % 2 * 120 + 60).repeat(20, 0).repeat(20, 1)
+
+
+def after_a_pause(monkeypatch, period_s, pictures):
+    """Of eight cameras that fire together, the close looks and the troubles after each batch."""
     clock = SimpleNamespace(now=100.0)
     monkeypatch.setattr(model_health, "perf_counter", lambda: clock.now + 1e-4)
     lane = SimpleNamespace(stats={n: CameraStats(Arrivals(f"image{n}")) for n in range(8)})
     health = ModelHealth(lane, lambda: None)
     health.watch(range(8), active=True)
-    squares = np.uint8(np.indices((6, 8)).sum(0) % 2 * 120 + 60).repeat(20, 0).repeat(20, 1)
+    watches = [watch.pictures for watch in health.watches.values()]
 
-    def dark_after(picture):
+    def run(picture):
         clock.now += period_s
-        region = Region.whole(Frame.from_array(picture))
+        before = sum(each.looks for each in watches)
         for camera in range(8):
+            region = Region.whole(Frame.from_array(picture))
             health.note_result(camera, region, clock.now, clock.now, False)
-        return sum(bool(watch.pictures.trouble) for watch in health.watches.values())
+        looks = sum(each.looks for each in watches) - before
+        return looks, sum(bool(each.trouble) for each in watches)
 
-    assert [dark_after(squares) for _ in range(3)] == [0, 0, 0]
+    assert [run(SQUARES) for _ in range(3)] == [(8, 0), (0, 0), (0, 0)]
     clock.now += 5
-    before_batch(health)
-    return [dark_after(squares * 0) for _ in range(batches)]
+    return list(map(run, pictures))
 
 
-def test_fast_cameras_take_turns_to_have_their_pictures_judged(monkeypatch):
-    assert judged_in_each_batch(monkeypatch, 0.003, 8) == [1, 2, 3, 4, 5, 6, 7, 8]
+def test_only_fast_cameras_take_turns_for_a_routine_close_look(monkeypatch):
+    pictures = [SQUARES + n for n in range(1, 10)]
+    assert after_a_pause(monkeypatch, 0.003, pictures) == [(1, 0)] * 8 + [(0, 0)]
+    assert after_a_pause(monkeypatch, 0.033, pictures[:1]) == [(8, 0)]
 
 
-def test_a_slow_camera_or_one_that_is_asked_for_waits_for_no_turn(monkeypatch):
-    assert judged_in_each_batch(monkeypatch, 0.033, 1) == [8]
-    assert judged_in_each_batch(monkeypatch, 0.003, 1, lambda h: h.examine_next(7)) == [2]
+def test_a_covered_lens_waits_for_no_turn(monkeypatch):
+    assert after_a_pause(monkeypatch, 0.003, [SQUARES * 0]) == [(8, 8)]

@@ -269,6 +269,31 @@ def test_the_gpu_with_faked_readings(state, stage, cause, words):
     assert (slow.stage, slow.cause) == (stage, cause) and words in slow.text
 
 
+@pytest.mark.parametrize(
+    ("stage", "fast_camera_s", "may_read"),
+    [("inference", 0, True), ("queue", 0, False), ("queue", -60, True)],
+)
+def test_beside_a_fast_camera_the_gpu_is_read_only_if_its_own_stages_grew(
+    stage, fast_camera_s, may_read
+):
+    asked = []
+    probe = SimpleNamespace(sample_clock=lambda: None, close=lambda: None)
+    probe.state = lambda *, may_read: asked.append(may_read) or GpuState()
+    with closing(Rig(gpu=probe)) as rig:
+        people, floor = rig.pipeline.lanes
+        (camera,) = floor.batcher.cameras
+        camera.period = 0.003
+        camera.last_arrival = time.perf_counter() + 30 + fast_camera_s
+        people.workers[0].name = "gpu:0"
+        long_ago = time.perf_counter() - 30
+        if stage == "queue":
+            rig.slow(received_at=long_ago, queued_at=long_ago)
+        else:
+            rig.slow(received_at=long_ago, stage_ms={stage: 30_000.0})
+        people.workers[0].name = "cpu"
+    assert asked == [may_read]
+
+
 def test_the_limits_follow_the_camera_s_spread_and_go_with_its_model():
     stats = CameraStats(Arrivals("/image"))
     for frames, total_ms, limit_ms in ((19, 1, np.inf), (21, 1, 4), (20, 90, 4), (999, 20, 30)):

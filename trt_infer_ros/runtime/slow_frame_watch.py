@@ -18,6 +18,8 @@ from trt_infer_ros.telemetry.usual import LEAST_GROWTH_MS, WAY_IN, Usual, with_c
 
 RENEW_EVERY = 5  # seconds, for each usual frame and the GPU's usual clock
 SPARE_PERIOD_S = 0.008  # NVML takes about 3 ms
+STOPPED_AFTER_S = 0.5
+NOTABLE_GPU_GROWTH_MS = 0.5  # from which those readings are worth a fast camera's frames
 
 
 class SlowFrameWatch:
@@ -108,7 +110,8 @@ class SlowFrameWatch:
         host = host._replace(core_wait_ms=min(host.core_wait_ms, life_ms))  # two can wait at once
         gpu = GpuState()
         if self._gpu and job.device.startswith("gpu") and stage in GPU_STAGES + GPU_WAITS:
-            gpu = self._gpu.state(may_wait=self._has_time_to_spare())
+            has_grown = sum(growth.get(each, 0.0) for each in GPU_STAGES) > NOTABLE_GPU_GROWTH_MS
+            gpu = self._gpu.state(may_read=has_grown or self._has_time_to_spare())
         return Evidence(
             growth_ms=growth_ms,
             stage_growth_ms=growth,
@@ -126,8 +129,12 @@ class SlowFrameWatch:
 
     def _has_time_to_spare(self) -> bool:
         """Whether no camera is so fast that a wait for the GPU's readings would cost its frames."""
-        periods = [camera.period for lane in self._lanes for camera in lane.batcher.cameras]
-        return min(periods) > SPARE_PERIOD_S
+        now = perf_counter()
+        for lane in self._lanes:
+            for camera in lane.batcher.cameras:
+                if camera.period < SPARE_PERIOD_S and now - camera.last_arrival < STOPPED_AFTER_S:
+                    return False
+        return True
 
     def close(self) -> None:
         """Call it once the lanes are closed."""

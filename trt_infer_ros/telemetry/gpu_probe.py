@@ -4,8 +4,6 @@ import math
 import os
 import statistics
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from time import perf_counter, time_ns
 from typing import NamedTuple
@@ -41,8 +39,6 @@ class GpuProbe:
         self._clocks = deque[float](maxlen=CLOCKS_REMEMBERED)
         self._state = GpuState()
         self._read_at = -math.inf
-        self._reader = ThreadPoolExecutor(1, "GPU probe")
-        self._reading: Future[None] | None = None
 
     def _lists_this_process(self, handle: object) -> bool:
         processes = self._nvml.call("nvmlDeviceGetComputeRunningProcesses", handle) or ()
@@ -53,26 +49,19 @@ class GpuProbe:
         if mhz := self._mhz():
             self._clocks.append(mhz)
 
-    def state(self, *, may_wait: bool = True) -> GpuState:
-        """If it may not wait, it gives a reading that is still fresh, and has the next one made."""
+    def state(self, *, may_read: bool = True) -> GpuState:
+        """Unless it `may_read`, it is empty where no earlier reading is still fresh."""
         may_find_rivals = self._handle and not self._state.rivals
-        age_s = perf_counter() - self._read_at
-        if age_s <= (FRESH_WITHOUT_RIVALS_S if may_find_rivals else FRESH_S):
-            return self._state
-        if may_wait:
-            self._read()
-            return self._state
-        if not self._reading or self._reading.done():
-            with suppress(RuntimeError):  # it is closed
-                self._reading = self._reader.submit(self._read)
-        return self._state if age_s <= 2 * FRESH_S else GpuState()
-
-    def _read(self) -> None:
-        usual_mhz = None
-        if self._clocks:
-            usual_mhz = statistics.median_high(self._clocks.copy())
-        self._state = GpuState(self._mhz(), usual_mhz, self._throttles(), self._rivals())
-        self._read_at = perf_counter()
+        fresh_s = FRESH_WITHOUT_RIVALS_S if may_find_rivals else FRESH_S
+        if perf_counter() - self._read_at > fresh_s:
+            if not may_read:
+                return GpuState()
+            usual_mhz = None
+            if self._clocks:
+                usual_mhz = statistics.median_high(self._clocks.copy())
+            self._state = GpuState(self._mhz(), usual_mhz, self._throttles(), self._rivals())
+            self._read_at = perf_counter()
+        return self._state
 
     def _mhz(self) -> float | None:
         if self._devfreq:
@@ -105,5 +94,4 @@ class GpuProbe:
         return ()
 
     def close(self) -> None:
-        self._reader.shutdown()
         self._nvml.close()

@@ -40,6 +40,8 @@ class KnownBatch:
             source = _source(region)
             if source.format_token is None or not (source.device_address and region.is_whole):
                 return False
+            if region.frame.staged and region.frame.device_address:  # either may have been read
+                return False
         return True
 
     def stage(self, regions: Sequence[Region]) -> None:

@@ -32,7 +32,7 @@ class ModelHealth(Sink):
         self.ahead: Sequence[str] = ()  # the models that go first on its devices
         self._unwatched = INACTIVE  # the health of the others
         self._resting: Collection[int] = ()
-        self._glanced_at = -math.inf  # at any camera's picture
+        self._looked_at = -math.inf  # closely, at any camera's picture
 
     def watch(
         self, cameras: Collection[int], *, active: bool, resting: Collection[int] = ()
@@ -77,12 +77,12 @@ class ModelHealth(Sink):
         watch = self.watches.get(camera)
         if not watch:
             return published_at
-        due_at = watch.pictures.next_glance_at
-        is_first = published_at > self._glanced_at  # of its batch, to have its picture judged
+        looks = watch.pictures.looks
+        is_first = published_at > self._looked_at  # of its batch, to get a close look
         if watch.note_result(picture, received_at, published_at, has_objects, is_its_turn=is_first):
             self._on_news()
-        if watch.pictures.next_glance_at != due_at:
-            self._glanced_at = perf_counter()
+        if watch.pictures.looks != looks:
+            self._looked_at = perf_counter()
         return watch.next_note_at
 
     def judge(

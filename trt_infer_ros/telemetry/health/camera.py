@@ -15,8 +15,7 @@ STARTING_S = 3  # for DDS to find the camera, and for two frames to show its rat
 FAULT_SHOWN_S = 5
 LATE_SHOWN_S = 2
 PERIODS_REMEMBERED = 5
-FAST_PERIOD_S = 0.015  # below which judging all pictures of a batch would cost frames
-MOST_PUT_OFF = 8  # of such a camera's pictures in a row
+FAST_PERIOD_S = 0.015  # below which a close look at each picture of a batch would cost frames
 # So many outages in a row, none longer than another by more than that factor, are a new rate.
 OUTAGES_FOR_A_RATE = 10
 EVEN_WITHIN = 1.25
@@ -91,9 +90,9 @@ class CameraWatch:
         self._timeout_s: float = STARTING_S
         self._noted_at = -math.inf
         self._gap_s = math.inf  # between the last two noted results
-        self._put_off = 0
         self._total_s = 0.0  # that the last noted result took
         self._waiting_since: float | None = None
+        self._known_from = now  # results from before say nothing of the present pictures
         self._resumed_at = -math.inf  # after the node last stood still
 
     @property
@@ -136,20 +135,17 @@ class CameraWatch:
     ) -> bool:
         """Called on a device's thread, after the result is out. True if it must be judged anew.
 
-        Out of its turn, a fast camera's picture is left for one of its next frames.
+        Out of its turn, a fast camera's routine close look is left for one of its next frames.
         """
         is_news = now - self._answered_at > self._timeout_s or not self._period.is_known
         gap_s = now - self._noted_at
         is_fast = gap_s < FAST_PERIOD_S or self._gap_s < FAST_PERIOD_S  # also just after a pause
+        is_pressed = is_fast and not is_its_turn
+        has_changed = self.pictures.note(region, now, has_objects, is_pressed=is_pressed)
         self._gap_s = gap_s
-        self._noted_at = now
         self._total_s = now - received_at
-        can_wait = is_fast and not is_its_turn and self._put_off < MOST_PUT_OFF
-        if can_wait and not self.pictures.is_asked_for:
-            self._put_off += 1
-            return is_news
-        self._put_off = 0
-        return self.pictures.note(region, now, has_objects) or is_news
+        self._noted_at = now  # last, or another thread could pair it with the verdict before
+        return has_changed or is_news
 
     def judge(
         self,
@@ -176,6 +172,7 @@ class CameraWatch:
         timeout_s = stale_timeout_s or self._period.timeout_s
         self._timeout_s = timeout_s
         if now >= max(last_at, self._resumed_at) + timeout_s:
+            self._known_from = last_at + timeout_s
             return Health("no_frames", explain_silence(timeout_s))
         self._note_waiting(now, self._stats.in_flight)
         troubles = [_STOOD_STILL] if now >= last_at + timeout_s else []
@@ -209,7 +206,7 @@ class CameraWatch:
                 f"no frame was answered for {waited_s:.1f} s, behind the priority of {names}.\n"
                 f"Give {names} a lower max_rate_hz, or this model another device.",
             )
-        elif self._answered_at < self._started_at:
+        elif self._answered_at < self._known_from:
             yield Health("starting", "no frame is answered yet.\nWait for the first result.")
         elif waited_s > patience_s:
             yield Health(

@@ -15,6 +15,7 @@ from trt_infer_ros.telemetry.health.words import Health
 
 GLANCE_EVERY_S = 0.39
 LOOK_EVERY_S = 2.7
+LONGEST_PUT_OFF_S = 0.1
 BLURRED_AFTER_S = 0.7  # a quick turn blurs a few frames of any camera
 FROZEN_AFTER_S = 2.2  # a still scene in H.264 changes only with each key frame
 
@@ -38,12 +39,14 @@ class PictureWatch:
 
     def __init__(self) -> None:
         self.trouble: Health | None = None
+        self.looks = 0  # close ones
         self._peeked: bytes | None = None
         self._glanced = _Stillness()
         self._looked = _Stillness()
         self._blurred_since: float | None = -math.inf  # None while the picture is sharp
         self.next_glance_at = -math.inf
         self._next_look_at = -math.inf
+        self._put_off_since = math.inf
         self._may_glance_early = True
         self._had_objects = False
 
@@ -51,15 +54,13 @@ class PictureWatch:
         """Has the next picture judged. Any thread may ask."""
         self.next_glance_at = -math.inf
 
-    @property
-    def is_asked_for(self) -> bool:
-        """Whether the very next picture must be judged, as the first one must."""
-        return self.next_glance_at == -math.inf
-
-    def note(self, region: Region, now: float, has_objects: bool) -> bool:
+    def note(
+        self, region: Region, now: float, has_objects: bool, *, is_pressed: bool = False
+    ) -> bool:
         """Returns whether its trouble has changed.
 
         Objects that vanish bring a glance at once: the lens may just have been covered.
+        While it `is_pressed` for time, a close look that no doubt calls for can wait a little.
         """
         have_vanished = self._had_objects and not has_objects
         self._had_objects = has_objects
@@ -71,9 +72,18 @@ class PictureWatch:
             return False
         before = self.trouble
         is_in_doubt = self._glance(region, now) or before or self._blurred_since is not None
-        if is_in_doubt or now >= self._next_look_at:
+        if is_in_doubt or self._is_time_to_look(now, is_pressed):
             self.trouble = self._look_closely(region, now)
         return self.trouble is not before
+
+    def _is_time_to_look(self, now: float, is_pressed: bool) -> bool:
+        if now < self._next_look_at:
+            return False
+        self._put_off_since = min(self._put_off_since, now)
+        if is_pressed and now - self._put_off_since < LONGEST_PUT_OFF_S:
+            self.next_glance_at = now
+            return False
+        return True
 
     def _glance(self, region: Region, now: float) -> bool:
         """Whether the picture may be blind or frozen."""
@@ -91,6 +101,8 @@ class PictureWatch:
 
     def _look_closely(self, region: Region, now: float) -> Health | None:
         self._next_look_at = now + LOOK_EVERY_S
+        self._put_off_since = math.inf
+        self.looks += 1
         grey = Thumbnail.of_region(region, SHARPNESS_SIDE).grey
         self._looked.note(grey.tobytes(), now)
         if blindness := find_blindness(grey):

@@ -191,7 +191,7 @@ def _doubt(repeats: Repeats, contender: str, *, met: bool) -> str | None:
         return f"in doubt: {contender} found other boxes"
     if median.get("lost %", 0) > 1:
         return f"in doubt: {contender} lost frames"
-    if names.GPU_DECODED in median and median[names.GPU_DECODED] != (contender == names.GPU_JPEG):
+    if names.GPU_DECODED in median and median[names.GPU_DECODED] == (contender == names.CPU_JPEG):
         return f"in doubt: the {contender} ran on the wrong device"
     for who in ("cameras", "listener"):
         if median.get(f"limited by the {who}"):

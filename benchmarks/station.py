@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.contenders import HD, OURS, SHOW_STACKS, Contender, Rig, Size, running
+from benchmarks.contenders import HD, OURS, SHOW_STACKS, STOP_S, Contender, Rig, Size, running
 from trt_infer_ros.bags import Bag
 from trt_infer_ros.errors import InferenceError
 from trt_infer_ros.replay.pace import Pace
@@ -80,7 +80,8 @@ class Station:
         self._pipe.close()
 
     def join(self) -> None:
-        self._process.join()
+        self._process.join(2 * STOP_S)
+        self._process.kill()  # Fast DDS can hang as it closes
 
 
 @contextmanager

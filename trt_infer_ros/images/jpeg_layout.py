@@ -29,7 +29,7 @@ _FRAMES = set(range(0xC0, 0xD0)) - {_HUFFMAN, 0xC8, 0xCC}
 _SEQUENTIAL = (0xC0, 0xC1, 0xC9)
 _PROGRESSIVE = (0xC2, 0xCA)
 _ARITHMETIC = 0xC9  # and the frame markers above it
-_PIECE = 1 << 16  # so that the work stays in a core's cache
+_PIECE = 1 << 20  # most JPEGs are one: each NumPy call on a piece hands Python's lock over
 _PLAIN_JFIF = b"JFIF\0\1\1\0\0\1\0\1\0\0"
 
 

@@ -59,7 +59,8 @@ class FrameSource:
                         return
                     decoding = threads.submit(self._decode, entry) if entry.is_slow else None
                     ahead.append((entry, decoding))
-                    if len(ahead) > AHEAD:
+                    # A raw frame gains nothing from waiting, and would leave the CPU's cache.
+                    while len(ahead) > AHEAD or (ahead and ahead[0][1] is None):
                         yield from self._take(*ahead.popleft())
                 while ahead:
                     yield from self._take(*ahead.popleft())

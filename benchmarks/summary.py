@@ -82,7 +82,7 @@ TARGETS = {
                0.68),
         Target("Shared frames: CPU for a frame / the other checkout's",
                Figure("baseline_cpu", OURS, CPU), Figure("baseline_cpu", EARLIER, CPU), 0.45),
-        *(Target(f"{way}: {figure} / the other checkout's",
+        *(Target(f"With {way}, {figure} / the other checkout's",
                  Figure("baseline", f"{OURS}, {way}", figure),
                  Figure("baseline", f"{EARLIER}, {way}", figure), 1)
           for way in ("DDS", "JPEG") for figure in (TO_RESULT, TOTAL)),

@@ -27,7 +27,7 @@ POSE = np.array([[[10, 10, 0.9], [50, 50, 0.1]]], np.float32)
 )
 def test_a_replay_keeps_and_compares_the_result(replay, small_bag, tmp_path, make, flags, name):
     words = small_bag, "--launch=cpu", "--model", make(tmp_path / "model.onnx"), *flags, "--json"
-    words += ("--max-slip-ms=5000", "--max-loss=0.5")
+    words += ("--max-slip-ms=5000", "--max-loss=0.5", "--hz=3")  # a busy machine loses none
     again = *words, "--max-regression=1000", "--baseline", tmp_path / "good.json"
     first = replay(*words, "--report", tmp_path / "good.json")
     assert first.report["answered"] == 6 and not first.failed

@@ -34,7 +34,7 @@ def test_the_host_s_counters_see_new_pages_and_a_busy_core():
         with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as loop:
             try:
                 os.sched_setaffinity(loop.pid, {core})
-                with mmap.mmap(-1, 2000 * mmap.PAGESIZE) as memory:
+                with mmap.mmap(-1, 2100 * mmap.PAGESIZE) as memory:  # the usual few are taken off
                     np.frombuffer(memory, np.uint8)[:] = 1
                 time.sleep(0.3)
             finally:
